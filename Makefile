@@ -1,0 +1,90 @@
+# make         builds build/bin/runtier
+# make demo    runs a script on every tier that works here
+# make test    runs the unit and end-to-end tests
+# make lint    runs the linters and checks that includes point one way
+# make speed   measures a cold start against the bare runtimes
+# make deps    installs what is missing; demo, test, lint and speed do this first
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
+
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote .
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializers
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
+LINKING := -Wl,-z,relro,-z,now,--gc-sections,--as-needed
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+LIBRARIES := -lyajl -lyaml -lseccomp -lnettle
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
+
+LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c cmd/common/*.c)
+RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c)
+INIT_SOURCES := $(wildcard cmd/init/*.c runtime/wire/*.c) \
+	$(patsubst %,runtime/base/%.c,buffer clock error files glob memory names path text)
+UNIT_SOURCES := $(wildcard test/unit/*.c)
+E2E_SOURCES := $(wildcard test/e2e/*.c)
+
+objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+
+.PHONY: all demo test test-unit test-e2e lint speed deps clean
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/bin/runtier $(BUILD)/libexec/runtier/runtier-init
+
+$(BUILD)/plain/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/sanitized/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(BUILD)/bin/runtier: $(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@
+
+# Static, so that it runs in any image, and stripped, since every image cache and bundle holds a copy.
+$(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) -static-pie -s $(LINKING) $(LDFLAGS) $^ -o $@
+
+$(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZERS) $^ $(LIBRARIES) -lcriterion -o $@
+
+$(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*.c))
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINKING) $^ $(LIBRARIES) -lcriterion -o $@
+
+deps:
+	@packaging/install-deps
+
+demo:
+	@$(MAKE) --no-print-directory deps
+	@$(MAKE) -s -j$(JOBS) all
+	@$(AS_ROOT) docs/example/demo $(BUILD)/bin/runtier
+
+test:
+	@$(MAKE) --no-print-directory deps
+	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/e2e
+	@$(MAKE) --no-print-directory test-unit test-e2e
+
+test-unit: $(BUILD)/test/unit
+	$(BUILD)/test/unit $(TESTFLAGS)
+
+test-e2e: all $(BUILD)/test/e2e
+	$(AS_ROOT) $(BUILD)/test/e2e --jobs 2 $(TESTFLAGS)
+
+lint:
+	@packaging/install-deps lint
+	@test/lint $(BUILD) $(LANGUAGE)
+
+speed:
+	@$(MAKE) --no-print-directory deps
+	@$(MAKE) -s -j$(JOBS) all
+	@$(AS_ROOT) test/speed.py $(BUILD)/bin/runtier
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

@@ -1,0 +1,145 @@
+/*
+ * Each runtime is called once, with `run --detach`, and is kept away from cgroups: it is born in the one that runtier
+ * made. That spares it the slowest step of a start, and leaves nothing for a `delete` to do.
+ */
+#include "backends/oci_cli.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "bundles/export.h"
+#include "bundles/stage.h"
+#include "runtime/base/process.h"
+#include "runtime/sandbox/cgroup.h"
+
+/* Flags that would move a runtime's state or cgroups out of runtier's sight. */
+#define COMMON_RESERVED "root", "rootless", "systemd-cgroup"
+/* Needed under a supervisor and without one. */
+#define RUNSC_ISOLATION "--network=none"
+
+static int probe(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
+{
+    const char *name = class->backend->name;
+    if ((*program = find_program(arena, class->path ? class->path : name)))
+        return 0;
+    if (class->path)
+        return fail(err, ERROR_TIER_UNAVAILABLE, "there is no program %.300s; correct runtime_classes.%s.path",
+                    class->path, class->name);
+    return fail(err, ERROR_TIER_UNAVAILABLE,
+                "%s is not installed; install it (on Debian: apt-get install %s), or set runtime_classes.%s.path", name,
+                name, class->name);
+}
+
+static struct names command_line(struct arena *arena, const struct launch *launch, const char *const *own_arguments)
+{
+    struct names command = {0};
+    names_add(arena, &command, launch->program);
+    for (size_t i = 0; i < launch->class->args.count; i++)
+        names_add(arena, &command, launch->class->args.items[i]);
+    for (; *own_arguments; own_arguments++)
+        names_add(arena, &command, *own_arguments);
+    return command;
+}
+
+static int execute(const struct launch *launch, const char *const *flags, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    if (stage_bundle(launch, err) < 0)
+        return -1;
+    struct names command = command_line(&arena, launch, flags);
+    const char *const rest[] = {"--root",   STAGE_RUNTIME_STATE, "run",      "--detach",
+                                "--bundle", STAGE_PATH,          launch->id, NULL};
+    for (size_t i = 0; i < COUNT_OF(rest); i++)
+        names_add(&arena, &command, rest[i]);
+    execve(launch->program, (char *const *)command.items, (char *const[]){"PATH=" SYSTEM_PATH, NULL});
+    return fail_errno(err, "cannot execute %.300s", launch->program);
+}
+
+static struct launch without_cgroup_path(const struct launch *launch)
+{
+    struct launch changed = *launch;
+    changed.cgroup_path = NULL;
+    return changed;
+}
+
+/* runc has no flag to leave cgroups alone. In rootless mode with no path, it goes on when it may not write to them. */
+static int start_runc(const struct launch *launch, struct error *err)
+{
+    const struct mount_table *mounts = launch->mounts;
+    for (size_t i = 0; i < mounts->count; i++) {
+        const char *point = mounts->entries[i].point;
+        if (is_cgroup_mount(&mounts->entries[i]) && access(point, F_OK) == 0 &&
+            mount(NULL, point, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 &&
+            errno != EINVAL)
+            return fail_errno(err, "cannot make %s read-only for runc", point);
+    }
+    struct launch unmanaged = without_cgroup_path(launch);
+    return execute(&unmanaged, KEYS("--rootless=true"), err);
+}
+
+static int start_crun(const struct launch *launch, struct error *err)
+{
+    /* crun refuses a hybrid host even when it is not to use cgroups. Elsewhere there is nothing to unmount. */
+    umount2("/sys/fs/cgroup/unified", MNT_DETACH);
+    struct launch unmanaged = without_cgroup_path(launch);
+    return execute(&unmanaged, KEYS("--cgroup-manager=disabled"), err);
+}
+
+static int start_runsc(const struct launch *launch, struct error *err)
+{
+    return execute(launch, KEYS(RUNSC_ISOLATION, "--ignore-cgroups"), err);
+}
+
+static int write_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
+                        struct names *command, struct names *notes, struct error *err)
+{
+    struct error ignored;
+    const char *layout = cgroup_layout(launch->mounts, &ignored);
+    *command = command_line(arena, launch, KEYS(launch->class->backend == &runsc_backend ? RUNSC_ISOLATION : NULL));
+    for (const char *const *word = KEYS("run", "--bundle", path, launch->id); *word; word++)
+        names_add(arena, command, *word);
+    if (launch->class->backend == &crun_backend && layout && strcmp(layout, "hybrid") == 0)
+        names_add(arena, notes,
+                  "bare crun refuses this host's hybrid cgroups; run the bundle with runc, or in a mount namespace "
+                  "without /sys/fs/cgroup/unified");
+    return export_bundle(launch, path, job, arena, notes, err);
+}
+
+/* gVisor has threads of its own and, for each process of the job, a stub with up to a thread for each of those. */
+static uint64_t runsc_host_tasks(uint64_t pids)
+{
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    return 512 + pids * (8 + 2 * (uint64_t)(cpus > 0 ? cpus : 1));
+}
+
+const struct backend runc_backend = {
+    .name = "runc",
+    .overhead_memory = 2 << 20,
+    .reserved_flags = KEYS(COMMON_RESERVED),
+    .probe = probe,
+    .start = start_runc,
+    .write_bundle = write_bundle,
+};
+
+const struct backend crun_backend = {
+    .name = "crun",
+    .overhead_memory = 2 << 20,
+    .reserved_flags = KEYS(COMMON_RESERVED, "cgroup-manager"),
+    .probe = probe,
+    .start = start_crun,
+    .write_bundle = write_bundle,
+};
+
+const struct backend runsc_backend = {
+    .name = "runsc",
+    .own_kernel = true,
+    .overhead_memory = 32 << 20,
+    .reserved_flags = KEYS(COMMON_RESERVED, "ignore-cgroups", "network", "host-uds", "host-fifo", "fsgofer-host-uds",
+                           "overlay", "TESTONLY-unsafe-nonroot"),
+    .host_tasks = runsc_host_tasks,
+    .probe = probe,
+    .start = start_runsc,
+    .write_bundle = write_bundle,
+};

@@ -1,0 +1,163 @@
+#include "bundles/config.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+#include "runtime/sandbox/cgroup.h"
+#include "runtime/wire/layout.h"
+
+/* runc 1.1 gives a tmpfs the mode of its mount point, so both have it. */
+const struct own_mount own_mounts[] = {
+    {"/proc", "proc", 0555, .options = {"nosuid", "noexec", "nodev"}},
+    {"/dev", "tmpfs", 0755, .options = {"nosuid", "strictatime", "mode=755", "size=64k"}},
+    {"/dev/pts", "devpts", .nested = true,
+     .options = {"nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"}},
+    {"/dev/shm", "tmpfs", 01777, .nested = true, .for_job = true,
+     .options = {"nosuid", "nodev", "noexec", "mode=1777"}},
+    /* All of sysfs would describe the host. This part is where programs count their CPUs. */
+    {"/sys/devices/system/cpu", "bind", 0755, .host_kernel_only = true,
+     .options = {"rbind", "ro", "nosuid", "nodev", "noexec"}},
+    {"/tmp", "tmpfs", 01777, .for_job = true, .options = {"nosuid", "nodev", "mode=1777"}},
+    {SANDBOX_HOME, "tmpfs", 0755, .for_job = true, .options = {"nosuid", "nodev", "mode=755", "uid=1000", "gid=1000"}},
+    {SANDBOX_WORKSPACE, "tmpfs", 0755, .for_job = true,
+     .options = {"nosuid", "nodev", "mode=755", "uid=1000", "gid=1000"}},
+    {0},
+};
+
+static void write_list(struct json *json, const char *key, const char *const *items)
+{
+    struct names names = names_of(items);
+    json_strings(json, key, &names);
+}
+
+static void write_process(struct json *json, bool standalone)
+{
+    json_object(json, "process");
+    json_bool(json, "terminal", false);
+    json_object(json, "user");
+    json_integer(json, "uid", 0);
+    json_integer(json, "gid", 0);
+    json_object_end(json);
+    write_list(json, "args", KEYS(SANDBOX_INIT, standalone ? SANDBOX_JOB_FILE : NULL));
+    write_list(json, "env", KEYS("PATH=/usr/bin", "HOME=/"));
+    json_string(json, "cwd", "/");
+    /* The init uses SETPCAP to empty the bounding set, and then drops it. */
+    json_object(json, "capabilities");
+    for (const char *const *set = KEYS("bounding", "effective", "permitted"); *set; set++)
+        write_list(json, *set, KEYS("CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"));
+    json_object_end(json);
+    json_bool(json, "noNewPrivileges", true);
+    json_object_end(json);
+}
+
+static void write_mount(struct json *json, const struct config_mount *mount)
+{
+    json_object(json, NULL);
+    json_string(json, "destination", mount->path);
+    json_string(json, "type", mount->type);
+    json_string(json, "source", mount->source);
+    json_strings(json, "options", &mount->options);
+    json_object_end(json);
+}
+
+static void write_mounts(struct json *json, const struct config *config)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct launch *launch = config->launch;
+    json_list(json, "mounts");
+    for (const struct own_mount *own = own_mounts; own->path; own++) {
+        if (own->host_kernel_only && launch->class->backend->own_kernel)
+            continue;
+        struct config_mount mount = {own->path, own->type, strcmp(own->type, "bind") == 0 ? own->path : own->type, {0}};
+        for (const char *const *option = own->options; *option; option++)
+            names_add(&arena, &mount.options, *option);
+        if (own->for_job)
+            names_add(&arena, &mount.options,
+                      arena_format(&arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
+        write_mount(json, &mount);
+    }
+    for (size_t i = 0; i < config->mount_count; i++)
+        write_mount(json, &config->mounts[i]);
+    json_list_end(json);
+}
+
+static void write_mapping(struct json *json, uint32_t inside, uint32_t host, uint32_t size)
+{
+    json_object(json, NULL);
+    json_integer(json, "containerID", inside);
+    json_integer(json, "hostID", host);
+    json_integer(json, "size", size);
+    json_object_end(json);
+}
+
+static void write_mappings(struct json *json, const char *key, uint32_t first_host_id, const struct extra_ids *extra)
+{
+    json_list(json, key);
+    write_mapping(json, 0, first_host_id, SANDBOX_ID_COUNT);
+    for (size_t i = 0; i < extra->count; i++)
+        write_mapping(json, SANDBOX_ID_COUNT + (uint32_t)i, extra->ids[i], 1);
+    json_list_end(json);
+}
+
+static void write_resources(struct json *json, const struct launch *launch)
+{
+    struct host_limits limits = backend_host_limits(launch->class, &launch->plan->limits);
+    json_object(json, "resources");
+    json_object(json, "memory");
+    json_integer(json, "limit", (int64_t)limits.memory_bytes);
+    json_integer(json, "swap", (int64_t)limits.memory_bytes);
+    json_object_end(json);
+    json_object(json, "cpu");
+    json_integer(json, "quota", (int64_t)(limits.millicpus * CGROUP_CPU_PERIOD_US / 1000));
+    json_integer(json, "period", CGROUP_CPU_PERIOD_US);
+    json_object_end(json);
+    json_object(json, "pids");
+    json_integer(json, "limit", (int64_t)limits.tasks);
+    json_object_end(json);
+    json_object_end(json);
+}
+
+static void write_linux(struct json *json, const struct config *config)
+{
+    const struct launch *launch = config->launch;
+    json_object(json, "linux");
+    json_list(json, "namespaces");
+    for (const char *const *type = KEYS("user", "pid", "network", "ipc", "uts", "mount", "cgroup"); *type; type++) {
+        json_object(json, NULL);
+        json_string(json, "type", *type);
+        json_object_end(json);
+    }
+    json_list_end(json);
+    write_mappings(json, "uidMappings", launch->first_host_id, &config->extra_uids);
+    write_mappings(json, "gidMappings", launch->first_host_id, &config->extra_gids);
+    if (launch->cgroup_path)
+        json_string(json, "cgroupsPath", launch->cgroup_path);
+    if (config->standalone)
+        write_resources(json, launch);
+    /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
+    if (!launch->class->backend->own_kernel)
+        write_list(json, "maskedPaths",
+                   KEYS("/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/interrupts", "/proc/keys",
+                        "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi"));
+    json_object_end(json);
+}
+
+int config_write(int dir, const struct config *config, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct json json = json_to_buffer(&text, config->standalone ? JSON_INDENTED : JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "ociVersion", "1.0.2");
+    write_process(&json, config->standalone);
+    json_object(&json, "root");
+    json_string(&json, "path", "rootfs");
+    json_bool(&json, "readonly", true);
+    json_object_end(&json);
+    json_string(&json, "hostname", SANDBOX_HOSTNAME);
+    write_mounts(&json, config);
+    write_linux(&json, config);
+    json_object_end(&json);
+    json_finish(&json);
+    return create_file(dir, "config.json", 0644, text.data, text.length, err);
+}

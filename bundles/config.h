@@ -1,0 +1,44 @@
+/* config.json. It describes the sandbox and starts the init; the job itself, and its filter, never appear in it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "runtime/sandbox/backend.h"
+
+/* A file system that every sandbox has. */
+struct own_mount {
+    const char *path, *type;
+    mode_t mode;
+    bool nested;  /* the runtime makes its mount point */
+    bool for_job; /* writable, and capped by the disk limit */
+    bool host_kernel_only;
+    const char *options[7];
+};
+
+/* Ends with a NULL path. */
+extern const struct own_mount own_mounts[];
+
+/* A read-only part of the host that the runtime is to mount. */
+struct config_mount {
+    const char *path, *type, *source;
+    struct names options;
+};
+
+enum { EXTRA_IDS_MAX = 8 };
+
+/* Host ids to map besides the sandbox's own block. */
+struct extra_ids {
+    uint32_t ids[EXTRA_IDS_MAX];
+    size_t count;
+};
+
+struct config {
+    const struct launch *launch;
+    /* For a bare runtime: the init reads its job from a file, and the runtime sets the limits. */
+    bool standalone;
+    struct config_mount *mounts;
+    size_t mount_count;
+    struct extra_ids extra_uids, extra_gids;
+};
+
+int config_write(int dir, const struct config *config, struct error *err);

@@ -1,0 +1,121 @@
+#include "bundles/export.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bundles/config.h"
+#include "bundles/host_root.h"
+#include "bundles/image.h"
+#include "bundles/views.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+#include "runtime/wire/layout.h"
+
+#define EMPTY_NAME "empty"
+
+struct writing {
+    struct arena *arena;
+    const char *path;
+    struct config config;
+    struct names *notes;
+};
+
+static bool add_id(struct extra_ids *extra, uint32_t id)
+{
+    for (size_t i = 0; i < extra->count; i++)
+        if (extra->ids[i] == id)
+            return true;
+    if (extra->count == EXTRA_IDS_MAX)
+        return false;
+    extra->ids[extra->count++] = id;
+    return true;
+}
+
+/*
+ * A runtime looks paths up as the root of the new user namespace, and so is stopped by a private directory unless its
+ * owner is mapped. The owner gets a spare id there, which neither the init nor the job runs as.
+ */
+static int make_reachable(struct writing *writing, const char *path, struct error *err)
+{
+    char *ancestor = arena_string(writing->arena, path);
+    for (char *slash; (slash = strrchr(ancestor, '/')) && slash != ancestor;) {
+        struct stat status;
+        *slash = '\0';
+        if (stat(ancestor, &status) < 0 || (status.st_mode & S_IXOTH))
+            continue;
+        if (!add_id(&writing->config.extra_uids, status.st_uid) || !add_id(&writing->config.extra_gids, status.st_gid))
+            return fail(err, ERROR_UNSUPPORTED, "too many private directories lead to %.300s; move it", path);
+        const char *note = arena_format(
+            writing->arena, "%s is private, so the user namespace also maps its owner, to an id that nothing runs as",
+            ancestor);
+        if (!names_contain(writing->notes, note))
+            names_add(writing->arena, writing->notes, note);
+    }
+    return 0;
+}
+
+static int add_view(struct writing *writing, const struct view *view, struct error *err)
+{
+    struct arena *arena = writing->arena;
+    /* A sandbox with its own kernel cannot reach a host socket or FIFO; any other needs an overlay in between. */
+    bool shielded = view->from_policy && !writing->config.launch->class->backend->own_kernel;
+    if (shielded && view->nested)
+        return fail(
+            err, ERROR_UNSUPPORTED,
+            "%.300s is mounted inside a `mounts` source, which a bare runtime cannot keep read-only and free of "
+            "sockets; use runtier run, or a tier with its own kernel",
+            view->source);
+    struct config_mount *mount = ARENA_PUSH(arena, writing->config.mounts, writing->config.mount_count);
+    *mount = (struct config_mount){view->path, "bind", view->source, {0}};
+    if (shielded && view->is_directory) {
+        if (strpbrk(view->source, ",:\\") || strpbrk(writing->path, ",:\\"))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "overlayfs cannot take a path with , : or \\ in it; rename %.300s or %.300s", view->source,
+                        writing->path);
+        mount->type = mount->source = "overlay";
+        names_add(arena, &mount->options,
+                  arena_format(arena, "lowerdir=%s:%s/" EMPTY_NAME, view->source, writing->path));
+    } else {
+        names_add(arena, &mount->options, "rbind");
+    }
+    for (const char *const *option = KEYS("ro", "nosuid", "nodev", view->no_exec ? "noexec" : NULL); *option; option++)
+        names_add(arena, &mount->options, *option);
+    return make_reachable(writing, view->source, err);
+}
+
+static int write_rootfs(struct writing *writing, int dir, const struct views *views, const struct buffer *job,
+                        struct error *err)
+{
+    const char *init_path;
+    struct digest digest;
+    if (find_helper(writing->arena, INIT_PROGRAM, &init_path, err) < 0 ||
+        make_directories(dir, "rootfs", 0755, err) < 0 || make_directories(dir, EMPTY_NAME, 0755, err) < 0)
+        return -1;
+    AUTO_CLOSE int rootfs = openat(dir, "rootfs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (host_root_write(rootfs, init_path, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
+        return -1;
+    return create_file(rootfs, &SANDBOX_JOB_FILE[1], 0644, job->data, job->length, err);
+}
+
+int export_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
+                  struct names *notes, struct error *err)
+{
+    struct writing writing = {arena, path, {.launch = launch, .standalone = true}, notes};
+    struct views views;
+    if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0 ||
+        make_reachable(&writing, arena_format(arena, "%s/rootfs", path), err) < 0)
+        return -1;
+    for (size_t i = 0; i < views.count; i++)
+        if (add_view(&writing, &views.items[i], err) < 0)
+            return -1;
+
+    AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return fail_errno(err, "cannot open %.300s", path);
+    mode_t caller_umask = umask(022);
+    int outcome = write_rootfs(&writing, dir, &views, job, err);
+    umask(caller_umask);
+    return outcome < 0 ? -1 : config_write(dir, &writing.config, err);
+}

@@ -1,0 +1,236 @@
+#include "bundles/host_root.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/wire/frame.h"
+#include "runtime/wire/layout.h"
+
+enum { COPIED_BYTES_MAX = 64 << 20 };
+
+static const struct {
+    const char *path, *text;
+} generated_files[] = {
+    {"etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/bash\n"
+                   "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
+    {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:1000:\nnogroup:x:65534:\n"},
+    {"etc/hostname", SANDBOX_HOSTNAME "\n"},
+    {"etc/hosts", "127.0.0.1 localhost " SANDBOX_HOSTNAME "\n::1 ip6-localhost ip6-loopback\n"},
+    {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n"},
+    {"etc/resolv.conf", ""},
+    {"etc/shells", "/bin/sh\n/bin/bash\n"},
+    {"etc/timezone", "Etc/UTC\n"},
+};
+
+static const struct {
+    const char *path, *target;
+} generated_links[] = {
+    {"etc/localtime", "/usr/share/zoneinfo/Etc/UTC"},
+    {"etc/mtab", "/proc/self/mounts"},
+    {"etc/os-release", "/usr/lib/os-release"},
+    {"var/tmp", "/tmp"},
+    {"var/run", "/run"},
+};
+
+/* On a host with a merged /usr these are links into it. */
+static const char *const top_links[] = {"/bin", "/sbin", "/lib", "/lib64"};
+
+enum copied { COPY_ALL, COPY_LINKS };
+
+/*
+ * What programs in /usr expect to find in /etc, and nothing that describes this machine or its users. The last
+ * component may be a pattern. Only what everyone may read is taken.
+ */
+static const struct {
+    const char *path;
+    enum copied what;
+} copied_paths[] = {
+    {"/etc/alternatives", COPY_LINKS},
+    {"/etc/ld.so.cache", COPY_ALL},
+    {"/etc/debian_version", COPY_ALL},
+    {"/etc/protocols", COPY_ALL},
+    {"/etc/services", COPY_ALL},
+    {"/etc/mime.types", COPY_ALL},
+    {"/etc/ssl/certs", COPY_LINKS},
+    {"/etc/ssl/certs/ca-certificates.crt", COPY_ALL},
+    {"/etc/ssl/certs/java/cacerts", COPY_ALL},
+    {"/etc/ssl/openssl.cnf", COPY_ALL},
+    {"/etc/pki/tls/certs/ca-bundle.crt", COPY_ALL},
+    {"/etc/fonts", COPY_ALL},
+    {"/etc/matplotlibrc", COPY_ALL},
+    {"/etc/python3/debian_config", COPY_ALL},
+    {"/etc/java-*-openjdk", COPY_ALL},
+    {"/etc/R/Renviron", COPY_ALL},
+    {"/etc/R/Makeconf", COPY_ALL},
+    {"/etc/R/ldpaths", COPY_ALL},
+};
+
+/* Java's list of management passwords sits among the settings that it needs. */
+#define NEVER_COPIED "*.password"
+
+static const char *const package_databases[] = {"/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite",
+                                                "/lib/apk/db/installed"};
+
+static void stamp_path(struct sha256_ctx *hash, const char *path)
+{
+    struct stat status = {0};
+    stat(path, &status);
+    digest_add_piece(hash, &status.st_ino, sizeof(status.st_ino));
+    digest_add_piece(hash, &status.st_ctim, sizeof(status.st_ctim));
+}
+
+struct digest host_root_stamp(const char *init_path)
+{
+    struct sha256_ctx hash;
+    /* The root is never flushed to disk, so one from before a restart may be incomplete. */
+    struct kernel_identity kernel;
+    kernel_identify(&kernel);
+    sha256_init(&hash);
+    digest_add_text(&hash, kernel.boot_id);
+    stamp_path(&hash, "/proc/self/exe");
+    stamp_path(&hash, init_path);
+    for (size_t i = 0; i < COUNT_OF(copied_paths); i++)
+        stamp_path(&hash, copied_paths[i].path);
+    for (size_t i = 0; i < COUNT_OF(package_databases); i++)
+        stamp_path(&hash, package_databases[i]);
+    return digest_finish(&hash);
+}
+
+struct writer {
+    int dir;
+    struct arena arena;
+    struct sha256_ctx hash;
+};
+
+static int make_parent(struct writer *writer, const char *path, struct error *err)
+{
+    const char *slash = strrchr(path, '/');
+    AUTO_FREE char *parent = slash ? xformat("%.*s", (int)(slash - path), path) : NULL;
+    digest_add_text(&writer->hash, path);
+    return parent ? make_directories(writer->dir, parent, 0755, err) : 0;
+}
+
+static int put_file(struct writer *writer, const char *path, mode_t mode, const char *bytes, size_t length,
+                    struct error *err)
+{
+    digest_add_piece(&writer->hash, bytes, length);
+    /* A link that was copied earlier gives way to the file that it led to. */
+    unlinkat(writer->dir, path, 0);
+    return make_parent(writer, path, err) < 0 ? -1 : create_file(writer->dir, path, mode, bytes, length, err);
+}
+
+static int put_link(struct writer *writer, const char *path, const char *target, struct error *err)
+{
+    digest_add_text(&writer->hash, target);
+    if (make_parent(writer, path, err) < 0)
+        return -1;
+    return symlinkat(target, writer->dir, path) < 0 ? fail_errno(err, "cannot make the link %s", path) : 0;
+}
+
+static int copy_file(struct writer *writer, const char *source, const char *path, mode_t mode, struct error *err)
+{
+    AUTO_BUFFER struct buffer contents = {0};
+    if (read_file(AT_FDCWD, source, COPIED_BYTES_MAX, &contents, err) < 0)
+        return -1;
+    return put_file(writer, path, mode, contents.data, contents.length, err);
+}
+
+static int copy_link(struct writer *writer, const char *source, struct error *err)
+{
+    char target[PATH_MAX] = "";
+    if (readlink(source, target, sizeof(target) - 1) < 0)
+        return fail_errno(err, "cannot read the link %s", source);
+    /* No job reads manual pages, and they are most of /etc/alternatives. */
+    return strstr(target, "/man/man") ? 0 : put_link(writer, source + 1, target, err);
+}
+
+/* A link is followed only at the top, where it was asked for by name. */
+static int copy_tree(struct writer *writer, const char *source, enum copied what, bool top, struct error *err)
+{
+    struct stat status;
+    struct names entries;
+    if (fstatat(AT_FDCWD, source, &status, top ? 0 : AT_SYMLINK_NOFOLLOW) < 0 || !(status.st_mode & S_IROTH) ||
+        fnmatch(NEVER_COPIED, source, 0) == 0)
+        return 0;
+    if (S_ISLNK(status.st_mode))
+        return copy_link(writer, source, err);
+    if (S_ISREG(status.st_mode) && what == COPY_ALL)
+        return copy_file(writer, source, source + 1, 0644, err);
+    if (!S_ISDIR(status.st_mode) || (!top && what == COPY_LINKS))
+        return 0;
+    if (list_directory(&writer->arena, AT_FDCWD, arena_format(&writer->arena, "%s/.", source), &entries) < 0)
+        return fail_errno(err, "cannot list %s", source);
+    for (size_t i = 0; i < entries.count; i++)
+        if (copy_tree(writer, arena_format(&writer->arena, "%s/%s", source, entries.items[i]), what, false, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int copy_matches(struct writer *writer, const char *pattern, enum copied what, struct error *err)
+{
+    if (!strchr(pattern, '*'))
+        return copy_tree(writer, pattern, what, true, err);
+    const char *parent = arena_copy(&writer->arena, pattern, (size_t)(basename(pattern) - pattern));
+    struct names entries = {0};
+    list_directory(&writer->arena, AT_FDCWD, parent, &entries);
+    for (size_t i = 0; i < entries.count; i++)
+        if (fnmatch(basename(pattern), entries.items[i], 0) == 0 &&
+            copy_tree(writer, arena_format(&writer->arena, "%s%s", parent, entries.items[i]), what, true, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int link_top_directories(struct writer *writer, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(top_links); i++) {
+        struct stat status;
+        if (lstat(top_links[i], &status) < 0)
+            continue;
+        if (!S_ISLNK(status.st_mode))
+            return fail(err, ERROR_UNSUPPORTED,
+                        "the image \"host\" shows only /usr, but %s lies outside it; install the package usrmerge",
+                        top_links[i]);
+        if (copy_link(writer, top_links[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int write_all_parts(struct writer *writer, const char *init_path, struct error *err)
+{
+    if (link_top_directories(writer, err) < 0 || make_directories(writer->dir, "run", 0755, err) < 0 ||
+        copy_file(writer, init_path, &SANDBOX_INIT[1], 0755, err) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(generated_files); i++)
+        if (put_file(writer, generated_files[i].path, 0644, generated_files[i].text, strlen(generated_files[i].text),
+                     err) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT_OF(generated_links); i++)
+        if (put_link(writer, generated_links[i].path, generated_links[i].target, err) < 0)
+            return -1;
+    for (size_t i = 0; i < COUNT_OF(copied_paths); i++)
+        if (copy_matches(writer, copied_paths[i].path, copied_paths[i].what, err) < 0)
+            return -1;
+
+    for (size_t i = 0; i < COUNT_OF(package_databases); i++) {
+        AUTO_CLOSE int fd = open(package_databases[i], O_RDONLY | O_CLOEXEC);
+        if (fd >= 0)
+            digest_add_file(&writer->hash, fd);
+    }
+    return 0;
+}
+
+int host_root_write(int dir, const char *init_path, struct digest *digest, struct error *err)
+{
+    struct writer writer = {.dir = dir};
+    sha256_init(&writer.hash);
+    int outcome = write_all_parts(&writer, init_path, err);
+    *digest = digest_finish(&writer.hash);
+    arena_free(&writer.arena);
+    return outcome;
+}

@@ -1,0 +1,10 @@
+/* The root of the image `host`, without /usr: a few links, a small /etc, and the init. */
+#pragma once
+
+#include "runtime/base/digest.h"
+#include "runtime/base/error.h"
+
+/* Changes whenever anything that the root is made from does. It only looks at a few dozen inodes. */
+struct digest host_root_stamp(const char *init_path);
+/* Fills the empty directory `dir`. The digest covers what was written, and the host's list of packages. */
+int host_root_write(int dir, const char *init_path, struct digest *digest, struct error *err);

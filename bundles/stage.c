@@ -1,0 +1,105 @@
+#include "bundles/stage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bundles/config.h"
+#include "bundles/views.h"
+#include "runtime/base/files.h"
+
+#define ROOTFS STAGE_PATH "/rootfs"
+#define MOUNT_POINTS STAGE_PATH "/points"
+#define EMPTY STAGE_PATH "/empty"
+
+static const char *fd_path(struct arena *arena, int fd)
+{
+    return arena_format(arena, "/proc/self/fd/%d", fd);
+}
+
+static int mount_overlay(struct arena *arena, const char *top, const char *bottom, const char *target,
+                         unsigned long flags)
+{
+    return mount("overlay", target, "overlay", MS_RDONLY | flags, arena_format(arena, "lowerdir=%s:%s", top, bottom));
+}
+
+/*
+ * A directory is shown through an overlay rather than a bind. The overlay has inodes of its own, so a socket or FIFO
+ * in it, even one made later, leads nowhere, and a lock taken in it is not felt on the host.
+ */
+static int mount_view(struct arena *arena, int rootfs, const struct view *view, int source, struct error *err)
+{
+    unsigned long flags = MS_NOSUID | MS_NODEV | (view->no_exec ? MS_NOEXEC : 0);
+    struct stat status;
+    AUTO_CLOSE int point = open_beneath(rootfs, view->path + 1, O_PATH, 0);
+    if (point < 0 || fstat(source, &status) < 0)
+        return fail_errno(err, "cannot show %.300s to the job", view->source);
+    if (S_ISDIR(status.st_mode)) {
+        if (mount_overlay(arena, fd_path(arena, source), EMPTY, fd_path(arena, point), flags) < 0)
+            return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; overlayfs must accept its file system",
+                        view->source, strerror(errno));
+        return 0;
+    }
+    if (!S_ISREG(status.st_mode))
+        return fail(err, ERROR_PATH_EXPOSED, "%.300s is not a directory or a regular file", view->source);
+    if (mount(fd_path(arena, source), fd_path(arena, point), NULL, MS_BIND, NULL) < 0)
+        return fail_errno(err, "cannot show %.300s to the job", view->source);
+    AUTO_CLOSE int mounted = open_beneath(rootfs, view->path + 1, O_PATH, 0);
+    if (mounted < 0 || mount(NULL, fd_path(arena, mounted), NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | flags, NULL) < 0)
+        return fail_errno(err, "cannot make %.300s read-only", view->source);
+    return 0;
+}
+
+static int mount_root(struct arena *arena, int image, const struct views *views, struct error *err)
+{
+    if (mount("tmpfs", STAGE_PATH, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || mkdir(ROOTFS, 0755) < 0 ||
+        mkdir(MOUNT_POINTS, 0755) < 0 || mkdir(EMPTY, 0755) < 0)
+        return fail_errno(err, "cannot make a private tmpfs at " STAGE_PATH);
+    AUTO_CLOSE int points = open(MOUNT_POINTS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (views_make_mount_points(points, views, err) < 0)
+        return -1;
+    /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
+    if (mount_overlay(arena, MOUNT_POINTS, fd_path(arena, image), ROOTFS, 0) < 0)
+        return fail(err, ERROR_SYSTEM,
+                    "cannot mount the image: %s; the kernel needs overlayfs, and it must accept the "
+                    "state directory's file system",
+                    strerror(errno));
+    return 0;
+}
+
+static int assemble(struct arena *arena, const struct launch *launch, struct error *err)
+{
+    struct views views;
+    if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0)
+        return -1;
+    /* All are opened first, since the stage may cover them. They close when the runtime is executed. */
+    int image = open(launch->image_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (image < 0)
+        return fail_errno(err, "cannot open the image at %.300s", launch->image_path);
+    AUTO_CLOSE int host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int *sources = arena_alloc(arena, views.count, sizeof(*sources));
+    for (size_t i = 0; i < views.count; i++)
+        if ((sources[i] = open_beneath(host, views.items[i].source + 1, O_PATH, 0)) < 0)
+            return fail_errno(err, "cannot show %.300s to the job", views.items[i].source);
+
+    if (mount_root(arena, image, &views, err) < 0)
+        return -1;
+    AUTO_CLOSE int rootfs = open(ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 0; i < views.count; i++)
+        if (mount_view(arena, rootfs, &views.items[i], sources[i], err) < 0)
+            return -1;
+    return 0;
+}
+
+int stage_bundle(const struct launch *launch, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    if (assemble(&arena, launch, err) < 0)
+        return -1;
+    if (chdir(STAGE_PATH) < 0)
+        return fail_errno(err, "cannot enter " STAGE_PATH);
+    return config_write(AT_FDCWD, &(struct config){.launch = launch}, err);
+}

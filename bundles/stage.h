@@ -1,0 +1,14 @@
+/*
+ * The bundle of a supervised sandbox. It is assembled on a tmpfs in the keeper's mount namespace, so the host never
+ * sees it, and it vanishes with the keeper along with whatever state the runtime keeps beside it.
+ */
+#pragma once
+
+#include "runtime/sandbox/backend.h"
+
+/* A directory that always exists, that the sandbox's unprivileged root can reach, and that no runtime needs. */
+#define STAGE_PATH "/dev/shm"
+#define STAGE_RUNTIME_STATE STAGE_PATH "/state"
+
+/* Only for a process whose mount namespace is its sandbox's own. */
+int stage_bundle(const struct launch *launch, struct error *err);

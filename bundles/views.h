@@ -1,0 +1,24 @@
+/* The parts of the host that a job sees, one view for each file system so that every one is made read-only. */
+#pragma once
+
+#include "runtime/base/mount_table.h"
+#include "runtime/policy/plan.h"
+
+struct view {
+    const char *source; /* on the host, without symlinks */
+    const char *path;   /* in the sandbox */
+    bool is_directory, no_exec;
+    bool nested;      /* it lies inside the view before it, which already has its mount point */
+    bool from_policy; /* rather than the image's /usr */
+};
+
+/* An outer view comes before those inside it. */
+struct views {
+    struct view *items;
+    size_t count;
+};
+
+int views_list(struct arena *arena, const struct plan *plan, const struct mount_table *mounts, struct views *views,
+               struct error *err);
+/* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. */
+int views_make_mount_points(int dir, const struct views *views, struct error *err);

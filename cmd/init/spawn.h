@@ -1,0 +1,19 @@
+/* Starting the job's first process: its user, limits, filter and program. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "cmd/init/channel.h"
+#include "runtime/base/names.h"
+
+/* A job as the supervisor has described it so far. The arena holds everything. */
+struct job {
+    struct arena arena;
+    struct names argv, env;
+    void *filter;
+    size_t filter_bytes;
+    struct wire_start start;
+};
+
+/* Returns the pid. If the program could not be executed, `*exec_errno` says why and the child has already ended. */
+pid_t spawn_job(struct channel *channel, struct job *job, const int stdio[3], int *exec_errno);

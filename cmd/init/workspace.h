@@ -1,0 +1,10 @@
+/* Moving files in and out of the workspace, always as the job's user and never through a symlink. */
+#pragma once
+
+#include "cmd/init/channel.h"
+#include "runtime/base/names.h"
+
+/* Takes the rest of the file that `begin` announces. */
+void workspace_receive(struct channel *channel, const struct frame *begin);
+/* Sends the matches in order of their names, then FRAME_COLLECTED. */
+void workspace_collect(struct channel *channel, const struct names *patterns, uint64_t budget_bytes);

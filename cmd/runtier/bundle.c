@@ -1,0 +1,163 @@
+/* `runtier bundle`. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cmd/runtier/decision.h"
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/files.h"
+#include "runtime/base/text.h"
+#include "runtime/sandbox/upload.h"
+#include "seccomp/filter.h"
+
+static int check_fits_bundle(const struct plan *plan, struct error *err)
+{
+    const char *needs = plan->role->needs_approval ? "approval"
+                        : plan->network.count      ? "network"
+                        : plan->secrets.count      ? "secrets"
+                                                   : NULL;
+    if (needs)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "a plan with %s cannot be written as a bundle, because a bare runtime "
+                    "would not enforce it; use runtier run",
+                    needs);
+    return engine_check_enforceable(plan, err);
+}
+
+/* What a supervisor would send. Without FRAME_STDIN_END, the init reads the container's own stdin. */
+static int compose_job(const struct plan *plan, const struct runtime_class *class, struct buffer *job,
+                       struct error *err)
+{
+    AUTO_BUFFER struct buffer filter = {0};
+    struct upload upload;
+    int more;
+    if (filter_get(&plan->seccomp, NULL, &filter, err) < 0)
+        return -1;
+    upload_begin(&upload, plan, &filter, job);
+    while ((more = upload_more(&upload, job, err)) > 0)
+        continue;
+    upload_end(&upload);
+    append_start_frame(job, plan, class, plan->limits.value[LIMIT_OUTPUT]);
+
+    const struct bytes *input = &plan->request->input;
+    for (size_t at = 0; at < input->length; at += FRAME_CHUNK_BYTES)
+        frame_append(job, FRAME_STDIN, NULL, 0, input->data + at,
+                     input->length - at < FRAME_CHUNK_BYTES ? input->length - at : FRAME_CHUNK_BYTES);
+    if (input->data)
+        frame_append_empty(job, FRAME_STDIN_END);
+    return more;
+}
+
+static int prepare_directory(struct arena *arena, const char *path, bool *made, struct error *err)
+{
+    struct names entries;
+    *made = access(path, F_OK) < 0;
+    if (*made)
+        return make_directories(AT_FDCWD, path, 0755, err);
+    if (list_directory(arena, AT_FDCWD, arena_format(arena, "%s/.", path), &entries) < 0)
+        return fail_errno(err, "--to: cannot use %.300s", path);
+    return entries.count ? fail(err, ERROR_INVALID_REQUEST, "--to: %.300s is not empty; give a new directory", path)
+                         : 0;
+}
+
+static void undo(struct arena *arena, const char *path, bool made)
+{
+    for (const char *const *name = KEYS("config.json", "rootfs", "empty"); *name; name++)
+        remove_tree(AT_FDCWD, arena_format(arena, "%s/%s", path, *name));
+    if (made)
+        rmdir(path);
+}
+
+struct written {
+    struct arena arena;
+    const struct runtime_class *class;
+    const char *path;
+    struct names command, notes;
+};
+
+static int write_bundle(const struct decision *decision, const char *to, struct written *written, struct error *err)
+{
+    struct arena *arena = &written->arena;
+    const struct plan *plan = &decision->plan;
+    char id[RANDOM_ID_LENGTH + 1];
+    random_id(id);
+    struct launch launch = {
+        .id = arena_format(arena, "runtier-%.12s", id),
+        .plan = plan,
+        .mounts = &decision->engine.mounts,
+        .first_host_id = HOST_IDS_FIRST + random_host_id_block() * SANDBOX_ID_COUNT,
+    };
+    AUTO_BUFFER struct buffer job = {0};
+    bool made;
+    if (check_fits_bundle(plan, err) < 0 ||
+        engine_first_installed(arena, plan->tier, &launch.class, &launch.program, err) < 0)
+        return -1;
+    written->class = launch.class;
+    if (!launch.class->backend->write_bundle)
+        return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime to run a bundle",
+                    launch.class->backend->name);
+    if (compose_job(plan, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
+        return -1;
+
+    AUTO_FREE char *real = realpath(to, NULL);
+    written->path = arena_string(arena, real ? real : to);
+    if (launch.class->backend->write_bundle(&launch, written->path, &job, arena, &written->command, &written->notes,
+                                            err) < 0) {
+        undo(arena, to, made);
+        return -1;
+    }
+    if (plan->request->collect.count)
+        names_add(arena, &written->notes, "a bare runtime collects no files; only the job's output comes back");
+    return 0;
+}
+
+static void print_shell_word(const char *word)
+{
+    if (word[0] && !word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@")]) {
+        printf(" %s", word);
+        return;
+    }
+    fputs(" '", stdout);
+    for (const char *at = PRINTABLE(word); *at; at++)
+        *at == '\'' ? fputs("'\\''", stdout) : putchar(*at);
+    putchar('\'');
+}
+
+static void print_written(const struct invocation *invocation, const struct written *written)
+{
+    if (wants_json(invocation)) {
+        struct json json = report_begin();
+        json_bool(&json, "ok", true);
+        json_string(&json, "bundle", written->path);
+        json_string(&json, "runtime_class", written->class->name);
+        json_string(&json, "backend", written->class->backend->name);
+        json_strings(&json, "command", &written->command);
+        json_strings(&json, "warnings", &written->notes);
+        report_end(&json);
+        return;
+    }
+    for (size_t i = 0; i < written->notes.count; i++)
+        say("%s", written->notes.items[i]);
+    printf("Wrote %s for the class %s. Run it as root:\n ", PRINTABLE(written->path), written->class->name);
+    for (size_t i = 0; i < written->command.count; i++)
+        print_shell_word(written->command.items[i]);
+    putchar('\n');
+}
+
+int verb_bundle(struct invocation *invocation)
+{
+    const char *to = option_value(invocation, OPTION_TO);
+    if (!to)
+        error_set(&invocation->usage, ERROR_INVALID_REQUEST, "bundle needs --to DIR");
+    CLEANUP(decision_free) struct decision decision;
+    struct written written = {0};
+    struct error err;
+    bool done =
+        decision_make(&decision, invocation, &err) == 0 && to && write_bundle(&decision, to, &written, &err) == 0;
+    if (done)
+        print_written(invocation, &written);
+    arena_free(&written.arena);
+    return done ? 0 : report_failure(invocation, &err, EXIT_CANNOT_RUN);
+}

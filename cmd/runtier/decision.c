@@ -1,0 +1,34 @@
+#include "cmd/runtier/decision.h"
+
+#include "backends/table.h"
+#include "cmd/runtier/request_flags.h"
+#include "runtime/policy/exposure.h"
+
+int decision_make(struct decision *decision, const struct invocation *invocation, struct error *err)
+{
+    struct engine *engine = &decision->engine;
+    *decision = (struct decision){0};
+    if (engine_survey(engine, option_state_path(invocation), err) < 0)
+        return -1;
+    if (invocation->usage.code != ERROR_NONE) {
+        *err = invocation->usage;
+        return -1;
+    }
+    decision->has_policy = policy_load(&decision->policy, option_policy_path(invocation), backend_table, err) == 0;
+    decision->has_request =
+        decision->has_policy &&
+        request_from_flags(&decision->request, invocation, &decision->policy, &decision->stdin_is_used, err) == 0;
+    decision->has_plan =
+        decision->has_request && plan_make(&decision->plan, &decision->policy, &decision->request, err) == 0;
+    if (!decision->has_plan)
+        return -1;
+    return exposure_check(&decision->policy, decision->plan.role, engine->state_path, &engine->mounts, err);
+}
+
+void decision_free(struct decision *decision)
+{
+    plan_free(&decision->plan);
+    request_free(&decision->request);
+    policy_free(&decision->policy);
+    engine_close(&decision->engine);
+}

@@ -1,0 +1,164 @@
+/* `runtier explain`. */
+#include <string.h>
+
+#include "cmd/runtier/decision.h"
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/text.h"
+#include "seccomp/filter.h"
+
+struct row {
+    const char *name, *value, *rule;
+};
+
+struct explanation {
+    struct arena arena;
+    const struct plan *plan;
+    const struct runtime_class *class; /* NULL if none is installed */
+    struct names seccomp, network, warnings;
+    struct row *rows;
+    size_t row_count;
+};
+
+static void add_row(struct explanation *explanation, const char *name, const char *value, const char *rule)
+{
+    *ARENA_PUSH(&explanation->arena, explanation->rows, explanation->row_count) =
+        (struct row){name, arena_string(&explanation->arena, *value ? value : "none"), rule};
+}
+
+static void add_limit_rows(struct explanation *explanation, const char *section, const struct limits *limits,
+                           const char *const *rules)
+{
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        add_row(explanation, arena_format(&explanation->arena, "%s.%s", section, limit_name(key)),
+                LIMIT_TEXT(key, limits->value[key]), rules[key]);
+}
+
+static void list_rows(struct explanation *explanation)
+{
+    struct arena *arena = &explanation->arena;
+    const struct plan *plan = explanation->plan;
+    const struct runtime_class *class = explanation->class;
+    struct names mounts = {0};
+    for (size_t i = 0; i < plan->role->mounts.count; i++)
+        names_add(
+            arena, &mounts,
+            arena_format(arena, "%s at %s", plan->role->mounts.items[i].source, plan->role->mounts.items[i].path));
+
+    add_row(explanation, "role", plan->role->name, plan->role_rule);
+    add_row(explanation, "tier", plan->tier->name, plan->tier_rule);
+    add_row(explanation, "runtime_class", class ? class->name : "",
+            arena_format(arena, "tiers.%s.runtime_classes", plan->tier->name));
+    if (class)
+        add_row(explanation, "backend", class->backend->name,
+                arena_format(arena, "runtime_classes.%s.backend", class->name));
+    add_row(explanation, "image", plan->image, plan->image_rule);
+    add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
+    add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
+    add_row(explanation, "secrets", names_join(arena, &plan->secrets, ", "), plan->secrets_rule);
+    add_row(explanation, "mounts", names_join(arena, &mounts, ", "),
+            mounts.count ? arena_format(arena, "%smounts", plan->role->settings.place) : "built-in");
+    if (plan->role->needs_approval)
+        add_row(explanation, "approval", "needed", arena_format(arena, "%sapproval", plan->role->settings.place));
+    add_limit_rows(explanation, "limits", &plan->limits, plan->limit_rules);
+    add_limit_rows(explanation, "max_limits", &plan->max_limits, plan->max_limit_rules);
+    add_row(explanation, "argv", names_join(arena, &plan->argv, " "),
+            plan->language ? arena_format(arena, "languages.%s", plan->language->name) : "request");
+}
+
+static void print_text(const struct explanation *explanation)
+{
+    printf("Allowed by %s.\n\n%-20s %-28s %s\n", PRINTABLE(explanation->plan->policy->name), "SETTING", "VALUE",
+           "RULE");
+    for (size_t i = 0; i < explanation->row_count; i++) {
+        const struct row *row = &explanation->rows[i];
+        printf("%-20s %-28s %s\n", row->name, PRINTABLE(row->value), PRINTABLE(row->rule));
+    }
+    for (size_t i = 0; i < explanation->warnings.count; i++)
+        printf("\nWarning: %s\n", PRINTABLE(explanation->warnings.items[i]));
+}
+
+static void write_paths(struct json *json, const struct plan *plan)
+{
+    json_list(json, "mounts");
+    for (size_t i = 0; i < plan->role->mounts.count; i++) {
+        json_object(json, NULL);
+        json_string(json, "source", plan->role->mounts.items[i].source);
+        json_string(json, "path", plan->role->mounts.items[i].path);
+        json_object_end(json);
+    }
+    json_list_end(json);
+    json_list(json, "files");
+    for (size_t i = 0; i < plan->file_count; i++) {
+        json_object(json, NULL);
+        json_string(json, "path", plan->files[i].path);
+        json_integer(json, "bytes", (int64_t)plan->files[i].size);
+        json_object_end(json);
+    }
+    json_list_end(json);
+    json_strings(json, "collect", &plan->request->collect);
+}
+
+static void print_json(const struct explanation *explanation)
+{
+    const struct plan *plan = explanation->plan;
+    struct result placement = {0};
+    result_describe_plan(&placement, plan);
+    placement.runtime_class = explanation->class ? explanation->class->name : NULL;
+    placement.backend = explanation->class ? explanation->class->backend->name : NULL;
+
+    struct json json = report_begin();
+    json_bool(&json, "ok", true);
+    json_string(&json, "policy", plan->policy->path);
+    result_write_placement(&json, &placement);
+    limits_write(&json, "limits", &plan->limits);
+    limits_write(&json, "max_limits", &plan->max_limits);
+    json_strings(&json, "seccomp", &explanation->seccomp);
+    json_strings(&json, "network", &explanation->network);
+    json_strings(&json, "secrets", &plan->secrets);
+    json_bool(&json, "approval", plan->role->needs_approval);
+    json_string(&json, "language", plan->language ? plan->language->name : NULL);
+    json_strings(&json, "argv", &plan->argv);
+    json_strings(&json, "env", &plan->env);
+    write_paths(&json, plan);
+    json_object(&json, "rules");
+    for (size_t i = 0; i < explanation->row_count; i++)
+        json_string(&json, explanation->rows[i].name, explanation->rows[i].rule);
+    json_object_end(&json);
+    json_strings(&json, "warnings", &explanation->warnings);
+    report_end(&json);
+}
+
+static void warn_would_fail(struct explanation *explanation, const struct error *err)
+{
+    names_add(&explanation->arena, &explanation->warnings,
+              arena_format(&explanation->arena, "the run would fail: %s", err->message));
+}
+
+int verb_explain(struct invocation *invocation)
+{
+    CLEANUP(decision_free) struct decision decision;
+    struct explanation explanation = {.plan = &decision.plan};
+    struct arena *arena = &explanation.arena;
+    struct error err;
+    const char *program;
+    if (decision_make(&decision, invocation, &err) < 0) {
+        enum status status = status_of_error(err.code);
+        if (status != STATUS_ERROR || !decision.has_plan)
+            return report_failure(invocation, &err, status == STATUS_DENIED ? EXIT_CHECK_FAILED : EXIT_CANNOT_RUN);
+        warn_would_fail(&explanation, &err);
+    }
+    if (engine_check_enforceable(&decision.plan, &err) < 0)
+        warn_would_fail(&explanation, &err);
+    if (decision.plan.seccomp.files.count &&
+        filter_review(arena, &decision.plan.seccomp, &explanation.warnings, &err) < 0)
+        warn_would_fail(&explanation, &err);
+    if (engine_first_installed(arena, decision.plan.tier, &explanation.class, &program, &err) < 0)
+        warn_would_fail(&explanation, &err);
+
+    explanation.seccomp = seccomp_plan_names(arena, &decision.plan.seccomp);
+    explanation.network = destinations_as_names(arena, &decision.plan.network);
+    list_rows(&explanation);
+    (wants_json(invocation) ? print_json : print_text)(&explanation);
+    arena_free(arena);
+    return 0;
+}

@@ -1,0 +1,50 @@
+/* `runtier gc`. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "backends/table.h"
+#include "bundles/image.h"
+#include "cmd/common/engine.h"
+#include "cmd/runtier/verbs.h"
+#include "seccomp/filter.h"
+
+struct harvest {
+    size_t sandboxes, cache_entries;
+};
+
+static int collect(struct engine *engine, const struct policy *policy, struct harvest *harvest, struct error *err)
+{
+    if (access(engine->state_path, F_OK) < 0 && errno == ENOENT)
+        return 0;
+    if (engine_open(engine, policy, err) < 0 ||
+        leases_sweep(&engine->mounts, &engine->audit, &harvest->sandboxes, err) < 0 ||
+        images_collect_garbage(&engine->state, &harvest->cache_entries, err) < 0)
+        return -1;
+    return filters_collect_garbage(&engine->state, &harvest->cache_entries, err);
+}
+
+int verb_gc(struct invocation *invocation)
+{
+    CLEANUP(policy_free) struct policy policy = {0};
+    CLEANUP(engine_close) struct engine engine;
+    struct harvest harvest = {0};
+    struct error err;
+    /* The policy only says where audit records also go, so a broken one does not stop the cleaning. */
+    bool has_policy = policy_load(&policy, option_policy_path(invocation), backend_table, &err) == 0;
+    if (!has_policy)
+        say("warning: %s", err.message);
+    if (engine_survey(&engine, option_state_path(invocation), &err) < 0 ||
+        collect(&engine, has_policy ? &policy : NULL, &harvest, &err) < 0)
+        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+
+    if (wants_json(invocation)) {
+        struct json json = report_begin();
+        json_bool(&json, "ok", true);
+        json_integer(&json, "sandboxes", (int64_t)harvest.sandboxes);
+        json_integer(&json, "cache_entries", (int64_t)harvest.cache_entries);
+        report_end(&json);
+    } else {
+        printf("Cleared abandoned sandboxes: %zu, old cache entries: %zu\n", harvest.sandboxes, harvest.cache_entries);
+    }
+    return 0;
+}

@@ -1,0 +1,127 @@
+/* The program `runtier`: finds the verb, and hands it the parsed command line. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/version.h"
+
+#define JOB_FORMS(verb) \
+    "runtier " verb " [FLAGS] SCRIPT [ARG...]\n" \
+    "       runtier " verb " [FLAGS] --lang LANG -c CODE [ARG...]\n" \
+    "       runtier " verb " [FLAGS] -- COMMAND [ARG...]\n" \
+    "       runtier " verb " [FLAGS] --request FILE|-"
+
+static const struct verb {
+    const char *name, *summary, *usage;
+    int (*carry_out)(struct invocation *invocation);
+    unsigned groups;
+    bool takes_operands;
+} verbs[] = {
+    {"run", "Run a job at the isolation that its role deserves", JOB_FORMS("run"), verb_run, GROUP_JOB, true},
+    {"explain", "Show the decision for a job and the rule behind each value; run nothing", JOB_FORMS("explain"),
+     verb_explain, GROUP_JOB, true},
+    {"bundle", "Write a job as an OCI bundle that a bare runtime can run", JOB_FORMS("bundle --to DIR"), verb_bundle,
+     GROUP_JOB | GROUP_BUNDLE, true},
+    {"doctor", "Start each runtime class, and say which work here and how to mend the rest", "runtier doctor [FLAGS]",
+     verb_doctor, 0, false},
+    {"policy", "Check a policy, or show the one in force", "runtier policy check|show [FILE] [FLAGS]", verb_policy, 0,
+     true},
+    {"audit", "List the audit log, or verify its chain", "runtier audit list|verify [FLAGS]", verb_audit, GROUP_AUDIT,
+     true},
+    {"gc", "Clear what a crash left, and caches that are out of date", "runtier gc [FLAGS]", verb_gc, 0, false},
+};
+
+static void print_help(FILE *out, const struct verb *verb)
+{
+    if (verb) {
+        fprintf(out, "usage: %s\n\n%s.\n", verb->usage, verb->summary);
+    } else {
+        fputs("usage: runtier VERB [FLAGS] ...\n\nVerbs:\n", out);
+        for (size_t i = 0; i < COUNT_OF(verbs); i++)
+            fprintf(out, "  %-9s %s\n", verbs[i].name, verbs[i].summary);
+    }
+    fputs("\nFlags:\n", out);
+    options_print(out, verb ? verb->groups : 0);
+    if (!verb)
+        fputs("\nSee `runtier VERB --help` for each verb's own flags.\n", out);
+}
+
+static const struct verb *take_verb(struct invocation *invocation, char ***arguments)
+{
+    struct names known = {0};
+    if (**arguments && strcmp(**arguments, "help") == 0)
+        names_add(&invocation->arena, &invocation->values[OPTION_HELP], *(*arguments)++);
+    const char *name = **arguments;
+    for (size_t i = 0; name && i < COUNT_OF(verbs); i++) {
+        names_add(&invocation->arena, &known, verbs[i].name);
+        if (strcmp(name, verbs[i].name) == 0) {
+            ++*arguments;
+            return &verbs[i];
+        }
+    }
+    if (name && invocation->usage.code == ERROR_NONE)
+        error_set(&invocation->usage, ERROR_INVALID_REQUEST, "unknown verb %.100s; %s", name, SUGGEST(name, &known));
+    return NULL;
+}
+
+static void take_arguments(struct invocation *invocation, const struct verb *verb, char **arguments)
+{
+    for (bool flags_allowed = true;; arguments++) {
+        if (flags_allowed)
+            options_parse(invocation, verb->groups, &arguments);
+        if (!*arguments)
+            break;
+        names_add(&invocation->arena, &invocation->operands, *arguments);
+        /* Whatever follows a job's script is that script's own. */
+        flags_allowed = !(verb->groups & GROUP_JOB);
+    }
+    if (invocation->operands.count && !verb->takes_operands && invocation->usage.code == ERROR_NONE)
+        error_set(&invocation->usage, ERROR_INVALID_REQUEST, "%s takes no argument such as %.100s", verb->name,
+                  invocation->operands.items[0]);
+}
+
+static int dispatch(struct invocation *invocation, char **arguments)
+{
+    options_parse(invocation, 0, &arguments);
+    const struct verb *verb = take_verb(invocation, &arguments);
+    if (verb)
+        take_arguments(invocation, verb, arguments);
+
+    if (option_value(invocation, OPTION_VERSION)) {
+        puts("runtier " RUNTIER_VERSION);
+        return 0;
+    }
+    if (option_value(invocation, OPTION_HELP)) {
+        print_help(stdout, verb);
+        return 0;
+    }
+    /* `run` reports even this as a result. */
+    if (invocation->usage.code != ERROR_NONE && !(verb && verb->carry_out == verb_run))
+        return report_failure(invocation, &invocation->usage, EXIT_CANNOT_RUN);
+    if (verb)
+        return verb->carry_out(invocation);
+    print_help(stderr, NULL);
+    return EXIT_CANNOT_RUN;
+}
+
+int main(int argc, char **argv)
+{
+    /* Otherwise the next file to be opened, perhaps the audit log, would be taken for a standard stream. */
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return EXIT_CANNOT_RUN;
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+
+    struct invocation invocation = {0};
+    int exit_code = dispatch(&invocation, argv + (argc > 0));
+    arena_free(&invocation.arena);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
+        say("cannot write to stdout: %s", strerror(errno));
+        return EXIT_CANNOT_RUN;
+    }
+    return exit_code;
+}

@@ -1,0 +1,132 @@
+#include "cmd/runtier/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/state.h"
+
+static const struct {
+    const char *flag, *value, *help;
+    unsigned group; /* 0 for every verb */
+    const char *other_spelling;
+} options[OPTION_COUNT] = {
+    [OPTION_REQUEST] = {"--request", "FILE", "read a JSON request, - for stdin; flags override its fields", GROUP_JOB},
+    [OPTION_LANG] = {"--lang", "LANG", "python, bash, sh, javascript, or one from the policy", GROUP_JOB, "--language"},
+    [OPTION_CODE] = {"-c", "CODE", "the code to run, with --lang", GROUP_JOB, "--code"},
+    [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", GROUP_JOB},
+    [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", GROUP_JOB},
+    [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", GROUP_JOB},
+    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", GROUP_JOB},
+    [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", GROUP_JOB},
+    [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", GROUP_JOB},
+    [OPTION_PIDS] = {"--pids", "N", "processes and threads", GROUP_JOB},
+    [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", GROUP_JOB},
+    [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", GROUP_JOB},
+    [OPTION_ENV] = {"--env", "K=V", "set a variable (repeatable)", GROUP_JOB},
+    [OPTION_FILE] = {"--file", "SRC[:DEST]", "copy a file or directory into the workspace (repeatable)", GROUP_JOB},
+    [OPTION_COLLECT] = {"--collect", "GLOB", "bring back the matching files (repeatable)", GROUP_JOB},
+    [OPTION_INTO] = {"--into", "DIR", "write the collected files beneath DIR", GROUP_JOB},
+    [OPTION_OVERWRITE] = {"--overwrite", NULL, "let --into replace files", GROUP_JOB},
+    [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none",
+                        GROUP_JOB},
+    [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", GROUP_JOB},
+    [OPTION_KEY] = {"--key", "KEY", "your own name for this run, kept in the audit log", GROUP_JOB},
+    [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},
+    [OPTION_LAST] = {"--last", "N", "list only the last N records", GROUP_AUDIT},
+    [OPTION_HEAD] = {"--head", "HASH", "verify also that this earlier head is still in the log", GROUP_AUDIT},
+    [OPTION_POLICY] = {"--policy", "FILE", "the policy (RUNTIER_POLICY; /etc/runtier/policy.yaml; built in)"},
+    [OPTION_STATE_DIR] = {"--state-dir", "DIR",
+                          "where runtier keeps its files (RUNTIER_STATE_DIR; " DEFAULT_STATE_PATH ")"},
+    [OPTION_JSON] = {"--json", NULL, "print one JSON value on stdout"},
+    [OPTION_HELP] = {"--help", NULL, "show this help", 0, "-h"},
+    [OPTION_VERSION] = {"--version", NULL, "show the version"},
+};
+
+static bool belongs(enum option option, unsigned groups)
+{
+    return options[option].group == 0 || (options[option].group & groups);
+}
+
+static void take_flag(struct invocation *invocation, unsigned groups, char ***arguments, struct error *err)
+{
+    const char *word = *(*arguments)++;
+    const char *equals = word[1] == '-' ? strchr(word, '=') : NULL;
+    const char *flag = equals ? arena_copy(&invocation->arena, word, (size_t)(equals - word)) : word;
+    struct names known = {0};
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        const char *other = options[option].other_spelling;
+        if (!belongs(option, groups))
+            continue;
+        names_add(&invocation->arena, &known, options[option].flag);
+        if (strcmp(flag, options[option].flag) != 0 && (!other || strcmp(flag, other) != 0))
+            continue;
+
+        const char *value = equals ? equals + 1 : options[option].value && **arguments ? *(*arguments)++ : NULL;
+        if (options[option].value && (!value || (!value[0] && option != OPTION_CODE)))
+            error_set(err, ERROR_INVALID_REQUEST, "%s needs a value: %s %s", flag, flag, options[option].value);
+        else if (!options[option].value && value)
+            error_set(err, ERROR_INVALID_REQUEST, "%s takes no value", flag);
+        else
+            names_add(&invocation->arena, &invocation->values[option], value ? value : "");
+        return;
+    }
+    error_set(err, ERROR_INVALID_REQUEST, "unknown flag %.100s; %s", flag, SUGGEST(flag, &known));
+}
+
+void options_parse(struct invocation *invocation, unsigned groups, char ***arguments)
+{
+    while (!invocation->after_dashes && **arguments) {
+        struct error later;
+        const char *word = **arguments;
+        bool mistaken = invocation->usage.code != ERROR_NONE;
+        if (strcmp(word, "--") == 0) {
+            invocation->after_dashes = true;
+            ++*arguments;
+        } else if (word[0] == '-' && word[1]) {
+            take_flag(invocation, groups, arguments, mistaken ? &later : &invocation->usage);
+        } else if (mistaken && groups) {
+            ++*arguments; /* It may be the value of an unknown flag. */
+        } else {
+            return;
+        }
+    }
+}
+
+void options_print(FILE *out, unsigned groups)
+{
+    for (enum option option = 0; option < OPTION_COUNT; option++) {
+        AUTO_FREE char *form =
+            xformat("%s %s", options[option].flag, options[option].value ? options[option].value : "");
+        if (belongs(option, groups))
+            fprintf(out, "  %-19s %s\n", form, options[option].help);
+    }
+}
+
+const char *option_value(const struct invocation *invocation, enum option option)
+{
+    const struct names *values = &invocation->values[option];
+    return values->count ? values->items[values->count - 1] : NULL;
+}
+
+const char *option_flag(enum option option)
+{
+    return options[option].flag;
+}
+
+static const char *flag_or_variable(const struct invocation *invocation, enum option option, const char *variable)
+{
+    const char *value = option_value(invocation, option);
+    value = value ? value : getenv(variable);
+    return value && value[0] ? value : NULL;
+}
+
+const char *option_policy_path(const struct invocation *invocation)
+{
+    return flag_or_variable(invocation, OPTION_POLICY, "RUNTIER_POLICY");
+}
+
+const char *option_state_path(const struct invocation *invocation)
+{
+    const char *path = flag_or_variable(invocation, OPTION_STATE_DIR, "RUNTIER_STATE_DIR");
+    return path ? path : DEFAULT_STATE_PATH;
+}

@@ -1,0 +1,65 @@
+/* The command line. One table gives both the parser and --help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "runtime/base/error.h"
+#include "runtime/base/names.h"
+
+enum option {
+    OPTION_REQUEST,
+    OPTION_LANG,
+    OPTION_CODE,
+    OPTION_ROLE,
+    OPTION_TIER,
+    OPTION_IMAGE,
+    /* In the order of enum limit_key */
+    OPTION_TIMEOUT,
+    OPTION_MEMORY,
+    OPTION_CPUS,
+    OPTION_PIDS,
+    OPTION_DISK,
+    OPTION_MAX_OUTPUT,
+    OPTION_ENV,
+    OPTION_FILE,
+    OPTION_COLLECT,
+    OPTION_INTO,
+    OPTION_OVERWRITE,
+    OPTION_NETWORK,
+    OPTION_SECRET,
+    OPTION_KEY,
+    OPTION_TO,
+    OPTION_LAST,
+    OPTION_HEAD,
+    OPTION_POLICY,
+    OPTION_STATE_DIR,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT,
+};
+
+/* Which flags a verb takes besides those that all do. */
+enum option_group { GROUP_JOB = 1, GROUP_BUNDLE = 2, GROUP_AUDIT = 4 };
+
+struct invocation {
+    struct arena arena;
+    struct names values[OPTION_COUNT]; /* each time that a flag was given; "" for one without a value */
+    struct names operands;
+    bool after_dashes;  /* the operands came after "--" */
+    struct error usage; /* the first mistake, if its code is set */
+};
+
+/*
+ * Takes flags from `*arguments` up to the first operand, which it leaves. It goes on after a mistake, so that a later
+ * --json is still honoured.
+ */
+void options_parse(struct invocation *invocation, unsigned groups, char ***arguments);
+void options_print(FILE *out, unsigned groups);
+
+/* The last value, or NULL. */
+const char *option_value(const struct invocation *invocation, enum option option);
+const char *option_flag(enum option option);
+/* These also look at the environment. The policy's path is NULL for the default. */
+const char *option_policy_path(const struct invocation *invocation);
+const char *option_state_path(const struct invocation *invocation);

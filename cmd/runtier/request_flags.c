@@ -1,0 +1,192 @@
+#include "cmd/runtier/request_flags.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/runtier/host_files.h"
+#include "runtime/base/files.h"
+#include "runtime/base/text.h"
+
+struct building {
+    struct request *request;
+    const struct invocation *invocation;
+    const struct policy *policy;
+    struct document flags;
+    bool stdin_is_used;
+};
+
+static int read_source(struct building *building, const char *path, const char *what, struct buffer *text,
+                       struct error *err)
+{
+    bool from_stdin = strcmp(path, "-") == 0;
+    building->stdin_is_used |= from_stdin;
+    if ((from_stdin ? read_fd(STDIN_FILENO, "stdin", REQUEST_BYTES_MAX, text, err)
+                    : read_file(AT_FDCWD, path, REQUEST_BYTES_MAX, text, err)) < 0)
+        return fail_as(err, err->code == ERROR_TOO_LARGE ? ERROR_TOO_LARGE : ERROR_INVALID_REQUEST, "%s", what);
+    return 0;
+}
+
+static const struct language *language_of_interpreter(const struct policy *policy, const char *code)
+{
+    code += starts_with(code, "\xEF\xBB\xBF") ? 3 : 0;
+    if (!starts_with(code, "#!"))
+        return NULL;
+    AUTO_FREE char *line = xformat("%.*s", (int)strnlen(code + 2, 256), code + 2);
+    line[strcspn(line, "\r\n")] = '\0';
+    char *rest = line;
+    for (char *word; (word = strsep(&rest, " \t"));) {
+        char *name = basename(word);
+        if (!*name || strcmp(name, "env") == 0 || word[0] == '-' || strchr(word, '='))
+            continue;
+        if (!policy_find_language(policy, name))
+            name[strcspn(name, "0123456789")] = '\0'; /* as in python3.11 */
+        return policy_find_language(policy, name);
+    }
+    return NULL;
+}
+
+/* The #! line goes first, as it would if the file were executed: it tells sh from bash. */
+static const char *guess_language(const struct policy *policy, const char *path, const char *code)
+{
+    const struct language *language = language_of_interpreter(policy, code);
+    const char *dot = strrchr(basename(path), '.');
+    for (size_t i = 0; !language && dot && i < policy->language_count; i++)
+        if (strcasecmp(policy->languages[i].extension, dot + 1) == 0)
+            language = &policy->languages[i];
+    if (!language && dot)
+        language = policy_find_language(policy, dot + 1);
+    return language ? language->name : NULL;
+}
+
+static int take_script(struct building *building, const char *path, struct error *err)
+{
+    struct request *request = building->request;
+    AUTO_BUFFER struct buffer code = {0};
+    if (strcmp(path, "-") != 0 && access(path, F_OK) < 0 && errno == ENOENT)
+        return fail(err, ERROR_INVALID_REQUEST, "there is no script %.300s; to run a command, put -- before it", path);
+    if (read_source(building, path, "script", &code, err) < 0)
+        return -1;
+    request->code = (struct bytes){arena_copy(&request->arena, code.data, code.length), code.length};
+    request->language = guess_language(building->policy, path, request->code.data);
+    if (!request->language && !option_value(building->invocation, OPTION_LANG))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "cannot tell the language of %.300s from its name or a #! line; give --lang, or put -- before a "
+                    "command",
+                    path);
+    return 0;
+}
+
+static int take_program(struct building *building, struct error *err)
+{
+    const struct invocation *invocation = building->invocation;
+    struct request *request = building->request;
+    struct names words = invocation->operands;
+    const char *code = option_value(invocation, OPTION_CODE);
+    if (code) {
+        request->code = (struct bytes){code, strlen(code)};
+        request->has_argv = false;
+    } else if (words.count && invocation->after_dashes) {
+        request->argv = words;
+        request->has_argv = true;
+        request->code.data = request->language = NULL;
+        request->has_args = false;
+        return 0;
+    } else if (words.count) {
+        if (take_script(building, words.items[0], err) < 0)
+            return -1;
+        request->has_argv = false;
+        words = (struct names){words.items + 1, words.count - 1};
+    } else if (!option_value(invocation, OPTION_REQUEST)) {
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "there is nothing to run; give a SCRIPT, --lang LANG -c CODE, -- COMMAND or --request FILE");
+    }
+    if (words.count) {
+        request->args = words;
+        request->has_args = true;
+    }
+    return 0;
+}
+
+static int take_variable(struct building *building, const struct field *flag, struct error *err)
+{
+    const char *text = flag->node->text, *equals = strchr(text, '=');
+    if (!equals)
+        return field_fail(flag, err, "write %.100s=VALUE; nothing is taken from your own environment", text);
+    return variables_add(&building->request->env, flag,
+                         arena_copy(&building->request->arena, text, (size_t)(equals - text)), equals + 1, err);
+}
+
+static int take_destination(struct building *building, const struct field *flag, struct error *err)
+{
+    struct request *request = building->request;
+    if (strcmp(flag->node->text, "none") != 0)
+        return destination_read(flag, ARENA_PUSH(&request->arena, request->network.items, request->network.count), err);
+    if (building->invocation->values[OPTION_NETWORK].count > 1)
+        return field_fail(flag, err, "none cannot be combined with a destination");
+    return 0;
+}
+
+static int take_value(struct building *building, enum option option, const char *text, struct error *err)
+{
+    struct request *request = building->request;
+    struct field flag = field_of_text(&building->flags, option_flag(option), text);
+    const char **const names[OPTION_COUNT] = {
+        [OPTION_ROLE] = &request->role,     [OPTION_TIER] = &request->tier, [OPTION_IMAGE] = &request->image,
+        [OPTION_LANG] = &request->language, [OPTION_KEY] = &request->key,
+    };
+    if (names[option])
+        return field_name(&flag, names[option], err);
+    if (option >= OPTION_TIMEOUT && option <= OPTION_MAX_OUTPUT) {
+        enum limit_key key = (enum limit_key)(option - OPTION_TIMEOUT);
+        return limit_read(&flag, key, &request->limits.value[key], err);
+    }
+    switch (option) {
+    case OPTION_ENV:
+        return take_variable(building, &flag, err);
+    case OPTION_COLLECT:
+        return request_add_pattern(request, &flag, err);
+    case OPTION_NETWORK:
+        return take_destination(building, &flag, err);
+    case OPTION_SECRET:
+        names_add(&request->arena, &request->secrets, text);
+        return 0;
+    default:
+        return 0;
+    }
+}
+
+static int take_flags(struct building *building, struct error *err)
+{
+    const struct names *values = building->invocation->values;
+    struct request *request = building->request;
+    if (values[OPTION_COLLECT].count)
+        request->collect = (struct names){0};
+    if (values[OPTION_NETWORK].count)
+        request->network = (struct destinations){0};
+    if (values[OPTION_SECRET].count)
+        request->secrets = (struct names){0};
+    request->has_network |= values[OPTION_NETWORK].count > 0;
+    request->has_secrets |= values[OPTION_SECRET].count > 0;
+
+    for (enum option option = 0; option < OPTION_COUNT; option++)
+        for (size_t i = 0; i < values[option].count; i++)
+            if (take_value(building, option, values[option].items[i], err) < 0)
+                return -1;
+    return host_files_add(request, &building->flags, &values[OPTION_FILE], err);
+}
+
+int request_from_flags(struct request *request, const struct invocation *invocation, const struct policy *policy,
+                       bool *stdin_is_used, struct error *err)
+{
+    struct building building = {request, invocation, policy, {NULL, ERROR_INVALID_REQUEST, &request->arena}, false};
+    const char *file = option_value(invocation, OPTION_REQUEST);
+    AUTO_BUFFER struct buffer text = {0};
+    if (file && (read_source(&building, file, "request", &text, err) < 0 || request_parse(request, &text, err) < 0))
+        return -1;
+    if (take_program(&building, err) < 0 || take_flags(&building, err) < 0)
+        return -1;
+    *stdin_is_used = building.stdin_is_used;
+    return 0;
+}

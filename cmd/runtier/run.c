@@ -1,0 +1,178 @@
+/* `runtier run`. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cmd/runtier/decision.h"
+#include "cmd/runtier/verbs.h"
+#include "runtime/audit/events.h"
+#include "runtime/base/files.h"
+#include "runtime/sandbox/outlet.h"
+
+enum { SKIPPED_LISTED_MAX = 10 };
+
+static int cancel_fd = -1;
+
+static void on_cancel(int number)
+{
+    (void)number;
+    int saved_errno = errno;
+    eventfd_write(cancel_fd, 1);
+    errno = saved_errno;
+}
+
+/* No SA_RESTART, so that Ctrl-C also ends the wait for a request on stdin. */
+static void watch_for_cancel(void)
+{
+    struct sigaction action = {.sa_handler = on_cancel}, hangup;
+    cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (cancel_fd < 0)
+        return;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+    /* In the background, the terminal then reads as empty instead of stopping the supervisor. */
+    signal(SIGTTIN, SIG_IGN);
+}
+
+static int check_destination(const struct invocation *invocation, const struct request *request, struct error *err)
+{
+    bool into = option_value(invocation, OPTION_INTO) != NULL;
+    if (request->collect.count && !into && !wants_json(invocation))
+        return fail(err, ERROR_INVALID_REQUEST, "the collected files would be lost; add --into DIR, or --json");
+    if (into && !request->collect.count)
+        return fail(err, ERROR_INVALID_REQUEST, "--into would get no files; add --collect GLOB");
+    return 0;
+}
+
+static int open_destination(const char *path, bool *made, struct error *err)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    *made = access(path, F_OK) < 0;
+    if (*made && make_directories(AT_FDCWD, path, 0777 & ~mask, err) < 0)
+        return fail_as(err, ERROR_INVALID_REQUEST, "--into");
+    int dir = access(path, W_OK) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return dir < 0 ? fail(err, ERROR_INVALID_REQUEST, "--into: cannot write in %.300s: %s", path, strerror(errno))
+                   : dir;
+}
+
+static int carry_out(const struct invocation *invocation, struct decision *decision, struct job_io *io,
+                     struct result *result, struct error *err)
+{
+    bool made = false;
+    if (check_destination(invocation, &decision->request, err) < 0 ||
+        engine_open(&decision->engine, &decision->policy, err) < 0 ||
+        (io->files.name && (io->files.dir = open_destination(io->files.name, &made, err)) < 0))
+        return -1;
+    io->input = decision->stdin_is_used ? -1 : STDIN_FILENO;
+    engine_run(&decision->engine, &decision->plan, io, result);
+    close_fd(&io->files.dir);
+    if (made && result->status <= STATUS_DENIED)
+        rmdir(io->files.name);
+    return 0;
+}
+
+/* If the refusal cannot be recorded, it is still the answer that the caller needs. */
+static void refuse(const struct invocation *invocation, struct decision *decision, struct result *result,
+                   const struct error *cause)
+{
+    struct engine *engine = &decision->engine;
+    const struct policy *policy = decision->has_policy ? &decision->policy : NULL;
+    struct error ignored;
+    result_fail(result, cause);
+    if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0)
+        result_fail(result, &(struct error){.code = ERROR_CANCELLED});
+    if (decision->has_plan)
+        result_describe_plan(result, &decision->plan);
+    else if (decision->plan.role)
+        result->role = decision->plan.role->name;
+
+    /* A mistyped command line is not a request, and a state directory that a job could see is not to be made. */
+    if (invocation->usage.code != ERROR_NONE ||
+        (cause->code == ERROR_PATH_EXPOSED && access(engine->state_path, F_OK) < 0))
+        return;
+    if (engine->audit.fd >= 0 || (engine->state.fd < 0 && engine_open(engine, policy, &ignored) == 0))
+        audit_refusal(&engine->audit, policy, decision->has_request ? &decision->request : NULL, result, &ignored);
+}
+
+static void say_verdict(const struct result *result)
+{
+    const uint64_t *limits = result->limits.value;
+    switch (result->status) {
+    case STATUS_EXITED:
+        break;
+    case STATUS_SIGNALED:
+        say("signaled: the job was ended by %s", SIGNAL_NAME(result->signal));
+        break;
+    case STATUS_TIMEOUT:
+        say("timeout: the job ran past its %s; see --timeout", LIMIT_TEXT(LIMIT_TIMEOUT, limits[LIMIT_TIMEOUT]));
+        break;
+    case STATUS_OUT_OF_MEMORY:
+        say("out_of_memory: the job needed more than its %s of memory; see --memory",
+            LIMIT_TEXT(LIMIT_MEMORY, limits[LIMIT_MEMORY]));
+        break;
+    case STATUS_CANCELLED:
+        say("cancelled");
+        break;
+    default:
+        say("%s: %s", status_name(result->status), result->error.message);
+    }
+}
+
+static void say_losses(const struct result *result)
+{
+    bool cut[] = {output_cap_is_cut(&result->streams[0].cap), output_cap_is_cut(&result->streams[1].cap)};
+    if (cut[0] || cut[1])
+        say("%s truncated at %s; see --max-output",
+            !cut[1]   ? "stdout was"
+            : !cut[0] ? "stderr was"
+                      : "stdout and stderr were",
+            LIMIT_TEXT(LIMIT_OUTPUT, result->limits.value[LIMIT_OUTPUT]));
+    for (size_t i = 0; i < result->skipped_count && i < SKIPPED_LISTED_MAX; i++)
+        say("not collected (%s): %s", result->skipped[i].reason, result->skipped[i].path);
+    if (result->skipped_count > SKIPPED_LISTED_MAX)
+        say("and %zu more were not collected; --json lists them", result->skipped_count - SKIPPED_LISTED_MAX);
+}
+
+static void print_result(const struct job_io *io, struct result *result)
+{
+    if (io->files.in_result) {
+        struct json json = json_to_stream(stdout, JSON_COMPACT);
+        result_write(&json, result);
+        json_finish(&json);
+        putchar('\n');
+        return;
+    }
+    outlet_flush(io->output, result, io->cancel);
+    say_losses(result);
+    if (io->files.name && result->status == STATUS_EXITED && result->file_count + result->skipped_count == 0)
+        say("no file matched --collect");
+    say_verdict(result);
+}
+
+int verb_run(struct invocation *invocation)
+{
+    bool json = wants_json(invocation);
+    watch_for_cancel();
+    struct job_io io = {
+        .output = {json ? -1 : STDOUT_FILENO, json ? -1 : STDERR_FILENO},
+        .cancel = cancel_fd,
+        .caller = STDOUT_FILENO,
+        .files = {-1, option_value(invocation, OPTION_INTO), option_value(invocation, OPTION_OVERWRITE) != NULL, json},
+    };
+    CLEANUP(decision_free) struct decision decision;
+    CLEANUP(result_free) struct result result;
+    struct error err;
+    result_begin(&result);
+    if (decision_make(&decision, invocation, &err) < 0 || carry_out(invocation, &decision, &io, &result, &err) < 0)
+        refuse(invocation, &decision, &result, &err);
+    print_result(&io, &result);
+    return result_exit_code(&result);
+}

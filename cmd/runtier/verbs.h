@@ -1,0 +1,28 @@
+/* The verbs, one to a file, and what they share. Each returns the exit code. */
+#pragma once
+
+#include "cmd/runtier/options.h"
+#include "runtime/base/json.h"
+#include "runtime/wire/layout.h"
+
+enum { EXIT_CHECK_FAILED = 1 };
+
+int verb_run(struct invocation *invocation);
+int verb_explain(struct invocation *invocation);
+int verb_bundle(struct invocation *invocation);
+int verb_doctor(struct invocation *invocation);
+int verb_policy(struct invocation *invocation);
+int verb_audit(struct invocation *invocation);
+int verb_gc(struct invocation *invocation);
+
+bool wants_json(const struct invocation *invocation);
+/* Opens the one object of a verb's --json output. */
+struct json report_begin(void);
+void report_end(struct json *json);
+/* Prints the error, as JSON if that was asked for, and returns `exit_code`. */
+int report_failure(const struct invocation *invocation, const struct error *err, int exit_code);
+/* One line on stderr, made safe for a terminal. */
+void say(const char *format, ...) PRINTF_LIKE(1);
+
+/* Checks that the first operand is one of `actions`, and that at most `more` follow it. Gives its position. */
+int choose_action(const struct invocation *invocation, const char *const *actions, size_t more, struct error *err);

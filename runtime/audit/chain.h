@@ -1,0 +1,30 @@
+/*
+ * The form of one line of the audit log. A record is a JSON object whose first and last members are fixed:
+ *
+ *     {"v":1,"seq":N,"time":"...", ... [,"torn_sha256":"H"],"prev":"H","hash":"H"}
+ *
+ * `hash` is the SHA-256 of the line up to the comma before it, and `prev` is the hash of the record before. What a
+ * crash tore off stays where it is, and the next record vouches for those bytes in `torn_sha256`.
+ */
+#pragma once
+
+#include "runtime/base/digest.h"
+
+#define AUDIT_LOG_NAME "audit.jsonl"
+
+enum { AUDIT_LINE_MAX = 1 << 20 };
+
+struct chain_link {
+    uint64_t sequence;
+    struct digest previous, hash;
+    struct digest torn; /* empty if nothing was torn */
+};
+
+/* What the first record follows. */
+struct chain_link chain_start(void);
+/* Whether the line, without its newline, has the form of a record. Its hash is not checked. */
+bool chain_read(const char *line, size_t length, struct chain_link *link);
+bool chain_hash_is_right(const char *line, size_t length, const struct chain_link *link);
+/* Appends the record after `last`, and a newline. `body` is a JSON object with at least one member. */
+void chain_write(struct buffer *out, const struct chain_link *last, const struct digest *torn,
+                 const struct buffer *body);

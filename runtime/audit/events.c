@@ -1,0 +1,180 @@
+#include "runtime/audit/events.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/sandbox/backend.h"
+
+static const char *const stream_names[] = {"stdout", "stderr"};
+
+/* A command's words, each with a NUL after it, stand in for code. */
+static void add_code(struct buffer *out, const struct request *request)
+{
+    if (request->code.data)
+        buffer_append(out, request->code.data, request->code.length);
+    for (size_t i = 0; !request->code.data && i < request->argv.count; i++)
+        buffer_append(out, request->argv.items[i], strlen(request->argv.items[i]) + 1);
+}
+
+int audit_keep(const struct audit_log *log, const char *id, const struct plan *plan, struct kept_copies *copies,
+               struct error *err)
+{
+    if (!plan->role->keep_code && !plan->role->keep_output)
+        return 0;
+    AUTO_FREE char *name = xformat("kept/%s", id);
+    AUTO_CLOSE int dir = state_directory(log->state, name, err);
+    AUTO_BUFFER struct buffer code = {0};
+    add_code(&code, plan->request);
+    if (dir < 0 || (plan->role->keep_code && create_file(dir, "code", 0600, code.data, code.length, err) < 0))
+        return fail_as(err, ERROR_AUDIT_FAILED, "cannot keep the job's code");
+    for (size_t i = 0; plan->role->keep_output && i < COUNT_OF(stream_names); i++)
+        if ((copies->output[i] = openat(dir, stream_names[i], O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
+            return fail_errno(err, "cannot keep the job's output in %.300s/%s", log->state->path, name);
+    return 0;
+}
+
+void kept_copies_close(struct kept_copies *copies)
+{
+    close_fd(&copies->output[0]);
+    close_fd(&copies->output[1]);
+}
+
+static struct json begin_event(struct buffer *body, const char *event, const char *id)
+{
+    struct json json = json_to_buffer(body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "event", event);
+    json_string(&json, "id", id);
+    return json;
+}
+
+static int end_event(const struct audit_log *log, struct json *json, const struct buffer *body,
+                     enum audit_durability durability, struct error *err)
+{
+    json_object_end(json);
+    json_finish(json);
+    return audit_append(log, body, durability, err);
+}
+
+/* Text from a request that nothing has bounded yet. */
+static void write_short(struct json *json, const char *key, const char *text)
+{
+    if (text)
+        json_bytes(json, key, text, strnlen(text, 256));
+    else
+        json_null(json, key);
+}
+
+static void write_caller(struct json *json)
+{
+    const struct passwd *user = getpwuid(getuid());
+    char login[16] = "";
+    read_line_file(AT_FDCWD, "/proc/self/loginuid", login, sizeof(login));
+    unsigned long login_uid = login[0] ? strtoul(login, NULL, 10) : UINT32_MAX;
+
+    json_object(json, "caller");
+    json_integer(json, "uid", getuid());
+    json_string(json, "name", user ? user->pw_name : NULL);
+    json_integer(json, "pid", getpid());
+    if (login_uid != UINT32_MAX)
+        json_integer(json, "login_uid", (int64_t)login_uid);
+    if (getenv("SUDO_USER"))
+        write_short(json, "sudo_user", getenv("SUDO_USER"));
+    json_object_end(json);
+}
+
+static void write_origin(struct json *json, const struct policy *policy, const struct request *request)
+{
+    write_caller(json);
+    json_string(json, "policy", policy ? policy->path : NULL);
+    json_string(json, "policy_sha256", policy ? policy->digest.hex : NULL);
+
+    AUTO_BUFFER struct buffer words = {0};
+    struct digest code = {0};
+    if (request && request->code.data) {
+        code = digest_of(request->code.data, request->code.length);
+    } else if (request && request->argv.count) {
+        add_code(&words, request);
+        code = digest_of(words.data, words.length);
+    }
+    json_string(json, "code_sha256", code.hex[0] ? code.hex : NULL);
+    if (request && request->key)
+        write_short(json, "key", request->key);
+}
+
+int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
+                   const struct runtime_class *class, const char *image_digest, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    AUTO_BUFFER struct buffer body = {0};
+    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
+    struct json json = begin_event(&body, "decision", id);
+    json_string(&json, "decision", "allowed");
+    json_string(&json, "role", plan->role->name);
+    json_string(&json, "tier", plan->tier->name);
+    json_string(&json, "runtime_class", class->name);
+    json_string(&json, "backend", class->backend->name);
+    json_string(&json, "image", plan->image);
+    json_string(&json, "image_sha256", image_digest);
+    json_string(&json, "language", plan->language ? plan->language->name : NULL);
+    write_short(&json, "command", plan->argv.items[0]);
+    write_origin(&json, plan->policy, plan->request);
+    limits_write(&json, "limits", &plan->limits);
+    json_strings(&json, "seccomp", &seccomp);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_refusal(const struct audit_log *log, const struct policy *policy, const struct request *request,
+                  const struct result *result, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "decision", result->id);
+    json_string(&json, "decision", "refused");
+    json_string(&json, "status", status_name(result->status));
+    write_short(&json, "role", result->role ? result->role : request ? request->role : NULL);
+    json_string(&json, "tier", result->tier);
+    write_origin(&json, policy, request);
+    result_write_error(&json, &result->error);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+static struct digest digest_of_copy(int fd)
+{
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    digest_add_file(&hash, fd);
+    return digest_finish(&hash);
+}
+
+int audit_result(const struct audit_log *log, const struct result *result, const struct kept_copies *copies,
+                 struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "result", result->id);
+    result_write_verdict(&json, result);
+    result_write_placement(&json, result);
+    for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
+        AUTO_FREE char *bytes_key = xformat("%s_bytes", stream_names[i]);
+        AUTO_FREE char *digest_key = xformat("%s_sha256", stream_names[i]);
+        json_integer(&json, bytes_key, (int64_t)result->streams[i].cap.total);
+        if (copies->output[i] >= 0) {
+            struct digest digest = digest_of_copy(copies->output[i]);
+            json_string(&json, digest_key, digest.hex);
+        }
+    }
+    json_integer(&json, "files", (int64_t)result->file_count);
+    result_write_usage(&json, result);
+    result_write_error(&json, &result->error);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_interruption(const struct audit_log *log, const char *id, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "interrupted", id);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}

@@ -1,0 +1,26 @@
+/* What the audit log says of a run. */
+#pragma once
+
+#include "runtime/audit/log.h"
+#include "runtime/sandbox/result.h"
+
+/* What a run's role has asked to keep, under kept/ID in the state directory. The descriptors are -1 if unused. */
+struct kept_copies {
+    int output[2];
+};
+
+int audit_keep(const struct audit_log *log, const char *id, const struct plan *plan, struct kept_copies *copies,
+               struct error *err);
+void kept_copies_close(struct kept_copies *copies);
+
+/* On disk before it returns: the job that follows may be the one that takes the machine down. */
+int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
+                   const struct runtime_class *class, const char *image_digest, struct error *err);
+/* For a request that ended before any sandbox was started. `policy` and `request` are NULL if they could not be read.
+ */
+int audit_refusal(const struct audit_log *log, const struct policy *policy, const struct request *request,
+                  const struct result *result, struct error *err);
+int audit_result(const struct audit_log *log, const struct result *result, const struct kept_copies *copies,
+                 struct error *err);
+/* For a run whose supervisor died between the decision and the result. */
+int audit_interruption(const struct audit_log *log, const char *id, struct error *err);

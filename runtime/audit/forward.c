@@ -1,0 +1,55 @@
+#include "runtime/audit/forward.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+
+/* Not syslog(3), which waits without a bound and never says that it failed. */
+static int send_message(const char *path, int type, const struct buffer *message)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const struct timeval patience = {.tv_sec = 2};
+    if (strlen(path) >= sizeof(address.sun_path)) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    memcpy(address.sun_path, path, strlen(path));
+    AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return -1;
+    /* On a stream, a NUL ends the message. */
+    size_t length = message->length + (type == SOCK_STREAM);
+    return send(fd, message->data, length, MSG_NOSIGNAL) == (ssize_t)length ? 0 : -1;
+}
+
+static int deliver(const char *key, const char *path, const struct buffer *message, struct error *err)
+{
+    if (send_message(path, SOCK_DGRAM, message) == 0 ||
+        (errno == EPROTOTYPE && send_message(path, SOCK_STREAM, message) == 0))
+        return 0;
+    return fail(err, ERROR_AUDIT_FAILED,
+                "cannot send the audit record to %.200s: %s; start the service, or remove audit.%s from the policy",
+                path, strerror(errno), key);
+}
+
+int audit_forward(const struct audit_log *log, const char *record, struct error *err)
+{
+    AUTO_BUFFER struct buffer message = {0};
+    if (log->syslog_socket) {
+        buffer_format(&message, "<%d>runtier: %s", LOG_AUTHPRIV | LOG_INFO, record);
+        if (deliver("syslog", log->syslog_socket, &message, err) < 0)
+            return -1;
+    }
+    if (!log->journald_socket)
+        return 0;
+    buffer_truncate(&message, 0);
+    buffer_format(&message, "SYSLOG_IDENTIFIER=runtier\nSYSLOG_FACILITY=%d\nPRIORITY=%d\nMESSAGE=%s\n",
+                  LOG_FAC(LOG_AUTHPRIV), LOG_INFO, record);
+    return deliver("journald", log->journald_socket, &message, err);
+}

@@ -1,0 +1,7 @@
+/* Copies of audit records for syslog and journald. */
+#pragma once
+
+#include "runtime/audit/log.h"
+
+/* `record` is one line of JSON, without its newline. */
+int audit_forward(const struct audit_log *log, const char *record, struct error *err);

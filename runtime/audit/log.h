@@ -1,0 +1,19 @@
+/* Appending to the audit log, safely beside other processes that do the same. */
+#pragma once
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/state.h"
+
+struct audit_log {
+    const struct state *state;
+    int fd;
+    const char *syslog_socket, *journald_socket; /* NULL for none; borrowed */
+};
+
+enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };
+
+int audit_open(struct audit_log *log, const struct state *state, struct error *err);
+/* `body` is a JSON object. Fails if the record does not reach the log and every socket that is set. */
+int audit_append(const struct audit_log *log, const struct buffer *body, enum audit_durability durability,
+                 struct error *err);
+void audit_close(struct audit_log *log);

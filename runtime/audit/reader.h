@@ -1,0 +1,21 @@
+/* Reading the audit log in constant memory, and checking its chain. */
+#pragma once
+
+#include "runtime/audit/chain.h"
+#include "runtime/base/state.h"
+
+/* `line` has no newline, and may be changed. `link` is NULL if the line is not a record. */
+typedef void audit_visitor(void *context, struct buffer *line, bool ended, const struct chain_link *link);
+
+/* Visits each line that was in the log when the call began. A log that does not exist has none. */
+int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err);
+
+struct audit_verdict {
+    uint64_t records, torn;
+    struct digest head;
+    uint64_t fault_line; /* 0 if the fault is not on a line */
+    const char *fault;   /* NULL if the chain is whole */
+};
+
+/* `known_hash`, if given, must be in the chain: that is how the loss of the last records is found. */
+int audit_verify(const struct state *state, const char *known_hash, struct audit_verdict *verdict, struct error *err);

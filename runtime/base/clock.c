@@ -1,0 +1,22 @@
+#include "runtime/base/clock.h"
+
+#include <limits.h>
+#include <time.h>
+
+int64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int clock_ms_until(int64_t deadline)
+{
+    int64_t left = (deadline - clock_now() + MILLISECOND - 1) / MILLISECOND;
+    return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
+}
+
+void clock_sleep(int64_t duration)
+{
+    nanosleep(&(struct timespec){.tv_sec = duration / SECOND, .tv_nsec = duration % SECOND}, NULL);
+}

@@ -1,0 +1,59 @@
+/* A function that can fail returns -1 and fills its caller's error. Each level may put its context in front. */
+#pragma once
+
+#include <stdarg.h>
+
+#include "runtime/base/memory.h"
+
+/* The order matters: result.c tells `invalid`, `denied` and `error` apart by the three groups. */
+enum error_code {
+    ERROR_NONE,
+
+    ERROR_INVALID_REQUEST,
+    ERROR_INVALID_POLICY,
+    ERROR_TOO_LARGE,
+
+    ERROR_ROLE_DENIED,
+    ERROR_TIER_DENIED,
+    ERROR_LIMIT_DENIED,
+    ERROR_IMAGE_DENIED,
+    ERROR_NETWORK_DENIED,
+    ERROR_SECRET_DENIED,
+    ERROR_PATH_EXPOSED,
+
+    ERROR_SYSTEM,
+    ERROR_UNSUPPORTED,
+    ERROR_TIER_UNAVAILABLE,
+    ERROR_SHARED_KERNEL,
+    ERROR_SANDBOX_FAILED,
+    ERROR_AUDIT_FAILED,
+    ERROR_DELIVERY_FAILED,
+
+    ERROR_COMMAND_NOT_FOUND,
+    ERROR_NOT_EXECUTABLE,
+    ERROR_CANCELLED,
+};
+
+enum { ERROR_MESSAGE_MAX = 2048 };
+
+/* The message is one line of valid UTF-8 with control characters escaped, whatever went into it. */
+struct error {
+    enum error_code code;
+    char message[ERROR_MESSAGE_MAX];
+};
+
+const char *error_code_name(enum error_code code);
+
+void error_set_list(struct error *err, enum error_code code, const char *format, va_list arguments);
+void error_set(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
+void error_set_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
+void error_prefix(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
+
+/* Macros, so that compilers and analysers can see that the value is -1. */
+#define fail(err, code, ...) (error_set((err), (code), __VA_ARGS__), -1)
+/* ERROR_SYSTEM, with errno's text after the message. Keeps errno. */
+#define fail_errno(err, ...) (error_set_errno((err), __VA_ARGS__), -1)
+/* Puts "CONTEXT: " before the message. */
+#define fail_within(err, ...) (error_prefix((err), (err)->code, __VA_ARGS__), -1)
+/* The same, and changes the code. */
+#define fail_as(err, code, ...) (error_prefix((err), (code), __VA_ARGS__), -1)

@@ -1,0 +1,291 @@
+#include "runtime/base/json.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <yajl/yajl_gen.h>
+#include <yajl/yajl_parse.h>
+
+#include "runtime/base/digest.h"
+#include "runtime/base/text.h"
+
+struct parse {
+    struct node_builder builder;
+    struct error *err;
+};
+
+static int add_scalar(void *context, enum node_kind kind, const char *text, size_t length)
+{
+    struct parse *parse = context;
+    return builder_scalar(&parse->builder, kind, text, length, parse->err) != NULL;
+}
+
+static int on_null(void *context)
+{
+    return add_scalar(context, NODE_NULL, "null", 4);
+}
+
+static int on_bool(void *context, int value)
+{
+    return add_scalar(context, NODE_BOOL, value ? "true" : "false", value ? 4 : 5);
+}
+
+static int on_number(void *context, const char *text, size_t length)
+{
+    return add_scalar(context, NODE_NUMBER, text, length);
+}
+
+static int on_string(void *context, const unsigned char *text, size_t length)
+{
+    return add_scalar(context, NODE_STRING, (const char *)text, length);
+}
+
+static int on_key(void *context, const unsigned char *text, size_t length)
+{
+    struct parse *parse = context;
+    return builder_key(&parse->builder, (const char *)text, length, parse->err) == 0;
+}
+
+static int on_map(void *context)
+{
+    struct parse *parse = context;
+    return builder_open(&parse->builder, NODE_MAP, parse->err) != NULL;
+}
+
+static int on_list(void *context)
+{
+    struct parse *parse = context;
+    return builder_open(&parse->builder, NODE_LIST, parse->err) != NULL;
+}
+
+static int on_end(void *context)
+{
+    struct parse *parse = context;
+    return builder_close(&parse->builder, parse->err) != NULL;
+}
+
+enum surrogate { NOT_SURROGATE, HIGH_SURROGATE, LOW_SURROGATE };
+
+static enum surrogate escaped_surrogate(const char *at)
+{
+    if (at[0] != '\\' || at[1] != 'u' || (at[2] != 'd' && at[2] != 'D') || strnlen(at, 6) < 6)
+        return NOT_SURROGATE;
+    return strchr("89abAB", at[3]) ? HIGH_SURROGATE : strchr("cdefCDEF", at[3]) ? LOW_SURROGATE : NOT_SURROGATE;
+}
+
+/* yajl turns half a surrogate pair into "?" or into malformed UTF-8 without saying so. */
+static int check_escapes(const char *text, struct error *err)
+{
+    for (const char *at = text; (at = strchr(at, '\\')) && at[1];) {
+        enum surrogate first = escaped_surrogate(at);
+        if (first == LOW_SURROGATE || (first == HIGH_SURROGATE && escaped_surrogate(at + 6) != LOW_SURROGATE))
+            return fail(err, ERROR_INVALID_REQUEST,
+                        "line %u: %.6s is half of a surrogate pair; send bytes that are not text as base64",
+                        text_line_at(text, (size_t)(at - text)), at);
+        at += first == HIGH_SURROGATE ? 12 : 2;
+    }
+    return 0;
+}
+
+/* yajl overlooks trailing text if it is a string that never ends. */
+static bool has_open_string(const char *text)
+{
+    bool open = false;
+    for (const char *at = text; (at = strpbrk(at, "\"\\")); at++) {
+        if (*at == '"')
+            open = !open;
+        else if (at[1])
+            at++;
+    }
+    return open;
+}
+
+static void describe_syntax_error(yajl_handle parser, struct error *err)
+{
+    char *message = (char *)yajl_get_error(parser, 0, NULL, 0);
+    const char *colon = message ? strstr(message, "error: ") : NULL;
+    const char *cause = colon ? colon + strlen("error: ") : "syntax error";
+    if (starts_with(cause, "premature EOF"))
+        cause = "it ends before the value is complete";
+    error_set(err, ERROR_INVALID_REQUEST, "not valid JSON: %.*s", (int)strcspn(cause, "\n"), cause);
+    yajl_free_error(parser, (unsigned char *)message);
+}
+
+int json_parse(struct arena *arena, struct buffer *text, const struct node **root, struct error *err)
+{
+    static const yajl_callbacks callbacks = {
+        .yajl_null = on_null,
+        .yajl_boolean = on_bool,
+        .yajl_number = on_number,
+        .yajl_string = on_string,
+        .yajl_start_map = on_map,
+        .yajl_map_key = on_key,
+        .yajl_end_map = on_end,
+        .yajl_start_array = on_list,
+        .yajl_end_array = on_end,
+    };
+    if (text_decode(text, err) < 0 || check_escapes(buffer_text(text), err) < 0)
+        return -1;
+
+    struct parse parse = {.builder.arena = arena, .err = err};
+    yajl_handle parser = yajl_alloc(&callbacks, NULL, &parse);
+    yajl_config(parser, yajl_dont_validate_strings, 1);
+    yajl_status status = yajl_parse(parser, (const unsigned char *)buffer_text(text), text->length);
+    size_t consumed = yajl_get_bytes_consumed(parser);
+    if (status == yajl_status_ok)
+        status = yajl_complete_parse(parser);
+    if (status == yajl_status_error)
+        describe_syntax_error(parser, err);
+    yajl_free(parser);
+    if (status != yajl_status_ok)
+        return fail_within(err, "line %u", text_line_at(text->data, consumed < text->length ? consumed : text->length));
+    if (has_open_string(buffer_text(text)))
+        return fail(err, ERROR_INVALID_REQUEST, "not valid JSON: there is more text after the value");
+    *root = parse.builder.root;
+    return 0;
+}
+
+static void print_to_buffer(void *buffer, const char *bytes, size_t length)
+{
+    buffer_append(buffer, bytes, length);
+}
+
+static void print_to_stream(void *stream, const char *bytes, size_t length)
+{
+    fwrite_unlocked(bytes, 1, length, stream);
+}
+
+static struct json start(yajl_print_t print, void *destination, enum json_layout layout)
+{
+    struct json json = {yajl_gen_alloc(NULL)};
+    yajl_gen_config(json.generator, yajl_gen_print_callback, print, destination);
+    yajl_gen_config(json.generator, yajl_gen_beautify, layout == JSON_INDENTED);
+    yajl_gen_config(json.generator, yajl_gen_indent_string, "  ");
+    return json;
+}
+
+struct json json_to_buffer(struct buffer *out, enum json_layout layout)
+{
+    return start(print_to_buffer, out, layout);
+}
+
+struct json json_to_stream(FILE *out, enum json_layout layout)
+{
+    return start(print_to_stream, out, layout);
+}
+
+void json_finish(struct json *json)
+{
+    yajl_gen_free(json->generator);
+    json->generator = NULL;
+}
+
+static yajl_gen after_key(struct json *json, const char *key)
+{
+    if (key)
+        json_string(json, NULL, key);
+    return json->generator;
+}
+
+void json_object(struct json *json, const char *key)
+{
+    yajl_gen_map_open(after_key(json, key));
+}
+
+void json_object_end(struct json *json)
+{
+    yajl_gen_map_close(json->generator);
+}
+
+void json_list(struct json *json, const char *key)
+{
+    yajl_gen_array_open(after_key(json, key));
+}
+
+void json_list_end(struct json *json)
+{
+    yajl_gen_array_close(json->generator);
+}
+
+void json_bytes(struct json *json, const char *key, const char *bytes, size_t length)
+{
+    AUTO_BUFFER struct buffer repaired = {0};
+    if (!utf8_is_valid(bytes, length)) {
+        utf8_repair(&repaired, bytes, length);
+        bytes = repaired.data;
+        length = repaired.length;
+    }
+    yajl_gen_string(after_key(json, key), (const unsigned char *)(length ? bytes : ""), length);
+}
+
+void json_base64(struct json *json, const char *key, const char *bytes, size_t length)
+{
+    AUTO_BUFFER struct buffer encoded = {0};
+    base64_append(&encoded, bytes, length);
+    json_bytes(json, key, encoded.data, encoded.length);
+}
+
+void json_string(struct json *json, const char *key, const char *text)
+{
+    if (text)
+        json_bytes(json, key, text, strlen(text));
+    else
+        json_null(json, key);
+}
+
+void json_strings(struct json *json, const char *key, const struct names *names)
+{
+    json_list(json, key);
+    for (size_t i = 0; i < names->count; i++)
+        json_string(json, NULL, names->items[i]);
+    json_list_end(json);
+}
+
+void json_integer(struct json *json, const char *key, int64_t value)
+{
+    yajl_gen_integer(after_key(json, key), value);
+}
+
+void json_thousandths(struct json *json, const char *key, uint64_t value)
+{
+    char text[32];
+    size_t length = (size_t)snprintf(text, sizeof(text), "%" PRIu64 ".%03" PRIu64, value / 1000, value % 1000);
+    while (text[length - 1] == '0')
+        length--;
+    yajl_gen_number(after_key(json, key), text, length - (text[length - 1] == '.'));
+}
+
+void json_bool(struct json *json, const char *key, bool value)
+{
+    yajl_gen_bool(after_key(json, key), value);
+}
+
+void json_null(struct json *json, const char *key)
+{
+    yajl_gen_null(after_key(json, key));
+}
+
+void json_node(struct json *json, const char *key, const struct node *node)
+{
+    switch (node->kind) {
+    case NODE_NULL:
+        json_null(json, key);
+        break;
+    case NODE_BOOL:
+        json_bool(json, key, strcasecmp(node->text, "true") == 0);
+        break;
+    case NODE_NUMBER:
+        yajl_gen_number(after_key(json, key), node->text, node->length);
+        break;
+    case NODE_STRING:
+        json_bytes(json, key, node->text, node->length);
+        break;
+    case NODE_LIST:
+    case NODE_MAP:
+        (node->kind == NODE_MAP ? json_object : json_list)(json, key);
+        for (size_t i = 0; i < node->count; i++)
+            json_node(json, node->members[i].key, node->members[i].value);
+        (node->kind == NODE_MAP ? json_object_end : json_list_end)(json);
+        break;
+    }
+}

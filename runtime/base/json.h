@@ -1,0 +1,44 @@
+/* Strict JSON, in and out. This is the only wrapper around yajl. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/names.h"
+#include "runtime/base/node.h"
+
+/*
+ * Decodes `text` in place (see text_decode) and parses it. Beyond yajl's own checks it refuses malformed UTF-8, lone
+ * surrogates, duplicate keys and deep nesting. Numbers keep their text.
+ */
+int json_parse(struct arena *arena, struct buffer *text, const struct node **root, struct error *err);
+
+/* Writes straight to its destination. In every call `key` is NULL inside a list and for the outermost value. */
+struct json {
+    struct yajl_gen_t *generator;
+};
+
+enum json_layout { JSON_COMPACT, JSON_INDENTED };
+
+struct json json_to_buffer(struct buffer *out, enum json_layout layout);
+struct json json_to_stream(FILE *out, enum json_layout layout);
+void json_finish(struct json *json);
+
+void json_object(struct json *json, const char *key);
+void json_object_end(struct json *json);
+void json_list(struct json *json, const char *key);
+void json_list_end(struct json *json);
+
+/* Malformed UTF-8 becomes U+FFFD, so the output is always valid. */
+void json_bytes(struct json *json, const char *key, const char *bytes, size_t length);
+void json_base64(struct json *json, const char *key, const char *bytes, size_t length);
+/* NULL becomes null. */
+void json_string(struct json *json, const char *key, const char *text);
+void json_strings(struct json *json, const char *key, const struct names *names);
+void json_integer(struct json *json, const char *key, int64_t value);
+/* Writes value / 1000, exactly. */
+void json_thousandths(struct json *json, const char *key, uint64_t value);
+void json_bool(struct json *json, const char *key, bool value);
+void json_null(struct json *json, const char *key);
+void json_node(struct json *json, const char *key, const struct node *node);

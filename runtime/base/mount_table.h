@@ -1,0 +1,29 @@
+/* What is mounted where, as this process sees it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "runtime/base/error.h"
+
+struct mount_entry {
+    int id, parent_id;
+    const char *device; /* "major:minor" */
+    const char *root;   /* the part of the file system that is shown */
+    const char *point;
+    const char *type;
+    const char *options, *super_options;
+};
+
+struct mount_table {
+    struct mount_entry *entries;
+    size_t count;
+};
+
+int mount_table_read(struct arena *arena, struct mount_table *table, struct error *err);
+/* The table points into `text`, which is changed. */
+void mount_table_parse(struct arena *arena, char *text, struct mount_table *table);
+/* The mount that an existing path leads to; NULL, with errno, if there is none. */
+const struct mount_entry *mount_table_find(const struct mount_table *table, const char *path);
+/* Whether the mount can be reached at its mount point, rather than lying under a later one. */
+bool mount_is_visible(const struct mount_table *table, const struct mount_entry *entry);
+bool mount_option_is_set(const char *options, const char *name);

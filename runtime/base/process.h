@@ -1,0 +1,22 @@
+/* Finding and starting other programs. Nothing here goes through a shell. */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/error.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Looks in the absolute directories of PATH, then in the system's. NULL if it is nowhere. */
+const char *find_program(struct arena *arena, const char *name);
+/* Finds one of runtier's own programs, relative to the running one. */
+int find_helper(struct arena *arena, const char *name, const char **path, struct error *err);
+
+/* Closes every descriptor but the listed ones; -1 in the list is ignored. */
+void close_all_except(const int *kept, size_t count);
+/* Undoes what a child inherits: ignored and blocked signals. */
+void reset_signals(void);
+
+/* Runs a program for the first 4 KiB that it prints, and kills it at the deadline. Fails unless it exits 0. */
+int run_for_output(const char *const *argv, int64_t deadline, struct buffer *output, struct error *err);

@@ -1,0 +1,20 @@
+/* The state directory, under which lies every file that runtier keeps. */
+#pragma once
+
+#include "runtime/base/error.h"
+
+#define DEFAULT_STATE_PATH "/var/lib/runtier"
+
+/* Everything goes through `fd`, so nothing breaks if the directory is moved or removed meanwhile. */
+struct state {
+    const char *path; /* borrowed */
+    int fd;
+};
+
+enum state_mode { STATE_EXISTING, STATE_CREATE };
+
+/* With STATE_EXISTING, a directory that is not there leaves `fd` at -1 and is no failure. */
+int state_open(struct state *state, const char *path, enum state_mode mode, struct error *err);
+/* Opens a directory beneath the state directory, making it if need be. The caller closes it. */
+int state_directory(const struct state *state, const char *name, struct error *err);
+void state_close(struct state *state);

@@ -1,0 +1,157 @@
+#include "runtime/base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+size_t utf8_next(const char *bytes, size_t length, int32_t *character)
+{
+    unsigned char lead = (unsigned char)bytes[0];
+    *character = lead < 0x80 ? lead : -1;
+    if (lead < 0xC2 || lead > 0xF4)
+        return 1;
+
+    size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    /* The second byte's range is what rules out overlong forms, surrogates and values past U+10FFFF. */
+    unsigned char low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned char high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    int32_t value = lead & (0x7F >> size);
+    for (size_t i = 1; i < size; i++) {
+        if (i >= length || (unsigned char)bytes[i] < low || (unsigned char)bytes[i] > high)
+            return i;
+        value = value << 6 | (bytes[i] & 0x3F);
+        low = 0x80;
+        high = 0xBF;
+    }
+    *character = value;
+    return size;
+}
+
+size_t utf8_valid_prefix(const char *bytes, size_t length)
+{
+    size_t at = 0;
+    while (at < length) {
+        int32_t character = 0;
+        size_t size = bytes[at] & 0x80 ? utf8_next(bytes + at, length - at, &character) : 1;
+        if (character < 0)
+            break;
+        at += size;
+    }
+    return at;
+}
+
+bool utf8_is_valid(const char *bytes, size_t length)
+{
+    return utf8_valid_prefix(bytes, length) == length;
+}
+
+void utf8_repair(struct buffer *out, const char *bytes, size_t length)
+{
+    size_t at = 0;
+    while (at < length) {
+        size_t good = utf8_valid_prefix(bytes + at, length - at);
+        buffer_append(out, bytes + at, good);
+        at += good;
+        if (at < length) {
+            int32_t character;
+            at += utf8_next(bytes + at, length - at, &character);
+            buffer_add(out, "\xEF\xBF\xBD");
+        }
+    }
+}
+
+static void utf8_append(struct buffer *out, uint32_t character)
+{
+    size_t size = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+    unsigned char bytes[4];
+    for (size_t i = size - 1; i > 0; i--, character >>= 6)
+        bytes[i] = 0x80 | (character & 0x3F);
+    bytes[0] = (unsigned char)(size == 1 ? character : (0xF00U >> size) | character);
+    buffer_append(out, bytes, size);
+}
+
+/* A lone surrogate or an odd byte comes out as malformed UTF-8, which the caller then reports. */
+static void convert_utf16(struct buffer *text, bool big_endian)
+{
+    const unsigned char *bytes = (const unsigned char *)text->data;
+    struct buffer out = {0};
+    size_t at = 2;
+    for (; at + 1 < text->length; at += 2) {
+        uint32_t unit = (uint32_t)bytes[at + !big_endian] << 8 | bytes[at + big_endian];
+        if ((unit & 0xFC00) == 0xD800 && at + 3 < text->length && (bytes[at + 2 + !big_endian] & 0xFC) == 0xDC) {
+            at += 2;
+            unit = 0x10000 + ((unit & 0x3FF) << 10 | (bytes[at + !big_endian] & 3U) << 8 | bytes[at + big_endian]);
+        }
+        utf8_append(&out, unit);
+    }
+    if (at < text->length)
+        buffer_add(&out, "\xFF");
+    buffer_free(text);
+    *text = out;
+}
+
+int text_decode(struct buffer *text, struct error *err)
+{
+    const char *start = buffer_text(text);
+    if (starts_with(start, "\xEF\xBB\xBF"))
+        buffer_drop_front(text, 3);
+    else if (starts_with(start, "\xFF\xFE") || starts_with(start, "\xFE\xFF"))
+        convert_utf16(text, start[0] == '\xFE');
+
+    size_t good = utf8_valid_prefix(text->data, text->length);
+    if (good < text->length)
+        return fail(err, ERROR_INVALID_REQUEST, "line %u is not valid UTF-8; save the file as UTF-8",
+                    text_line_at(text->data, good));
+    return 0;
+}
+
+unsigned text_line_at(const char *text, size_t offset)
+{
+    unsigned line = 1;
+    for (size_t i = 0; i < offset; i++)
+        line += text[i] == '\n';
+    return line;
+}
+
+static bool steers_display(int32_t character)
+{
+    bool control = character < 0x20 || (character >= 0x7F && character <= 0x9F);
+    bool direction = (character >= 0x2028 && character <= 0x202E) || (character >= 0x2066 && character <= 0x2069);
+    return control || direction;
+}
+
+void text_make_printable(char *out, size_t size, const char *text)
+{
+    size_t length = strlen(text), used = 0;
+    for (size_t at = 0; at < length;) {
+        int32_t character;
+        size_t taken = utf8_next(text + at, length - at, &character);
+        char piece[16];
+        if (character == '\n')
+            snprintf(piece, sizeof(piece), "\\n");
+        else if (character > 0xFF && steers_display(character))
+            snprintf(piece, sizeof(piece), "\\u%04x", (unsigned)character);
+        else if (steers_display(character))
+            snprintf(piece, sizeof(piece), "\\x%02x", character < 0 ? (unsigned char)text[at] : (unsigned)character);
+        else
+            snprintf(piece, sizeof(piece), "%.*s", (int)taken, text + at);
+
+        size_t piece_length = strlen(piece);
+        if (used + piece_length >= size)
+            break;
+        memcpy(out + used, piece, piece_length);
+        used += piece_length;
+        at += character < 0 ? 1 : taken;
+    }
+    out[used] = '\0';
+}
+
+const char *text_printable(char *out, size_t size, const char *text)
+{
+    text_make_printable(out, size, text);
+    return out;
+}

@@ -1,0 +1,31 @@
+/* UTF-8, and making a stranger's bytes safe to show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/error.h"
+
+bool starts_with(const char *text, const char *prefix);
+
+/*
+ * Reads one character and returns how many bytes it took, at least one. `*character` is -1 for a malformed sequence:
+ * overlong, a surrogate, beyond U+10FFFF or cut short. `length` must not be 0.
+ */
+size_t utf8_next(const char *bytes, size_t length, int32_t *character);
+/* How many bytes from the start are well formed. */
+size_t utf8_valid_prefix(const char *bytes, size_t length);
+bool utf8_is_valid(const char *bytes, size_t length);
+/* Appends the bytes with U+FFFD for each malformed sequence. */
+void utf8_repair(struct buffer *out, const char *bytes, size_t length);
+
+/* Turns a file as editors save it (byte order mark, UTF-16) into plain UTF-8, or says where it is malformed. */
+int text_decode(struct buffer *text, struct error *err);
+unsigned text_line_at(const char *text, size_t offset);
+
+/* Copies as much as fits, with control characters and malformed bytes written as escapes. */
+void text_make_printable(char *out, size_t size, const char *text);
+/* The same for use as an argument; the copy lives until the end of the enclosing block. */
+#define PRINTABLE(text) text_printable((char[1024]){0}, 1024, (text))
+const char *text_printable(char *out, size_t size, const char *text);

@@ -1,0 +1,107 @@
+#include "runtime/policy/exposure.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runtime/base/path.h"
+
+/* A place on a file system, which is the same by whichever mount it is reached. */
+struct place {
+    const char *device, *path;
+    const char *shown_by; /* for a place in sight: the host path that puts it there */
+};
+
+struct survey {
+    struct arena arena;
+    const struct mount_table *mounts;
+    struct place *in_sight;
+    size_t count;
+};
+
+/* A path that does not exist yet is placed where it would be made. */
+static int locate(struct survey *survey, const char *path, struct place *place)
+{
+    const char *missing = "";
+    AUTO_FREE char *real = NULL;
+    for (char *existing = arena_string(&survey->arena, path); !(real = realpath(*existing ? existing : ".", NULL));) {
+        char *slash = strrchr(existing, '/');
+        if (errno != ENOENT || !*existing || strcmp(existing, "/") == 0)
+            return -1;
+        missing = path + (slash ? slash - existing : 0);
+        *(slash ? slash + (slash == existing) : existing) = '\0';
+    }
+    const struct mount_entry *mount = mount_table_find(survey->mounts, real);
+    /* In a chroot the table lacks the mount that holds the root. */
+    if (!mount && errno != ENODEV)
+        return -1;
+    const char *inner =
+        mount ? arena_format(&survey->arena, "%s/%s", mount->root, path_after(real, mount->point)) : real;
+    *place = (struct place){mount ? mount->device : "",
+                            path_clean(&survey->arena, arena_format(&survey->arena, "%s/%s", inner, missing)), path};
+    return 0;
+}
+
+static int add_source(struct survey *survey, const char *source, struct error *err)
+{
+    AUTO_FREE char *real = realpath(source, NULL);
+    struct stat status;
+    if (!real || stat(real, &status) < 0 ||
+        locate(survey, source, ARENA_PUSH(&survey->arena, survey->in_sight, survey->count)) < 0)
+        return fail_errno(err, "cannot show %.300s to the job", source);
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return fail(err, ERROR_PATH_EXPOSED,
+                    "%.300s is a socket, FIFO or device, through which a job could reach the host; mount only "
+                    "directories and regular files",
+                    source);
+    for (size_t i = 0; i < survey->mounts->count; i++) {
+        const struct mount_entry *mount = &survey->mounts->entries[i];
+        if (path_is_within(mount->point, real) && mount_is_visible(survey->mounts, mount))
+            *ARENA_PUSH(&survey->arena, survey->in_sight, survey->count) =
+                (struct place){mount->device, mount->root, source};
+    }
+    return 0;
+}
+
+static int check_hidden(struct survey *survey, const char *what, const char *path, struct error *err)
+{
+    struct place hidden;
+    /* What has no place, such as a policy read from a pipe, cannot be seen either. */
+    if (!path || locate(survey, path, &hidden) < 0)
+        return 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct place *seen = &survey->in_sight[i];
+        if (strcmp(seen->device, hidden.device) == 0 &&
+            (path_is_within(hidden.path, seen->path) || path_is_within(seen->path, hidden.path)))
+            return fail(err, ERROR_PATH_EXPOSED,
+                        "a job could see %s %.300s, because it is shown %.300s; move one of them", what, path,
+                        seen->shown_by);
+    }
+    return 0;
+}
+
+static int survey_role(struct survey *survey, const struct policy *policy, const struct role *role,
+                       const char *state_path, struct error *err)
+{
+    if (add_source(survey, "/usr", err) < 0)
+        return -1;
+    for (size_t i = 0; i < role->mounts.count; i++)
+        if (add_source(survey, role->mounts.items[i].source, err) < 0)
+            return fail_within(err, "%smounts[%zu]", role->settings.place, i);
+    for (size_t i = 0; i < policy->secret_names.count; i++)
+        if (check_hidden(survey, "the secret", policy->secrets[i].file, err) < 0)
+            return -1;
+    if (check_hidden(survey, "the policy", policy->path, err) < 0)
+        return -1;
+    return check_hidden(survey, "the state directory", state_path, err);
+}
+
+int exposure_check(const struct policy *policy, const struct role *role, const char *state_path,
+                   const struct mount_table *mounts, struct error *err)
+{
+    struct survey survey = {.mounts = mounts};
+    int outcome = survey_role(&survey, policy, role, state_path, err);
+    arena_free(&survey.arena);
+    return outcome;
+}

@@ -1,0 +1,22 @@
+/* The six limits: how they are written, and how they are shown. */
+#pragma once
+
+#include "runtime/base/field.h"
+#include "runtime/base/json.h"
+
+enum limit_key { LIMIT_TIMEOUT, LIMIT_MEMORY, LIMIT_CPUS, LIMIT_PIDS, LIMIT_DISK, LIMIT_OUTPUT, LIMIT_COUNT };
+
+/* Milliseconds, bytes, thousandths of a CPU, or a count. 0 means not set: no limit can be written as 0. */
+struct limits {
+    uint64_t value[LIMIT_COUNT];
+};
+
+const char *limit_name(enum limit_key key);
+int limit_read(const struct field *field, enum limit_key key, uint64_t *value, struct error *err);
+int limits_read(const struct field *field, struct limits *limits, struct error *err);
+
+/* The value as a policy would have it, such as "256Mi". It lives until the end of the enclosing block. */
+#define LIMIT_TEXT(key, value) limit_format((char[32]){0}, (key), (value))
+const char *limit_format(char out[32], enum limit_key key, uint64_t value);
+/* The object of a result: timeout_ms, memory_bytes and so on. */
+void limits_write(struct json *json, const char *key, const struct limits *limits);

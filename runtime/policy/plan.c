@@ -1,0 +1,233 @@
+#include "runtime/policy/plan.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "runtime/policy/plan_program.h"
+
+static int choose_role(struct plan *plan, struct error *err)
+{
+    const struct policy *policy = plan->policy;
+    const char *name = plan->request->role;
+    long index = name ? names_find(&policy->role_names, name) : -1;
+    if (name && index < 0)
+        return fail(err, ERROR_ROLE_DENIED, "role: there is no role \"%.100s\" in %s; %s", name, policy->name,
+                    SUGGEST(name, &policy->role_names));
+    if (!name && !policy->default_role)
+        return fail(err, ERROR_ROLE_DENIED, "role: none was given, and %s has no default_role; %s", policy->name,
+                    SUGGEST("", &policy->role_names));
+    plan->role = name ? &policy->roles[index] : policy->default_role;
+    plan->role_rule = name ? "request" : "default_role";
+    return 0;
+}
+
+static const char *role_rule(struct plan *plan, const char *key)
+{
+    return arena_format(&plan->arena, "%s%s", plan->role->settings.place, key);
+}
+
+static bool matches_any(const struct names *patterns, const char *name)
+{
+    for (size_t i = 0; i < patterns->count; i++)
+        if (fnmatch(patterns->items[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+static int choose_image(struct plan *plan, struct error *err)
+{
+    const struct role *role = plan->role;
+    const char *wanted = plan->request->image;
+    if (wanted && strcmp(wanted, role->image) != 0 && !matches_any(&role->images, wanted))
+        return fail(err, ERROR_IMAGE_DENIED, "image: the role %s may not use \"%.200s\"; use %s, or add it to %s",
+                    role->name, wanted, role->image, role_rule(plan, "images"));
+    plan->image = wanted ? wanted : role->image;
+    plan->image_rule = wanted                                 ? "request"
+                       : strcmp(role->image, HOST_IMAGE) == 0 ? "built-in"
+                                                              : role_rule(plan, "image");
+    return 0;
+}
+
+static int choose_access(struct plan *plan, struct error *err)
+{
+    const struct request *request = plan->request;
+    const struct role *role = plan->role;
+    plan->network = request->has_network ? request->network : role->network;
+    plan->network_rule = request->has_network  ? "request"
+                         : role->network.count ? role_rule(plan, "network")
+                                               : "built-in";
+    for (size_t i = 0; request->has_network && i < plan->network.count; i++)
+        if (!destination_is_within(&plan->network.items[i], &role->network))
+            return fail(err, ERROR_NETWORK_DENIED, "network: the role %s may not reach %.200s; add it to %s",
+                        role->name, plan->network.items[i].text, role_rule(plan, "network"));
+
+    plan->secrets = request->has_secrets ? request->secrets : role->secrets;
+    plan->secrets_rule = request->has_secrets  ? "request"
+                         : role->secrets.count ? role_rule(plan, "secrets")
+                                               : "built-in";
+    for (size_t i = 0; i < plan->secrets.count; i++)
+        if (!names_contain(&role->secrets, plan->secrets.items[i]))
+            return fail(err, ERROR_SECRET_DENIED, "secrets: the role %s may not use \"%.100s\"; add it to %s",
+                        role->name, plan->secrets.items[i], role_rule(plan, "secrets"));
+
+    for (size_t i = 0; i < role->secrets.count; i++) {
+        const struct secret *secret =
+            &plan->policy->secrets[names_find(&plan->policy->secret_names, role->secrets.items[i])];
+        for (size_t j = 0; j < request->env.count; j++)
+            if (strcmp(request->env.items[j].name, secret->variable) == 0)
+                return fail(err, ERROR_SECRET_DENIED, "env: %s belongs to the secret \"%s\"; use another name",
+                            secret->variable, secret->name);
+    }
+    return 0;
+}
+
+static bool holds(enum condition condition, bool fact)
+{
+    return condition == CONDITION_ANY || (condition == CONDITION_TRUE) == fact;
+}
+
+static bool rule_fires(const struct escalation *rule, const struct plan *plan)
+{
+    bool named_secret = rule->secret_names.count == 0;
+    for (size_t i = 0; i < rule->secret_names.count; i++)
+        named_secret |= names_contain(&plan->secrets, rule->secret_names.items[i]);
+    return named_secret && holds(rule->network, plan->network.count > 0) &&
+           holds(rule->secrets, plan->secrets.count > 0) &&
+           (!rule->languages.count || (plan->language && names_contain(&rule->languages, plan->language->name))) &&
+           (!rule->images.count || matches_any(&rule->images, plan->image));
+}
+
+const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role)
+{
+    const struct settings *levels[] = {&role->settings, &role->tier->settings, &policy->settings};
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
+        if (levels[i]->seccomp.set)
+            return levels[i];
+    return &policy->built_in;
+}
+
+static void add_seccomp(struct plan *plan, const struct settings *settings)
+{
+    const struct seccomp_choice *choice = &settings->seccomp;
+    enum seccomp_base base = choice->set ? choice->base : SECCOMP_BASE_DEFAULT;
+    if (base > plan->seccomp.base)
+        plan->seccomp.base = base;
+    if (choice->file && !names_contain(&plan->seccomp.files, choice->file))
+        names_add(&plan->arena, &plan->seccomp.files, choice->file);
+    plan->seccomp_rule = arena_format(&plan->arena, "%s%s%sseccomp", plan->seccomp_rule ? plan->seccomp_rule : "",
+                                      plan->seccomp_rule ? " + " : "", settings->place);
+}
+
+/* Takes each limit that is set here and is unset so far or, when `lowering`, higher so far. */
+static void merge_limits(struct plan *plan, const struct settings *settings, bool lowering)
+{
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
+        uint64_t value = settings->limits.value[key], max = settings->max_limits.value[key];
+        if (value && (lowering ? value < plan->limits.value[key] : !plan->limits.value[key])) {
+            plan->limits.value[key] = value;
+            plan->limit_rules[key] = arena_format(&plan->arena, "%slimits.%s", settings->place, limit_name(key));
+        }
+        if (max && (lowering ? max < plan->max_limits.value[key] : !plan->max_limits.value[key])) {
+            plan->max_limits.value[key] = max;
+            plan->max_limit_rules[key] =
+                arena_format(&plan->arena, "%smax_limits.%s", settings->place, limit_name(key));
+        }
+    }
+}
+
+/* Every raise leaves its restrictions, even one that a later raise passes, or asking for more would shed them. */
+static void raise_tier(struct plan *plan, const struct tier *tier, const char *rule, uint64_t *applied)
+{
+    uint64_t bit = UINT64_C(1) << tier->rank;
+    if (tier->rank <= plan->role->tier->rank || (*applied & bit))
+        return;
+    *applied |= bit;
+    merge_limits(plan, &tier->settings, true);
+    if (tier->settings.seccomp.set)
+        add_seccomp(plan, &tier->settings);
+    if (tier->rank > plan->tier->rank) {
+        plan->tier = tier;
+        plan->tier_rule = rule;
+    }
+}
+
+static int choose_tier(struct plan *plan, struct error *err)
+{
+    const struct policy *policy = plan->policy;
+    const struct role *role = plan->role;
+    plan->tier = role->tier;
+    plan->tier_rule = role_rule(plan, "tier");
+    const struct settings *levels[] = {&role->settings, &role->tier->settings, &policy->settings, &policy->built_in};
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
+        merge_limits(plan, levels[i], false);
+    add_seccomp(plan, role_seccomp_settings(policy, role));
+
+    uint64_t applied = 0;
+    for (size_t i = 0; i < policy->escalation_count; i++)
+        if (rule_fires(&policy->escalations[i], plan))
+            raise_tier(plan, policy->escalations[i].tier, arena_format(&plan->arena, "escalate[%zu]", i), &applied);
+
+    const char *wanted = plan->request->tier;
+    if (!wanted)
+        return 0;
+    long rank = names_find(&policy->tier_names, wanted);
+    if (rank < 0)
+        return fail(err, ERROR_TIER_DENIED, "tier: there is no tier \"%.100s\" in %s; %s", wanted, policy->name,
+                    SUGGEST(wanted, &policy->tier_names));
+    if ((size_t)rank < role->tier->rank)
+        return fail(err, ERROR_TIER_DENIED,
+                    "tier: the role %s runs on %s or higher, and a request cannot lower that to %s", role->name,
+                    role->tier->name, wanted);
+    raise_tier(plan, &policy->tiers[rank], "request", &applied);
+    return 0;
+}
+
+static int choose_limits(struct plan *plan, struct error *err)
+{
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
+        uint64_t wanted = plan->request->limits.value[key], max = plan->max_limits.value[key];
+        if (wanted > max)
+            return fail(err, ERROR_LIMIT_DENIED,
+                        "limits.%s: %s is more than the role %s may have; ask for at most %s, or raise %s",
+                        limit_name(key), LIMIT_TEXT(key, wanted), plan->role->name, LIMIT_TEXT(key, max),
+                        plan->max_limit_rules[key]);
+        if (wanted) {
+            plan->limits.value[key] = wanted;
+            plan->limit_rules[key] = "request";
+        } else if (plan->limits.value[key] > max) {
+            /* A default from further out gives way to a nearer maximum. */
+            plan->limits.value[key] = max;
+            plan->limit_rules[key] = plan->max_limit_rules[key];
+        }
+    }
+    return 0;
+}
+
+int plan_make(struct plan *plan, const struct policy *policy, const struct request *request, struct error *err)
+{
+    *plan = (struct plan){.policy = policy, .request = request};
+    if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
+        choose_image(plan, err) < 0 || choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 ||
+        choose_limits(plan, err) < 0)
+        return -1;
+    if (plan->network.count && plan->seccomp.base == SECCOMP_BASE_STRICT)
+        return fail(err, ERROR_NETWORK_DENIED,
+                    "network: the strict filter (%s) forbids internet sockets; ask for no network", plan->seccomp_rule);
+    return plan_check_files_fit(plan, err);
+}
+
+void plan_free(struct plan *plan)
+{
+    arena_free(&plan->arena);
+    *plan = (struct plan){0};
+}
+
+struct names seccomp_plan_names(struct arena *arena, const struct seccomp_plan *seccomp)
+{
+    struct names names = {0};
+    if (seccomp->base != SECCOMP_BASE_NONE)
+        names_add(arena, &names, seccomp->base == SECCOMP_BASE_STRICT ? "strict" : "default");
+    for (size_t i = 0; i < seccomp->files.count; i++)
+        names_add(arena, &names, seccomp->files.items[i]);
+    return names;
+}

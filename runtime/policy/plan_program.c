@@ -1,0 +1,115 @@
+#include "runtime/policy/plan_program.h"
+
+#include <string.h>
+
+#include "runtime/base/path.h"
+#include "runtime/wire/layout.h"
+
+/* Half of what Linux allows a new program with the job's stack size; gVisor allows no less. */
+enum { COMMAND_BYTES_MAX = 1 << 20, PAGE_BYTES = 4096 };
+
+static struct variable base_variables[] = {
+    {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+    {"HOME", SANDBOX_HOME},
+    {"USER", SANDBOX_USER},
+    {"LOGNAME", SANDBOX_USER},
+    {"LANG", "C.UTF-8"},
+    {"PYTHONUNBUFFERED", "1"},
+};
+
+static bool sets(const struct variables *variables, const char *name)
+{
+    for (size_t i = 0; i < variables->count; i++)
+        if (strcmp(variables->items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static void plan_environment(struct plan *plan)
+{
+    const struct variables layers[] = {
+        {base_variables, COUNT_OF(base_variables)},
+        plan->language ? plan->language->env : (struct variables){0},
+        plan->request->env,
+    };
+    for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
+        for (size_t i = 0; i < layers[layer].count; i++) {
+            const struct variable *variable = &layers[layer].items[i];
+            bool overridden = false;
+            for (size_t later = layer + 1; later < COUNT_OF(layers); later++)
+                overridden |= sets(&layers[later], variable->name);
+            if (!overridden)
+                names_add(&plan->arena, &plan->env,
+                          arena_format(&plan->arena, "%s=%s", variable->name, variable->value));
+        }
+    }
+}
+
+static void add_arguments(struct plan *plan, const struct names *arguments)
+{
+    for (size_t i = 0; i < arguments->count; i++)
+        names_add(&plan->arena, &plan->argv, arguments->items[i]);
+}
+
+static int plan_code(struct plan *plan, struct error *err)
+{
+    const struct request *request = plan->request;
+    plan->language = policy_find_language(plan->policy, request->language);
+    if (!plan->language) {
+        struct names known = policy_language_names(&plan->arena, plan->policy);
+        return fail(err, ERROR_INVALID_REQUEST, "language: unknown language \"%.100s\"; %s", request->language,
+                    SUGGEST(request->language, &known));
+    }
+    const char *name = arena_format(&plan->arena, "main.%s", plan->language->extension);
+    for (size_t i = 0; i < request->file_count; i++)
+        if (path_is_within(request->files[i].path, name))
+            return fail(err, ERROR_INVALID_REQUEST,
+                        "files: \"%.200s\" collides with %s, which holds the code; rename it", request->files[i].path,
+                        name);
+    plan->files[plan->file_count++] =
+        (struct input_file){.path = name, .data = request->code.data, .size = request->code.length};
+    add_arguments(plan, &plan->language->command);
+    names_add(&plan->arena, &plan->argv, arena_format(&plan->arena, SANDBOX_WORKSPACE "/%s", name));
+    add_arguments(plan, &request->args);
+    return 0;
+}
+
+static size_t bytes_on_stack(const struct names *strings)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < strings->count; i++)
+        total += strlen(strings->items[i]) + 1 + sizeof(char *);
+    return total;
+}
+
+int plan_program(struct plan *plan, struct error *err)
+{
+    const struct request *request = plan->request;
+    plan->files = arena_alloc(&plan->arena, request->file_count + 1, sizeof(*plan->files));
+    if (!request->code.data)
+        add_arguments(plan, &request->argv);
+    else if (plan_code(plan, err) < 0)
+        return -1;
+    for (size_t i = 0; i < request->file_count; i++)
+        plan->files[plan->file_count++] = request->files[i];
+    plan_environment(plan);
+    if (bytes_on_stack(&plan->argv) + bytes_on_stack(&plan->env) > COMMAND_BYTES_MAX)
+        return fail(err, ERROR_TOO_LARGE,
+                    "args, argv and env are more than the maximum of 1 MiB together; pass a file");
+    return 0;
+}
+
+int plan_check_files_fit(const struct plan *plan, struct error *err)
+{
+    uint64_t needed = 0;
+    for (size_t i = 0; i < plan->file_count; i++)
+        needed += (plan->files[i].size + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+    /* The workspace is in memory, so both limits apply. */
+    static const enum limit_key keys[] = {LIMIT_DISK, LIMIT_MEMORY};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (needed > plan->limits.value[keys[i]])
+            return fail(err, ERROR_TOO_LARGE, "files: they need %s in the workspace, but limits.%s is %s; raise it",
+                        LIMIT_TEXT(LIMIT_DISK, needed), limit_name(keys[i]),
+                        LIMIT_TEXT(keys[i], plan->limits.value[keys[i]]));
+    return 0;
+}

@@ -1,0 +1,117 @@
+/* A policy that has been read and checked. It never changes after that; its arena holds all that it points to. */
+#pragma once
+
+#include "runtime/base/digest.h"
+#include "runtime/policy/request.h"
+
+#define HOST_IMAGE "host"
+
+struct backend;
+
+struct runtime_class {
+    const char *name;
+    const struct backend *backend;
+    const char *path, *config; /* NULL unless the policy gives them */
+    struct names args;
+    uint64_t overhead_memory, overhead_cpus, start_timeout_ms;
+};
+
+enum seccomp_base { SECCOMP_BASE_NONE, SECCOMP_BASE_DEFAULT, SECCOMP_BASE_STRICT };
+
+struct seccomp_choice {
+    bool set;
+    enum seccomp_base base;
+    const char *file; /* absolute; added to the base */
+    unsigned line;
+};
+
+/* What may stand at the top of a policy, on a tier or on a role. */
+struct settings {
+    const char *place; /* such as "roles.coder." */
+    struct limits limits, max_limits;
+    struct seccomp_choice seccomp;
+};
+
+struct tier {
+    const char *name;
+    size_t rank; /* 0 is the weakest */
+    const struct runtime_class **classes;
+    size_t class_count;
+    struct settings settings;
+};
+
+struct host_mount {
+    const char *source, *path;
+};
+
+struct host_mounts {
+    struct host_mount *items;
+    size_t count;
+};
+
+struct role {
+    const char *name;
+    const struct tier *tier;
+    struct settings settings;
+    const char *image;
+    struct names images; /* patterns */
+    struct host_mounts mounts;
+    struct destinations network;
+    struct names secrets;
+    bool needs_approval, keep_code, keep_output;
+};
+
+enum condition { CONDITION_ANY, CONDITION_TRUE, CONDITION_FALSE };
+
+/* Fires when all its conditions hold. An empty list is no condition. */
+struct escalation {
+    enum condition network, secrets;
+    struct names secret_names, languages, images;
+    const struct tier *tier;
+};
+
+struct language {
+    const char *name, *extension;
+    struct names aliases, command;
+    struct variables env;
+};
+
+struct secret {
+    const char *name, *file;
+    const char *variable; /* that the job would get */
+};
+
+struct policy {
+    struct arena arena;
+    const char *name; /* for messages */
+    const char *path; /* NULL for the built-in one */
+    struct digest digest;
+    const struct node *tree; /* with the built-in parts filled in */
+
+    /* Each list of names runs parallel to its array. */
+    struct names class_names, tier_names, role_names, secret_names;
+    struct runtime_class *classes;
+    struct tier *tiers;
+    struct role *roles;
+    struct secret *secrets;
+
+    const struct role *default_role;
+    struct settings settings, built_in;
+    struct escalation *escalations;
+    size_t escalation_count;
+    struct language *languages;
+    size_t language_count;
+    const char *syslog_socket, *journald_socket;
+    struct names warnings;
+};
+
+/* `backends` is NULL-terminated. With no `path`, reads the system's policy if it exists, else the built-in one. */
+int policy_load(struct policy *policy, const char *path, const struct backend *const *backends, struct error *err);
+/* `path` must be absolute or NULL: relative paths in the policy start beside it. `text` is changed. */
+int policy_parse(struct policy *policy, const char *path, struct buffer *text, const struct backend *const *backends,
+                 struct error *err);
+void policy_free(struct policy *policy);
+
+/* By name or alias, in any letter case. */
+const struct language *policy_find_language(const struct policy *policy, const char *name);
+struct names policy_language_names(struct arena *arena, const struct policy *policy);

@@ -1,0 +1,192 @@
+/* The sections `roles` and `escalate`. */
+#include <string.h>
+
+#include "runtime/base/path.h"
+#include "runtime/policy/plan.h"
+#include "runtime/policy/policy_sections.h"
+#include "runtime/wire/layout.h"
+
+enum { MOUNTS_MAX = 64 };
+
+static int check_mount_point(const struct field *field, const char *path, const struct host_mounts *earlier,
+                             struct error *err)
+{
+    static const char *const reserved[] = {SANDBOX_WORKSPACE, SANDBOX_HOME, SANDBOX_PRIVATE, "/tmp", "/var/tmp", "/dev",
+                                           "/proc",           "/sys",       "/usr",          "/bin", "/sbin",    "/lib",
+                                           "/lib64",          "/etc/passwd"};
+    if (path[0] != '/' || path_has_parent_step(path) || strlen(path) > WORKSPACE_PATH_MAX)
+        return field_fail(field, err, "\"%.200s\" is not a plain absolute path, such as /data", path);
+    for (size_t i = 0; i < COUNT_OF(reserved); i++)
+        if (path_is_within(path, reserved[i]) || path_is_within(reserved[i], path))
+            return field_fail(field, err, "%.200s overlaps the sandbox's own %s; choose a path such as /data", path,
+                              reserved[i]);
+    for (size_t i = 0; i < earlier->count; i++)
+        if (path_is_within(path, earlier->items[i].path) || path_is_within(earlier->items[i].path, path))
+            return field_fail(field, err, "%.200s overlaps the mount at %.200s", path, earlier->items[i].path);
+    return 0;
+}
+
+static int read_mounts(struct policy *policy, const struct field *list, struct host_mounts *mounts, struct error *err)
+{
+    if (field_list(list, MOUNTS_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(list); i++) {
+        struct field entry = field_at(list, i), source = field_get(&entry, "source"), path = field_get(&entry, "path");
+        struct host_mount mount = {.path = ""};
+        if (field_map(&entry, KEYS("source", "path"), err) < 0 || field_require(&source, err) < 0 ||
+            field_require(&path, err) < 0 || read_host_path(policy, &source, &mount.source, err) < 0 ||
+            field_name(&path, &mount.path, err) < 0)
+            return -1;
+        mount.path = path_clean(&policy->arena, mount.path);
+        if (check_mount_point(&path, mount.path, mounts, err) < 0)
+            return -1;
+        *ARENA_PUSH(&policy->arena, mounts->items, mounts->count) = mount;
+    }
+    return 0;
+}
+
+static int read_approval(const struct field *field, struct role *role, struct error *err)
+{
+    struct names command = {0}, modes = names_of(KEYS("terminal"));
+    uint64_t timeout;
+    size_t mode;
+    role->needs_approval = field_present(field);
+    if (!field_is(field, NODE_MAP))
+        return field_choice(field, "kind of approval", &modes, &mode, err);
+    if (field_map(field, KEYS("command", "timeout"), err) < 0 || field_require(MEMBER(field, "command"), err) < 0 ||
+        read_one_or_more(MEMBER(field, "command"), &command, err) < 0)
+        return -1;
+    return limit_read(MEMBER(field, "timeout"), LIMIT_TIMEOUT, &timeout, err);
+}
+
+static int check_language(const struct policy *policy, const struct field *where, const char **name, struct error *err)
+{
+    const struct language *language = policy_find_language(policy, *name);
+    if (!language) {
+        struct names known = policy_language_names(where->document->arena, policy);
+        return field_fail(where, err, "unknown language \"%.100s\"; %s", *name, SUGGEST(*name, &known));
+    }
+    *name = language->name;
+    return 0;
+}
+
+static int check_pool(const struct policy *policy, const struct field *field, struct error *err)
+{
+    struct names preload = {0};
+    const char *language = NULL;
+    uint64_t size;
+    if (field_map(field, KEYS("size", "language", "preload"), err) < 0 ||
+        field_unsigned(MEMBER(field, "size"), LIST_ENTRIES_MAX, &size, err) < 0 ||
+        field_name(MEMBER(field, "language"), &language, err) < 0 ||
+        (language && check_language(policy, MEMBER(field, "language"), &language, err) < 0))
+        return -1;
+    return field_strings(MEMBER(field, "preload"), LIST_ENTRIES_MAX, &preload, err);
+}
+
+static int read_keep(const struct field *field, struct role *role, struct error *err)
+{
+    struct names kept = {0}, known = names_of(KEYS("code", "output"));
+    if (read_known_names(field, "thing to keep", &known, &kept, err) < 0)
+        return -1;
+    role->keep_code = names_contain(&kept, "code");
+    role->keep_output = names_contain(&kept, "output");
+    return 0;
+}
+
+static int check_role(struct policy *policy, const struct field *entry, const struct role *role, struct error *err)
+{
+    if (check_defaults_fit(entry, LEVELS(&role->settings, &role->tier->settings, &policy->settings, &policy->built_in),
+                           err) < 0)
+        return -1;
+    const struct settings *filtered = role_seccomp_settings(policy, role);
+    if (role->network.count && filtered->seccomp.base == SECCOMP_BASE_STRICT)
+        return field_fail(MEMBER(entry, "network"), err,
+                          "%sseccomp is strict, which forbids internet sockets; remove one of the two",
+                          filtered->place);
+
+    warn_unsupported(policy, MEMBER(entry, "network"), "a job that would get a network is refused");
+    warn_unsupported(policy, MEMBER(entry, "secrets"), "a job that would get a secret is refused");
+    warn_unsupported(policy, MEMBER(entry, "approval"), "this role's jobs are refused");
+    warn_unsupported(policy, MEMBER(entry, "pool"), "every job starts cold");
+    if (strcmp(role->image, HOST_IMAGE) != 0)
+        warn_unsupported(policy, MEMBER(entry, "image"), "only the image \"" HOST_IMAGE "\" runs");
+    return 0;
+}
+
+static int read_role(struct policy *policy, const struct field *entry, struct role *role, struct error *err)
+{
+    *role = (struct role){.name = entry->key, .image = HOST_IMAGE};
+    if (read_label(entry, entry->key, err) < 0 ||
+        field_map(entry,
+                  KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
+                       "approval", "pool", "keep"),
+                  err) < 0 ||
+        read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
+        read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
+        field_name(MEMBER(entry, "image"), &role->image, err) < 0 ||
+        field_strings(MEMBER(entry, "images"), LIST_ENTRIES_MAX, &role->images, err) < 0 ||
+        read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
+        destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
+        read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
+        read_approval(MEMBER(entry, "approval"), role, err) < 0 || check_pool(policy, MEMBER(entry, "pool"), err) < 0 ||
+        read_keep(MEMBER(entry, "keep"), role, err) < 0)
+        return -1;
+    return check_role(policy, entry, role, err);
+}
+
+int read_roles(struct policy *policy, const struct field *section, struct error *err)
+{
+    if (read_named_entries(section, &policy->role_names, err) < 0)
+        return -1;
+    policy->roles = arena_alloc(&policy->arena, policy->role_names.count, sizeof(*policy->roles));
+    for (size_t i = 0; i < policy->role_names.count; i++) {
+        struct field entry = field_at(section, i);
+        if (read_role(policy, &entry, &policy->roles[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_condition(const struct field *field, enum condition *condition, struct error *err)
+{
+    bool wanted = false;
+    if (field_bool(field, &wanted, err) < 0)
+        return -1;
+    *condition = !field_present(field) ? CONDITION_ANY : wanted ? CONDITION_TRUE : CONDITION_FALSE;
+    return 0;
+}
+
+static int read_conditions(const struct policy *policy, const struct field *when, struct escalation *rule,
+                           struct error *err)
+{
+    struct field secrets = field_get(when, "secrets"), language = field_get(when, "language");
+    if (field_map(when, KEYS("network", "secrets", "language", "image"), err) < 0 ||
+        read_condition(MEMBER(when, "network"), &rule->network, err) < 0 ||
+        (field_is(&secrets, NODE_LIST)
+             ? read_known_names(&secrets, "secret", &policy->secret_names, &rule->secret_names, err)
+             : read_condition(&secrets, &rule->secrets, err)) < 0 ||
+        read_one_or_more(&language, &rule->languages, err) < 0 ||
+        read_one_or_more(MEMBER(when, "image"), &rule->images, err) < 0)
+        return -1;
+    for (size_t i = 0; i < rule->languages.count; i++)
+        if (check_language(policy, &language, &rule->languages.items[i], err) < 0)
+            return -1;
+    if (!rule->network && !rule->secrets && !rule->secret_names.count && !rule->languages.count && !rule->images.count)
+        return field_fail(when, err, "give at least one of network, secrets, language and image");
+    return 0;
+}
+
+int read_escalations(struct policy *policy, const struct field *section, struct error *err)
+{
+    if (field_list(section, LIST_ENTRIES_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(section); i++) {
+        struct field entry = field_at(section, i);
+        struct escalation *rule = ARENA_PUSH(&policy->arena, policy->escalations, policy->escalation_count);
+        if (field_map(&entry, KEYS("when", "tier"), err) < 0 ||
+            read_conditions(policy, MEMBER(&entry, "when"), rule, err) < 0 ||
+            read_tier_name(policy, MEMBER(&entry, "tier"), &rule->tier, err) < 0)
+            return -1;
+    }
+    return 0;
+}

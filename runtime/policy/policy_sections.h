@@ -1,0 +1,34 @@
+/* Shared by the files that read a policy's sections; nothing else includes it. */
+#pragma once
+
+#include "runtime/policy/policy.h"
+
+enum { SECTION_ENTRIES_MAX = 10000, LIST_ENTRIES_MAX = 1000 };
+
+int read_label(const struct field *where, const char *name, struct error *err);
+/* A map whose keys are names that the policy defines. */
+int read_named_entries(const struct field *section, struct names *names, struct error *err);
+int read_host_path(const struct policy *policy, const struct field *field, const char **path, struct error *err);
+int read_tier_name(const struct policy *policy, const struct field *field, const struct tier **tier, struct error *err);
+int read_settings(const struct policy *policy, const struct field *map, const char *place, struct settings *settings,
+                  struct error *err);
+/* `levels` runs from the settings that were read from `map` out to the built-in ones. */
+int check_defaults_fit(const struct field *map, const struct settings *const *levels, struct error *err);
+#define LEVELS(...) ((const struct settings *const[]){__VA_ARGS__})
+/* A list of strings, or one string by itself. */
+int read_one_or_more(const struct field *field, struct names *names, struct error *err);
+/* A list whose entries are all among `known`. */
+int read_known_names(const struct field *field, const char *what, const struct names *known, struct names *names,
+                     struct error *err);
+void warn_unsupported(struct policy *policy, const struct field *field, const char *consequence);
+
+int read_classes(struct policy *policy, const struct field *section, const struct backend *const *backends,
+                 struct error *err);
+int read_tiers(struct policy *policy, const struct field *section, struct error *err);
+int read_languages(struct policy *policy, const struct field *section, struct error *err);
+int read_roles(struct policy *policy, const struct field *section, struct error *err);
+int read_escalations(struct policy *policy, const struct field *section, struct error *err);
+/* secrets, hosts and audit, which roles may refer to. */
+int read_services(struct policy *policy, const struct field *root, struct error *err);
+/* callers and oci, which refer to roles. */
+int read_entrances(struct policy *policy, const struct field *root, struct error *err);

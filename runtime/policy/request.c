@@ -1,0 +1,228 @@
+#include "runtime/policy/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/digest.h"
+#include "runtime/base/path.h"
+#include "runtime/base/text.h"
+
+enum { ARGUMENTS_MAX = 50000, VARIABLES_MAX = 4096, PATTERNS_MAX = 1000, SECRETS_MAX = 1000, KEY_BYTES_MAX = 256 };
+
+static int clean_workspace_path(struct arena *arena, const struct field *where, const char **path, struct error *err)
+{
+    const char *clean = path_clean(arena, *path);
+    const char *fault = path_workspace_fault(clean);
+    if (fault)
+        return field_fail(where, err, "\"%.200s\" %s", *path, fault);
+    *path = clean;
+    return 0;
+}
+
+int request_add_file(struct request *request, const struct field *where, struct input_file file, struct error *err)
+{
+    if (request->file_count == REQUEST_FILES_MAX)
+        return fail(err, ERROR_TOO_LARGE, "files: there are more than the maximum of %d", REQUEST_FILES_MAX);
+    if (file.path[0] && file.path[strlen(file.path) - 1] == '/')
+        return field_fail(where, err, "\"%.200s\" names a directory; add the file's name", file.path);
+    if (clean_workspace_path(&request->arena, where, &file.path, err) < 0)
+        return -1;
+    *ARENA_PUSH(&request->arena, request->files, request->file_count) = file;
+    return 0;
+}
+
+int request_add_pattern(struct request *request, const struct field *pattern, struct error *err)
+{
+    const char *text = "";
+    if (request->collect.count == PATTERNS_MAX)
+        return field_fail(pattern, err, "there are more than the maximum of %d patterns", PATTERNS_MAX);
+    if (field_name(pattern, &text, err) < 0)
+        return -1;
+    if (text[0] && text[strlen(text) - 1] == '/')
+        text = arena_format(&request->arena, "%s**", text);
+    if (clean_workspace_path(&request->arena, pattern, &text, err) < 0)
+        return -1;
+    names_add(&request->arena, &request->collect, text);
+    return 0;
+}
+
+int variables_add(struct variables *variables, const struct field *where, const char *name, const char *value,
+                  struct error *err)
+{
+    if (!name[0] || strchr(name, '='))
+        return field_fail(where, err, "a variable's name cannot be empty or hold \"=\"");
+    if (strlen(name) + strlen(value) + 2 > 128 * (size_t)1024)
+        return field_fail(where, err, "a variable is at most 128 KiB; pass it as a file");
+    for (size_t i = 0; i < variables->count; i++) {
+        if (strcmp(variables->items[i].name, name) == 0) {
+            variables->items[i].value = value;
+            return 0;
+        }
+    }
+    if (variables->count == VARIABLES_MAX)
+        return field_fail(where, err, "there are more than the maximum of %d variables", VARIABLES_MAX);
+    *ARENA_PUSH(where->document->arena, variables->items, variables->count) = (struct variable){name, value};
+    return 0;
+}
+
+int variables_read(const struct field *field, struct variables *variables, struct error *err)
+{
+    if (field_map(field, NULL, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(field); i++) {
+        struct field variable = field_at(field, i);
+        const char *value = NULL;
+        if (field_string(&variable, &value, err) < 0 ||
+            (value && variables_add(variables, &variable, variable.key, value, err) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+/* Contents come as text or as base64, never both. */
+static int read_contents(const struct field *map, const char *text_key, const char *base64_key, struct bytes *contents,
+                         struct error *err)
+{
+    struct field base64 = field_get(map, base64_key);
+    struct bytes encoded = {0};
+    if (field_bytes(MEMBER(map, text_key), &contents->data, &contents->length, err) < 0 ||
+        field_bytes(&base64, &encoded.data, &encoded.length, err) < 0)
+        return -1;
+    if (!encoded.data)
+        return 0;
+    if (contents->data)
+        return field_fail(&base64, err, "give either %s or %s, not both", text_key, base64_key);
+    contents->data = base64_to_bytes(map->document->arena, encoded.data, encoded.length, &contents->length);
+    return contents->data ? 0 : field_fail(&base64, err, "this is not valid base64");
+}
+
+static int read_file_entry(struct request *request, const struct field *entry, struct error *err)
+{
+    struct field path = field_get(entry, "path");
+    struct input_file file = {.path = ""};
+    struct bytes contents = {0};
+    if (field_map(entry, KEYS("path", "text", "base64", "executable"), err) < 0 || field_require(&path, err) < 0 ||
+        field_string(&path, &file.path, err) < 0 || read_contents(entry, "text", "base64", &contents, err) < 0 ||
+        field_bool(MEMBER(entry, "executable"), &file.executable, err) < 0)
+        return -1;
+    if (!contents.data)
+        return field_fail(entry, err, "\"%.200s\" needs its contents, as text or base64", file.path);
+    file.data = contents.data;
+    file.size = contents.length;
+    return request_add_file(request, &path, file, err);
+}
+
+static int read_lists(struct request *request, const struct field *root, struct error *err)
+{
+    struct field files = field_get(root, "files"), collect = field_get(root, "collect");
+    if (field_list(&files, SIZE_MAX, err) < 0 || field_list(&collect, PATTERNS_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(&files); i++) {
+        struct field entry = field_at(&files, i);
+        if (read_file_entry(request, &entry, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < field_count(&collect); i++) {
+        struct field pattern = field_at(&collect, i);
+        if (request_add_pattern(request, &pattern, err) < 0)
+            return -1;
+    }
+
+    request->has_args = field_present(MEMBER(root, "args"));
+    request->has_argv = field_present(MEMBER(root, "argv"));
+    request->has_network = field_present(MEMBER(root, "network"));
+    request->has_secrets = field_present(MEMBER(root, "secrets"));
+    if (field_strings(MEMBER(root, "args"), ARGUMENTS_MAX, &request->args, err) < 0 ||
+        field_strings(MEMBER(root, "argv"), ARGUMENTS_MAX, &request->argv, err) < 0 ||
+        field_strings(MEMBER(root, "secrets"), SECRETS_MAX, &request->secrets, err) < 0)
+        return -1;
+    return destinations_read(MEMBER(root, "network"), &request->network, err);
+}
+
+int request_parse(struct request *request, struct buffer *text, struct error *err)
+{
+    const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &request->arena};
+    const struct node *tree;
+    int parsed = json_parse(&request->arena, text, &tree, err);
+    buffer_free(text);
+    if (parsed < 0)
+        return fail_within(err, "request");
+    if (tree->kind != NODE_MAP)
+        return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
+
+    struct field root = field_root(&document, tree);
+    if (field_map(&root,
+                  KEYS("role", "tier", "image", "language", "code", "args", "argv", "stdin", "stdin_base64", "env",
+                       "files", "collect", "limits", "network", "secrets", "key"),
+                  err) < 0 ||
+        field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
+        field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
+        field_name(MEMBER(&root, "image"), &request->image, err) < 0 ||
+        field_name(MEMBER(&root, "language"), &request->language, err) < 0 ||
+        field_name(MEMBER(&root, "key"), &request->key, err) < 0 ||
+        field_bytes(MEMBER(&root, "code"), &request->code.data, &request->code.length, err) < 0 ||
+        read_contents(&root, "stdin", "stdin_base64", &request->input, err) < 0 ||
+        variables_read(MEMBER(&root, "env"), &request->env, err) < 0 ||
+        limits_read(MEMBER(&root, "limits"), &request->limits, err) < 0)
+        return -1;
+    return read_lists(request, &root, err);
+}
+
+/* Sorts "/" first, so that whatever lies beneath a path comes straight after it. */
+static int compare_paths(const void *left, const void *right)
+{
+    const unsigned char *a = *(const unsigned char *const *)left, *b = *(const unsigned char *const *)right;
+    for (; *a && *a == *b; a++, b++)
+        continue;
+    return (*a == '/' ? 1 : 2 * *a) - (*b == '/' ? 1 : 2 * *b);
+}
+
+static int check_collisions(const struct request *request, struct error *err)
+{
+    AUTO_FREE const char **paths = xcalloc(request->file_count, sizeof(*paths));
+    for (size_t i = 0; i < request->file_count; i++)
+        paths[i] = request->files[i].path;
+    qsort(paths, request->file_count, sizeof(*paths), compare_paths);
+    for (size_t i = 1; i < request->file_count; i++) {
+        if (strcmp(paths[i], paths[i - 1]) == 0)
+            return fail(err, ERROR_INVALID_REQUEST, "files: \"%.200s\" is given twice; remove or rename one", paths[i]);
+        if (path_is_within(paths[i], paths[i - 1]))
+            return fail(err, ERROR_INVALID_REQUEST,
+                        "files: \"%.200s\" is a file, so \"%.200s\" cannot lie inside it; rename one", paths[i - 1],
+                        paths[i]);
+    }
+    return 0;
+}
+
+static const char *program_fault(const struct request *request)
+{
+    if (request->code.data && request->has_argv)
+        return "argv: give either code or argv, not both";
+    if (request->code.data)
+        return request->language ? NULL : "language: code needs one, such as \"python\"";
+    if (!request->has_argv)
+        return "there is nothing to run; give code with its language, or argv";
+    if (request->language)
+        return "language: it goes with code, not with argv";
+    if (request->has_args)
+        return "args: they go with code; with argv, put them in that list";
+    if (request->argv.count == 0 || !request->argv.items[0][0])
+        return "argv: it needs a command, as in [\"ls\", \"-l\"]";
+    return NULL;
+}
+
+int request_check(const struct request *request, struct error *err)
+{
+    const char *fault = program_fault(request);
+    if (fault)
+        return fail(err, ERROR_INVALID_REQUEST, "%s", fault);
+    if (request->key && strlen(request->key) > KEY_BYTES_MAX)
+        return fail(err, ERROR_INVALID_REQUEST, "key: longer than the maximum of %d bytes", KEY_BYTES_MAX);
+    return check_collisions(request, err);
+}
+
+void request_free(struct request *request)
+{
+    arena_free(&request->arena);
+    *request = (struct request){0};
+}

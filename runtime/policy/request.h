@@ -1,0 +1,58 @@
+/* What a caller asks for, read strictly and before any policy is applied. */
+#pragma once
+
+#include "runtime/policy/destination.h"
+#include "runtime/policy/limits.h"
+
+enum { REQUEST_BYTES_MAX = 256 << 20, REQUEST_FILES_MAX = 10000 };
+
+struct bytes {
+    const char *data; /* NULL if absent */
+    size_t length;
+};
+
+struct input_file {
+    const char *path; /* clean, and inside the workspace */
+    /* Either the contents, or a file on the host that only the local command line can name. */
+    const char *data, *host_path;
+    uint64_t size;
+    bool executable;
+};
+
+struct variable {
+    const char *name, *value;
+};
+
+struct variables {
+    struct variable *items;
+    size_t count;
+};
+
+/* A zeroed request is empty. The arena holds all that it points to. */
+struct request {
+    struct arena arena;
+    const char *role, *tier, *image, *language, *key;
+    struct bytes code, input;
+    struct names args, argv, collect, secrets;
+    struct variables env;
+    struct input_file *files;
+    size_t file_count;
+    struct limits limits;
+    struct destinations network;
+    /* Absent lists mean all that the role has, and empty ones none. */
+    bool has_args, has_argv, has_network, has_secrets;
+};
+
+/* Uses up `text`. */
+int request_parse(struct request *request, struct buffer *text, struct error *err);
+
+/* For flags, which get the same checks as fields. `where` is named in errors. */
+int request_add_file(struct request *request, const struct field *where, struct input_file file, struct error *err);
+int request_add_pattern(struct request *request, const struct field *pattern, struct error *err);
+int variables_add(struct variables *variables, const struct field *where, const char *name, const char *value,
+                  struct error *err);
+int variables_read(const struct field *field, struct variables *variables, struct error *err);
+
+/* Checks what involves several fields. Call it once the request is whole. */
+int request_check(const struct request *request, struct error *err);
+void request_free(struct request *request);

@@ -1,0 +1,51 @@
+/* What the supervisor needs of a runtime. The rows are in backends/; nothing else tests a backend's name. */
+#pragma once
+
+#include "runtime/base/mount_table.h"
+#include "runtime/policy/plan.h"
+
+/* All that a backend is told about a sandbox. */
+struct launch {
+    const char *id;
+    const struct plan *plan;
+    const struct runtime_class *class;
+    const char *program;    /* as `probe` found it */
+    const char *image_path; /* a directory on the host, never to be changed */
+    const struct mount_table *mounts;
+    const char *cgroup_path;
+    uint32_t first_host_id; /* what uid and gid 0 are on the host */
+};
+
+struct backend {
+    const char *name;
+    /* The job must not be on the host's kernel; the supervisor checks that before it sends one. */
+    bool own_kernel;
+    bool takes_config;
+    uint64_t overhead_memory;
+    /* Flags, without dashes, that a class's `args` may not set. NULL-terminated. */
+    const char *const *reserved_flags;
+
+    /*
+     * NULL if each of the job's processes is one task on the host, so that the pids cgroup is the limit. Otherwise the
+     * init keeps the limit, and this says how many host tasks to allow for it.
+     */
+    uint64_t (*host_tasks)(uint64_t pids);
+    /* Finds the program without running it, or says what is missing and how to get it. */
+    int (*probe)(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
+    /*
+     * Runs in a process of its own that is already in the sandbox's cgroup and the keeper's namespaces, with the init's
+     * channel as stdin and stdout. That process must exit 0 once the init is running. There is no matching `stop`: the
+     * keeper ends every process that was started from here, and the mounts go with its namespace.
+     */
+    int (*start)(const struct launch *launch, struct error *err);
+    /* Writes a bundle into the empty directory `path`, and gives the command that runs it. NULL if it cannot. */
+    int (*write_bundle)(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
+                        struct names *command, struct names *notes, struct error *err);
+};
+
+/* What the host must allow a sandbox: the job's limits with the class's overhead on top. */
+struct host_limits {
+    uint64_t memory_bytes, millicpus, tasks;
+};
+
+struct host_limits backend_host_limits(const struct runtime_class *class, const struct limits *limits);

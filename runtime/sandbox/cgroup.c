@@ -1,0 +1,259 @@
+#include "runtime/sandbox/cgroup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+static const char *const controller_names[] = {"memory", "pids", "cpu", "cpuacct"};
+
+bool is_cgroup_mount(const struct mount_entry *mount)
+{
+    return strcmp(mount->type, "cgroup") == 0 || strcmp(mount->type, "cgroup2") == 0;
+}
+
+static bool is_unified(const struct mount_table *mounts)
+{
+    const struct mount_entry *root = mount_table_find(mounts, CGROUP_ROOT);
+    return root && strcmp(root->type, "cgroup2") == 0;
+}
+
+static const char *find_v1_root(const struct mount_table *mounts, enum controller controller, struct error *err)
+{
+    for (size_t i = 0; i < mounts->count; i++) {
+        const struct mount_entry *mount = &mounts->entries[i];
+        if (strcmp(mount->type, "cgroup") == 0 &&
+            mount_option_is_set(mount->super_options, controller_names[controller]) && mount_is_visible(mounts, mount))
+            return mount->point;
+    }
+    error_set(err, ERROR_SYSTEM,
+              "the %s cgroup controller is not mounted, so limits cannot be enforced; mount it "
+              "under " CGROUP_ROOT ", or boot with cgroup v2",
+              controller_names[controller]);
+    return NULL;
+}
+
+const char *cgroup_layout(const struct mount_table *mounts, struct error *err)
+{
+    if (is_unified(mounts))
+        return "v2";
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
+        if (!find_v1_root(mounts, controller, err))
+            return NULL;
+    const struct mount_entry *beside = mount_table_find(mounts, CGROUP_ROOT "/unified");
+    return beside && is_cgroup_mount(beside) ? "hybrid" : "v1";
+}
+
+static int write_text(int dir, const char *name, const char *text)
+{
+    AUTO_CLOSE int fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
+    return fd < 0 ? -1 : write_all(fd, text, strlen(text));
+}
+
+static int write_number(int dir, const char *name, uint64_t value)
+{
+    char text[32];
+    snprintf(text, sizeof(text), "%" PRIu64, value);
+    return write_text(dir, name, text);
+}
+
+/* The file's one number or, given a key, the number after it. */
+static uint64_t read_number(int dir, const char *name, const char *key)
+{
+    char text[1024];
+    if (read_line_file(dir, name, text, sizeof(text)) < 0)
+        return 0;
+    const char *at = key ? strstr(text, key) : text;
+    return at ? strtoull(at + (key ? strlen(key) : 0), NULL, 10) : 0;
+}
+
+static int make_leaf(const char *root, const char *id, struct error *err)
+{
+    AUTO_FREE char *parent = xformat("%s/" CGROUP_PARENT, root);
+    AUTO_FREE char *leaf = xformat("%s/%s", parent, id);
+    /* The last sandbox to leave removes the parent, which can happen between these two steps. */
+    for (int attempt = 0; attempt < 100; attempt++) {
+        if (mkdir(leaf, 0755) == 0 || errno == EEXIST) {
+            int fd = open(leaf, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+            if (fd >= 0)
+                return fd;
+        }
+        if ((errno != ENOENT && errno != ENODEV) || (mkdir(parent, 0755) < 0 && errno != EEXIST))
+            break;
+    }
+    return fail(err, ERROR_SYSTEM,
+                "cannot make the cgroup %s: %s; runtier needs root and a writable cgroup file system", leaf,
+                strerror(errno));
+}
+
+static int enable_controllers(int leaf, struct error *err)
+{
+    static const char wanted[] = "+memory +pids +cpu";
+    if (write_text(leaf, "../cgroup.subtree_control", wanted) == 0)
+        return 0;
+    /* Nothing beneath the root can use a controller until the root hands it down. */
+    if (errno == ENOENT && write_text(leaf, "../../cgroup.subtree_control", wanted) == 0 &&
+        write_text(leaf, "../cgroup.subtree_control", wanted) == 0)
+        return 0;
+    return fail(err, ERROR_SYSTEM,
+                "cannot enable the memory, pids and cpu controllers in " CGROUP_ROOT ": %s; they must be listed in its "
+                "cgroup.controllers and, inside a container, its processes must be moved to a child cgroup",
+                strerror(errno));
+}
+
+int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const char *id, struct error *err)
+{
+    *cgroup = CGROUP_CLOSED;
+    cgroup->unified = is_unified(mounts);
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++) {
+        const char *root = cgroup->unified ? CGROUP_ROOT : find_v1_root(mounts, controller, err);
+        if (!root || (cgroup->dirs[controller] = make_leaf(root, id, err)) < 0)
+            return -1;
+    }
+    return cgroup->unified ? enable_controllers(cgroup->dirs[0], err) : 0;
+}
+
+pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed)
+{
+    /* Being born there, or a thread moving itself, avoids the RCU wait of some 10 ms that any other move costs. */
+    struct clone_args arguments = {
+        .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)cgroup->dirs[0]};
+    pid_t child = cgroup->unified ? (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments)) : -1;
+    *failed = false;
+    if (child >= 0)
+        return child;
+    child = fork();
+    for (enum controller controller = 0; child == 0 && controller < CONTROLLER_COUNT && !*failed; controller++)
+        *failed = write_text(cgroup->dirs[controller], cgroup->unified ? "cgroup.procs" : "tasks", "0") < 0;
+    return child;
+}
+
+void cgroup_close(struct cgroup *cgroup)
+{
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
+        close_fd(&cgroup->dirs[controller]);
+    close_fd(&cgroup->peak_fd);
+}
+
+int cgroup_remove(const struct mount_table *mounts, const char *id, struct error *err)
+{
+    int64_t deadline = clock_now() + 2 * SECOND;
+    for (size_t i = 0; i < mounts->count; i++) {
+        const struct mount_entry *mount = &mounts->entries[i];
+        if (!is_cgroup_mount(mount) || mount_option_is_set(mount->options, "ro") || !mount_is_visible(mounts, mount))
+            continue;
+        AUTO_FREE char *parent = xformat("%s/" CGROUP_PARENT, mount->point);
+        AUTO_FREE char *leaf = xformat("%s/%s", parent, id);
+        while (rmdir(leaf) < 0 && errno != ENOENT) {
+            if (errno != EBUSY || clock_now() > deadline)
+                return fail_errno(err, "cannot remove the cgroup %s", leaf);
+            clock_sleep(2 * MILLISECOND);
+        }
+        rmdir(parent);
+    }
+    return 0;
+}
+
+static bool host_has_swap(void)
+{
+    struct sysinfo host;
+    return sysinfo(&host) < 0 || host.totalswap > 0;
+}
+
+static int limit_memory_v1(int dir, uint64_t bytes)
+{
+    /* The limit with swap may never be the smaller of the two, so the order depends on the direction. */
+    if (write_number(dir, "memory.limit_in_bytes", bytes) < 0 &&
+        (errno != EINVAL || write_number(dir, "memory.memsw.limit_in_bytes", bytes) < 0 ||
+         write_number(dir, "memory.limit_in_bytes", bytes) < 0))
+        return -1;
+    if (write_number(dir, "memory.memsw.limit_in_bytes", bytes) == 0)
+        return 0;
+    return errno == ENOENT ? write_number(dir, "memory.swappiness", 0) : -1;
+}
+
+static int limit_memory_v2(int dir, uint64_t bytes)
+{
+    if (write_number(dir, "memory.swap.max", 0) < 0 && (errno != ENOENT || host_has_swap()))
+        return -1;
+    return write_number(dir, "memory.max", bytes);
+}
+
+int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err)
+{
+    if ((cgroup->unified ? limit_memory_v2 : limit_memory_v1)(cgroup->dirs[CONTROLLER_MEMORY], bytes) == 0)
+        return 0;
+    const char *fix = errno == EBUSY    ? "the idle sandbox already needs more; raise the class's overhead.memory"
+                      : errno == ENOENT ? "swap is not accounted for; boot with swapaccount=1, or turn swap off"
+                                        : "see `runtier doctor`";
+    return fail(err, ERROR_SYSTEM, "cannot set the memory limit: %s; %s", strerror(errno), fix);
+}
+
+int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err)
+{
+    if (write_number(cgroup->dirs[CONTROLLER_PIDS], "pids.max", tasks) < 0)
+        return fail_errno(err, "cannot set the pids limit");
+    return 0;
+}
+
+int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err)
+{
+    /* A new cgroup already has CGROUP_CPU_PERIOD_US as its period. */
+    if (write_number(cgroup->dirs[CONTROLLER_CPU], cgroup->unified ? "cpu.max" : "cpu.cfs_quota_us",
+                     millicpus * CGROUP_CPU_PERIOD_US / 1000) < 0)
+        return fail(err, ERROR_SYSTEM,
+                    "cannot set the CPU limit: %s; the kernel needs CFS bandwidth control, and cpus must be within the "
+                    "quota of the cgroup above",
+                    strerror(errno));
+    return 0;
+}
+
+uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
+{
+    return read_number(cgroup->dirs[CONTROLLER_MEMORY], cgroup->unified ? "memory.events" : "memory.oom_control",
+                       "\noom_kill ");
+}
+
+uint64_t cgroup_cpu_ns(const struct cgroup *cgroup)
+{
+    int dir = cgroup->dirs[CONTROLLER_CPUACCT];
+    return cgroup->unified ? read_number(dir, "cpu.stat", "usage_usec ") * 1000
+                           : read_number(dir, "cpuacct.usage", NULL);
+}
+
+uint64_t cgroup_memory_now(const struct cgroup *cgroup)
+{
+    return read_number(cgroup->dirs[CONTROLLER_MEMORY], cgroup->unified ? "memory.current" : "memory.usage_in_bytes",
+                       NULL);
+}
+
+void cgroup_reset_peak(struct cgroup *cgroup)
+{
+    /* On v2 a reset, possible since Linux 6.12, holds only for reads through the same descriptor. */
+    const char *name = cgroup->unified ? "memory.peak" : "memory.max_usage_in_bytes";
+    close_fd(&cgroup->peak_fd);
+    cgroup->peak_fd = openat(cgroup->dirs[CONTROLLER_MEMORY], name, O_RDWR | O_CLOEXEC);
+    if (cgroup->peak_fd >= 0)
+        write_all(cgroup->peak_fd, "0", 1);
+    else
+        cgroup->peak_fd = openat(cgroup->dirs[CONTROLLER_MEMORY], name, O_RDONLY | O_CLOEXEC);
+}
+
+uint64_t cgroup_memory_peak(const struct cgroup *cgroup)
+{
+    char text[32] = "";
+    return pread(cgroup->peak_fd, text, sizeof(text) - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0;
+}

@@ -1,0 +1,47 @@
+/*
+ * A sandbox's cgroup, on v1, hybrid and v2 hosts. runtier makes it rather than the runtime, so that the OOM count can
+ * be read after the sandbox has died, and so that limits can be set after it has started. All are under CGROUP_PARENT.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "runtime/base/mount_table.h"
+
+#define CGROUP_PARENT "runtier"
+
+enum { CGROUP_CPU_PERIOD_US = 100000 };
+
+enum controller { CONTROLLER_MEMORY, CONTROLLER_PIDS, CONTROLLER_CPU, CONTROLLER_CPUACCT, CONTROLLER_COUNT };
+
+struct cgroup {
+    bool unified;
+    int dirs[CONTROLLER_COUNT];
+    int peak_fd;
+};
+
+#define CGROUP_CLOSED ((struct cgroup){.dirs = {-1, -1, -1, -1}, .peak_fd = -1})
+
+/* "v1", "hybrid" or "v2". Fails if a controller that the limits need is missing. */
+const char *cgroup_layout(const struct mount_table *mounts, struct error *err);
+bool is_cgroup_mount(const struct mount_entry *mount);
+
+int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const char *id, struct error *err);
+/* Like fork, but the child is in the cgroup. In a child that could not get there, `*failed` and errno are set. */
+pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed);
+void cgroup_close(struct cgroup *cgroup);
+/* From every hierarchy. It waits a while for the last tasks to leave; a cgroup that is already gone is no failure. */
+int cgroup_remove(const struct mount_table *mounts, const char *id, struct error *err);
+
+int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err);
+int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err);
+int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err);
+
+uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
+uint64_t cgroup_cpu_ns(const struct cgroup *cgroup);
+uint64_t cgroup_memory_now(const struct cgroup *cgroup);
+/* Starts the peak again from the present use, where the kernel can. */
+void cgroup_reset_peak(struct cgroup *cgroup);
+/* 0 if the kernel keeps none. */
+uint64_t cgroup_memory_peak(const struct cgroup *cgroup);

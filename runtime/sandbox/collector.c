@@ -1,0 +1,148 @@
+#include "runtime/sandbox/collector.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/glob.h"
+#include "runtime/base/path.h"
+
+static const char *const skip_reasons[SKIP_END] = {
+    [SKIP_SYMLINK] = "symlink",       [SKIP_DIRECTORY] = "directory", [SKIP_SPECIAL] = "special",
+    [SKIP_UNREADABLE] = "unreadable", [SKIP_BAD_NAME] = "bad_name",   [SKIP_TOO_LARGE] = "too_large",
+    [SKIP_TOO_MANY] = "too_many",
+};
+
+void collector_begin(struct collector *collector, const struct plan *plan, const struct file_destination *destination,
+                     struct result *result, struct buffer *out)
+{
+    struct wire_collect collect = {plan->limits.value[LIMIT_DISK]};
+    *collector = (struct collector){plan, destination, result, collect.budget_bytes, .parent = -1, .fd = -1};
+    snprintf(collector->temporary, sizeof(collector->temporary), ".runtier-%s", result->id);
+    for (size_t i = 0; i < plan->request->collect.count; i++)
+        frame_append_text(out, FRAME_PATTERN, plan->request->collect.items[i]);
+    frame_append(out, FRAME_COLLECT, &collect, sizeof(collect), NULL, 0);
+}
+
+static void drop_temporary(struct collector *collector)
+{
+    if (collector->fd >= 0)
+        unlinkat(collector->parent, collector->temporary, 0);
+    close_fd(&collector->fd);
+    close_fd(&collector->parent);
+}
+
+static void give_up_on_file(struct collector *collector)
+{
+    const char *cause = errno == EEXIST    ? "it exists; pass --overwrite to replace it"
+                        : errno == ENOTDIR ? "a symlink or a file is in the way; remove that"
+                                           : strerror(errno);
+    if (collector->undelivered++ == 0)
+        error_set(&collector->first_undelivered, ERROR_DELIVERY_FAILED, "cannot write %.300s/%.300s: %s",
+                  collector->destination->name, collector->file.path, cause);
+    drop_temporary(collector);
+}
+
+static int begin_file(struct collector *collector, const struct frame *frame)
+{
+    struct result *result = collector->result;
+    struct wire_file head;
+    frame_head(frame, &head, sizeof(head));
+    const char *path = frame_text(&result->arena, frame);
+    if (!path || path_workspace_fault(path) || !(glob_test(&collector->plan->request->collect, path) & GLOB_MATCHES) ||
+        head.size > collector->budget_bytes || result->file_count == COLLECT_FILES_MAX)
+        return -1;
+    collector->budget_bytes -= head.size;
+    collector->received = 0;
+    collector->contents = collector->destination->in_result ? arena_alloc(&result->arena, head.size + 1, 1) : NULL;
+    collector->file = (struct output_file){path, head.size, collector->contents};
+    if (collector->destination->dir < 0)
+        return 0;
+
+    collector->parent = open_parent_beneath(collector->destination->dir, path, 0777);
+    if (collector->parent >= 0)
+        collector->fd = openat(collector->parent, collector->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                               head.executable ? 0777 : 0666);
+    if (collector->fd < 0)
+        give_up_on_file(collector);
+    return 0;
+}
+
+static int add_data(struct collector *collector, const struct frame *frame)
+{
+    if (frame->length == 0 || frame->length > collector->file.size - collector->received)
+        return -1;
+    if (collector->contents)
+        memcpy(collector->contents + collector->received, frame->payload, frame->length);
+    collector->received += frame->length;
+    if (collector->fd >= 0 && write_all(collector->fd, frame->payload, frame->length) < 0)
+        give_up_on_file(collector);
+    return 0;
+}
+
+/* Renaming replaces a symlink or a hard link rather than writing through it. */
+static int put_in_place(const struct collector *collector)
+{
+    int dir = collector->parent;
+    const char *name = basename(collector->file.path);
+    if (collector->destination->overwrite)
+        return renameat(dir, collector->temporary, dir, name);
+    if (renameat2(dir, collector->temporary, dir, name, RENAME_NOREPLACE) == 0)
+        return 0;
+    /* NFS and some others lack that flag. */
+    return errno == EINVAL ? linkat(dir, collector->temporary, dir, name, 0) : -1;
+}
+
+static int end_file(struct collector *collector)
+{
+    struct result *result = collector->result;
+    if (collector->received != collector->file.size)
+        return -1;
+    if (collector->fd >= 0 && put_in_place(collector) < 0)
+        give_up_on_file(collector);
+    drop_temporary(collector);
+    *ARENA_PUSH(&result->arena, result->files, result->file_count) = collector->file;
+    collector->file.path = NULL;
+    return 0;
+}
+
+static int add_skipped(struct result *result, const struct frame *frame)
+{
+    struct wire_skipped head;
+    frame_head(frame, &head, sizeof(head));
+    const char *path = frame_text(&result->arena, frame);
+    if (!path || head.reason >= SKIP_END || result->skipped_count == COLLECT_FILES_MAX)
+        return -1;
+    *ARENA_PUSH(&result->arena, result->skipped, result->skipped_count) =
+        (struct skipped_file){path, skip_reasons[head.reason]};
+    return 0;
+}
+
+int collector_take(struct collector *collector, const struct frame *frame)
+{
+    if (collector->file.path)
+        return frame->kind == FRAME_FILE_DATA  ? add_data(collector, frame)
+               : frame->kind == FRAME_FILE_END ? end_file(collector)
+                                               : -1;
+    switch (frame->kind) {
+    case FRAME_FILE_BEGIN:
+        return begin_file(collector, frame);
+    case FRAME_SKIPPED:
+        return add_skipped(collector->result, frame);
+    case FRAME_COLLECTED:
+        return 1;
+    default:
+        return -1;
+    }
+}
+
+int collector_end(struct collector *collector, struct error *err)
+{
+    drop_temporary(collector);
+    if (collector->undelivered == 0)
+        return 0;
+    *err = collector->first_undelivered;
+    return collector->undelivered == 1 ? -1 : fail_within(err, "%zu files were not delivered", collector->undelivered);
+}

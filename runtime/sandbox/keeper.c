@@ -1,0 +1,150 @@
+#include "runtime/sandbox/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+#include "runtime/wire/layout.h"
+
+/* A job gets the same conditions whoever calls, as far as the hard limits allow. */
+static void forget_caller(void)
+{
+    umask(022);
+    reset_signals();
+    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
+        struct rlimit limit;
+        if (resource != RLIMIT_STACK && resource != RLIMIT_CORE && getrlimit(resource, &limit) == 0) {
+            limit.rlim_cur = limit.rlim_max;
+            setrlimit(resource, &limit);
+        }
+    }
+    /* A sandbox that inherited immunity from the OOM killer would hang at its limit instead of ending. */
+    AUTO_CLOSE int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    write_all(score, "0", 1);
+}
+
+static _Noreturn void become_runtime(const struct keeper_duties *duties, bool outside_cgroup)
+{
+    struct error err;
+    if (outside_cgroup) {
+        dprintf(duties->stdio[2], "cannot join the sandbox's cgroup: %s\n", strerror(errno));
+        _exit(EXIT_CANNOT_RUN);
+    }
+    for (int fd = 0; fd < 3; fd++)
+        if (dup2(duties->stdio[fd], fd) < 0)
+            _exit(EXIT_CANNOT_RUN);
+    close_all_except((const int[]){0, 1, 2}, 3);
+    forget_caller();
+    if (duties->launch->class->backend->start(duties->launch, &err) == 0)
+        _exit(0);
+    dprintf(STDERR_FILENO, "%s\n", err.message);
+    _exit(EXIT_CANNOT_RUN);
+}
+
+static pid_t start_runtime(const struct keeper_duties *duties)
+{
+    /* Runtimes look their children up in /proc, so it has to be this namespace's. */
+    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0) {
+        dprintf(duties->stdio[2], "cannot set up a private mount namespace: %s\n", strerror(errno));
+        return -1;
+    }
+    bool outside_cgroup;
+    pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
+    if (runtime == 0)
+        become_runtime(duties, outside_cgroup);
+    if (runtime < 0)
+        dprintf(duties->stdio[2], "cannot start a process: %s\n", strerror(errno));
+    return runtime;
+}
+
+static void report(int lifeline, struct keeper_report message)
+{
+    send(lifeline, &message, sizeof(message), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static void kill_everything(void)
+{
+    /* Anywhere but at the head of its own namespace, this would reach the whole machine. */
+    if (getpid() != 1)
+        _exit(EXIT_CANNOT_RUN);
+    do
+        kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0);
+}
+
+/* Returns once the lifeline has closed. */
+static void watch(int lifeline, int signals, pid_t runtime)
+{
+    for (;;) {
+        struct pollfd watched[] = {{lifeline, POLLIN, 0}, {signals, POLLIN, 0}};
+        struct signalfd_siginfo received;
+        char request;
+        int status;
+        if (poll(watched, COUNT_OF(watched), -1) < 0)
+            continue;
+        if (watched[1].revents && read(signals, &received, sizeof(received)) > 0 && received.ssi_signo == SIGTERM)
+            kill_everything();
+        for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+            if (child == runtime)
+                report(lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, status});
+        if (!watched[0].revents)
+            continue;
+        if (recv(lifeline, &request, 1, 0) <= 0)
+            return;
+        kill_everything();
+        report(lifeline, (struct keeper_report){KEEPER_ALL_KILLED, 0});
+    }
+}
+
+static _Noreturn void keep(const struct keeper_duties *duties)
+{
+    sigset_t wanted;
+    sigfillset(&wanted);
+    sigprocmask(SIG_SETMASK, &wanted, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    setsid();
+    prctl(PR_SET_NAME, "runtier-keeper");
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGCHLD);
+    sigaddset(&wanted, SIGTERM);
+    int signals = signalfd(-1, &wanted, 0);
+
+    pid_t runtime = signals < 0 ? -1 : start_runtime(duties);
+    if (runtime < 0)
+        report(duties->lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
+    const struct lease *lease = duties->lease;
+    const int kept[] = {duties->lifeline, signals, lease->runs, lease->file, lease->id_block, duties->audit->fd};
+    close_all_except(kept, COUNT_OF(kept));
+    watch(duties->lifeline, signals, runtime);
+
+    /* If this fails the lease stays, and `runtier gc` reports why. */
+    struct error err;
+    kill_everything();
+    _exit(lease_clear(lease, duties->launch->mounts, duties->audit, &err) < 0);
+}
+
+pid_t keeper_start(const struct keeper_duties *duties, struct error *err)
+{
+    pid_t keeper = (pid_t)syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (keeper == 0)
+        keep(duties);
+    if (keeper < 0)
+        return fail_errno(err, "cannot make the sandbox's namespaces, which needs root with CAP_SYS_ADMIN");
+    return keeper;
+}

@@ -1,0 +1,31 @@
+/*
+ * The keeper is the process that owns a sandbox on the host. It is PID 1 of a new PID namespace with mounts of its own,
+ * and starts the runtime inside both. So whatever the runtime starts or mounts cannot outlive it, and nothing has to be
+ * found by a pid that might have been reused.
+ *
+ * It holds one end of a socket, the lifeline. When the other end closes, because the supervisor is done or because it
+ * was killed, the keeper ends every process and clears the lease. The caller does not wait for that.
+ */
+#pragma once
+
+#include "runtime/sandbox/backend.h"
+#include "runtime/sandbox/cgroup.h"
+#include "runtime/sandbox/lease.h"
+
+/* The supervisor sends any message to have every process killed. The keeper sends these. */
+struct keeper_report {
+    enum { KEEPER_RUNTIME_EXITED, KEEPER_ALL_KILLED } event;
+    int wait_status;
+};
+
+struct keeper_duties {
+    const struct launch *launch;
+    const struct cgroup *cgroup;
+    const struct lease *lease;
+    const struct audit_log *audit;
+    int lifeline;
+    int stdio[3]; /* for the runtime; a failure to start is described on the third */
+};
+
+/* Returns the keeper's pid. The caller still has to close its copies of `lifeline` and `stdio`. */
+pid_t keeper_start(const struct keeper_duties *duties, struct error *err);

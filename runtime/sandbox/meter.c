@@ -1,0 +1,49 @@
+#include "runtime/sandbox/meter.h"
+
+#include <sys/param.h>
+
+#include "runtime/base/clock.h"
+
+void meter_begin(struct meter *meter, struct cgroup *cgroup)
+{
+    cgroup_reset_peak(cgroup);
+    *meter = (struct meter){
+        .cgroup = cgroup,
+        .idle_memory = cgroup_memory_now(cgroup),
+        .earlier_peak = cgroup_memory_peak(cgroup),
+        .earlier_oom_kills = cgroup_oom_kills(cgroup),
+    };
+}
+
+void meter_start_clock(struct meter *meter)
+{
+    meter->earlier_cpu_ns = cgroup_cpu_ns(meter->cgroup);
+    meter->started = clock_now();
+}
+
+void meter_sample(struct meter *meter)
+{
+    uint64_t now = cgroup_memory_now(meter->cgroup);
+    meter->sampled_peak = MAX(meter->sampled_peak, now);
+}
+
+bool meter_saw_oom(const struct meter *meter)
+{
+    return cgroup_oom_kills(meter->cgroup) > meter->earlier_oom_kills;
+}
+
+void meter_read(const struct meter *meter, uint64_t resident_hint, uint64_t memory_limit, struct usage *usage)
+{
+    if (!meter->started)
+        return;
+    uint64_t cpu_ns = cgroup_cpu_ns(meter->cgroup), peak = cgroup_memory_peak(meter->cgroup);
+    usage->wall_ns = clock_now() - meter->started;
+    usage->cpu_ns = cpu_ns - MIN(cpu_ns, meter->earlier_cpu_ns);
+
+    /* Where the kernel keeps no peak, or cannot reset it, the start of the sandbox may hide the job's. */
+    if (peak <= meter->earlier_peak) {
+        uint64_t estimate = MAX(meter->sampled_peak, meter->idle_memory + MIN(resident_hint, memory_limit));
+        peak = peak ? MIN(peak, estimate) : estimate;
+    }
+    usage->peak_memory_bytes = MIN(peak - MIN(peak, meter->idle_memory), memory_limit);
+}

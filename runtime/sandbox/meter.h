@@ -1,0 +1,19 @@
+/* What a job used, apart from what its sandbox had used before it. */
+#pragma once
+
+#include "runtime/sandbox/cgroup.h"
+#include "runtime/sandbox/result.h"
+
+struct meter {
+    struct cgroup *cgroup;
+    uint64_t idle_memory, earlier_peak, sampled_peak, earlier_oom_kills, earlier_cpu_ns;
+    int64_t started; /* 0 until the job runs */
+};
+
+/* Before the job's files arrive, since they count as its memory. */
+void meter_begin(struct meter *meter, struct cgroup *cgroup);
+void meter_start_clock(struct meter *meter);
+void meter_sample(struct meter *meter);
+bool meter_saw_oom(const struct meter *meter);
+/* `resident_hint` is the init's word, and is believed only as far as the host's own figures allow. */
+void meter_read(const struct meter *meter, uint64_t resident_hint, uint64_t memory_limit, struct usage *usage);

@@ -1,0 +1,185 @@
+#include "runtime/sandbox/result.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "runtime/base/text.h"
+#include "runtime/wire/layout.h"
+
+void result_begin(struct result *result)
+{
+    *result = (struct result){0};
+    random_id(result->id);
+}
+
+enum status status_of_error(enum error_code code)
+{
+    if (code == ERROR_CANCELLED)
+        return STATUS_CANCELLED;
+    if (code == ERROR_COMMAND_NOT_FOUND || code == ERROR_NOT_EXECUTABLE)
+        return STATUS_EXEC_FAILED;
+    return code >= ERROR_SYSTEM ? STATUS_ERROR : code >= ERROR_ROLE_DENIED ? STATUS_DENIED : STATUS_INVALID;
+}
+
+void result_fail(struct result *result, const struct error *err)
+{
+    result->status = status_of_error(err->code);
+    result->error = result->status == STATUS_CANCELLED ? (struct error){0} : *err;
+}
+
+void result_free(struct result *result)
+{
+    buffer_free(&result->streams[0].kept);
+    buffer_free(&result->streams[1].kept);
+    arena_free(&result->arena);
+}
+
+const char *status_name(enum status status)
+{
+    static const char *const names[] = {
+        [STATUS_ERROR] = "error",
+        [STATUS_INVALID] = "invalid",
+        [STATUS_DENIED] = "denied",
+        [STATUS_EXITED] = "exited",
+        [STATUS_SIGNALED] = "signaled",
+        [STATUS_TIMEOUT] = "timeout",
+        [STATUS_OUT_OF_MEMORY] = "out_of_memory",
+        [STATUS_CANCELLED] = "cancelled",
+        [STATUS_EXEC_FAILED] = "exec_failed",
+    };
+    return names[status];
+}
+
+int result_exit_code(const struct result *result)
+{
+    switch (result->status) {
+    case STATUS_EXITED:
+        return result->exit_code;
+    case STATUS_SIGNALED:
+        return EXIT_SIGNAL_BASE + result->signal;
+    case STATUS_TIMEOUT:
+        return EXIT_TIMEOUT;
+    case STATUS_OUT_OF_MEMORY:
+        return EXIT_OUT_OF_MEMORY;
+    case STATUS_CANCELLED:
+        return EXIT_CANCELLED;
+    case STATUS_EXEC_FAILED:
+        return result->error.code == ERROR_COMMAND_NOT_FOUND ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+    default:
+        return EXIT_CANNOT_RUN;
+    }
+}
+
+const char *signal_name(char out[16], int number)
+{
+    const char *abbreviation = number == SIGIO ? "IO" : sigabbrev_np(number);
+    if (abbreviation)
+        snprintf(out, 16, "SIG%s", abbreviation);
+    else if (number > SIGRTMIN)
+        snprintf(out, 16, "SIGRTMIN+%d", (number - SIGRTMIN) & 63);
+    else
+        snprintf(out, 16, number == SIGRTMIN ? "SIGRTMIN" : "SIG%d", number & 63);
+    return out;
+}
+
+void result_write_verdict(struct json *json, const struct result *result)
+{
+    json_string(json, "status", status_name(result->status));
+    if (result->status == STATUS_EXITED)
+        json_integer(json, "exit_code", result->exit_code);
+    else
+        json_null(json, "exit_code");
+    json_string(json, "signal", result->status == STATUS_SIGNALED ? SIGNAL_NAME(result->signal) : NULL);
+}
+
+void result_write_placement(struct json *json, const struct result *result)
+{
+    json_string(json, "role", result->role);
+    json_string(json, "tier", result->tier);
+    json_string(json, "runtime_class", result->runtime_class);
+    json_string(json, "backend", result->backend);
+    json_string(json, "image", result->image);
+}
+
+void result_write_usage(struct json *json, const struct result *result)
+{
+    json_object(json, "usage");
+    json_thousandths(json, "setup_ms", (uint64_t)result->usage.setup_ns / 1000);
+    json_thousandths(json, "wall_ms", (uint64_t)result->usage.wall_ns / 1000);
+    json_thousandths(json, "cpu_ms", result->usage.cpu_ns / 1000);
+    json_integer(json, "peak_memory_bytes", (int64_t)result->usage.peak_memory_bytes);
+    json_object_end(json);
+}
+
+void result_write_error(struct json *json, const struct error *error)
+{
+    if (error->code == ERROR_NONE) {
+        json_null(json, "error");
+        return;
+    }
+    json_object(json, "error");
+    json_string(json, "code", error_code_name(error->code));
+    json_string(json, "message", error->message);
+    json_object_end(json);
+}
+
+static void write_stream(struct json *json, const char *name, const struct output_stream *stream)
+{
+    CLEANUP(arena_free) struct arena keys = {0};
+    json_bytes(json, name, stream->kept.data, stream->kept.length);
+    if (!utf8_is_valid(stream->kept.data, stream->kept.length))
+        json_base64(json, arena_format(&keys, "%s_base64", name), stream->kept.data, stream->kept.length);
+    json_integer(json, arena_format(&keys, "%s_bytes", name), (int64_t)stream->cap.total);
+    json_bool(json, arena_format(&keys, "%s_truncated", name), output_cap_is_cut(&stream->cap));
+}
+
+static void write_files(struct json *json, const struct result *result)
+{
+    json_list(json, "files");
+    for (size_t i = 0; i < result->file_count; i++) {
+        const struct output_file *file = &result->files[i];
+        json_object(json, NULL);
+        json_string(json, "path", file->path);
+        json_integer(json, "bytes", (int64_t)file->size);
+        if (file->data && utf8_is_valid(file->data, file->size))
+            json_bytes(json, "text", file->data, file->size);
+        else if (file->data)
+            json_base64(json, "base64", file->data, file->size);
+        json_object_end(json);
+    }
+    json_list_end(json);
+
+    json_list(json, "skipped_files");
+    for (size_t i = 0; i < result->skipped_count; i++) {
+        json_object(json, NULL);
+        json_string(json, "path", result->skipped[i].path);
+        json_string(json, "reason", result->skipped[i].reason);
+        json_object_end(json);
+    }
+    json_list_end(json);
+}
+
+void result_write(struct json *json, const struct result *result)
+{
+    json_object(json, NULL);
+    json_string(json, "id", result->id);
+    result_write_verdict(json, result);
+    write_stream(json, "stdout", &result->streams[0]);
+    write_stream(json, "stderr", &result->streams[1]);
+    write_files(json, result);
+    result_write_placement(json, result);
+    json_bool(json, "warm", false);
+    if (result->limits.value[LIMIT_TIMEOUT])
+        limits_write(json, "limits", &result->limits);
+    else
+        json_null(json, "limits");
+    result_write_usage(json, result);
+
+    /* No job has a network, so there is no connection to report. */
+    json_object(json, "network");
+    json_strings(json, "allowed", &(struct names){0});
+    json_strings(json, "denied", &(struct names){0});
+    json_object_end(json);
+    result_write_error(json, &result->error);
+    json_object_end(json);
+}

@@ -1,0 +1,72 @@
+/* How a run ended, and all that comes back from it. */
+#pragma once
+
+#include "runtime/policy/plan.h"
+#include "runtime/wire/output_cap.h"
+
+enum status {
+    STATUS_ERROR,
+    STATUS_INVALID,
+    STATUS_DENIED,
+    STATUS_EXITED,
+    STATUS_SIGNALED,
+    STATUS_TIMEOUT,
+    STATUS_OUT_OF_MEMORY,
+    STATUS_CANCELLED,
+    STATUS_EXEC_FAILED,
+};
+
+struct output_stream {
+    struct output_cap cap;
+    struct buffer kept; /* when streaming, only what the caller has not yet taken */
+};
+
+struct output_file {
+    const char *path;
+    uint64_t size;
+    const char *data; /* NULL if the contents went only to a directory */
+};
+
+struct skipped_file {
+    const char *path, *reason;
+};
+
+struct usage {
+    int64_t setup_ns, wall_ns;
+    uint64_t cpu_ns, peak_memory_bytes;
+};
+
+/* The names are borrowed from the policy and request, and NULL until they are known. */
+struct result {
+    struct arena arena;
+    char id[RANDOM_ID_LENGTH + 1];
+    enum status status;
+    int exit_code, signal;
+    struct output_stream streams[2];
+    struct output_file *files;
+    struct skipped_file *skipped;
+    size_t file_count, skipped_count;
+    const char *role, *tier, *runtime_class, *backend, *image;
+    struct limits limits;
+    struct usage usage;
+    struct error error;
+};
+
+void result_begin(struct result *result);
+/* Takes the error, and the status that goes with it. */
+void result_fail(struct result *result, const struct error *err);
+void result_free(struct result *result);
+
+enum status status_of_error(enum error_code code);
+const char *status_name(enum status status);
+int result_exit_code(const struct result *result);
+/* Such as "SIGSEGV". It lives until the end of the enclosing block. */
+#define SIGNAL_NAME(number) signal_name((char[16]){0}, (number))
+const char *signal_name(char out[16], int number);
+
+void result_write(struct json *json, const struct result *result);
+/* The members that audit records share with results. */
+void result_write_verdict(struct json *json, const struct result *result);
+void result_write_placement(struct json *json, const struct result *result);
+void result_write_usage(struct json *json, const struct result *result);
+void result_write_error(struct json *json, const struct error *error);

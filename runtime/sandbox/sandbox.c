@@ -1,0 +1,209 @@
+#include "runtime/sandbox/sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+
+enum { SAID_MAX = 700, KEEPER_WAIT_SECONDS = 10 };
+
+/* Runtimes chown what they get as stdio, so they get nothing but pipes. */
+static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties)
+{
+    int *const ours[] = {&sandbox->to_init, &sandbox->from_init, &sandbox->diagnostics};
+    int ends[2];
+    for (int stream = 0; stream < 3; stream++) {
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return -1;
+        *ours[stream] = ends[stream == 0];
+        duties->stdio[stream] = ends[stream != 0];
+        if (fcntl(*ours[stream], F_SETFL, O_NONBLOCK) < 0)
+            return -1;
+    }
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    sandbox->lifeline = ends[0];
+    duties->lifeline = ends[1];
+    return 0;
+}
+
+static int start_keeper(struct sandbox *sandbox, const struct launch *launch, const struct audit_log *audit,
+                        struct error *err)
+{
+    struct keeper_duties duties = {launch, &sandbox->cgroup, &sandbox->lease, audit, -1, {-1, -1, -1}};
+    if (make_channels(sandbox, &duties) < 0)
+        error_set_errno(err, "cannot make the sandbox's pipes");
+    else
+        sandbox->keeper = keeper_start(&duties, err);
+    close_fd(&duties.lifeline);
+    for (int stream = 0; stream < 3; stream++)
+        close_fd(&duties.stdio[stream]);
+    return sandbox->keeper > 0 ? 0 : -1;
+}
+
+int sandbox_launch(struct sandbox *sandbox, struct launch launch, const struct audit_log *audit, struct error *err)
+{
+    *sandbox = SANDBOX_CLOSED;
+    sandbox->class = launch.class;
+    sandbox->start_deadline = clock_now() + (int64_t)launch.class->start_timeout_ms * MILLISECOND;
+    if (lease_take(&sandbox->lease, audit->state, err) < 0)
+        return -1;
+
+    AUTO_FREE char *cgroup_path = xformat("/" CGROUP_PARENT "/%s", sandbox->lease.id);
+    launch.id = sandbox->lease.id;
+    launch.cgroup_path = cgroup_path;
+    launch.first_host_id = sandbox->lease.first_host_id;
+    if (cgroup_create(&sandbox->cgroup, launch.mounts, launch.id, err) == 0 &&
+        start_keeper(sandbox, &launch, audit, err) == 0)
+        return 0;
+    struct error ignored;
+    lease_clear(&sandbox->lease, launch.mounts, audit, &ignored);
+    return -1;
+}
+
+static bool read_diagnostics_once(struct sandbox *sandbox)
+{
+    char chunk[4096];
+    ssize_t got = sandbox->diagnostics < 0 ? -1 : read(sandbox->diagnostics, chunk, sizeof(chunk));
+    if (got == 0)
+        close_fd(&sandbox->diagnostics);
+    for (ssize_t i = 0; i < got; i++)
+        buffer_append(&sandbox->said, chunk[i] == '\n' || !chunk[i] ? " " : &chunk[i], 1);
+    return got > 0;
+}
+
+void sandbox_read_diagnostics(struct sandbox *sandbox)
+{
+    for (int round = 0; round < 16 && read_diagnostics_once(sandbox); round++)
+        continue;
+    /* A runtime says what went wrong first, and follows it with usage or a stack trace. */
+    if (sandbox->said.length > SAID_MAX)
+        buffer_truncate(&sandbox->said, SAID_MAX);
+}
+
+int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err)
+{
+    sandbox_read_diagnostics(sandbox);
+    while (sandbox->said.length && sandbox->said.data[sandbox->said.length - 1] == ' ')
+        buffer_truncate(&sandbox->said, sandbox->said.length - 1);
+    return fail(err, ERROR_SANDBOX_FAILED, "%s%s%s", what_happened, sandbox->said.length ? ": " : "",
+                buffer_text(&sandbox->said));
+}
+
+static int check_hello(struct sandbox *sandbox, const struct frame *frame, struct error *err)
+{
+    struct wire_hello hello;
+    struct kernel_identity host;
+    frame_head(frame, &hello, sizeof(hello));
+    if (hello.version != WIRE_VERSION)
+        return fail(err, ERROR_SANDBOX_FAILED, "runtier-init is from another version; install runtier again");
+    hello.kernel.release[sizeof(hello.kernel.release) - 1] = '\0';
+    sandbox->kernel = hello.kernel;
+    kernel_identify(&host);
+    if (sandbox->class->backend->own_kernel && kernel_is_same(&host, &hello.kernel))
+        return fail(err, ERROR_SHARED_KERNEL,
+                    "its sandbox shares the host's kernel, so it got no job; make the class's path name the real %s",
+                    sandbox->class->backend->name);
+    return 0;
+}
+
+/* 1 once the init has greeted, 0 while it may still. */
+static int read_greeting(struct sandbox *sandbox, struct error *err)
+{
+    struct frame frame;
+    if (frame_reader_fill(&sandbox->reader, sandbox->from_init) == 0)
+        close_fd(&sandbox->from_init);
+    int found = frame_next(&sandbox->reader, &frame);
+    if (found == 0)
+        return 0;
+    if (found < 0 || frame.kind != FRAME_HELLO)
+        return sandbox_fail(sandbox, "what answered is not runtier's init", err);
+    return check_hello(sandbox, &frame, err) < 0 ? -1 : 1;
+}
+
+static int read_runtime_exit(struct sandbox *sandbox, struct error *err)
+{
+    struct keeper_report report;
+    if (recv(sandbox->lifeline, &report, sizeof(report), 0) != (ssize_t)sizeof(report))
+        return sandbox_fail(sandbox, "the sandbox's keeper was killed", err);
+    if (report.wait_status == 0)
+        return 1;
+    AUTO_FREE char *what = WIFEXITED(report.wait_status)
+                               ? xformat("the runtime failed with exit code %d", WEXITSTATUS(report.wait_status))
+                               : xformat("the runtime was ended by signal %d", WTERMSIG(report.wait_status));
+    return sandbox_fail(sandbox, what, err);
+}
+
+int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
+{
+    /* The runtime must have left the cgroup too, or its threads and memory would count against the job. */
+    int greeted = 0, runtime_left = 0;
+    while (!greeted || !runtime_left) {
+        struct pollfd watched[] = {
+            {cancel_fd, POLLIN, 0},
+            {greeted ? -1 : sandbox->from_init, POLLIN, 0},
+            {sandbox->lifeline, POLLIN, 0},
+            {sandbox->diagnostics, POLLIN, 0},
+        };
+        if (runtime_left && sandbox->from_init < 0)
+            return sandbox_fail(sandbox, "the sandbox ended before its init answered", err);
+        if (clock_now() >= sandbox->start_deadline) {
+            AUTO_FREE char *what = xformat("the sandbox did not start within its start_timeout of %s",
+                                           LIMIT_TEXT(LIMIT_TIMEOUT, sandbox->class->start_timeout_ms));
+            return sandbox_fail(sandbox, what, err);
+        }
+        if (poll(watched, COUNT_OF(watched), clock_ms_until(sandbox->start_deadline)) <= 0)
+            continue;
+        if (watched[0].revents)
+            return fail(err, ERROR_CANCELLED, "cancelled while the sandbox was starting");
+        if ((watched[1].revents && (greeted = read_greeting(sandbox, err)) < 0) ||
+            (watched[2].revents && (runtime_left = read_runtime_exit(sandbox, err)) < 0))
+            return -1;
+        if (watched[3].revents)
+            sandbox_read_diagnostics(sandbox);
+    }
+    return 0;
+}
+
+/* Returns at the report that all is killed if `until_killed`, else when the keeper has exited. */
+static bool wait_for_keeper(struct sandbox *sandbox, bool until_killed)
+{
+    int64_t deadline = clock_now() + KEEPER_WAIT_SECONDS * SECOND;
+    while (clock_now() < deadline) {
+        struct keeper_report report;
+        if (poll(&(struct pollfd){sandbox->lifeline, POLLIN, 0}, 1, clock_ms_until(deadline)) <= 0)
+            continue;
+        if (recv(sandbox->lifeline, &report, sizeof(report), 0) <= 0 ||
+            (until_killed && report.event == KEEPER_ALL_KILLED))
+            return true;
+    }
+    return false;
+}
+
+void sandbox_kill(struct sandbox *sandbox)
+{
+    if (sandbox->keeper > 0 && send(sandbox->lifeline, "k", 1, MSG_NOSIGNAL) == 1)
+        wait_for_keeper(sandbox, true);
+}
+
+void sandbox_release(struct sandbox *sandbox, enum teardown teardown)
+{
+    close_fd(&sandbox->to_init);
+    close_fd(&sandbox->from_init);
+    close_fd(&sandbox->diagnostics);
+    cgroup_close(&sandbox->cgroup);
+    lease_close(&sandbox->lease);
+    if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->lifeline, SHUT_WR) == 0 &&
+        wait_for_keeper(sandbox, false))
+        waitpid(sandbox->keeper, NULL, WNOHANG);
+    close_fd(&sandbox->lifeline);
+    buffer_free(&sandbox->reader.bytes);
+    buffer_free(&sandbox->said);
+    *sandbox = SANDBOX_CLOSED;
+}

@@ -1,0 +1,40 @@
+/* One sandbox as the supervisor sees it, from its launch to a waiting init, and its end. */
+#pragma once
+
+#include "runtime/sandbox/keeper.h"
+#include "runtime/wire/frame.h"
+
+struct sandbox {
+    const struct runtime_class *class;
+    struct lease lease;
+    struct cgroup cgroup;
+    pid_t keeper;
+    int lifeline, to_init, from_init, diagnostics;
+    int64_t start_deadline;
+    struct frame_reader reader;
+    struct buffer said; /* the start of what the runtime wrote to stderr */
+    struct kernel_identity kernel;
+};
+
+#define SANDBOX_CLOSED \
+    ((struct sandbox){.lease = LEASE_CLOSED, \
+                      .cgroup = CGROUP_CLOSED, \
+                      .lifeline = -1, \
+                      .to_init = -1, \
+                      .from_init = -1, \
+                      .diagnostics = -1})
+
+/* Returns at once. It fills in the launch's id, cgroup and host ids. Release the sandbox whether or not it fails. */
+int sandbox_launch(struct sandbox *sandbox, struct launch launch, const struct audit_log *audit, struct error *err);
+/* Waits until the init is ready for a job, and checks that it is on the kernel that its backend promises. */
+int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err);
+
+void sandbox_read_diagnostics(struct sandbox *sandbox);
+/* ERROR_SANDBOX_FAILED, with what the runtime said. */
+int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err);
+
+/* Kills every process from outside, and waits for that. The cgroup can still be read. */
+void sandbox_kill(struct sandbox *sandbox);
+
+enum teardown { TEARDOWN_IN_BACKGROUND, TEARDOWN_WAIT };
+void sandbox_release(struct sandbox *sandbox, enum teardown teardown);

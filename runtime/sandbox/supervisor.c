@@ -1,0 +1,417 @@
+#include "runtime/sandbox/supervisor.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/sandbox/meter.h"
+#include "runtime/sandbox/outlet.h"
+#include "runtime/sandbox/upload.h"
+
+#define TICK (100 * MILLISECOND)
+#define STOP_GRACE (5 * SECOND)
+
+enum {
+    /* `runtier run ... | head -1` may close the pipe just before the job ends by itself. */
+    CALLER_GONE_TICKS = 10,
+    /* What the init gets beyond the job's limits, to end the job and send its files. */
+    CLEANUP_MEMORY_BYTES = 32 << 20,
+    CLEANUP_MILLICPUS = 1000,
+};
+
+enum phase { PHASE_LOADING, PHASE_RUNNING, PHASE_COLLECTING, PHASE_DONE };
+
+/* Why the host is ending the job. A later reason outranks an earlier one. */
+enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CANCEL, STOP_MEMORY };
+
+struct job {
+    struct sandbox *sandbox;
+    const struct plan *plan;
+    const struct job_io *io;
+    struct result *result;
+    struct host_limits limits;
+    struct meter meter;
+
+    enum phase phase;
+    int64_t deadline, next_tick;
+    struct buffer outgoing;
+    struct upload upload;
+    bool uploaded;
+    struct collector collector;
+
+    size_t input_offset, input_unacknowledged;
+    bool input_ended;
+    unsigned caller_gone_ticks;
+
+    enum stop stop;
+    bool ended;
+    struct wire_exit exit;
+    struct error lost_output;
+};
+
+static void relax_limits(struct job *job)
+{
+    struct error ignored;
+    if (job->limits.millicpus < CLEANUP_MILLICPUS)
+        cgroup_limit_cpu(&job->sandbox->cgroup, CLEANUP_MILLICPUS, &ignored);
+    if (job->ended)
+        cgroup_limit_memory(&job->sandbox->cgroup, job->limits.memory_bytes + CLEANUP_MEMORY_BYTES, &ignored);
+}
+
+static void stop_job(struct job *job, enum stop reason)
+{
+    if (job->stop == STOP_NONE && job->phase == PHASE_RUNNING) {
+        frame_append_empty(&job->outgoing, FRAME_KILL);
+        job->deadline = clock_now() + STOP_GRACE;
+        relax_limits(job);
+    }
+    job->stop = MAX(job->stop, reason);
+}
+
+/* Moving files may be slow, but not slower than 1 MiB or 100 files a second. */
+static int64_t transfer_deadline(const struct job *job, uint64_t bytes, size_t files)
+{
+    return clock_now() + (int64_t)(job->sandbox->class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
+}
+
+static int violation(struct job *job, struct error *err)
+{
+    return sandbox_fail(job->sandbox, "the sandbox's init broke the protocol, so the sandbox was ended", err);
+}
+
+static int start_job(struct job *job, struct error *err)
+{
+    if (cgroup_limit_cpu(&job->sandbox->cgroup, job->limits.millicpus, err) < 0)
+        return -1;
+    append_start_frame(&job->outgoing, job->plan, job->sandbox->class, 0);
+    meter_start_clock(&job->meter);
+    job->deadline = job->meter.started + (int64_t)job->plan->limits.value[LIMIT_TIMEOUT] * MILLISECOND;
+    job->phase = PHASE_RUNNING;
+    return 0;
+}
+
+static void lose_output(struct job *job, const char *where)
+{
+    if (errno != EPIPE)
+        error_set(&job->lost_output, ERROR_DELIVERY_FAILED, "cannot write the job's output to %s: %s", where,
+                  strerror(errno));
+    stop_job(job, STOP_CANCEL);
+}
+
+static void push_output(struct job *job, int stream)
+{
+    if (job->io->output[stream] >= 0 && outlet_push(job->io->output[stream], &job->result->streams[stream].kept) < 0)
+        lose_output(job, stream ? "stderr" : "stdout");
+}
+
+/* With no frame, it is the end of the stream. */
+static void take_output(struct job *job, int stream, const struct frame *frame)
+{
+    struct output_stream *output = &job->result->streams[stream];
+    size_t before = output->kept.length;
+    if (frame)
+        output_cap_add(&output->cap, frame->payload, frame->length, &output->kept);
+    else
+        output_cap_finish(&output->cap, &output->kept);
+    int copy = job->io->copies[stream];
+    if (copy >= 0 && write_all(copy, buffer_text(&output->kept) + before, output->kept.length - before) < 0)
+        lose_output(job, "the state directory");
+    push_output(job, stream);
+}
+
+static bool is_waiting_for_reader(const struct job *job, int stream)
+{
+    return job->io->output[stream] >= 0 && job->result->streams[stream].kept.length > 0;
+}
+
+/* A slow reader slows the job, as it would any command, until the job has to stop. */
+static bool is_held_up(const struct job *job)
+{
+    return job->phase == PHASE_RUNNING && job->stop == STOP_NONE &&
+           (is_waiting_for_reader(job, 0) || is_waiting_for_reader(job, 1));
+}
+
+static void close_account(struct job *job)
+{
+    if (meter_saw_oom(&job->meter))
+        job->stop = STOP_MEMORY;
+    meter_read(&job->meter, job->exit.peak_resident_bytes, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
+    take_output(job, 0, NULL);
+    take_output(job, 1, NULL);
+}
+
+static bool exit_is_plausible(const struct wire_exit *exit)
+{
+    if (exit->ending == ENDED_SIGNALED)
+        return exit->value > 0 && exit->value < NSIG;
+    return exit->ending < ENDED_END && exit->value <= 255;
+}
+
+static int take_exit(struct job *job, const struct frame *frame, struct error *err)
+{
+    frame_head(frame, &job->exit, sizeof(job->exit));
+    if (!exit_is_plausible(&job->exit))
+        return violation(job, err);
+    job->ended = true;
+    job->phase = PHASE_DONE;
+    close_account(job);
+    if (job->plan->request->collect.count == 0 || job->stop == STOP_CANCEL)
+        return 0;
+    relax_limits(job);
+    collector_begin(&job->collector, job->plan, &job->io->files, job->result, &job->outgoing);
+    job->deadline = transfer_deadline(job, job->plan->limits.value[LIMIT_DISK], COLLECT_FILES_MAX);
+    job->phase = PHASE_COLLECTING;
+    return 0;
+}
+
+static int take_running_frame(struct job *job, const struct frame *frame, struct error *err)
+{
+    struct wire_ack ack;
+    switch (frame->kind) {
+    case FRAME_STDOUT:
+    case FRAME_STDERR:
+        take_output(job, frame->kind == FRAME_STDERR, frame);
+        return 0;
+    case FRAME_STDIN_ACK:
+        frame_head(frame, &ack, sizeof(ack));
+        if (ack.bytes > job->input_unacknowledged)
+            return violation(job, err);
+        job->input_unacknowledged -= ack.bytes;
+        return 0;
+    case FRAME_EXIT:
+        return take_exit(job, frame, err);
+    default:
+        return violation(job, err);
+    }
+}
+
+static int take_frame(struct job *job, const struct frame *frame, struct error *err)
+{
+    if (frame->kind == FRAME_FAILED)
+        return fail(err, ERROR_SANDBOX_FAILED, "inside the sandbox: %.*s", (int)MIN(frame->length, 1024),
+                    frame->payload);
+    if (job->phase == PHASE_LOADING)
+        return frame->kind == FRAME_READY && job->uploaded ? start_job(job, err) : violation(job, err);
+    if (job->phase == PHASE_RUNNING)
+        return take_running_frame(job, frame, err);
+    int outcome = collector_take(&job->collector, frame);
+    if (outcome > 0)
+        job->phase = PHASE_DONE;
+    return outcome < 0 ? violation(job, err) : 0;
+}
+
+static int take_frames(struct job *job, struct error *err)
+{
+    while (job->phase != PHASE_DONE && !is_held_up(job)) {
+        struct frame frame;
+        int found = frame_next(&job->sandbox->reader, &frame);
+        if (found <= 0)
+            return found < 0 ? violation(job, err) : 0;
+        if (take_frame(job, &frame, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static bool wants_input(const struct job *job)
+{
+    return job->phase == PHASE_RUNNING && !job->input_ended && job->outgoing.length < FRAME_CHUNK_BYTES &&
+           job->input_unacknowledged + FRAME_CHUNK_BYTES <= STDIN_WINDOW_BYTES;
+}
+
+static bool reads_caller_input(const struct job *job)
+{
+    return !job->plan->request->input.data && job->io->input >= 0;
+}
+
+static void send_input(struct job *job, const char *bytes, size_t length)
+{
+    job->input_ended = length == 0;
+    job->input_offset += length;
+    job->input_unacknowledged += length;
+    frame_append(&job->outgoing, length ? FRAME_STDIN : FRAME_STDIN_END, NULL, 0, bytes, length);
+}
+
+static void read_caller_input(struct job *job)
+{
+    char chunk[FRAME_CHUNK_BYTES];
+    ssize_t got = read(job->io->input, chunk, sizeof(chunk));
+    if (got >= 0 || (errno != EINTR && errno != EAGAIN))
+        send_input(job, chunk, got > 0 ? (size_t)got : 0);
+}
+
+static int fill_outgoing(struct job *job, struct error *err)
+{
+    while (!job->uploaded && job->outgoing.length < FRAME_CHUNK_BYTES) {
+        int more = upload_more(&job->upload, &job->outgoing, err);
+        if (more < 0)
+            return -1;
+        job->uploaded = more == 0;
+        if (job->uploaded)
+            frame_append_empty(&job->outgoing, FRAME_SYNC);
+    }
+    const struct bytes *input = &job->plan->request->input;
+    while (wants_input(job) && !reads_caller_input(job))
+        send_input(job, input->data ? input->data + job->input_offset : NULL,
+                   MIN(input->length - job->input_offset, FRAME_CHUNK_BYTES));
+    return 0;
+}
+
+static void write_outgoing(struct job *job)
+{
+    ssize_t written = write(job->sandbox->to_init, job->outgoing.data, job->outgoing.length);
+    if (written > 0)
+        buffer_drop_front(&job->outgoing, (size_t)written);
+    else if (errno == EPIPE)
+        close_fd(&job->sandbox->to_init); /* Its last words are still to be read. */
+}
+
+static int check_clocks(struct job *job, struct error *err)
+{
+    int64_t now = clock_now();
+    if (now >= job->next_tick) {
+        job->next_tick = now + TICK;
+        meter_sample(&job->meter);
+        /* The host's kernel kills one process and gVisor loses them all. Ending the job makes that the same. */
+        if (job->phase == PHASE_RUNNING && meter_saw_oom(&job->meter))
+            stop_job(job, STOP_MEMORY);
+        if (job->phase == PHASE_RUNNING && outlet_is_closed(job->io->caller) &&
+            ++job->caller_gone_ticks >= CALLER_GONE_TICKS)
+            stop_job(job, STOP_CANCEL);
+    }
+    if (now < job->deadline)
+        return 0;
+    if (job->phase != PHASE_RUNNING || job->stop != STOP_NONE)
+        return sandbox_fail(job->sandbox, "the sandbox stopped answering", err);
+    stop_job(job, STOP_TIMEOUT);
+    return 0;
+}
+
+static int wait_and_handle(struct job *job, struct error *err)
+{
+    struct sandbox *sandbox = job->sandbox;
+    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, OUTPUT };
+    struct pollfd watched[] = {
+        [CANCEL] = {job->stop >= STOP_CANCEL && job->phase == PHASE_RUNNING ? -1 : job->io->cancel, POLLIN, 0},
+        [FROM_INIT] = {is_held_up(job) ? -1 : sandbox->from_init, POLLIN, 0},
+        [TO_INIT] = {job->outgoing.length ? sandbox->to_init : -1, POLLOUT, 0},
+        [INPUT] = {wants_input(job) && reads_caller_input(job) ? job->io->input : -1, POLLIN, 0},
+        [DIAGNOSTICS] = {sandbox->diagnostics, POLLIN, 0},
+        [OUTPUT] = {is_waiting_for_reader(job, 0) ? job->io->output[0] : -1, POLLOUT, 0},
+        [OUTPUT + 1] = {is_waiting_for_reader(job, 1) ? job->io->output[1] : -1, POLLOUT, 0},
+    };
+    if (poll(watched, COUNT_OF(watched), clock_ms_until(MIN(job->deadline, job->next_tick))) <= 0)
+        return 0;
+    if (watched[CANCEL].revents) {
+        stop_job(job, STOP_CANCEL);
+        if (job->phase != PHASE_RUNNING)
+            return fail(err, ERROR_CANCELLED, "cancelled");
+    }
+    if (watched[INPUT].revents)
+        read_caller_input(job);
+    if (watched[TO_INIT].revents)
+        write_outgoing(job);
+    if (watched[DIAGNOSTICS].revents)
+        sandbox_read_diagnostics(sandbox);
+    for (int stream = 0; stream < 2; stream++)
+        if (watched[OUTPUT + stream].revents)
+            push_output(job, stream);
+    if (watched[FROM_INIT].revents && frame_reader_fill(&sandbox->reader, sandbox->from_init) == 0)
+        return sandbox_fail(sandbox, "the sandbox ended unexpectedly", err);
+    return 0;
+}
+
+static int drive(struct job *job, struct error *err)
+{
+    struct cgroup *cgroup = &job->sandbox->cgroup;
+    meter_begin(&job->meter, cgroup);
+    if (cgroup_limit_memory(cgroup, job->limits.memory_bytes, err) < 0 ||
+        cgroup_limit_tasks(cgroup, job->limits.tasks, err) < 0)
+        return -1;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < job->plan->file_count; i++)
+        bytes += job->plan->files[i].size;
+    job->deadline = transfer_deadline(job, bytes, job->plan->file_count);
+    job->next_tick = clock_now() + TICK;
+
+    for (;;) {
+        if (check_clocks(job, err) < 0 || take_frames(job, err) < 0)
+            return -1;
+        if (job->phase == PHASE_DONE)
+            return 0;
+        if (fill_outgoing(job, err) < 0 || wait_and_handle(job, err) < 0)
+            return -1;
+    }
+}
+
+static void describe_exec_failure(const struct plan *plan, int cause, struct error *err)
+{
+    const char *command = plan->argv.items[0];
+    const char *fix = cause == ENOENT   ? "check its name and that the image has it, and any interpreter on its #! line"
+                      : cause == EACCES ? "it must be a file marked executable"
+                      : cause == ENOEXEC ? "a script needs a #! line"
+                                         : "check that the role's seccomp profile allows execve";
+    error_set(err, cause == ENOENT ? ERROR_COMMAND_NOT_FOUND : ERROR_NOT_EXECUTABLE, "cannot run \"%.300s\": %s; %s",
+              command, cause == ENOENT ? "command not found" : strerror(cause), fix);
+}
+
+/* `failure` is NULL if the conversation with the init went well to its end. */
+static void give_verdict(const struct job *job, const struct error *failure)
+{
+    struct result *result = job->result;
+    if (job->stop == STOP_MEMORY) {
+        result->status = STATUS_OUT_OF_MEMORY;
+    } else if (job->lost_output.code != ERROR_NONE) {
+        result_fail(result, &job->lost_output);
+    } else if (job->stop == STOP_CANCEL) {
+        result->status = STATUS_CANCELLED;
+    } else if (failure && (job->ended || job->stop == STOP_NONE)) {
+        result_fail(result, failure);
+    } else if (job->ended && job->exit.ending == ENDED_EXITED) {
+        result->status = STATUS_EXITED;
+        result->exit_code = (int)job->exit.value;
+    } else if (job->ended && job->exit.ending == ENDED_SIGNALED) {
+        result->status = STATUS_SIGNALED;
+        result->signal = (int)job->exit.value;
+    } else if (job->ended && job->exit.ending == ENDED_EXEC_FAILED) {
+        describe_exec_failure(job->plan, (int)job->exit.value, &result->error);
+        result->status = STATUS_EXEC_FAILED;
+    } else {
+        result->status =
+            job->stop == STOP_TIMEOUT || job->exit.ending == ENDED_DEADLINE ? STATUS_TIMEOUT : STATUS_CANCELLED;
+    }
+}
+
+void supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter, const struct job_io *io,
+               struct result *result)
+{
+    struct job job = {sandbox,
+                      plan,
+                      io,
+                      result,
+                      backend_host_limits(sandbox->class, &plan->limits),
+                      .collector = {.parent = -1, .fd = -1}};
+    result->streams[0].cap.limit = result->streams[1].cap.limit = plan->limits.value[LIMIT_OUTPUT];
+    upload_begin(&job.upload, plan, filter, &job.outgoing);
+
+    struct error err, undelivered;
+    bool failed = drive(&job, &err) < 0;
+    if (failed)
+        sandbox_kill(sandbox);
+    if (!job.ended)
+        close_account(&job);
+    give_verdict(&job, failed ? &err : NULL);
+    if (collector_end(&job.collector, &undelivered) < 0 && !failed && result->status != STATUS_OUT_OF_MEMORY) {
+        error_prefix(&undelivered, undelivered.code,
+                     "the job ended (%s, exit code %d), but its files did not all arrive", status_name(result->status),
+                     result_exit_code(result));
+        result_fail(result, &undelivered);
+    }
+    upload_end(&job.upload);
+    buffer_free(&job.outgoing);
+}

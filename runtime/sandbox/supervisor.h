@@ -1,0 +1,25 @@
+/*
+ * Running one job in a waiting sandbox: load it, run it, collect its files. The init is inside the sandbox, so nothing
+ * it says is trusted: each phase allows only some frames and has a deadline, and a violation ends the sandbox.
+ */
+#pragma once
+
+#include "runtime/sandbox/collector.h"
+#include "runtime/sandbox/sandbox.h"
+
+/* Where a job's input comes from and its output goes. Any descriptor may be -1, and none is closed here. */
+struct job_io {
+    int input;     /* read only if the request brings no input */
+    int output[2]; /* streamed to; with -1 the result holds the stream */
+    int copies[2]; /* regular files that also get the output */
+    int cancel;    /* readable once the caller cancels */
+    int caller;    /* shows an error once the caller has gone */
+    struct file_destination files;
+};
+
+/*
+ * Sets the result's verdict, output, files and usage. When it returns, no process of the job is left. Streamed output
+ * that the caller has not yet taken is still in the result, for outlet_flush.
+ */
+void supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter, const struct job_io *io,
+               struct result *result);

@@ -1,0 +1,69 @@
+#include "runtime/sandbox/upload.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/sandbox/backend.h"
+#include "runtime/wire/frame.h"
+
+void upload_begin(struct upload *upload, const struct plan *plan, const struct buffer *filter, struct buffer *out)
+{
+    *upload = (struct upload){.plan = plan, .host_fd = -1};
+    for (size_t i = 0; i < plan->argv.count; i++)
+        frame_append_text(out, FRAME_ARG, plan->argv.items[i]);
+    for (size_t i = 0; i < plan->env.count; i++)
+        frame_append_text(out, FRAME_ENV, plan->env.items[i]);
+    frame_append(out, FRAME_FILTER, NULL, 0, filter->data, filter->length);
+}
+
+static int append_data(struct upload *upload, const struct input_file *file, struct buffer *out, struct error *err)
+{
+    char chunk[FRAME_CHUNK_BYTES];
+    uint64_t left = file->size - upload->offset;
+    ssize_t length = (ssize_t)(left < sizeof(chunk) ? left : sizeof(chunk));
+    if (file->host_path && (length = read(upload->host_fd, chunk, (size_t)length)) < 0)
+        return fail_errno(err, "cannot read %.300s", file->host_path);
+    if (length == 0)
+        return fail(err, ERROR_SYSTEM, "%.300s shrank while it was being sent; try again", file->host_path);
+    frame_append(out, FRAME_FILE_DATA, NULL, 0, file->host_path ? chunk : file->data + upload->offset, (size_t)length);
+    upload->offset += (uint64_t)length;
+    return 0;
+}
+
+int upload_more(struct upload *upload, struct buffer *out, struct error *err)
+{
+    if (upload->file == upload->plan->file_count)
+        return 0;
+    const struct input_file *file = &upload->plan->files[upload->file];
+    if (!upload->begun) {
+        if (file->host_path && (upload->host_fd = open(file->host_path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
+            return fail_errno(err, "cannot open %.300s", file->host_path);
+        struct wire_file head = {file->size, file->executable};
+        frame_append(out, FRAME_FILE_BEGIN, &head, sizeof(head), file->path, strlen(file->path));
+        upload->begun = true;
+    }
+    if (upload->offset < file->size)
+        return append_data(upload, file, out, err) < 0 ? -1 : 1;
+    frame_append_empty(out, FRAME_FILE_END);
+    upload_end(upload);
+    *upload = (struct upload){.plan = upload->plan, .file = upload->file + 1, .host_fd = -1};
+    return 1;
+}
+
+void upload_end(struct upload *upload)
+{
+    close_fd(&upload->host_fd);
+}
+
+void append_start_frame(struct buffer *out, const struct plan *plan, const struct runtime_class *class,
+                        uint64_t output_limit)
+{
+    struct wire_start start = {
+        .timeout_ms = plan->limits.value[LIMIT_TIMEOUT],
+        .process_limit = class->backend->host_tasks ? plan->limits.value[LIMIT_PIDS] : 0,
+        .output_limit = output_limit,
+    };
+    frame_append(out, FRAME_START, &start, sizeof(start), NULL, 0);
+}

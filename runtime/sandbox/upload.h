@@ -1,0 +1,21 @@
+/* Turning a plan into the frames that describe its job, a piece at a time so that files stream. */
+#pragma once
+
+#include "runtime/policy/plan.h"
+
+struct upload {
+    const struct plan *plan;
+    size_t file;
+    uint64_t offset;
+    bool begun;
+    int host_fd;
+};
+
+/* Appends the command, environment and filter. */
+void upload_begin(struct upload *upload, const struct plan *plan, const struct buffer *filter, struct buffer *out);
+/* Appends the next piece of the files. Returns 0 once there is none. */
+int upload_more(struct upload *upload, struct buffer *out, struct error *err);
+void upload_end(struct upload *upload);
+
+void append_start_frame(struct buffer *out, const struct plan *plan, const struct runtime_class *class,
+                        uint64_t output_limit);

@@ -1,0 +1,24 @@
+/* What the host and the init agree on about the inside of a sandbox. */
+#pragma once
+
+#define SANDBOX_WORKSPACE "/workspace"
+#define SANDBOX_USER "agent"
+#define SANDBOX_HOME "/home/" SANDBOX_USER
+#define SANDBOX_HOSTNAME "sandbox"
+#define SANDBOX_PRIVATE "/.runtier"
+#define SANDBOX_INIT SANDBOX_PRIVATE "/init"
+/* In a written bundle: the frames that a supervisor would have sent. */
+#define SANDBOX_JOB_FILE SANDBOX_PRIVATE "/job"
+
+enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536 };
+
+/* Exit codes that `runtier run` and the init of a written bundle share. */
+enum {
+    EXIT_TIMEOUT = 124,
+    EXIT_CANNOT_RUN = 125,
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128,
+    EXIT_CANCELLED = 130,
+    EXIT_OUT_OF_MEMORY = 137,
+};

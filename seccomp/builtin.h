@@ -1,0 +1,6 @@
+/* The profiles `default` and `strict`. */
+#pragma once
+
+#include "seccomp/profile.h"
+
+void builtin_profile(struct arena *arena, bool strict, struct seccomp_profile *profile);

@@ -1,0 +1,251 @@
+#include "seccomp/profile.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "runtime/base/field.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json.h"
+
+#if defined(__x86_64__)
+#define ARCHITECTURE_NAMES KEYS("amd64", "x86_64", "SCMP_ARCH_X86_64")
+#elif defined(__aarch64__)
+#define ARCHITECTURE_NAMES KEYS("arm64", "aarch64", "SCMP_ARCH_AARCH64")
+#else
+#error "runtier supports x86-64 and arm64"
+#endif
+
+enum { RULES_MAX = 4096, ERRNO_MAX = 4095, PROGRAM_BYTES_MAX = 1 << 20 };
+
+struct reading {
+    struct arena *arena;
+    struct seccomp_profile *profile;
+};
+
+static void warn_once(struct reading *reading, const char *warning)
+{
+    const char *text = arena_format(reading->arena, "%s: %s", reading->profile->name, warning);
+    if (!names_contain(&reading->profile->warnings, text))
+        names_add(reading->arena, &reading->profile->warnings, text);
+}
+
+/* Podman also gives the errno by name. */
+static int read_errno(const struct field *number, const struct field *name, uint64_t *value, struct error *err)
+{
+    const char *text = NULL;
+    if (field_unsigned(number, ERRNO_MAX, value, err) < 0 || field_string(name, &text, err) < 0)
+        return -1;
+    if (!text || text[0] != 'E')
+        return text && text[0] ? field_unsigned(name, ERRNO_MAX, value, err) : 0;
+    for (*value = 1; *value <= ERRNO_MAX; ++*value)
+        if (strerrorname_np((int)*value) && strcmp(strerrorname_np((int)*value), text) == 0)
+            return 0;
+    *value = EOPNOTSUPP;
+    return strcmp(text, "ENOTSUP") == 0 ? 0 : field_fail(name, err, "unknown errno \"%.40s\"", text);
+}
+
+static int read_action(struct reading *reading, const struct field *field, uint64_t errno_value, uint32_t *action,
+                       struct error *err)
+{
+    enum { ALLOW, ERRNO, KILL, KILL_THREAD, KILL_PROCESS, TRAP, TRACE, LOG, NOTIFY };
+    struct names names =
+        names_of(KEYS("SCMP_ACT_ALLOW", "SCMP_ACT_ERRNO", "SCMP_ACT_KILL", "SCMP_ACT_KILL_THREAD",
+                      "SCMP_ACT_KILL_PROCESS", "SCMP_ACT_TRAP", "SCMP_ACT_TRACE", "SCMP_ACT_LOG", "SCMP_ACT_NOTIFY"));
+    const uint32_t actions[] = {
+        [ALLOW] = SCMP_ACT_ALLOW,
+        [ERRNO] = SCMP_ACT_ERRNO((uint32_t)errno_value),
+        [KILL] = SCMP_ACT_KILL_THREAD,
+        [KILL_THREAD] = SCMP_ACT_KILL_THREAD,
+        [KILL_PROCESS] = SCMP_ACT_KILL_PROCESS,
+        [TRAP] = SCMP_ACT_TRAP,
+        /* What the kernel does when there is no tracer; the job must not be able to become its own. */
+        [TRACE] = SCMP_ACT_ERRNO(ENOSYS),
+        [LOG] = SCMP_ACT_ALLOW,
+    };
+    size_t index = 0;
+    if (field_require(field, err) < 0 || field_choice(field, "action", &names, &index, err) < 0)
+        return -1;
+    if (index == NOTIFY)
+        return field_fail(field, err, "runtier has no listener for SCMP_ACT_NOTIFY; use SCMP_ACT_ERRNO");
+    if (index == LOG)
+        warn_once(reading, "SCMP_ACT_LOG allows a call without logging it, because gVisor cannot log");
+    if (index == KILL_PROCESS)
+        warn_once(reading, "under gVisor SCMP_ACT_KILL_PROCESS stops the call but ends only the calling thread");
+    *action = actions[index];
+    return 0;
+}
+
+static int read_condition(const struct field *entry, struct scmp_arg_cmp *condition, struct error *err)
+{
+    static const enum scmp_compare operators[] = {SCMP_CMP_NE, SCMP_CMP_LT, SCMP_CMP_LE,       SCMP_CMP_EQ,
+                                                  SCMP_CMP_GE, SCMP_CMP_GT, SCMP_CMP_MASKED_EQ};
+    struct names names = names_of(KEYS("SCMP_CMP_NE", "SCMP_CMP_LT", "SCMP_CMP_LE", "SCMP_CMP_EQ", "SCMP_CMP_GE",
+                                       "SCMP_CMP_GT", "SCMP_CMP_MASKED_EQ"));
+    uint64_t index = 0, value = 0, second = 0;
+    size_t chosen = 0;
+    if (field_map(entry, KEYS("index", "value", "valueTwo", "op", "comment"), err) < 0 ||
+        field_unsigned(MEMBER(entry, "index"), SYSCALL_ARGUMENTS - 1, &index, err) < 0 ||
+        field_unsigned(MEMBER(entry, "value"), UINT64_MAX, &value, err) < 0 ||
+        field_unsigned(MEMBER(entry, "valueTwo"), UINT64_MAX, &second, err) < 0 ||
+        field_require(MEMBER(entry, "op"), err) < 0 ||
+        field_choice(MEMBER(entry, "op"), "operator", &names, &chosen, err) < 0)
+        return -1;
+    *condition = (struct scmp_arg_cmp){(unsigned)index, operators[chosen], value, second};
+    return 0;
+}
+
+/* What an `includes` or `excludes` says about a job here. */
+struct scope {
+    bool names_capabilities, names_architectures, names_ours, names_kernel, kernel_is_reached;
+};
+
+static int read_scope(const struct field *field, struct scope *scope, struct error *err)
+{
+    struct names capabilities = {0}, architectures = {0};
+    const char *kernel = NULL;
+    if (field_map(field, KEYS("caps", "arches", "minKernel"), err) < 0 ||
+        field_strings(MEMBER(field, "caps"), RULES_MAX, &capabilities, err) < 0 ||
+        field_strings(MEMBER(field, "arches"), RULES_MAX, &architectures, err) < 0 ||
+        field_string(MEMBER(field, "minKernel"), &kernel, err) < 0)
+        return -1;
+    struct utsname host = {0};
+    uname(&host);
+    *scope = (struct scope){capabilities.count > 0, architectures.count > 0, false, kernel && kernel[0],
+                            kernel && kernel[0] && strverscmp(host.release, kernel) >= 0};
+    for (const char *const *name = ARCHITECTURE_NAMES; *name; name++)
+        scope->names_ours |= names_contain(&architectures, *name);
+    return 0;
+}
+
+static int read_whether_it_applies(const struct field *entry, bool *applies, struct error *err)
+{
+    struct scope in, out;
+    if (read_scope(MEMBER(entry, "includes"), &in, err) < 0 || read_scope(MEMBER(entry, "excludes"), &out, err) < 0)
+        return -1;
+    *applies = !in.names_capabilities && in.names_architectures == in.names_ours &&
+               in.names_kernel == in.kernel_is_reached && !out.names_ours && !out.kernel_is_reached;
+    return 0;
+}
+
+static void add_rules(struct reading *reading, const struct seccomp_rule *rule)
+{
+    struct seccomp_profile *profile = reading->profile;
+    unsigned seen = 0, repeated = 0;
+    for (unsigned i = 0; i < rule->condition_count; i++) {
+        repeated |= seen & 1U << rule->conditions[i].arg;
+        seen |= 1U << rule->conditions[i].arg;
+    }
+    if (!repeated)
+        *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) = *rule;
+    /* As in runc, a rule that tests one argument twice means any of its tests. */
+    for (unsigned i = 0; repeated && i < rule->condition_count; i++)
+        *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) =
+            (struct seccomp_rule){rule->name, rule->action, {rule->conditions[i]}, 1};
+}
+
+static int read_entry(struct reading *reading, const struct field *entry, struct error *err)
+{
+    struct field arguments = field_get(entry, "args");
+    struct seccomp_rule rule = {0};
+    struct names names = {0};
+    uint64_t errno_value = EPERM;
+    bool applies;
+    if (field_map(entry,
+                  KEYS("names", "name", "action", "args", "errnoRet", "errno", "comment", "includes", "excludes"),
+                  err) < 0 ||
+        field_strings(MEMBER(entry, "names"), RULES_MAX, &names, err) < 0 ||
+        field_string(MEMBER(entry, "name"), &rule.name, err) < 0 ||
+        read_errno(MEMBER(entry, "errnoRet"), MEMBER(entry, "errno"), &errno_value, err) < 0 ||
+        read_action(reading, MEMBER(entry, "action"), errno_value, &rule.action, err) < 0 ||
+        field_list(&arguments, SYSCALL_ARGUMENTS, err) < 0 || read_whether_it_applies(entry, &applies, err) < 0)
+        return -1;
+    for (; rule.condition_count < field_count(&arguments); rule.condition_count++) {
+        struct field argument = field_at(&arguments, rule.condition_count);
+        if (read_condition(&argument, &rule.conditions[rule.condition_count], err) < 0)
+            return -1;
+    }
+    if (rule.name && rule.name[0])
+        names_add(reading->arena, &names, rule.name);
+    if (names.count == 0)
+        return field_fail(entry, err, "list at least one system call in names");
+
+    struct seccomp_profile *profile = reading->profile;
+    for (size_t i = 0; applies && i < names.count; i++) {
+        rule.name = names.items[i];
+        bool known = seccomp_syscall_resolve_name(rule.name) != __NR_SCMP_ERROR;
+        /* Passing over an unknown name is safe only where that leaves the call denied. */
+        if (!known && rule.action != SCMP_ACT_ALLOW && profile->default_action == SCMP_ACT_ALLOW)
+            return field_fail(entry, err,
+                              "\"%.60s\" cannot be denied, as libseccomp does not know it; correct the name, "
+                              "or upgrade libseccomp",
+                              rule.name);
+        if (profile->rule_count >= RULES_MAX)
+            return field_fail(entry, err, "there are more than the maximum of %d rules", RULES_MAX);
+        add_rules(reading, &rule);
+    }
+    return 0;
+}
+
+int profile_parse(struct arena *arena, const char *name, struct buffer *text, struct seccomp_profile *profile,
+                  struct error *err)
+{
+    const struct document document = {name, ERROR_INVALID_POLICY, arena};
+    const struct node *tree;
+    if (json_parse(arena, text, &tree, err) < 0)
+        return fail_as(err, ERROR_INVALID_POLICY, "%.300s", name);
+
+    *profile = (struct seccomp_profile){.name = name};
+    struct reading reading = {arena, profile};
+    struct field root = field_root(&document, tree), entries = field_get(&root, "syscalls");
+    uint64_t errno_value = EPERM;
+    if (field_map(&root,
+                  KEYS("defaultAction", "defaultErrnoRet", "defaultErrno", "architectures", "archMap", "flags",
+                       "listenerPath", "listenerMetadata", "syscalls", "comment"),
+                  err) < 0 ||
+        read_errno(MEMBER(&root, "defaultErrnoRet"), MEMBER(&root, "defaultErrno"), &errno_value, err) < 0 ||
+        read_action(&reading, MEMBER(&root, "defaultAction"), errno_value, &profile->default_action, err) < 0 ||
+        field_list(&entries, RULES_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(&entries); i++) {
+        struct field entry = field_at(&entries, i);
+        if (read_entry(&reading, &entry, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void release_context(scmp_filter_ctx *context)
+{
+    if (*context)
+        seccomp_release(*context);
+}
+
+int profile_compile(const struct seccomp_profile *profile, struct buffer *program, struct error *err)
+{
+    CLEANUP(release_context) scmp_filter_ctx context = seccomp_init(profile->default_action);
+    /* A binary tree, because gVisor interprets the filter on every call. */
+    if (!context || seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)) < 0 ||
+        (profile->rule_count > 16 && seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, 2) < 0))
+        return fail(err, ERROR_SYSTEM, "libseccomp cannot compile %.300s on this kernel", profile->name);
+
+    for (size_t i = 0; i < profile->rule_count; i++) {
+        const struct seccomp_rule *rule = &profile->rules[i];
+        int number = seccomp_syscall_resolve_name(rule->name);
+        /* Negative numbers stand for calls that this architecture lacks. */
+        if (number < 0 || rule->action == profile->default_action)
+            continue;
+        int outcome = seccomp_rule_add_array(context, rule->action, number, rule->condition_count, rule->conditions);
+        if (outcome < 0)
+            return fail(err, ERROR_INVALID_POLICY, "%.300s: the rules for %.60s contradict each other (%s)",
+                        profile->name, rule->name, strerror(-outcome));
+    }
+
+    AUTO_CLOSE int exported = memfd_create("seccomp", MFD_CLOEXEC);
+    if (exported < 0 || seccomp_export_bpf(context, exported) < 0 || lseek(exported, 0, SEEK_SET) < 0)
+        return fail(err, ERROR_SYSTEM, "libseccomp cannot compile %.300s", profile->name);
+    return read_fd(exported, profile->name, PROGRAM_BYTES_MAX, program, err);
+}
