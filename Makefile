@@ -29,7 +29,7 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 .PHONY: all demo test test-unit test-e2e lint speed deps clean
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/bin/runtier $(BUILD)/libexec/runtier/runtier-init
+all: $(BUILD)/bin/runtier $(BUILD)/libexec/runtier/runtier-init $(BUILD)/libexec/runtier/runtier-compat.so
 
 $(BUILD)/plain/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -47,6 +47,11 @@ $(BUILD)/bin/runtier: $(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES)
 $(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
 	@mkdir -p $(@D)
 	$(CC) -static-pie -s $(LINKING) $(LDFLAGS) $^ -o $@
+
+# Linked against nothing, so that it loads beside any C library.
+$(BUILD)/libexec/runtier/runtier-compat.so: cmd/init/compat/stat.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -nostdlib -s -Wl,-z,noseparate-code $< -o $@
 
 $(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
 	@mkdir -p $(@D)

@@ -4,9 +4,12 @@
  */
 #include "backends/oci_cli.h"
 
-#include <errno.h>
+#include <linux/filter.h>
+#include <linux/membarrier.h>
+#include <linux/seccomp.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "bundles/export.h"
@@ -70,9 +73,8 @@ static int start_runc(const struct launch *launch, struct error *err)
     const struct mount_table *mounts = launch->mounts;
     for (size_t i = 0; i < mounts->count; i++) {
         const char *point = mounts->entries[i].point;
-        if (is_cgroup_mount(&mounts->entries[i]) && access(point, F_OK) == 0 &&
-            mount(NULL, point, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 &&
-            errno != EINVAL)
+        if (is_cgroup_mount(&mounts->entries[i]) && mount_is_visible(mounts, &mounts->entries[i]) &&
+            mount(NULL, point, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
             return fail_errno(err, "cannot make %s read-only for runc", point);
     }
     struct launch unmanaged = without_cgroup_path(launch);
@@ -87,8 +89,30 @@ static int start_crun(const struct launch *launch, struct error *err)
     return execute(&unmanaged, KEYS("--cgroup-manager=disabled"), err);
 }
 
+/*
+ * Older releases of runsc register for expedited memory barriers each time they execute, five times a start, and each
+ * time wait some 8 ms for the kernel. Only the KVM platform uses those barriers, so unless the class
+ * chooses a platform the call is skipped.
+ */
+static void skip_unused_barrier_setup(const struct runtime_class *class)
+{
+    struct sock_filter skip[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    for (size_t i = 0; i < class->args.count; i++)
+        if (strstr(class->args.items[i], "platform"))
+            return;
+    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){COUNT_OF(skip), skip});
+}
+
 static int start_runsc(const struct launch *launch, struct error *err)
 {
+    skip_unused_barrier_setup(launch->class);
     return execute(launch, KEYS(RUNSC_ISOLATION, "--ignore-cgroups"), err);
 }
 

@@ -7,10 +7,8 @@
 
 #include "bundles/config.h"
 #include "bundles/host_root.h"
-#include "bundles/image.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
-#include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
 
 #define EMPTY_NAME "empty"
@@ -85,16 +83,13 @@ static int add_view(struct writing *writing, const struct view *view, struct err
     return make_reachable(writing, view->source, err);
 }
 
-static int write_rootfs(struct writing *writing, int dir, const struct views *views, const struct buffer *job,
-                        struct error *err)
+static int write_rootfs(int dir, const struct views *views, const struct buffer *job, struct error *err)
 {
-    const char *init_path;
     struct digest digest;
-    if (find_helper(writing->arena, INIT_PROGRAM, &init_path, err) < 0 ||
-        make_directories(dir, "rootfs", 0755, err) < 0 || make_directories(dir, EMPTY_NAME, 0755, err) < 0)
+    if (make_directories(dir, "rootfs", 0755, err) < 0 || make_directories(dir, EMPTY_NAME, 0755, err) < 0)
         return -1;
     AUTO_CLOSE int rootfs = openat(dir, "rootfs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (host_root_write(rootfs, init_path, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
+    if (host_root_write(rootfs, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
         return -1;
     return create_file(rootfs, &SANDBOX_JOB_FILE[1], 0644, job->data, job->length, err);
 }
@@ -115,7 +110,7 @@ int export_bundle(const struct launch *launch, const char *path, const struct bu
     if (dir < 0)
         return fail_errno(err, "cannot open %.300s", path);
     mode_t caller_umask = umask(022);
-    int outcome = write_rootfs(&writing, dir, &views, job, err);
+    int outcome = write_rootfs(dir, &views, job, err);
     umask(caller_umask);
     return outcome < 0 ? -1 : config_write(dir, &writing.config, err);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/process.h"
 #include "runtime/wire/frame.h"
 #include "runtime/wire/layout.h"
 
@@ -31,10 +32,18 @@ static const struct {
     const char *path, *target;
 } generated_links[] = {
     {"etc/localtime", "/usr/share/zoneinfo/Etc/UTC"},
+    {"etc/ld.so.preload", SANDBOX_PRELOAD_LIST},
     {"etc/mtab", "/proc/self/mounts"},
     {"etc/os-release", "/usr/lib/os-release"},
     {"var/tmp", "/tmp"},
     {"var/run", "/run"},
+};
+
+static const struct {
+    const char *name, *path;
+} helpers[] = {
+    {"runtier-init", SANDBOX_INIT},
+    {"runtier-compat.so", SANDBOX_COMPAT_LIBRARY},
 };
 
 /* On a host with a merged /usr these are links into it. */
@@ -84,8 +93,9 @@ static void stamp_path(struct sha256_ctx *hash, const char *path)
     digest_add_piece(hash, &status.st_ctim, sizeof(status.st_ctim));
 }
 
-struct digest host_root_stamp(const char *init_path)
+struct digest host_root_stamp(void)
 {
+    CLEANUP(arena_free) struct arena arena = {0};
     struct sha256_ctx hash;
     /* The root is never flushed to disk, so one from before a restart may be incomplete. */
     struct kernel_identity kernel;
@@ -93,7 +103,8 @@ struct digest host_root_stamp(const char *init_path)
     sha256_init(&hash);
     digest_add_text(&hash, kernel.boot_id);
     stamp_path(&hash, "/proc/self/exe");
-    stamp_path(&hash, init_path);
+    for (size_t i = 0; i < COUNT_OF(helpers); i++)
+        stamp_path(&hash, helper_path(&arena, helpers[i].name));
     for (size_t i = 0; i < COUNT_OF(copied_paths); i++)
         stamp_path(&hash, copied_paths[i].path);
     for (size_t i = 0; i < COUNT_OF(package_databases); i++)
@@ -201,11 +212,17 @@ static int link_top_directories(struct writer *writer, struct error *err)
     return 0;
 }
 
-static int write_all_parts(struct writer *writer, const char *init_path, struct error *err)
+static int write_all_parts(struct writer *writer, struct error *err)
 {
-    if (link_top_directories(writer, err) < 0 || make_directories(writer->dir, "run", 0755, err) < 0 ||
-        copy_file(writer, init_path, &SANDBOX_INIT[1], 0755, err) < 0)
+    if (link_top_directories(writer, err) < 0 || make_directories(writer->dir, "run", 0755, err) < 0)
         return -1;
+    for (size_t i = 0; i < COUNT_OF(helpers); i++) {
+        const char *source = helper_path(&writer->arena, helpers[i].name);
+        if (access(source, R_OK) < 0)
+            return fail(err, ERROR_SYSTEM, "the helper %s is missing; run make, or install runtier again", source);
+        if (copy_file(writer, source, helpers[i].path + 1, 0755, err) < 0)
+            return -1;
+    }
     for (size_t i = 0; i < COUNT_OF(generated_files); i++)
         if (put_file(writer, generated_files[i].path, 0644, generated_files[i].text, strlen(generated_files[i].text),
                      err) < 0)
@@ -225,11 +242,11 @@ static int write_all_parts(struct writer *writer, const char *init_path, struct 
     return 0;
 }
 
-int host_root_write(int dir, const char *init_path, struct digest *digest, struct error *err)
+int host_root_write(int dir, struct digest *digest, struct error *err)
 {
     struct writer writer = {.dir = dir};
     sha256_init(&writer.hash);
-    int outcome = write_all_parts(&writer, init_path, err);
+    int outcome = write_all_parts(&writer, err);
     *digest = digest_finish(&writer.hash);
     arena_free(&writer.arena);
     return outcome;

@@ -5,6 +5,6 @@
 #include "runtime/base/error.h"
 
 /* Changes whenever anything that the root is made from does. It only looks at a few dozen inodes. */
-struct digest host_root_stamp(const char *init_path);
+struct digest host_root_stamp(void);
 /* Fills the empty directory `dir`. The digest covers what was written, and the host's list of packages. */
-int host_root_write(int dir, const char *init_path, struct digest *digest, struct error *err);
+int host_root_write(int dir, struct digest *digest, struct error *err);

@@ -11,7 +11,6 @@
 #include "bundles/host_root.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/base/process.h"
 #include "runtime/policy/policy.h"
 
 /*
@@ -57,7 +56,7 @@ static int remove_entries_except(int cache, const char *current, size_t *removed
     return 0;
 }
 
-static int make_entry(int cache, const char *name, const char *init_path, struct error *err)
+static int make_entry(int cache, const char *name, struct error *err)
 {
     AUTO_FREE char *root_path = xformat("%s/root", name);
     AUTO_FREE char *digest_path = xformat("%s/digest", name);
@@ -70,7 +69,7 @@ static int make_entry(int cache, const char *name, const char *init_path, struct
     if (make_directories(cache, root_path, 0755, err) < 0)
         return -1;
     AUTO_CLOSE int root = openat(cache, root_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (host_root_write(root, init_path, &digest, err) == 0 &&
+    if (host_root_write(root, &digest, err) == 0 &&
         create_file(cache, digest_path, 0600, digest.hex, DIGEST_HEX_LENGTH, err) == 0)
         return 0;
     remove_tree(cache, name);
@@ -84,21 +83,18 @@ static int lock_cache(int cache, struct error *err)
 
 int image_open(struct image *image, const struct state *state, const char *name, struct error *err)
 {
-    CLEANUP(arena_free) struct arena arena = {0};
-    const char *init_path;
     *image = IMAGE_CLOSED;
-    if (image_check_available(name, err) < 0 || find_helper(&arena, INIT_PROGRAM, &init_path, err) < 0)
+    if (image_check_available(name, err) < 0)
         return -1;
     AUTO_CLOSE int cache = state_directory(state, CACHE, err);
     if (cache < 0)
         return -1;
 
-    struct digest stamp = host_root_stamp(init_path);
+    struct digest stamp = host_root_stamp();
     image->path = xformat("%s/" CACHE "/%s/root", state->path, stamp.hex);
     if (open_entry(image, cache, stamp.hex))
         return 0;
-    if (lock_cache(cache, err) < 0 ||
-        (!open_entry(image, cache, stamp.hex) && make_entry(cache, stamp.hex, init_path, err) < 0))
+    if (lock_cache(cache, err) < 0 || (!open_entry(image, cache, stamp.hex) && make_entry(cache, stamp.hex, err) < 0))
         return fail_within(err, "cannot prepare the image \"" HOST_IMAGE "\" in %.300s", state->path);
     return open_entry(image, cache, stamp.hex) ? 0 : fail_errno(err, "cannot open %s", image->path);
 }
@@ -112,11 +108,9 @@ void image_close(struct image *image)
 
 int images_collect_garbage(const struct state *state, size_t *removed, struct error *err)
 {
-    CLEANUP(arena_free) struct arena arena = {0};
-    const char *init_path;
     AUTO_CLOSE int cache = state_directory(state, CACHE, err);
-    if (cache < 0 || find_helper(&arena, INIT_PROGRAM, &init_path, err) < 0 || lock_cache(cache, err) < 0)
+    if (cache < 0 || lock_cache(cache, err) < 0)
         return -1;
-    struct digest stamp = host_root_stamp(init_path);
+    struct digest stamp = host_root_stamp();
     return remove_entries_except(cache, stamp.hex, removed, err);
 }

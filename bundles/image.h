@@ -4,8 +4,6 @@
 #include "runtime/base/digest.h"
 #include "runtime/base/state.h"
 
-#define INIT_PROGRAM "runtier-init"
-
 struct image {
     char *path;
     struct digest digest;

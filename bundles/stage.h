@@ -1,6 +1,6 @@
 /*
- * The bundle of a supervised sandbox. It is assembled on a tmpfs in the keeper's mount namespace, so the host never
- * sees it, and it vanishes with the keeper along with whatever state the runtime keeps beside it.
+ * The bundle of a supervised sandbox. It is assembled on a tmpfs in the runtime's private mount namespace, so the host
+ * never sees it, and it vanishes along with whatever state the runtime keeps beside it.
  */
 #pragma once
 

@@ -14,6 +14,7 @@
 #include "cmd/init/lifetime.h"
 #include "cmd/init/relay.h"
 #include "cmd/init/workspace.h"
+#include "runtime/base/files.h"
 #include "runtime/base/text.h"
 #include "runtime/wire/layout.h"
 
@@ -102,6 +103,17 @@ static _Noreturn void serve(struct channel *channel, int wake_fd)
     }
 }
 
+/* See cmd/init/compat/stat.c. */
+static void make_up_for_old_kernel(struct channel *channel)
+{
+    static const char list[] = SANDBOX_COMPAT_LIBRARY "\n";
+    struct stat status;
+    struct error err;
+    if (fstatat(AT_FDCWD, "/", &status, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL &&
+        create_file(AT_FDCWD, SANDBOX_PRELOAD_LIST, 0644, list, strlen(list), &err) < 0)
+        channel_fail(channel, "%s", err.message);
+}
+
 int main(int argc, char **argv)
 {
     /* It ends a job by killing every process that it can see, which anywhere else would be a disaster. */
@@ -118,6 +130,7 @@ int main(int argc, char **argv)
     channel_send(&channel, FRAME_HELLO, &hello, sizeof(hello), NULL, 0);
 
     umask(022);
+    make_up_for_old_kernel(&channel);
     identity_settle(&channel);
     serve(&channel, lifetime_setup(&channel));
 }

@@ -37,15 +37,13 @@ const char *find_program(struct arena *arena, const char *name)
     return NULL;
 }
 
-int find_helper(struct arena *arena, const char *name, const char **path, struct error *err)
+const char *helper_path(struct arena *arena, const char *name)
 {
-    char self[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
-        return fail_errno(err, "cannot tell where runtier is installed");
-    *path = arena_format(arena, "%.*s../libexec/runtier/%s", (int)(basename(self) - self), self, name);
-    if (!is_program(*path))
-        return fail(err, ERROR_SYSTEM, "the helper program %s is missing; run make, or install runtier again", *path);
-    return 0;
+    char self[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", self, sizeof(self) - 1);
+    self[length > 0 ? length : 0] = '\0';
+    const char *slash = strrchr(self, '/');
+    return arena_format(arena, "%.*s/../libexec/runtier/%s", slash ? (int)(slash - self) : 0, self, name);
 }
 
 static void close_between(unsigned first, unsigned last)

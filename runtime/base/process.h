@@ -10,8 +10,8 @@
 
 /* Looks in the absolute directories of PATH, then in the system's. NULL if it is nowhere. */
 const char *find_program(struct arena *arena, const char *name);
-/* Finds one of runtier's own programs, relative to the running one. */
-int find_helper(struct arena *arena, const char *name, const char **path, struct error *err);
+/* Where one of runtier's own helpers belongs, relative to the running program. */
+const char *helper_path(struct arena *arena, const char *name);
 
 /* Closes every descriptor but the listed ones; -1 in the list is ignored. */
 void close_all_except(const int *kept, size_t count);

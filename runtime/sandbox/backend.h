@@ -33,9 +33,9 @@ struct backend {
     /* Finds the program without running it, or says what is missing and how to get it. */
     int (*probe)(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
     /*
-     * Runs in a process of its own that is already in the sandbox's cgroup and the keeper's namespaces, with the init's
-     * channel as stdin and stdout. That process must exit 0 once the init is running. There is no matching `stop`: the
-     * keeper ends every process that was started from here, and the mounts go with its namespace.
+     * Runs in a process of its own, which is in the sandbox's cgroup and the keeper's PID namespace, has private
+     * mounts, and has the init's channel as stdin and stdout. That process must exit 0 once the init is running. There
+     * is no matching `stop`: the keeper ends every process that was started from here, and the mounts go with them.
      */
     int (*start)(const struct launch *launch, struct error *err);
     /* Writes a bundle into the empty directory `path`, and gives the command that runs it. NULL if it cannot. */

@@ -38,6 +38,21 @@ static void forget_caller(void)
     write_all(score, "0", 1);
 }
 
+static int start_in_private_mounts(struct launch launch, struct error *err)
+{
+    /* Runtimes look their children up in /proc, so it has to be the keeper's PID namespace that it shows. */
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return fail_errno(err, "cannot set up a private mount namespace");
+    /* Every mount has a new id in here. */
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct mount_table mounts;
+    if (mount_table_read(&arena, &mounts, err) < 0)
+        return -1;
+    launch.mounts = &mounts;
+    return launch.class->backend->start(&launch, err);
+}
+
 static _Noreturn void become_runtime(const struct keeper_duties *duties, bool outside_cgroup)
 {
     struct error err;
@@ -50,7 +65,7 @@ static _Noreturn void become_runtime(const struct keeper_duties *duties, bool ou
             _exit(EXIT_CANNOT_RUN);
     close_all_except((const int[]){0, 1, 2}, 3);
     forget_caller();
-    if (duties->launch->class->backend->start(duties->launch, &err) == 0)
+    if (start_in_private_mounts(*duties->launch, &err) == 0)
         _exit(0);
     dprintf(STDERR_FILENO, "%s\n", err.message);
     _exit(EXIT_CANNOT_RUN);
@@ -58,12 +73,6 @@ static _Noreturn void become_runtime(const struct keeper_duties *duties, bool ou
 
 static pid_t start_runtime(const struct keeper_duties *duties)
 {
-    /* Runtimes look their children up in /proc, so it has to be this namespace's. */
-    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0) {
-        dprintf(duties->stdio[2], "cannot set up a private mount namespace: %s\n", strerror(errno));
-        return -1;
-    }
     bool outside_cgroup;
     pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
     if (runtime == 0)
@@ -141,7 +150,7 @@ static _Noreturn void keep(const struct keeper_duties *duties)
 
 pid_t keeper_start(const struct keeper_duties *duties, struct error *err)
 {
-    pid_t keeper = (pid_t)syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, NULL, NULL, NULL, NULL);
+    pid_t keeper = (pid_t)syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, NULL, NULL, NULL, NULL);
     if (keeper == 0)
         keep(duties);
     if (keeper < 0)

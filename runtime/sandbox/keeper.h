@@ -1,7 +1,7 @@
 /*
- * The keeper is the process that owns a sandbox on the host. It is PID 1 of a new PID namespace with mounts of its own,
- * and starts the runtime inside both. So whatever the runtime starts or mounts cannot outlive it, and nothing has to be
- * found by a pid that might have been reused.
+ * The keeper is the process that owns a sandbox on the host. It is PID 1 of a new PID namespace, and starts the runtime
+ * there with a mount namespace of its own. So whatever the runtime starts or mounts cannot outlive the keeper, and
+ * nothing has to be found by a pid that might have been reused.
  *
  * It holds one end of a socket, the lifeline. When the other end closes, because the supervisor is done or because it
  * was killed, the keeper ends every process and clears the lease. The caller does not wait for that.

@@ -7,6 +7,9 @@
 #define SANDBOX_HOSTNAME "sandbox"
 #define SANDBOX_PRIVATE "/.runtier"
 #define SANDBOX_INIT SANDBOX_PRIVATE "/init"
+#define SANDBOX_COMPAT_LIBRARY SANDBOX_PRIVATE "/compat.so"
+/* /etc/ld.so.preload leads here, where the init can write and the job cannot. Usually there is no such file. */
+#define SANDBOX_PRELOAD_LIST "/dev/.preload"
 /* In a written bundle: the frames that a supervisor would have sent. */
 #define SANDBOX_JOB_FILE SANDBOX_PRIVATE "/job"
 
