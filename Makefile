@@ -59,7 +59,7 @@ $(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
 
 $(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*.c))
 	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $^ $(LIBRARIES) -lcriterion -o $@
+	$(CC) -pie $^ $(LIBRARIES) -lcriterion -o $@
 
 deps:
 	@packaging/install-deps

@@ -159,10 +159,12 @@ const struct backend crun_backend = {
 const struct backend runsc_backend = {
     .name = "runsc",
     .own_kernel = true,
-    .overhead_memory = 32 << 20,
+    .overhead_memory = 24 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED, "ignore-cgroups", "network", "host-uds", "host-fifo", "fsgofer-host-uds",
                            "overlay", "TESTONLY-unsafe-nonroot"),
     .host_tasks = runsc_host_tasks,
+    /* gVisor counts a process for the user who made it, and the init makes the first. */
+    .uncounted_processes = 1,
     .probe = probe,
     .start = start_runsc,
     .write_bundle = write_bundle,

@@ -43,7 +43,7 @@ static int lower_limit(int resource, rlim_t soft, rlim_t hard)
 
 static int set_limits(const struct wire_start *start)
 {
-    if (start->process_limit && lower_limit(RLIMIT_NPROC, start->process_limit, start->process_limit) < 0)
+    if (start->process_limit != UINT64_MAX && lower_limit(RLIMIT_NPROC, start->process_limit, start->process_limit) < 0)
         return -1;
     /* Exactly 1, unlike 0, also keeps the kernel from piping a dump to the host's crash handler. */
     if (lower_limit(RLIMIT_CORE, 1, 1) < 0 || lower_limit(RLIMIT_STACK, STACK_BYTES, RLIM_INFINITY) < 0)
@@ -58,7 +58,11 @@ static const char *confine(const struct launch *launch)
     for (int fd = 0; fd < 3; fd++)
         if (dup2(launch->stdio[fd], fd) < 0)
             return "connect the standard streams";
-    if (setsid() < 0 || set_limits(&job->start) < 0)
+    /* Not a new session: that makes the group an orphan, which gVisor hangs up whenever one of its members is stopped.
+     */
+    if (setpgid(0, 0) < 0)
+        return "make a process group";
+    if (set_limits(&job->start) < 0)
         return "set the resource limits";
 
     /* Only a preference, so that the init outlives the job when memory runs out. */

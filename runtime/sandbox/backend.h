@@ -30,6 +30,8 @@ struct backend {
      * init keeps the limit, and this says how many host tasks to allow for it.
      */
     uint64_t (*host_tasks)(uint64_t pids);
+    /* How many of the job's processes its kernel leaves out when it applies RLIMIT_NPROC. */
+    uint64_t uncounted_processes;
     /* Finds the program without running it, or says what is missing and how to get it. */
     int (*probe)(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
     /*

@@ -196,9 +196,8 @@ int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct erro
 {
     if ((cgroup->unified ? limit_memory_v2 : limit_memory_v1)(cgroup->dirs[CONTROLLER_MEMORY], bytes) == 0)
         return 0;
-    const char *fix = errno == EBUSY    ? "the idle sandbox already needs more; raise the class's overhead.memory"
-                      : errno == ENOENT ? "swap is not accounted for; boot with swapaccount=1, or turn swap off"
-                                        : "see `runtier doctor`";
+    const char *fix = errno == ENOENT ? "swap is not accounted for; boot with swapaccount=1, or turn swap off"
+                                      : "see `runtier doctor`";
     return fail(err, ERROR_SYSTEM, "cannot set the memory limit: %s; %s", strerror(errno), fix);
 }
 

@@ -330,6 +330,10 @@ static int drive(struct job *job, struct error *err)
 {
     struct cgroup *cgroup = &job->sandbox->cgroup;
     meter_begin(&job->meter, cgroup);
+    /* Where the idle sandbox already holds more than its class allows for, that must not come out of the job's share.
+     */
+    job->limits.memory_bytes =
+        MAX(job->limits.memory_bytes, job->plan->limits.value[LIMIT_MEMORY] + job->meter.idle_memory);
     if (cgroup_limit_memory(cgroup, job->limits.memory_bytes, err) < 0 ||
         cgroup_limit_tasks(cgroup, job->limits.tasks, err) < 0)
         return -1;

@@ -60,9 +60,11 @@ void upload_end(struct upload *upload)
 void append_start_frame(struct buffer *out, const struct plan *plan, const struct runtime_class *class,
                         uint64_t output_limit)
 {
+    const struct backend *backend = class->backend;
     struct wire_start start = {
         .timeout_ms = plan->limits.value[LIMIT_TIMEOUT],
-        .process_limit = class->backend->host_tasks ? plan->limits.value[LIMIT_PIDS] : 0,
+        .process_limit =
+            backend->host_tasks ? plan->limits.value[LIMIT_PIDS] - backend->uncounted_processes : UINT64_MAX,
         .output_limit = output_limit,
     };
     frame_append(out, FRAME_START, &start, sizeof(start), NULL, 0);

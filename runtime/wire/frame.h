@@ -75,7 +75,7 @@ struct wire_file {
 
 struct wire_start {
     uint64_t timeout_ms;
-    uint64_t process_limit; /* for RLIMIT_NPROC; 0 where a cgroup counts processes */
+    uint64_t process_limit; /* for RLIMIT_NPROC; UINT64_MAX where a cgroup counts processes */
     uint64_t output_limit;  /* for a written bundle, which has no host to keep it */
 };
 

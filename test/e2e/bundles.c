@@ -1,0 +1,117 @@
+/* `runtier bundle`, and the bare runtimes on what it writes. */
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "test/e2e/harness.h"
+#include "test/e2e/sockets.h"
+
+#define OCI_SCHEMAS "/usr/share/gocode/src/github.com/opencontainers/runtime-spec/schema/"
+
+SUITE(bundles);
+
+static struct outcome run_bare(struct outcome written, const char *input)
+{
+    cr_assert_eq(written.exit_code, 0, "%s", written.out);
+    const struct node *words = node_at(written.json, "command");
+    struct names command = {0};
+    for (size_t i = 0; i <= words->count; i++) {
+        if (i == 1)
+            names_add(&test_arena, &command, FORMAT("--root=%s/runtime-state", scratch));
+        names_add(&test_arena, &command, i < words->count ? words->members[i].value->text : NULL);
+    }
+    /* As the bundle's own note says, bare crun refuses a hybrid host. */
+    if (strcmp(backend, "crun") == 0) {
+        enter_private_mounts();
+        if (umount2("/sys/fs/cgroup/unified", MNT_DETACH) == 0)
+            cr_assert(mount("tmpfs", "/sys/fs/cgroup/unified", "tmpfs", 0, NULL) == 0);
+    }
+    return run_with_input(input, command.items);
+}
+
+#define BUNDLE(directory, ...) RUNTIER("bundle", "--json", "--to", directory, __VA_ARGS__)
+
+ON_EACH_BACKEND(bundles, a_bundle_runs_its_job_under_the_same_rules)
+{
+    put_file("given.txt", "given");
+    struct outcome written =
+        BUNDLE("b", "--file", "given.txt", "--env", "NAME=value", "--lang", "python", "-c",
+               "import ctypes, os, sys\n"
+               "print(open('given.txt').read(), os.environ['NAME'], input(), os.getuid(), flush=True)\n"
+               "print(ctypes.CDLL(None).ptrace(0, 0, 0, 0), file=open('/dev/stderr', 'w'))\n"
+               "sys.exit(7)");
+    for (int again = 0; again < 2; again++) {
+        struct outcome run = run_bare(written, "typed\n");
+        expect_text(run.err, "-1\n");
+        expect_text(run.out, "given value typed 1000\n");
+        cr_assert_eq(run.exit_code, 7);
+    }
+    cr_assert_not(exists("state"));
+}
+
+ON_EACH_BACKEND(bundles, a_bundle_keeps_its_limits_itself)
+{
+    struct outcome late = run_bare(BUNDLE("late", "--timeout", "2", "--lang", "sh", "-c", "echo begun; sleep 500"), "");
+    cr_assert_eq(late.exit_code, 124, "%s", late.err);
+    expect_text(late.out, "begun\n");
+    put_file("request.json", "{\"argv\": [\"cat\"], \"stdin\": \"abcdef\", \"limits\": {\"output\": 4}}");
+    expect_text(run_bare(BUNDLE("cut", "--request", "request.json"), "ignored").out, "abcd");
+    struct outcome hog =
+        run_bare(BUNDLE("hog", "--memory", "64Mi", "--", "python3", "-c", "b'x' * (200 << 20); print(1)"), "");
+    cr_assert(hog.exit_code != 0 && !hog.out[0]);
+    expect_text(
+        run_bare(BUNDLE("few", "--pids", "3", "--", "sh", "-c", "sleep 9 & sleep 9 & echo 3; sleep 9 & echo 4"), "")
+            .out,
+        "3\n");
+    cr_assert_eq(run_bare(BUNDLE("absent", "--", "absent-program"), "").exit_code, 127);
+}
+
+ON_EACH_BACKEND(bundles, a_bundles_mounts_are_read_only_and_lead_to_no_socket)
+{
+    put_file("data/file", "seen\n");
+    cr_assert(chmod("data/file", 0666) == 0);
+    int listener = listen_at("data/socket", SOCK_STREAM);
+    write_policy("mounts: [{source: data, path: /data}]", "");
+    struct outcome run = run_bare(
+        BUNDLE("b", "--lang", "sh", "-c",
+               "cat /data/file; (echo x >/data/file) && echo wrote; "
+               "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('/data/socket')\" && echo connected"),
+        "");
+    cr_assert_str_eq(run.out, "seen\n", "%s%s", run.out, run.err);
+    cr_assert_lt(accept(listener, NULL, NULL), 0);
+}
+
+ON_EACH_BACKEND(bundles, a_bundle_is_valid_by_the_oci_schema)
+{
+    const char *validate =
+        "import json, sys, jsonschema\nschema = json.load(open(sys.argv[1] + 'config-schema.json'))\n"
+        "resolver = jsonschema.RefResolver('file://' + sys.argv[1], schema)\n"
+        "jsonschema.Draft4Validator(schema, resolver=resolver).validate(json.load(sys.stdin))";
+    const char *const *command = KEYS("/usr/bin/python3", "-c", validate, OCI_SCHEMAS);
+    require_file(OCI_SCHEMAS, "golang-github-opencontainers-specs-dev");
+    cr_assert(mkdir("data", 0755) == 0);
+    write_policy("mounts: [{source: data, path: /data}]", "");
+    cr_assert_eq(BUNDLE("b", "--", "true").exit_code, 0);
+    struct outcome check = run_with_input(get_file("b/config.json"), command);
+    cr_assert_eq(check.exit_code, 0, "%s", check.err);
+    expect_contains(
+        run_with_input("{\"ociVersion\": \"1.0.2\", \"linux\": {\"namespaces\": [{\"type\": \"x\"}]}}", command).err,
+        "ValidationError");
+}
+
+Test(bundles, what_a_bare_runtime_cannot_enforce_is_not_written)
+{
+    static const char *const roles[][2] = {
+        {"network: ['api.test:443']", "network"}, {"secrets: [key]", "secrets"}, {"approval: terminal", "approval"}};
+    use_backend("runc");
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        write_policy(roles[i][0], "secrets: {key: {from_env: SOURCE, env: KEY}}");
+        expect_refusal(BUNDLE("b", "--", "true"), "error", "unsupported",
+                       FORMAT("with %s cannot be written", roles[i][1]));
+        cr_assert_not(exists("b"));
+    }
+    write_policy("", "");
+    put_file("used/file", "mine");
+    expect_refusal(BUNDLE("used", "--", "true"), "invalid", "invalid_request", "not empty");
+    cr_assert_eq(count_entries("used"), 1);
+}

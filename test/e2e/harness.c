@@ -1,0 +1,187 @@
+#include "test/e2e/harness.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/mount_table.h"
+#include "runtime/base/process.h"
+
+struct arena test_arena;
+const char *backend, *scratch, *runtier_path;
+static struct names watched_sandboxes;
+
+static void unavailable(const char *reason)
+{
+    cr_assert(!getenv("CI"), "%s", reason);
+    cr_skip_test("%s", reason);
+}
+
+void begin_test(void)
+{
+    char self[PATH_MAX] = "", directory[] = "/tmp/runtier-test-XXXXXX";
+    if (geteuid() != 0)
+        unavailable("the end-to-end tests need root");
+    cr_assert(readlink("/proc/self/exe", self, sizeof(self) - 1) > 0);
+    runtier_path = FORMAT("%.*s../bin/runtier", (int)(basename(self) - self), self);
+    cr_assert(mkdtemp(directory) && chdir(directory) == 0);
+    scratch = FORMAT("%s", directory);
+    setenv("RUNTIER_STATE_DIR", FORMAT("%s/state", scratch), 1);
+    setenv("RUNTIER_POLICY", FORMAT("%s/policy.yaml", scratch), 1);
+    signal(SIGPIPE, SIG_IGN);
+    umask(022);
+}
+
+void end_test(void)
+{
+    struct mount_table mounts = {0};
+    struct error err;
+    if (!scratch)
+        return;
+    mount_table_read(&test_arena, &mounts, &err);
+    for (size_t i = mounts.count; i-- > 0;)
+        if (strncmp(mounts.entries[i].point, scratch, strlen(scratch)) == 0)
+            umount2(mounts.entries[i].point, MNT_DETACH);
+    remove_tree(AT_FDCWD, scratch);
+}
+
+const char *require_program(const char *name)
+{
+    const char *path = find_program(&test_arena, name);
+    if (!path)
+        unavailable(FORMAT("%s is not installed; run make deps", name));
+    return path;
+}
+
+void require_file(const char *path, const char *package)
+{
+    if (!exists(path))
+        unavailable(FORMAT("%s is missing; install %s", path, package));
+}
+
+void use_backend(const char *name)
+{
+    require_program(name);
+    backend = name;
+    write_policy("", "");
+}
+
+static void write_class_policy(const char *class_keys, const char *role_keys, const char *rest)
+{
+    put_file("policy.yaml", FORMAT("version: 1\nruntime_classes: {class: {%s}}\n"
+                                   "tiers: [{name: tier, runtime_classes: [class]}]\n"
+                                   "roles: {job: {tier: tier, %s}}\ndefault_role: job\n%s\n",
+                                   class_keys, role_keys, rest));
+}
+
+void write_policy(const char *role_keys, const char *rest)
+{
+    write_class_policy(FORMAT("backend: %s", backend), role_keys, rest);
+}
+
+void write_faulty_runtime(const char *backend_name, const char *script)
+{
+    put_script("runtime", script);
+    write_class_policy(FORMAT("backend: %s, path: ./runtime, start_timeout: 10s", backend_name), "", "");
+}
+
+void enter_private_mounts(void)
+{
+    cr_assert(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+}
+
+void put_file(const char *path, const char *text)
+{
+    struct error err;
+    const char *slash = strrchr(path, '/');
+    cr_assert(!slash || make_directories(AT_FDCWD, FORMAT("%.*s", (int)(slash - path), path), 0755, &err) == 0);
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
+    cr_assert(fd >= 0 && write_all(fd, text, strlen(text)) == 0, "cannot write %s", path);
+}
+
+void put_script(const char *path, const char *text)
+{
+    put_file(path, text);
+    cr_assert(chmod(path, 0755) == 0);
+}
+
+const char *get_file(const char *path)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct error err;
+    cr_assert(read_file(AT_FDCWD, path, 1 << 28, &text, &err) == 0, "%s", err.message);
+    return arena_copy(&test_arena, text.data, text.length);
+}
+
+bool exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+size_t count_entries(const char *directory)
+{
+    struct names names = {0};
+    list_directory(&test_arena, AT_FDCWD, directory, &names);
+    return names.count;
+}
+
+static struct names cgroups_of(const char *id)
+{
+    struct mount_table mounts;
+    struct names found = {0};
+    struct error err;
+    cr_assert(mount_table_read(&test_arena, &mounts, &err) == 0);
+    for (size_t i = 0; i < mounts.count; i++) {
+        const char *path = FORMAT("%s/runtier/%s", mounts.entries[i].point, id);
+        if (strncmp(mounts.entries[i].type, "cgroup", strlen("cgroup")) == 0 && exists(path))
+            names_add(&test_arena, &found, path);
+    }
+    return found;
+}
+
+const char *running_sandbox(void)
+{
+    struct names leases = {0};
+    for (int64_t deadline = clock_now() + 60 * SECOND; clock_now() < deadline; clock_sleep(5 * MILLISECOND)) {
+        if (list_directory(&test_arena, AT_FDCWD, "state/runs", &leases) == 0 && leases.count == 1 &&
+            cgroups_of(leases.items[0]).count) {
+            names_add(&test_arena, &watched_sandboxes, leases.items[0]);
+            return leases.items[0];
+        }
+    }
+    cr_assert_fail("expected one sandbox, found %zu", leases.count);
+    return "";
+}
+
+struct names sandbox_pids(const char *id)
+{
+    struct names pids = {0}, cgroups = cgroups_of(id);
+    char *text = FORMAT("%s", cgroups.count ? get_file(FORMAT("%s/cgroup.procs", cgroups.items[0])) : "");
+    for (const char *pid; (pid = strsep(&text, "\n")) && *pid;)
+        names_add(&test_arena, &pids, pid);
+    return pids;
+}
+
+static size_t count_leftovers(void)
+{
+    size_t count = count_entries("state/runs");
+    for (size_t i = 0; i < watched_sandboxes.count; i++)
+        count += cgroups_of(watched_sandboxes.items[i]).count;
+    return count;
+}
+
+void expect_nothing_left(void)
+{
+    for (int64_t deadline = clock_now() + 30 * SECOND; count_leftovers() && clock_now() < deadline;)
+        clock_sleep(5 * MILLISECOND);
+    cr_assert_eq(count_leftovers(), 0, "a lease or a cgroup was left");
+    expect_lacks(get_file("/proc/self/mountinfo"), FORMAT("%s/state/", scratch));
+}

@@ -1,0 +1,114 @@
+/* Reading policies. */
+#include "runtime/sandbox/backend.h"
+#include "test/unit/support.h"
+
+SUITE(policy);
+
+Test(policy, a_file_gets_the_built_in_tiers_but_never_the_roles)
+{
+    const struct policy *policy = read_policy("version: 1\nroles: {mine: {tier: hardened}}");
+    cr_assert(policy && policy->tier_names.count == 3 && policy->role_names.count == 1 && !policy->default_role);
+    expect_text(policy->roles[0].tier->classes[0]->backend->name, "runsc");
+    cr_assert_null(make_plan(policy, "{'argv': ['a'], 'role': 'coder'}"));
+    cr_assert_null(make_plan(policy, "{'argv': ['a']}"));
+    cr_assert_eq(err.code, ERROR_ROLE_DENIED);
+
+    policy = read_policy("runtime_classes: {crun: {backend: crun}}");
+    cr_assert(policy && policy->tiers[0].class_count == 1 && policy->tiers[1].class_count == 0);
+}
+
+Test(policy, files_as_people_save_them_are_read)
+{
+    const char *const *forms = KEYS(
+        "\xEF\xBB\xBF# ours\r\n---\r\nversion: \"1\"\r\nroles:\r\n  no:  # a name\r\n    tier: vm\r\n    limits:\r\n"
+        "      pids: '7'\r\n    mounts:\r\nescalate:\r\n...\r\n",
+        "{\r\n\t\"version\": 1,\r\n\t\"roles\": {\"no\":{\"tier\":\"vm\",\"limits\":{\"pids\":7}}}\r\n}",
+        "roles:\n  base: &base {tier: container, limits: &small {pids: 7}}\n  no: {<<: *base, tier: vm, max_limits: "
+        "*small}\n---\n");
+    for (; *forms; forms++) {
+        const struct plan *plan = make_plan(read_policy(*forms), "{'argv': ['a'], 'role': 'no'}");
+        cr_assert(plan && plan->limits.value[LIMIT_PIDS] == 7, "%s", err.message);
+        expect_text(plan->tier->name, "vm");
+    }
+}
+
+Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
+{
+    const struct policy *policy =
+        read_policy("runtime_classes:\n"
+                    "  gvisor: {backend: runsc, path: bin/runsc, args: [--platform=systrap], overhead: {podFixed: "
+                    "{memory: 40Mi, cpu: 250m}},\n"
+                    "           scheduling: {nodeSelector: {sandbox: gvisor}}}\n"
+                    "roles:\n"
+                    "  a: {tier: hardened, network: ['*.a.test:443'], secrets: [key, web], pool: {size: 4, language: "
+                    "py, preload: [csv]},\n"
+                    "      approval: {command: [/bin/ask], timeout: 5m}, image: py311, images: ['py*'], mounts: "
+                    "[{source: d, path: /d/}]}\n"
+                    "hosts: {a.test: 10.1.2.3}\n"
+                    "secrets: {key: {file: key, env: KEY}, web: {from_env: W, route: {url: 'https://a.test', header: "
+                    "X, env: URL}}}\n"
+                    "callers: [{name: ci, uid: 1001, roles: [a]}]\noci: [{match: {namespace: 'x-*'}, role: a}]\n");
+    cr_assert(policy, "%s", err.message);
+    expect_text(policy->classes[0].path, "/conf/bin/runsc");
+    expect_text(policy->roles[0].mounts.items[0].path, "/d");
+    cr_assert(policy->classes[0].overhead_memory == 40 << 20 && policy->classes[0].overhead_cpus == 250);
+    cr_assert_eq(policy->warnings.count, 7);
+}
+
+Test(policy, each_mistake_is_named_with_its_line)
+{
+    static const char *const mistakes[][2] = {
+        {"", "a policy is a mapping"},
+        {"version: 2", "line 1: version"},
+        {"\nrole: {}", "line 2: role: unknown field; did you mean \"roles\"?"},
+        {"roles:\n\ta: 1", "line 2: not valid YAML: the line is indented with a tab"},
+        {"roles: {a: [}", "line 1: not valid YAML"},
+        {"roles:\n  a: {tier: vm}\n  a: {tier: container}", "line 3: the key \"a\" is given twice"},
+        {"roles: {}\n---\nroles: {}", "line 3: there is a second document"},
+        {"roles: &loop {a: *loop}", "inside what it refers to"},
+        {"roles: {[a]: b}", "plain text"},
+        {"roles:\n  a:", "line 2: roles.a.tier: a value is required"},
+        {"roles:\n  a:\n    tier: hardend",
+         "line 3: roles.a.tier: unknown tier \"hardend\"; did you mean \"hardened\"?"},
+        {"roles: {My_Role: {tier: vm}}", "DNS label"},
+        {"default_role: coder", "unknown role \"coder\""},
+        {"runtime_classes: {a: {backend: runcs}}", "did you mean"},
+        {"runtime_classes: {a: {backend: runsc, args: [-network=host]}}", "args[0]"},
+        {"runtime_classes: {a: {backend: runc, config: x.toml}}", "config"},
+        {"tiers: []", "at least one tier"},
+        {"tiers:\n- name: a\n  runtime_classes: [gvsior]", "line 3: tiers[0].runtime_classes[0]"},
+        {"tiers: [{name: a, runtime_classes: [runc]}, {name: a, runtime_classes: [crun]}]", "already a tier"},
+        {"limits:\n  memory: 8Gi", "line 2: limits.memory: 8Gi is above the maximum of 4Gi"},
+        {"roles: {a: {tier: vm, limits: {pids: 9}, max_limits: {pids: 8}}}", "roles.a.limits.pids"},
+        {"seccomp: stirct", "did you mean \"strict\"?"},
+        {"seccomp: strict\nroles: {a: {tier: vm, network: ['a.test:1']}}", "line 2: roles.a.network"},
+        {"roles: {a: {tier: vm, network: [*.a.test:1]}}", "line 1"},
+        {"roles: {a: {tier: vm, secrets: [key]}}", "unknown secret"},
+        {"roles: {a: {tier: vm, mounts: [{source: /a, path: /}]}}", "overlaps"},
+        {"roles: {a: {tier: vm, mounts: [{source: /a, path: //.runtier/./init}]}}", "overlaps"},
+        {"roles: {a: {tier: vm, mounts: [{source: /a, path: /d/../proc}]}}", "plain absolute path"},
+        {"roles: {a: {tier: vm, mounts: [{source: /a, path: /d}, {source: /b, path: /d/e}]}}", "overlaps the mount"},
+        {"roles: {a: {tier: vm, mounts: [{source: /a, path: /d, writable: true}]}}", "writable: unknown field"},
+        {"escalate: [{when: {}, tier: vm}]", "escalate[0].when"},
+        {"escalate: [{when: {language: pyhton}, tier: vm}]", "did you mean \"python\"?"},
+        {"languages: {py: {command: pypy, extension: py}}", "already means"},
+        {"secrets: {a: {env: A}}", "exactly one of file and from_env"},
+        {"hosts: {a.test: nowhere}", "not an IP address"},
+    };
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
+        cr_assert_null(read_policy(mistakes[i][0]), "%s", mistakes[i][0]);
+        cr_assert_eq(err.code, ERROR_INVALID_POLICY);
+        expect_contains(err.message, mistakes[i][1]);
+        expect_contains(err.message, "/conf/p.yaml");
+    }
+}
+
+Test(policy, aliases_cannot_blow_up)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_add(&text, "a0: &a0 [x, x]\n");
+    for (int i = 1; i < 30; i++)
+        buffer_format(&text, "a%d: &a%d [*a%d, *a%d]\n", i, i, i - 1, i - 1);
+    cr_assert_null(read_policy(text.data));
+    expect_contains(err.message, "maximum");
+}
