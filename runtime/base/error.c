@@ -41,7 +41,7 @@ static void compose(struct error *err, enum error_code code, const char *format,
     char raw[ERROR_MESSAGE_MAX];
     vsnprintf(raw, sizeof(raw), format, arguments);
     size_t used = strlen(raw);
-    if (cause && snprintf(raw + used, sizeof(raw) - used, ": %s", cause) < 0)
+    if (cause[0] && snprintf(raw + used, sizeof(raw) - used, ": %s", cause) < 0)
         raw[used] = '\0';
     text_make_printable(err->message, sizeof(err->message), raw);
     err->code = code;
@@ -50,14 +50,14 @@ static void compose(struct error *err, enum error_code code, const char *format,
 
 void error_set_list(struct error *err, enum error_code code, const char *format, va_list arguments)
 {
-    compose(err, code, format, arguments, NULL);
+    compose(err, code, format, arguments, "");
 }
 
 void error_set(struct error *err, enum error_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(err, code, format, arguments, NULL);
+    compose(err, code, format, arguments, "");
     va_end(arguments);
 }
 
