@@ -74,8 +74,11 @@ test:
 	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/e2e
 	@$(MAKE) --no-print-directory test-unit test-e2e
 
+# A leak is reported after Criterion has passed the test, so any sanitizer report fails the run.
 test-unit: $(BUILD)/test/unit
-	$(BUILD)/test/unit $(TESTFLAGS)
+	@rm -f $(BUILD)/test/sanitizer.*
+	ASAN_OPTIONS=log_path=$(BUILD)/test/sanitizer $(BUILD)/test/unit $(TESTFLAGS) || touch $(BUILD)/test/sanitizer.failed
+	@for report in $(BUILD)/test/sanitizer.*; do [ ! -e "$$report" ] || { cat $(BUILD)/test/sanitizer.*; exit 1; }; done
 
 test-e2e: all $(BUILD)/test/e2e
 	$(AS_ROOT) $(BUILD)/test/e2e --jobs 2 $(TESTFLAGS)

@@ -52,8 +52,9 @@ static int execute(const struct launch *launch, const char *const *flags, struct
     if (stage_bundle(launch, err) < 0)
         return -1;
     struct names command = command_line(&arena, launch, flags);
-    const char *const rest[] = {"--root",   STAGE_RUNTIME_STATE, "run",      "--detach",
-                                "--bundle", STAGE_PATH,          launch->id, NULL};
+    /* Not the cgroup's own name: on v2, runc would derive that very cgroup from it and take it for its own. */
+    const char *name = arena_format(&arena, "sandbox-%s", launch->id);
+    const char *const rest[] = {"--root", STAGE_RUNTIME_STATE, "run", "--detach", "--bundle", STAGE_PATH, name, NULL};
     for (size_t i = 0; i < COUNT_OF(rest); i++)
         names_add(&arena, &command, rest[i]);
     execve(launch->program, (char *const *)command.items, (char *const[]){"PATH=" SYSTEM_PATH, NULL});

@@ -1,7 +1,6 @@
 #include "test/unit/support.h"
 
 #include <fcntl.h>
-#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 
 #include "backends/table.h"
@@ -21,8 +20,6 @@ void end_test(void)
     for (size_t i = 0; i < arena_count; i++)
         arena_free(arenas[i]);
     arena_free(&test_arena);
-    /* The check at exit comes too late for Criterion to count it. */
-    cr_assert_eq(__lsan_do_recoverable_leak_check(), 0, "memory was leaked");
 }
 
 const char *scratch_directory(void)
