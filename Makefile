@@ -57,7 +57,7 @@ $(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(LIBRARIES) -lcriterion -o $@
 
-$(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*.c))
+$(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*.c runtime/wire/*.c))
 	@mkdir -p $(@D)
 	$(CC) -pie $^ $(LIBRARIES) -lcriterion -o $@
 

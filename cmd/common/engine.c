@@ -197,7 +197,8 @@ static void record_result(struct run *run)
                      status_name(result->status), result_exit_code(result));
         result_fail(result, &err);
     }
-    if (outcome == 0 || result->usage.wall_ns == 0)
+    /* Otherwise the run stays open, to be marked as interrupted once the log can be written. */
+    if (outcome == 0 || err.code == ERROR_AUDIT_NOT_FORWARDED || result->usage.wall_ns == 0)
         close_in_lease(run);
 }
 

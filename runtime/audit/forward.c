@@ -33,7 +33,7 @@ static int deliver(const char *key, const char *path, const struct buffer *messa
     if (send_message(path, SOCK_DGRAM, message) == 0 ||
         (errno == EPROTOTYPE && send_message(path, SOCK_STREAM, message) == 0))
         return 0;
-    return fail(err, ERROR_AUDIT_FAILED,
+    return fail(err, ERROR_AUDIT_NOT_FORWARDED,
                 "cannot send the audit record to %.200s: %s; start the service, or remove audit.%s from the policy",
                 path, strerror(errno), key);
 }

@@ -13,7 +13,7 @@ struct audit_log {
 enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };
 
 int audit_open(struct audit_log *log, const struct state *state, struct error *err);
-/* `body` is a JSON object. Fails if the record does not reach the log and every socket that is set. */
+/* `body` is a JSON object. With ERROR_AUDIT_NOT_FORWARDED the record is in the log, but missed a socket. */
 int audit_append(const struct audit_log *log, const struct buffer *body, enum audit_durability durability,
                  struct error *err);
 void audit_close(struct audit_log *log);

@@ -24,6 +24,7 @@ static const char *const code_names[] = {
     [ERROR_SHARED_KERNEL] = "shared_kernel",
     [ERROR_SANDBOX_FAILED] = "sandbox_failed",
     [ERROR_AUDIT_FAILED] = "audit_failed",
+    [ERROR_AUDIT_NOT_FORWARDED] = "audit_not_forwarded",
     [ERROR_DELIVERY_FAILED] = "delivery_failed",
     [ERROR_COMMAND_NOT_FOUND] = "command_not_found",
     [ERROR_NOT_EXECUTABLE] = "not_executable",

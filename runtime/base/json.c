@@ -12,12 +12,26 @@
 struct parse {
     struct node_builder builder;
     struct error *err;
+    yajl_handle parser;
+    const char *text;
+    size_t counted; /* bytes whose lines are in builder.line */
 };
+
+/* Brings the builder's line up to the token that was just read. */
+static struct node_builder *builder_of(struct parse *parse)
+{
+    size_t consumed = yajl_get_bytes_consumed(parse->parser);
+    if (consumed > parse->counted) {
+        parse->builder.line += text_line_at(parse->text + parse->counted, consumed - parse->counted) - 1;
+        parse->counted = consumed;
+    }
+    return &parse->builder;
+}
 
 static int add_scalar(void *context, enum node_kind kind, const char *text, size_t length)
 {
     struct parse *parse = context;
-    return builder_scalar(&parse->builder, kind, text, length, parse->err) != NULL;
+    return builder_scalar(builder_of(parse), kind, text, length, parse->err) != NULL;
 }
 
 static int on_null(void *context)
@@ -43,25 +57,25 @@ static int on_string(void *context, const unsigned char *text, size_t length)
 static int on_key(void *context, const unsigned char *text, size_t length)
 {
     struct parse *parse = context;
-    return builder_key(&parse->builder, (const char *)text, length, parse->err) == 0;
+    return builder_key(builder_of(parse), (const char *)text, length, parse->err) == 0;
 }
 
 static int on_map(void *context)
 {
     struct parse *parse = context;
-    return builder_open(&parse->builder, NODE_MAP, parse->err) != NULL;
+    return builder_open(builder_of(parse), NODE_MAP, parse->err) != NULL;
 }
 
 static int on_list(void *context)
 {
     struct parse *parse = context;
-    return builder_open(&parse->builder, NODE_LIST, parse->err) != NULL;
+    return builder_open(builder_of(parse), NODE_LIST, parse->err) != NULL;
 }
 
 static int on_end(void *context)
 {
     struct parse *parse = context;
-    return builder_close(&parse->builder, parse->err) != NULL;
+    return builder_close(builder_of(parse), parse->err) != NULL;
 }
 
 enum surrogate { NOT_SURROGATE, HIGH_SURROGATE, LOW_SURROGATE };
@@ -127,8 +141,8 @@ int json_parse(struct arena *arena, struct buffer *text, const struct node **roo
     if (text_decode(text, err) < 0 || check_escapes(buffer_text(text), err) < 0)
         return -1;
 
-    struct parse parse = {.builder.arena = arena, .err = err};
-    yajl_handle parser = yajl_alloc(&callbacks, NULL, &parse);
+    struct parse parse = {.builder = {.arena = arena, .line = 1}, .err = err, .text = buffer_text(text)};
+    yajl_handle parser = parse.parser = yajl_alloc(&callbacks, NULL, &parse);
     yajl_config(parser, yajl_dont_validate_strings, 1);
     yajl_status status = yajl_parse(parser, (const unsigned char *)buffer_text(text), text->length);
     size_t consumed = yajl_get_bytes_consumed(parser);

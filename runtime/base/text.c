@@ -112,8 +112,8 @@ int text_decode(struct buffer *text, struct error *err)
 unsigned text_line_at(const char *text, size_t offset)
 {
     unsigned line = 1;
-    for (size_t i = 0; i < offset; i++)
-        line += text[i] == '\n';
+    for (const char *at = text; offset && (at = memchr(at, '\n', offset - (size_t)(at - text))); at++)
+        line++;
     return line;
 }
 

@@ -1,4 +1,4 @@
-/* YAML, and so JSON with line numbers, on top of libyaml. */
+/* YAML, on top of libyaml. */
 #pragma once
 
 #include <stdio.h>

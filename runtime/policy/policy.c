@@ -41,6 +41,9 @@ static const char BUILT_IN[] = "version: 1\n"
 static int parse_tree(struct policy *policy, struct buffer *text, const struct node **tree, struct error *err)
 {
     unsigned line;
+    /* libyaml reads JSON too, but for its surrogate pairs and long keys. */
+    if (json_parse(&policy->arena, text, tree, err) == 0 && (*tree)->kind == NODE_MAP)
+        return 0;
     if (yaml_parse(&policy->arena, text, tree, &line, err) < 0)
         return line ? fail_as(err, ERROR_INVALID_POLICY, "%s, line %u", policy->name, line)
                     : fail_as(err, ERROR_INVALID_POLICY, "%s", policy->name);

@@ -77,7 +77,7 @@ int lease_clear(const struct lease *lease, const struct mount_table *mounts, con
         return -1;
     char run_id[RANDOM_ID_LENGTH + 1] = "";
     bool interrupted = pread(lease->file, run_id, RANDOM_ID_LENGTH, 0) > 0 && is_hex(run_id, RANDOM_ID_LENGTH);
-    if (interrupted && audit_interruption(audit, run_id, err) < 0)
+    if (interrupted && audit_interruption(audit, run_id, err) < 0 && err->code != ERROR_AUDIT_NOT_FORWARDED)
         return -1;
     if (unlinkat(lease->runs, lease->id, 0) < 0 && errno != ENOENT)
         return fail_errno(err, "cannot remove %.300s/runs/%s", audit->state->path, lease->id);

@@ -201,7 +201,7 @@ void sandbox_release(struct sandbox *sandbox, enum teardown teardown)
     lease_close(&sandbox->lease);
     if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->lifeline, SHUT_WR) == 0 &&
         wait_for_keeper(sandbox, false))
-        waitpid(sandbox->keeper, NULL, WNOHANG);
+        TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, NULL, 0));
     close_fd(&sandbox->lifeline);
     buffer_free(&sandbox->reader.bytes);
     buffer_free(&sandbox->said);

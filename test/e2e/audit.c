@@ -109,7 +109,7 @@ Test(audit, records_also_go_to_syslog_and_journald)
     use_backend("runc");
     write_policy("", "audit: {syslog: ./syslog, journald: ./journal}");
     struct outcome unheard = BASH("echo ran");
-    expect_refusal(unheard, "error", "audit_failed", "syslog");
+    expect_refusal(unheard, "error", "audit_not_forwarded", "syslog");
     expect_text(at(unheard, "stdout"), "");
 
     int syslog = listen_at("syslog", SOCK_DGRAM), journal = listen_at("journal", SOCK_DGRAM);

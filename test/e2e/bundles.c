@@ -1,5 +1,4 @@
 /* `runtier bundle`, and the bare runtimes on what it writes. */
-#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -12,21 +11,7 @@ SUITE(bundles);
 
 static struct outcome run_bare(struct outcome written, const char *input)
 {
-    cr_assert_eq(written.exit_code, 0, "%s", written.out);
-    const struct node *words = node_at(written.json, "command");
-    struct names command = {0};
-    for (size_t i = 0; i <= words->count; i++) {
-        if (i == 1)
-            names_add(&test_arena, &command, FORMAT("--root=%s/runtime-state", scratch));
-        names_add(&test_arena, &command, i < words->count ? words->members[i].value->text : NULL);
-    }
-    /* As the bundle's own note says, bare crun refuses a hybrid host. */
-    if (strcmp(backend, "crun") == 0) {
-        enter_private_mounts();
-        if (umount2("/sys/fs/cgroup/unified", MNT_DETACH) == 0)
-            cr_assert(mount("tmpfs", "/sys/fs/cgroup/unified", "tmpfs", 0, NULL) == 0);
-    }
-    return run_with_input(input, command.items);
+    return finish(start_bare_runtime(written), input, strlen(input));
 }
 
 #define BUNDLE(directory, ...) RUNTIER("bundle", "--json", "--to", directory, __VA_ARGS__)

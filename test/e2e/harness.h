@@ -68,6 +68,8 @@ struct outcome finish(struct process process, const char *input, size_t input_le
 /* Reads stdout until `text` has appeared. */
 void await_output(struct process process, const char *text);
 struct outcome run_with_input(const char *input, const char *const *argv);
+/* Starts the command that `runtier bundle --json` gave. */
+struct process start_bare_runtime(struct outcome written);
 
 #define START(...) start_program(KEYS(runtier_path, __VA_ARGS__))
 #define RUNTIER(...) run_with_input("", KEYS(runtier_path, __VA_ARGS__))

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -81,6 +82,25 @@ void await_output(struct process process, const char *text)
 struct outcome run_with_input(const char *input, const char *const *argv)
 {
     return finish(start_program(argv), input, strlen(input));
+}
+
+struct process start_bare_runtime(struct outcome written)
+{
+    cr_assert_eq(written.exit_code, 0, "%s", written.out);
+    const struct node *words = node_at(written.json, "command");
+    struct names command = {0};
+    for (size_t i = 0; i <= words->count; i++) {
+        if (i == 1)
+            names_add(&test_arena, &command, FORMAT("--root=%s/runtime-state", scratch));
+        names_add(&test_arena, &command, i < words->count ? words->members[i].value->text : NULL);
+    }
+    /* As the bundle's own note says, bare crun refuses a hybrid host. */
+    if (strcmp(backend, "crun") == 0) {
+        enter_private_mounts();
+        if (umount2("/sys/fs/cgroup/unified", MNT_DETACH) == 0)
+            cr_assert(mount("tmpfs", "/sys/fs/cgroup/unified", "tmpfs", 0, NULL) == 0);
+    }
+    return start_program(command.items);
 }
 
 struct outcome run_request(const char *text)

@@ -32,6 +32,15 @@ Test(policy, files_as_people_save_them_are_read)
     }
 }
 
+Test(policy, json_keeps_its_escapes_and_its_lines)
+{
+    const struct policy *policy = read_policy("{\"seccomp\": \"\\/\\ud83d\\ude00.json\"}");
+    cr_assert(policy, "%s", err.message);
+    expect_text(policy->settings.seccomp.file, "/\U0001F600.json");
+    cr_assert_null(read_policy("{\n\"roles\": {\n\"a\": {\"tier\": \"none\"}}}"));
+    expect_contains(err.message, "line 3: roles.a.tier");
+}
+
 Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
 {
     const struct policy *policy =
