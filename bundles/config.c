@@ -118,6 +118,18 @@ static void write_resources(struct json *json, const struct launch *launch)
     json_object_end(json);
 }
 
+static void write_host_kernel_settings(struct json *json)
+{
+    /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
+    write_list(json, "maskedPaths",
+               KEYS("/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/interrupts", "/proc/keys",
+                    "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi"));
+    /* Of the sandbox's own network namespace. gVisor and Docker let anyone bind a low port too. */
+    json_object(json, "sysctl");
+    json_string(json, "net.ipv4.ip_unprivileged_port_start", "0");
+    json_object_end(json);
+}
+
 static void write_linux(struct json *json, const struct config *config)
 {
     const struct launch *launch = config->launch;
@@ -135,11 +147,8 @@ static void write_linux(struct json *json, const struct config *config)
         json_string(json, "cgroupsPath", launch->cgroup_path);
     if (config->standalone)
         write_resources(json, launch);
-    /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
     if (!launch->class->backend->own_kernel)
-        write_list(json, "maskedPaths",
-                   KEYS("/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/interrupts", "/proc/keys",
-                        "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi"));
+        write_host_kernel_settings(json);
     json_object_end(json);
 }
 

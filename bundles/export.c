@@ -83,7 +83,8 @@ static int add_view(struct writing *writing, const struct view *view, struct err
     return make_reachable(writing, view->source, err);
 }
 
-static int write_rootfs(int dir, const struct views *views, const struct buffer *job, struct error *err)
+static int write_rootfs(struct writing *writing, int dir, const struct views *views, const struct buffer *job,
+                        struct error *err)
 {
     struct digest digest;
     if (make_directories(dir, "rootfs", 0755, err) < 0 || make_directories(dir, EMPTY_NAME, 0755, err) < 0)
@@ -91,7 +92,16 @@ static int write_rootfs(int dir, const struct views *views, const struct buffer 
     AUTO_CLOSE int rootfs = openat(dir, "rootfs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (host_root_write(rootfs, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
         return -1;
-    return create_file(rootfs, &SANDBOX_JOB_FILE[1], 0644, job->data, job->length, err);
+    /* It holds the job's files and variables, so only the init should read it. */
+    const char *job_file = &SANDBOX_JOB_FILE[1];
+    uint32_t init_id = writing->config.launch->first_host_id;
+    if (create_file(rootfs, job_file, 0600, job->data, job->length, err) < 0)
+        return -1;
+    if (fchownat(rootfs, job_file, init_id, init_id, 0) == 0)
+        return 0;
+    names_add(writing->arena, writing->notes,
+              "every user can read the job in this bundle; write it as root to prevent that");
+    return fchmodat(rootfs, job_file, 0644, 0) < 0 ? fail_errno(err, "cannot make the job readable to its init") : 0;
 }
 
 int export_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
@@ -110,7 +120,7 @@ int export_bundle(const struct launch *launch, const char *path, const struct bu
     if (dir < 0)
         return fail_errno(err, "cannot open %.300s", path);
     mode_t caller_umask = umask(022);
-    int outcome = write_rootfs(dir, &views, job, err);
+    int outcome = write_rootfs(&writing, dir, &views, job, err);
     umask(caller_umask);
     return outcome < 0 ? -1 : config_write(dir, &writing.config, err);
 }

@@ -74,6 +74,8 @@ static const struct {
     {"/etc/matplotlibrc", COPY_ALL},
     {"/etc/python3/debian_config", COPY_ALL},
     {"/etc/java-*-openjdk", COPY_ALL},
+    {"/etc/maven/m2.conf", COPY_ALL},
+    {"/etc/maven/logging", COPY_ALL},
     {"/etc/R/Renviron", COPY_ALL},
     {"/etc/R/Makeconf", COPY_ALL},
     {"/etc/R/ldpaths", COPY_ALL},

@@ -184,5 +184,5 @@ int filter_review(struct arena *arena, const struct seccomp_plan *plan, struct n
                                "%s denies clone but leaves clone3 open, so a job can still start processes; use "
                                "`seccomp: strict`",
                                files));
-    return 0;
+    return missing.count > 0;
 }

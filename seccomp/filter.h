@@ -6,7 +6,10 @@
 
 /* Takes the program from the state directory's cache, or compiles it and puts it there. `state` may be NULL. */
 int filter_get(const struct seccomp_plan *plan, const struct state *state, struct buffer *program, struct error *err);
-/* Compiles the program and says what about it would surprise its author, such as that no job could start. */
+/*
+ * Compiles the program and says what about it would surprise its author, such as that no job could start, for
+ * which it returns 1.
+ */
 int filter_review(struct arena *arena, const struct seccomp_plan *plan, struct names *warnings, struct error *err);
 /* Removes the programs that were cached more than a week ago, and adds their number to `*removed`. */
 int filters_collect_garbage(const struct state *state, size_t *removed, struct error *err);

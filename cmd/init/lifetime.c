@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
 static sigset_t handled;
@@ -16,6 +17,7 @@ static int wake[2];
 
 /* Outside the handlers these are written only while `handled` is blocked. */
 static pid_t main_process;
+static int64_t started;
 static struct wire_exit verdict;
 static volatile sig_atomic_t over = true;
 
@@ -25,6 +27,7 @@ static void end_job(enum job_ending ending, int value)
     if (over)
         return;
     over = true;
+    verdict.wall_ns = (uint64_t)(clock_now() - started);
     verdict.ending = ending;
     verdict.value = (uint32_t)value;
     kill(-1, SIGKILL);
@@ -94,6 +97,7 @@ void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3]
     int exec_errno;
     verdict = (struct wire_exit){0};
     over = false;
+    started = clock_now();
     set_alarm(job->start.timeout_ms);
     main_process = spawn_job(channel, job, stdio, &exec_errno);
     if (exec_errno)

@@ -45,6 +45,9 @@ static int set_limits(const struct wire_start *start)
 {
     if (start->process_limit != UINT64_MAX && lower_limit(RLIMIT_NPROC, start->process_limit, start->process_limit) < 0)
         return -1;
+    /* A real-time process would escape the CPU quota. gVisor has no such thing, and may not know the limit. */
+    if (lower_limit(RLIMIT_RTPRIO, 0, 0) < 0 && errno != EPERM && errno != EINVAL)
+        return -1;
     /* Exactly 1, unlike 0, also keeps the kernel from piping a dump to the host's crash handler. */
     if (lower_limit(RLIMIT_CORE, 1, 1) < 0 || lower_limit(RLIMIT_STACK, STACK_BYTES, RLIM_INFINITY) < 0)
         return -1;

@@ -18,6 +18,18 @@ static int enter_as_job_user(struct channel *channel)
     return open(SANDBOX_WORKSPACE, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
+static int create_entry(int parent, const char *name, const struct wire_file *file)
+{
+    if (file->directory) {
+        mkdirat(parent, name, 0755);
+        return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    }
+    /* An earlier job may have left anything under this name, so it is replaced rather than opened. */
+    if (unlinkat(parent, name, 0) < 0 && errno != ENOENT)
+        return -1;
+    return openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file->executable ? 0755 : 0644);
+}
+
 void workspace_receive(struct channel *channel, const struct frame *begin)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -29,10 +41,7 @@ void workspace_receive(struct channel *channel, const struct frame *begin)
 
     AUTO_CLOSE int workspace = enter_as_job_user(channel);
     AUTO_CLOSE int parent = open_parent_beneath(workspace, path, 0755);
-    AUTO_CLOSE int fd = -1;
-    /* An earlier job may have left anything under this name, so it is replaced rather than opened. */
-    if (parent >= 0 && (unlinkat(parent, basename(path), 0) == 0 || errno == ENOENT))
-        fd = openat(parent, basename(path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.executable ? 0755 : 0644);
+    AUTO_CLOSE int fd = parent < 0 ? -1 : create_entry(parent, basename(path), &file);
     if (fd < 0)
         channel_fail(channel, "cannot create %s in the workspace: %s", path, strerror(errno));
 

@@ -1,6 +1,8 @@
 /* `runtier audit list` and `runtier audit verify`. */
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/reader.h"
@@ -78,11 +80,25 @@ static int list(struct invocation *invocation, const struct state *state)
     return outcome < 0 ? EXIT_CANNOT_RUN : 0;
 }
 
+static int check_verifiable(const struct state *state, const char *head, struct error *err)
+{
+    if (head && (strlen(head) != DIGEST_HEX_LENGTH || !is_hex(head, DIGEST_HEX_LENGTH)))
+        return fail(err, ERROR_INVALID_REQUEST, "--head: give all 64 digits of a head that `audit verify` printed");
+    /* Otherwise a check that is run every night would go on passing after the log was deleted. */
+    if (state->fd < 0 || (faccessat(state->fd, AUDIT_LOG_NAME, F_OK, 0) < 0 && errno == ENOENT))
+        return fail(err, ERROR_AUDIT_FAILED,
+                    "there is no " AUDIT_LOG_NAME
+                    " in %.300s: nothing has run yet, it was removed, or --state-dir is wrong",
+                    state->path);
+    return 0;
+}
+
 static int verify(const struct invocation *invocation, const struct state *state)
 {
     struct audit_verdict verdict;
     struct error err;
-    if (audit_verify(state, option_value(invocation, OPTION_HEAD), &verdict, &err) < 0)
+    const char *head = option_value(invocation, OPTION_HEAD);
+    if (check_verifiable(state, head, &err) < 0 || audit_verify(state, head, &verdict, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
     if (wants_json(invocation)) {
         struct json json = report_begin();
@@ -113,7 +129,7 @@ int verb_audit(struct invocation *invocation)
     int action = choose_action(invocation, KEYS("list", "verify"), 0, &err);
     if (action < 0 || state_open(&state, option_state_path(invocation), STATE_EXISTING, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
-    if (state.fd < 0)
+    if (state.fd < 0 && action == LIST)
         say("there is no state directory %s, so the log is empty", state.path);
     return action == LIST ? list(invocation, &state) : verify(invocation, &state);
 }

@@ -14,6 +14,10 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         *err = invocation->usage;
         return -1;
     }
+    /* Whoever asks for a server expects its policy, so a local run would be no substitute. */
+    if (option_socket_path(invocation) || option_value(invocation, OPTION_SESSION))
+        return fail(err, ERROR_UNSUPPORTED,
+                    "this version of runtier has no server; remove --socket, --session and RUNTIER_SOCKET");
     decision->has_policy = policy_load(&decision->policy, option_policy_path(invocation), backend_table, err) == 0;
     decision->has_request =
         decision->has_policy &&

@@ -9,6 +9,7 @@
 #include "runtime/base/process.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/exposure.h"
+#include "seccomp/filter.h"
 
 struct finding {
     const struct runtime_class *class;
@@ -78,18 +79,32 @@ static void check_host_ids(struct examination *exam)
     endpwent();
 }
 
+static int check_role(struct examination *exam, const struct role *role, struct error *err)
+{
+    struct request request = {.role = role->name, .argv = names_of(KEYS("true")), .has_argv = true};
+    CLEANUP(plan_free) struct plan plan;
+    struct names warnings = {0};
+    if (plan_make(&plan, &exam->policy, &request, err) < 0)
+        return -1;
+    if (!class_in_use(exam, plan.tier))
+        return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.tier->name);
+    if (exposure_check(&exam->policy, role, exam->engine.state_path, &exam->engine.mounts, err) < 0 ||
+        engine_check_enforceable(&plan, err) < 0)
+        return -1;
+    int stopped = plan.seccomp.files.count ? filter_review(&plan.arena, &plan.seccomp, &warnings, err) : 0;
+    if (stopped > 0)
+        return fail(err, ERROR_INVALID_POLICY, "its seccomp profile lets no job start; see `runtier policy check`");
+    return stopped;
+}
+
 static void check_roles(struct examination *exam)
 {
-    const struct policy *policy = &exam->policy;
-    for (size_t i = 0; i < policy->role_names.count; i++) {
-        const struct role *role = &policy->roles[i];
+    for (size_t i = 0; i < exam->policy.role_names.count; i++) {
+        const struct role *role = &exam->policy.roles[i];
         struct error err;
-        if (!class_in_use(exam, role->tier))
-            error_set(&err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", role->tier->name);
-        else if (exposure_check(policy, role, exam->engine.state_path, &exam->engine.mounts, &err) == 0)
-            continue;
-        names_add(&exam->arena, &exam->problems,
-                  arena_format(&exam->arena, "the role %s cannot run: %s", role->name, err.message));
+        if (check_role(exam, role, &err) < 0)
+            names_add(&exam->arena, &exam->problems,
+                      arena_format(&exam->arena, "the role %s cannot run: %s", role->name, err.message));
     }
 }
 

@@ -41,7 +41,8 @@ static int add_source(struct request *request, const struct field *flag, const c
                           source);
 
     struct input_file file = {.path = path, .executable = S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR)};
-    if (S_ISREG(status.st_mode) && status.st_blocks > 0) {
+    /* The kernel's own files have no blocks, and claim a size of at most a page. */
+    if (S_ISREG(status.st_mode) && (status.st_blocks > 0 || status.st_size > 65536)) {
         file.host_path = source;
         file.size = (uint64_t)status.st_size;
         return request_add_file(request, flag, file, err);
@@ -52,6 +53,8 @@ static int add_source(struct request *request, const struct field *flag, const c
     struct names entries;
     if (list_directory(arena, AT_FDCWD, arena_format(arena, "%s/.", source), &entries) < 0)
         return fail_source(flag, source, err);
+    if (entries.count == 0 && path_clean(arena, path)[0])
+        return request_add_file(request, flag, (struct input_file){.path = path, .directory = true}, err);
     for (size_t i = 0; i < entries.count; i++)
         if (add_source(request, flag, arena_format(arena, "%s/%s", source, entries.items[i]),
                        arena_format(arena, "%s/%s", path, entries.items[i]), false, err) < 0)

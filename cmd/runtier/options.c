@@ -6,8 +6,8 @@
 #include "runtime/base/state.h"
 
 static const struct {
-    const char *flag, *value, *help;
-    unsigned group; /* 0 for every verb */
+    const char *flag, *value, *help; /* a flag without help is known only to be refused */
+    unsigned group;                  /* 0 for every verb */
     const char *other_spelling;
 } options[OPTION_COUNT] = {
     [OPTION_REQUEST] = {"--request", "FILE", "read a JSON request, - for stdin; flags override its fields", GROUP_JOB},
@@ -31,6 +31,8 @@ static const struct {
                         GROUP_JOB},
     [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", GROUP_JOB},
     [OPTION_KEY] = {"--key", "KEY", "your own name for this run, kept in the audit log", GROUP_JOB},
+    [OPTION_SOCKET] = {"--socket", "PATH", NULL, GROUP_JOB},
+    [OPTION_SESSION] = {"--session", "ID", NULL, GROUP_JOB},
     [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},
     [OPTION_LAST] = {"--last", "N", "list only the last N records", GROUP_AUDIT},
     [OPTION_HEAD] = {"--head", "HASH", "verify also that this earlier head is still in the log", GROUP_AUDIT},
@@ -97,7 +99,7 @@ void options_print(FILE *out, unsigned groups)
     for (enum option option = 0; option < OPTION_COUNT; option++) {
         AUTO_FREE char *form =
             xformat("%s %s", options[option].flag, options[option].value ? options[option].value : "");
-        if (belongs(option, groups))
+        if (belongs(option, groups) && options[option].help)
             fprintf(out, "  %-19s %s\n", form, options[option].help);
     }
 }
@@ -123,6 +125,11 @@ static const char *flag_or_variable(const struct invocation *invocation, enum op
 const char *option_policy_path(const struct invocation *invocation)
 {
     return flag_or_variable(invocation, OPTION_POLICY, "RUNTIER_POLICY");
+}
+
+const char *option_socket_path(const struct invocation *invocation)
+{
+    return flag_or_variable(invocation, OPTION_SOCKET, "RUNTIER_SOCKET");
 }
 
 const char *option_state_path(const struct invocation *invocation)

@@ -28,6 +28,8 @@ enum option {
     OPTION_NETWORK,
     OPTION_SECRET,
     OPTION_KEY,
+    OPTION_SOCKET,
+    OPTION_SESSION,
     OPTION_TO,
     OPTION_LAST,
     OPTION_HEAD,
@@ -60,6 +62,7 @@ void options_print(FILE *out, unsigned groups);
 /* The last value, or NULL. */
 const char *option_value(const struct invocation *invocation, enum option option);
 const char *option_flag(enum option option);
-/* These also look at the environment. The policy's path is NULL for the default. */
+/* These also look at the environment. The first two are NULL if nothing sets them. */
 const char *option_policy_path(const struct invocation *invocation);
+const char *option_socket_path(const struct invocation *invocation);
 const char *option_state_path(const struct invocation *invocation);

@@ -28,29 +28,33 @@ static int read_source(struct building *building, const char *path, const char *
     return 0;
 }
 
-static const struct language *language_of_interpreter(const struct policy *policy, const char *code)
+/* Also takes the interpreter's options, since a script may rely on one such as -e. */
+static const struct language *read_interpreter_line(const struct policy *policy, struct request *request)
 {
-    code += starts_with(code, "\xEF\xBB\xBF") ? 3 : 0;
+    const char *code = request->code.data + (starts_with(request->code.data, "\xEF\xBB\xBF") ? 3 : 0);
+    const struct language *language = NULL;
     if (!starts_with(code, "#!"))
         return NULL;
-    AUTO_FREE char *line = xformat("%.*s", (int)strnlen(code + 2, 256), code + 2);
-    line[strcspn(line, "\r\n")] = '\0';
-    char *rest = line;
+    char *rest = arena_copy(&request->arena, code + 2, strnlen(code + 2, 256));
+    rest[strcspn(rest, "\r\n")] = '\0';
     for (char *word; (word = strsep(&rest, " \t"));) {
         char *name = basename(word);
-        if (!*name || strcmp(name, "env") == 0 || word[0] == '-' || strchr(word, '='))
+        if (language && *word)
+            names_add(&request->arena, &request->interpreter_args, word);
+        if (language || !*name || strcmp(name, "env") == 0 || word[0] == '-' || strchr(word, '='))
             continue;
         if (!policy_find_language(policy, name))
             name[strcspn(name, "0123456789")] = '\0'; /* as in python3.11 */
-        return policy_find_language(policy, name);
+        if (!(language = policy_find_language(policy, name)))
+            return NULL;
     }
-    return NULL;
+    return language;
 }
 
 /* The #! line goes first, as it would if the file were executed: it tells sh from bash. */
-static const char *guess_language(const struct policy *policy, const char *path, const char *code)
+static const char *guess_language(const struct policy *policy, const char *path, struct request *request)
 {
-    const struct language *language = language_of_interpreter(policy, code);
+    const struct language *language = read_interpreter_line(policy, request);
     const char *dot = strrchr(basename(path), '.');
     for (size_t i = 0; !language && dot && i < policy->language_count; i++)
         if (strcasecmp(policy->languages[i].extension, dot + 1) == 0)
@@ -69,8 +73,8 @@ static int take_script(struct building *building, const char *path, struct error
     if (read_source(building, path, "script", &code, err) < 0)
         return -1;
     request->code = (struct bytes){arena_copy(&request->arena, code.data, code.length), code.length};
-    request->language = guess_language(building->policy, path, request->code.data);
-    if (!request->language && !option_value(building->invocation, OPTION_LANG))
+    if (!option_value(building->invocation, OPTION_LANG) &&
+        !(request->language = guess_language(building->policy, path, request)))
         return fail(err, ERROR_INVALID_REQUEST,
                     "cannot tell the language of %.300s from its name or a #! line; give --lang, or put -- before a "
                     "command",

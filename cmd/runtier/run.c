@@ -26,17 +26,21 @@ static void on_cancel(int number)
     errno = saved_errno;
 }
 
-/* No SA_RESTART, so that Ctrl-C also ends the wait for a request on stdin. */
-static void watch_for_cancel(void)
+static void handle_cancel_signals(int flags)
 {
-    struct sigaction action = {.sa_handler = on_cancel}, hangup;
-    cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (cancel_fd < 0)
-        return;
+    struct sigaction action = {.sa_handler = on_cancel, .sa_flags = flags}, hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &action, NULL);
+}
+
+static void watch_for_cancel(void)
+{
+    cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    /* No SA_RESTART, so that Ctrl-C also ends the wait for a request on stdin. */
+    if (cancel_fd >= 0)
+        handle_cancel_signals(0);
     /* In the background, the terminal then reads as empty instead of stopping the supervisor. */
     signal(SIGTTIN, SIG_IGN);
 }
@@ -51,12 +55,29 @@ static int check_destination(const struct invocation *invocation, const struct r
     return 0;
 }
 
-static int open_destination(const char *path, bool *made, struct error *err)
+/* The length of the longest part of the path that exists. */
+static size_t existing_part(const char *path)
+{
+    AUTO_FREE char *part = xformat("%s", path);
+    while (*part && access(part, F_OK) < 0)
+        *(strrchr(part, '/') ? strrchr(part, '/') : part) = '\0';
+    return strlen(part);
+}
+
+static void remove_empty_beyond(const char *path, size_t existing)
+{
+    AUTO_FREE char *part = xformat("%s", path);
+    while (strlen(part) > existing) {
+        rmdir(part);
+        *(strrchr(part, '/') ? strrchr(part, '/') : part) = '\0';
+    }
+}
+
+static int open_destination(const char *path, struct error *err)
 {
     mode_t mask = umask(0);
     umask(mask);
-    *made = access(path, F_OK) < 0;
-    if (*made && make_directories(AT_FDCWD, path, 0777 & ~mask, err) < 0)
+    if (make_directories(AT_FDCWD, path, 0777 & ~mask, err) < 0)
         return fail_as(err, ERROR_INVALID_REQUEST, "--into");
     int dir = access(path, W_OK) < 0 ? -1 : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return dir < 0 ? fail(err, ERROR_INVALID_REQUEST, "--into: cannot write in %.300s: %s", path, strerror(errno))
@@ -66,16 +87,16 @@ static int open_destination(const char *path, bool *made, struct error *err)
 static int carry_out(const struct invocation *invocation, struct decision *decision, struct job_io *io,
                      struct result *result, struct error *err)
 {
-    bool made = false;
+    size_t existing = io->files.name ? existing_part(io->files.name) : 0;
     if (check_destination(invocation, &decision->request, err) < 0 ||
         engine_open(&decision->engine, &decision->policy, err) < 0 ||
-        (io->files.name && (io->files.dir = open_destination(io->files.name, &made, err)) < 0))
+        (io->files.name && (io->files.dir = open_destination(io->files.name, err)) < 0))
         return -1;
     io->input = decision->stdin_is_used ? -1 : STDIN_FILENO;
     engine_run(&decision->engine, &decision->plan, io, result);
     close_fd(&io->files.dir);
-    if (made && result->status <= STATUS_DENIED)
-        rmdir(io->files.name);
+    if (io->files.name && result->status <= STATUS_DENIED)
+        remove_empty_beyond(io->files.name, existing);
     return 0;
 }
 
@@ -136,14 +157,23 @@ static void say_losses(const struct result *result)
                       : "stdout and stderr were",
             LIMIT_TEXT(LIMIT_OUTPUT, result->limits.value[LIMIT_OUTPUT]));
     for (size_t i = 0; i < result->skipped_count && i < SKIPPED_LISTED_MAX; i++)
-        say("not collected (%s): %s", result->skipped[i].reason, result->skipped[i].path);
+        say("not collected (%s): %s%s", result->skipped[i].reason, result->skipped[i].path,
+            strcmp(result->skipped[i].reason, "directory") == 0 ? "; end the pattern with / for what is in it" : "");
     if (result->skipped_count > SKIPPED_LISTED_MAX)
         say("and %zu more were not collected; --json lists them", result->skipped_count - SKIPPED_LISTED_MAX);
 }
 
-static void print_result(const struct job_io *io, struct result *result)
+static bool is_shell_script_from_windows(const struct plan *plan)
+{
+    return plan->language && strcmp(plan->language->extension, "sh") == 0 &&
+           memmem(plan->request->code.data, plan->request->code.length, "\r\n", 2);
+}
+
+static void print_result(const struct job_io *io, const struct plan *plan, struct result *result)
 {
     if (io->files.in_result) {
+        /* An interrupted write would drop bytes from the middle. A second signal still ends the wait for a reader. */
+        handle_cancel_signals((int)(SA_RESTART | SA_RESETHAND));
         struct json json = json_to_stream(stdout, JSON_COMPACT);
         result_write(&json, result);
         json_finish(&json);
@@ -151,7 +181,12 @@ static void print_result(const struct job_io *io, struct result *result)
         return;
     }
     outlet_flush(io->output, result, io->cancel);
+    const struct output_stream *errors = &result->streams[1];
+    if (errors->mid_line && (result->status != STATUS_EXITED || output_cap_is_cut(&errors->cap)))
+        fputc('\n', stderr);
     say_losses(result);
+    if (result->status == STATUS_EXITED && result->exit_code != 0 && is_shell_script_from_windows(plan))
+        say("the script has CRLF line ends, which a shell does not take; save it with LF");
     if (io->files.name && result->status == STATUS_EXITED && result->file_count + result->skipped_count == 0)
         say("no file matched --collect");
     say_verdict(result);
@@ -173,6 +208,6 @@ int verb_run(struct invocation *invocation)
     result_begin(&result);
     if (decision_make(&decision, invocation, &err) < 0 || carry_out(invocation, &decision, &io, &result, &err) < 0)
         refuse(invocation, &decision, &result, &err);
-    print_result(&io, &result);
+    print_result(&io, &decision.plan, &result);
     return result_exit_code(&result);
 }

@@ -44,6 +44,15 @@ bool chain_read(const char *line, size_t length, struct chain_link *link)
     return true;
 }
 
+bool chain_could_be_torn(const char *line, size_t length)
+{
+    /* After a power cut, blocks that were never written read as NULs. */
+    while (length && !line[length - 1])
+        length--;
+    const char *hash = memmem(line, length, ",\"hash\":\"", strlen(",\"hash\":\""));
+    return !hash || (size_t)(line + length - hash) <= member_length("hash");
+}
+
 bool chain_hash_is_right(const char *line, size_t length, const struct chain_link *link)
 {
     struct digest actual = digest_of(line, length - 1 - member_length("hash"));

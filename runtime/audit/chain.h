@@ -24,6 +24,8 @@ struct chain_link {
 struct chain_link chain_start(void);
 /* Whether the line, without its newline, has the form of a record. Its hash is not checked. */
 bool chain_read(const char *line, size_t length, struct chain_link *link);
+/* For a line that is not a record. A crash leaves only the start of one, never one that goes past its hash. */
+bool chain_could_be_torn(const char *line, size_t length);
 bool chain_hash_is_right(const char *line, size_t length, const struct chain_link *link);
 /* Appends the record after `last`, and a newline. `body` is a JSON object with at least one member. */
 void chain_write(struct buffer *out, const struct chain_link *last, const struct digest *torn,

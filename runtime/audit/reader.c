@@ -79,6 +79,8 @@ static void verify_line(void *context, struct buffer *line, bool ended, const st
     if (!link) {
         check->stray_line = check->stray_line ? check->stray_line : number;
         check->stray_ended = ended;
+        if (!chain_could_be_torn(buffer_text(line), line->length))
+            report(check, number, STRAY_TEXT);
         buffer_add(line, ended ? "\n" : "");
         sha256_update(&check->stray, line->length, (const uint8_t *)buffer_text(line));
         return;
@@ -92,7 +94,7 @@ static void verify_line(void *context, struct buffer *line, bool ended, const st
         report(check, number, "the record was changed after it was written");
     if (strcmp(link->previous.hex, check->last.hash.hex) != 0 || link->sequence != check->last.sequence + 1)
         report(check, number, "the record before it was removed, replaced or moved");
-    if (check->known_hash && strcasecmp(check->known_hash, link->hash.hex) == 0)
+    if (check->known_hash && strcmp(check->known_hash, link->hash.hex) == 0)
         check->known_hash = NULL;
     check->verdict->records++;
     check->verdict->torn += check->stray_line != 0;

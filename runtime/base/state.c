@@ -27,10 +27,8 @@ int state_open(struct state *state, const char *path, enum state_mode mode, stru
         return 0;
     AUTO_CLOSE int fd = open_or_make(AT_FDCWD, path, err);
     if (fd < 0 || fstat(fd, &status) < 0)
-        return fail(err, ERROR_SYSTEM,
-                    "cannot use the state directory %.300s: %s; run as root, or give another with "
-                    "--state-dir",
-                    path, strerror(errno));
+        return fail(err, ERROR_SYSTEM, "cannot use the state directory %.300s: %s; %sgive another with --state-dir",
+                    path, strerror(errno), geteuid() == 0 ? "" : "run as root, or ");
 
     /* It holds the compiled filters and the init, so whoever can write there decides what confines a job. */
     bool others_write = (status.st_mode & S_IWOTH) || ((status.st_mode & S_IWGRP) && status.st_gid != getegid());

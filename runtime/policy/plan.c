@@ -187,10 +187,11 @@ static int choose_limits(struct plan *plan, struct error *err)
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t wanted = plan->request->limits.value[key], max = plan->max_limits.value[key];
         if (wanted > max)
-            return fail(err, ERROR_LIMIT_DENIED,
-                        "limits.%s: %s is more than the role %s may have; ask for at most %s, or raise %s",
-                        limit_name(key), LIMIT_TEXT(key, wanted), plan->role->name, LIMIT_TEXT(key, max),
-                        plan->max_limit_rules[key]);
+            return fail(
+                err, ERROR_LIMIT_DENIED,
+                "limits.%s: %s is more than the role %s may have; ask for at most %s (%s), or allow more in the policy",
+                limit_name(key), LIMIT_TEXT(key, wanted), plan->role->name, LIMIT_TEXT(key, max),
+                plan->max_limit_rules[key]);
         if (wanted) {
             plan->limits.value[key] = wanted;
             plan->limit_rules[key] = "request";

@@ -64,11 +64,12 @@ static int plan_code(struct plan *plan, struct error *err)
     for (size_t i = 0; i < request->file_count; i++)
         if (path_is_within(request->files[i].path, name))
             return fail(err, ERROR_INVALID_REQUEST,
-                        "files: \"%.200s\" collides with %s, which holds the code; rename it", request->files[i].path,
-                        name);
+                        "files: \"%.200s\" collides with %s, which holds the code; rename it, or run it as a command",
+                        request->files[i].path, name);
     plan->files[plan->file_count++] =
         (struct input_file){.path = name, .data = request->code.data, .size = request->code.length};
     add_arguments(plan, &plan->language->command);
+    add_arguments(plan, &request->interpreter_args);
     names_add(&plan->arena, &plan->argv, arena_format(&plan->arena, SANDBOX_WORKSPACE "/%s", name));
     add_arguments(plan, &request->args);
     return 0;

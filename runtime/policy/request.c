@@ -151,6 +151,9 @@ int request_parse(struct request *request, struct buffer *text, struct error *er
         return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
 
     struct field root = field_root(&document, tree);
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        if (node_get(tree, limit_name(key)))
+            return field_fail(MEMBER(&root, limit_name(key)), err, "unknown field; it belongs inside \"limits\"");
     if (field_map(&root,
                   KEYS("role", "tier", "image", "language", "code", "args", "argv", "stdin", "stdin_base64", "env",
                        "files", "collect", "limits", "network", "secrets", "key"),
@@ -171,7 +174,8 @@ int request_parse(struct request *request, struct buffer *text, struct error *er
 /* Sorts "/" first, so that whatever lies beneath a path comes straight after it. */
 static int compare_paths(const void *left, const void *right)
 {
-    const unsigned char *a = *(const unsigned char *const *)left, *b = *(const unsigned char *const *)right;
+    const unsigned char *a = (const unsigned char *)((const struct input_file *)left)->path;
+    const unsigned char *b = (const unsigned char *)((const struct input_file *)right)->path;
     for (; *a && *a == *b; a++, b++)
         continue;
     return (*a == '/' ? 1 : 2 * *a) - (*b == '/' ? 1 : 2 * *b);
@@ -179,17 +183,17 @@ static int compare_paths(const void *left, const void *right)
 
 static int check_collisions(const struct request *request, struct error *err)
 {
-    AUTO_FREE const char **paths = xcalloc(request->file_count, sizeof(*paths));
+    AUTO_FREE struct input_file *files = xcalloc(request->file_count, sizeof(*files));
     for (size_t i = 0; i < request->file_count; i++)
-        paths[i] = request->files[i].path;
-    qsort(paths, request->file_count, sizeof(*paths), compare_paths);
+        files[i] = request->files[i];
+    qsort(files, request->file_count, sizeof(*files), compare_paths);
     for (size_t i = 1; i < request->file_count; i++) {
-        if (strcmp(paths[i], paths[i - 1]) == 0)
-            return fail(err, ERROR_INVALID_REQUEST, "files: \"%.200s\" is given twice; remove or rename one", paths[i]);
-        if (path_is_within(paths[i], paths[i - 1]))
+        const char *outer = files[i - 1].path, *inner = files[i].path;
+        if (strcmp(inner, outer) == 0)
+            return fail(err, ERROR_INVALID_REQUEST, "files: \"%.200s\" is given twice; remove or rename one", inner);
+        if (path_is_within(inner, outer) && !files[i - 1].directory)
             return fail(err, ERROR_INVALID_REQUEST,
-                        "files: \"%.200s\" is a file, so \"%.200s\" cannot lie inside it; rename one", paths[i - 1],
-                        paths[i]);
+                        "files: \"%.200s\" is a file, so \"%.200s\" cannot lie inside it; rename one", outer, inner);
     }
     return 0;
 }

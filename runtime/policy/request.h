@@ -17,6 +17,7 @@ struct input_file {
     const char *data, *host_path;
     uint64_t size;
     bool executable;
+    bool directory; /* an empty one, from the command line */
 };
 
 struct variable {
@@ -34,6 +35,7 @@ struct request {
     const char *role, *tier, *image, *language, *key;
     struct bytes code, input;
     struct names args, argv, collect, secrets;
+    struct names interpreter_args; /* from a script's #! line */
     struct variables env;
     struct input_file *files;
     size_t file_count;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/files.h"
@@ -36,9 +37,15 @@ static void drop_temporary(struct collector *collector)
 
 static void give_up_on_file(struct collector *collector)
 {
-    const char *cause = errno == EEXIST    ? "it exists; pass --overwrite to replace it"
-                        : errno == ENOTDIR ? "a symlink or a file is in the way; remove that"
-                                           : strerror(errno);
+    int failure = errno;
+    struct stat existing;
+    bool is_directory =
+        fstatat(collector->parent, basename(collector->file.path), &existing, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISDIR(existing.st_mode);
+    const char *cause = is_directory         ? "a directory is in the way; remove that"
+                        : failure == EEXIST  ? "it exists; pass --overwrite to replace it"
+                        : failure == ENOTDIR ? "a symlink or a file is in the way; remove that"
+                                             : strerror(failure);
     if (collector->undelivered++ == 0)
         error_set(&collector->first_undelivered, ERROR_DELIVERY_FAILED, "cannot write %.300s/%.300s: %s",
                   collector->destination->name, collector->file.path, cause);

@@ -21,7 +21,7 @@
 #include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
 
-/* A job gets the same conditions whoever calls, as far as the hard limits allow. */
+/* What the caller has tightened on purpose stays: its hard limits, its nice value and its CPU affinity. */
 static void forget_caller(void)
 {
     umask(022);
@@ -73,6 +73,10 @@ static _Noreturn void become_runtime(const struct keeper_duties *duties, bool ou
 
 static pid_t start_runtime(const struct keeper_duties *duties)
 {
+    /* The CPU quota does not bind a real-time process. */
+    int policy = sched_getscheduler(0);
+    if (policy == SCHED_FIFO || policy == SCHED_RR)
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     bool outside_cgroup;
     pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
     if (runtime == 0)

@@ -32,17 +32,20 @@ bool meter_saw_oom(const struct meter *meter)
     return cgroup_oom_kills(meter->cgroup) > meter->earlier_oom_kills;
 }
 
-void meter_read(const struct meter *meter, uint64_t resident_hint, uint64_t memory_limit, struct usage *usage)
+void meter_read(const struct meter *meter, const struct wire_exit *exit, uint64_t memory_limit, struct usage *usage)
 {
     if (!meter->started)
         return;
     uint64_t cpu_ns = cgroup_cpu_ns(meter->cgroup), peak = cgroup_memory_peak(meter->cgroup);
     usage->wall_ns = clock_now() - meter->started;
+    /* The host hears of the end late if its caller is slow to read the output. */
+    if (exit->wall_ns && exit->ending <= ENDED_SIGNALED && exit->wall_ns < (uint64_t)usage->wall_ns)
+        usage->wall_ns = (int64_t)exit->wall_ns;
     usage->cpu_ns = cpu_ns - MIN(cpu_ns, meter->earlier_cpu_ns);
 
     /* Where the kernel keeps no peak, or cannot reset it, the start of the sandbox may hide the job's. */
     if (peak <= meter->earlier_peak) {
-        uint64_t estimate = MAX(meter->sampled_peak, meter->idle_memory + MIN(resident_hint, memory_limit));
+        uint64_t estimate = MAX(meter->sampled_peak, meter->idle_memory + MIN(exit->peak_resident_bytes, memory_limit));
         peak = peak ? MIN(peak, estimate) : estimate;
     }
     usage->peak_memory_bytes = MIN(peak - MIN(peak, meter->idle_memory), memory_limit);

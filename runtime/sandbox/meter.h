@@ -3,6 +3,7 @@
 
 #include "runtime/sandbox/cgroup.h"
 #include "runtime/sandbox/result.h"
+#include "runtime/wire/frame.h"
 
 struct meter {
     struct cgroup *cgroup;
@@ -15,5 +16,5 @@ void meter_begin(struct meter *meter, struct cgroup *cgroup);
 void meter_start_clock(struct meter *meter);
 void meter_sample(struct meter *meter);
 bool meter_saw_oom(const struct meter *meter);
-/* `resident_hint` is the init's word, and is believed only as far as the host's own figures allow. */
-void meter_read(const struct meter *meter, uint64_t resident_hint, uint64_t memory_limit, struct usage *usage);
+/* `exit` is zeroed or the init's word, which is believed only as far as the host's own figures allow. */
+void meter_read(const struct meter *meter, const struct wire_exit *exit, uint64_t memory_limit, struct usage *usage);

@@ -19,6 +19,7 @@ enum status {
 struct output_stream {
     struct output_cap cap;
     struct buffer kept; /* when streaming, only what the caller has not yet taken */
+    bool mid_line;
 };
 
 struct output_file {

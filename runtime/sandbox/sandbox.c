@@ -123,7 +123,9 @@ static int read_greeting(struct sandbox *sandbox, struct error *err)
     if (found == 0)
         return 0;
     if (found < 0 || frame.kind != FRAME_HELLO)
-        return sandbox_fail(sandbox, "what answered is not runtier's init", err);
+        return sandbox_fail(
+            sandbox, "what answered is not runtier's init; check that the class's path is a program of its backend",
+            err);
     return check_hello(sandbox, &frame, err) < 0 ? -1 : 1;
 }
 

@@ -118,6 +118,8 @@ static void take_output(struct job *job, int stream, const struct frame *frame)
         output_cap_add(&output->cap, frame->payload, frame->length, &output->kept);
     else
         output_cap_finish(&output->cap, &output->kept);
+    if (output->kept.length > before)
+        output->mid_line = output->kept.data[output->kept.length - 1] != '\n';
     int copy = job->io->copies[stream];
     if (copy >= 0 && write_all(copy, buffer_text(&output->kept) + before, output->kept.length - before) < 0)
         lose_output(job, "the state directory");
@@ -140,7 +142,7 @@ static void close_account(struct job *job)
 {
     if (meter_saw_oom(&job->meter))
         job->stop = STOP_MEMORY;
-    meter_read(&job->meter, job->exit.peak_resident_bytes, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
+    meter_read(&job->meter, &job->exit, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
     take_output(job, 0, NULL);
     take_output(job, 1, NULL);
 }

@@ -70,7 +70,8 @@ struct wire_hello {
 
 struct wire_file {
     uint64_t size;
-    uint64_t executable;
+    uint32_t executable;
+    uint32_t directory; /* to the init only */
 };
 
 struct wire_start {
@@ -89,6 +90,7 @@ struct wire_exit {
     uint32_t ending;
     uint32_t value; /* the exit code, the signal or exec's errno */
     uint64_t peak_resident_bytes;
+    uint64_t wall_ns;
 };
 
 struct wire_collect {

@@ -68,6 +68,7 @@ Test(audit, concurrent_runs_keep_one_chain)
 Test(audit, verify_finds_an_edit_and_forgives_a_torn_record)
 {
     use_backend("runc");
+    cr_assert_eq(RUNTIER("audit", "verify").exit_code, 125);
     expect_output(BASH("true"), "");
     const char *whole = get_file("state/audit.jsonl"), *head = at(RUNTIER("audit", "verify", "--json"), "head");
     put_file("state/audit.jsonl", FORMAT("%.*s", (int)strlen(whole) - 40, whole));

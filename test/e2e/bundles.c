@@ -31,6 +31,8 @@ ON_EACH_BACKEND(bundles, a_bundle_runs_its_job_under_the_same_rules)
         expect_text(run.out, "given value typed 1000\n");
         cr_assert_eq(run.exit_code, 7);
     }
+    struct stat job;
+    cr_assert(stat("b/rootfs/.runtier/job", &job) == 0 && (job.st_mode & 077) == 0);
     cr_assert_not(exists("state"));
 }
 

@@ -20,7 +20,8 @@ Test(failures, an_unavailable_tier_is_never_replaced_by_a_weaker_one)
              FORMAT("runtime_classes: {real: {backend: runc}, gone: {backend: runsc, path: /absent/runsc}, "
                     "vm: {backend: kata}}\n" TWO_TIERS,
                     "gone, vm"));
-    struct outcome run = BASH("echo ran");
+    struct outcome run = BASH("echo ran", "--collect", "x", "--into", "new/deep/");
+    cr_assert_not(exists("new"));
     expect_refusal(run, "error", "tier_unavailable", "runtime_classes.gone.path");
     expect_text(at(run, "stdout"), "");
     expect_text(at(run, "backend"), "null");
@@ -88,7 +89,7 @@ static void write_lying_init(const char *lie)
             "def send(kind, body=b''): os.write(1, struct.pack('<II', kind, len(body)) + body)\n"
             "def wait(wanted):\n    while True:\n        kind, size = struct.unpack('<II', sys.stdin.buffer.read(8))\n"
             "        sys.stdin.buffer.read(size)\n        if kind == wanted: return\n"
-            "def finish(): send(19, bytes(16)); wait(13)\n"
+            "def finish(): send(19, bytes(24)); wait(13)\n"
             "def file(path, size): send(1, struct.pack('<QQ', size, 0) + path)\n"
             "send(14, struct.pack('<I', 1) + bytes(176)); wait(7); send(15); wait(8)\n%s\ntime.sleep(500)\n",
             lie));
@@ -100,7 +101,7 @@ Test(failures, a_lying_init_only_ends_its_own_sandbox)
         "os.write(1, struct.pack('<II', 16, 1 << 31))",
         "send(15)",
         "send(18, struct.pack('<I', 1 << 20))",
-        "send(19, struct.pack('<IIQ', 0, 4096, 0))",
+        "send(19, struct.pack('<IIQQ', 0, 4096, 0, 0))",
         "finish(); file(b'out/../../escaped', 0); send(3)",
         "finish(); file(b'unasked', 0); send(3)",
         "finish(); file(b'out/huge', 1 << 60)",

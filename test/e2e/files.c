@@ -38,6 +38,13 @@ ON_EACH_BACKEND(files, inputs_belong_to_the_job)
         "tool\ncolon\ncolon\nagent:755\nagent:755\nagent:644\n");
 }
 
+ON_EACH_BACKEND(files, empty_directories_and_sparse_files_go_in)
+{
+    cr_assert_eq(run_with_input("", KEYS("sh", "-c", "mkdir -p p/out p/logs; truncate -s 1M sparse")).exit_code, 0);
+    expect_output(BASH("touch out/made; ls logs; wc -c <logs/sparse", "--file", "p:.", "--file", "sparse:logs/"),
+                  "sparse\n1048576\n");
+}
+
 ON_EACH_BACKEND(files, odd_names_and_binary_contents_survive)
 {
     struct outcome run =

@@ -74,6 +74,8 @@ ON_EACH_BACKEND(filters, a_profile_that_stops_every_job_is_warned_of_and_fails_c
     put_file("none.json", "{\"defaultAction\": \"SCMP_ACT_ERRNO\"}");
     write_policy("seccomp: none.json", "");
     expect_contains(RUNTIER("policy", "check").err, "no job can start");
+    expect_contains(RUNTIER("explain", "--", "true").out, "no job can start");
+    cr_assert_eq(RUNTIER("doctor").exit_code, 1);
     struct outcome run = BASH("true");
     expect_verdict(run, "exec_failed", 126);
     expect_contains(at(run, "error.message"), "seccomp");

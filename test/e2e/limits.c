@@ -60,6 +60,15 @@ ON_EACH_BACKEND(limits, cpu_time_stays_within_the_quota)
     cr_assert_lt(number_at(run, "usage.cpu_ms"), 0.35 * number_at(run, "usage.wall_ms"), "%s", run.out);
 }
 
+ON_EACH_BACKEND(limits, a_real_time_caller_does_not_make_the_job_real_time)
+{
+    if (run_with_input("", KEYS("chrt", "--fifo", "1", "true")).exit_code != 0)
+        cr_skip_test("this process may not use real-time scheduling");
+    expect_output(run_with_input("", KEYS("chrt", "--fifo", "1", runtier_path, "run", "--json", "--", "python3", "-c",
+                                          "import os; print(os.sched_getscheduler(0))")),
+                  "0\n");
+}
+
 ON_EACH_BACKEND(limits, disk_caps_every_writable_place)
 {
     expect_output(PYTHON("import errno, os\n"

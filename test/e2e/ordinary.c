@@ -38,6 +38,19 @@ ON_EACH_BACKEND(ordinary, a_compiler_works)
         "built\n");
 }
 
+ON_EACH_BACKEND(ordinary, a_program_built_with_a_sanitizer_starts)
+{
+    require_file("/usr/bin/cc", "gcc");
+    expect_output(BASH("echo 'int main(void) { return 0; }' >a.c && cc -fsanitize=address a.c && ./a.out", "--env",
+                       "ASAN_OPTIONS=detect_leaks=0"),
+                  "");
+}
+
+ON_EACH_BACKEND(ordinary, a_low_port_can_be_bound)
+{
+    expect_output(PYTHON("import socket; socket.create_server(('127.0.0.1', 80))"), "");
+}
+
 ON_EACH_BACKEND(ordinary, node_works)
 {
     require_file("/usr/bin/node", "nodejs");
@@ -52,6 +65,8 @@ Test(ordinary, the_language_comes_from_the_script_or_the_policy)
     use_backend("runc");
     put_file("tool", "#!/usr/bin/env -S python3.11 -u\r\nprint('python')\r\n");
     put_file("posix.sh", "#!/bin/sh\necho ${BASH_VERSION:-sh}\n");
+    put_file("careful", "#!/bin/bash -e\nfalse\necho went on\n");
+    expect_verdict(RUNTIER("run", "--json", "careful"), "exited", 1);
     put_file("plain.SH", "echo ${BASH_VERSION:+bash}\n");
     put_file("report.awk", "BEGIN { print ENVIRON[\"MODE\"] }\n");
     expect_output(RUNTIER("run", "--json", "tool"), "python\n");

@@ -1,4 +1,6 @@
 /* stdin, stdout and stderr. */
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -108,6 +110,18 @@ ON_EACH_BACKEND(streams, a_slow_reader_loses_nothing_and_causes_no_timeout)
     expect_nothing_left();
     struct outcome outcome = finish(run, "", 0);
     cr_assert(outcome.exit_code == 0 && outcome.out_length == 100000, "%d %s", outcome.exit_code, outcome.err);
+}
+
+Test(streams, a_signal_while_the_result_is_being_written_damages_nothing)
+{
+    use_backend("runc");
+    struct process run = START("run", "--json", "--", "sh", "-c", "yes | head -c 900000");
+    cr_assert_eq(poll(&(struct pollfd){run.out, POLLIN, 0}, 1, 120000), 1);
+    expect_nothing_left();
+    kill(run.pid, SIGTERM);
+    struct outcome outcome = finish(run, "", 0);
+    expect_verdict(outcome, "exited", 0);
+    cr_assert_eq(strlen(at(outcome, "stdout")), 900000);
 }
 
 Test(streams, closed_or_full_standard_streams_are_handled)

@@ -120,6 +120,7 @@ ON_EACH_BACKEND(verdicts, without_json_a_verdict_is_one_line)
     expect_text(plain.out, "out\n");
     expect_text(plain.err, "err\n");
     struct outcome late = RUNTIER("run", "--timeout", "300ms", "--", "sleep", "500");
+    expect_contains(RUNTIER("run", "--", "sh", "-c", "printf 50%% >&2; kill $$").err, "50%\nruntier: signaled");
     cr_assert_eq(late.exit_code, 124);
     expect_text(late.err, "runtier: timeout: the job ran past its 300ms; see --timeout\n");
 }

@@ -47,8 +47,7 @@ Test(audit, changing_any_byte_is_found_even_after_more_records)
     append("two");
     char *whole = contents();
     cr_assert(!verify(NULL).fault && verify(NULL).records == 2);
-    /* The last newline is left out: losing that is a torn record. */
-    for (size_t at = 0, length = strlen(whole); at < length - 1; at++) {
+    for (size_t at = 0, length = strlen(whole); at < length; at++) {
         whole[at] ^= 1;
         replace_with(whole, length);
         whole[at] ^= 1;

@@ -153,7 +153,7 @@ Test(filters, the_review_warns_of_denying_execve_and_of_forgetting_clone3)
     struct seccomp_plan alone = plan_with(SECCOMP_BASE_NONE, KEYS(profile)), strict = {SECCOMP_BASE_STRICT, {0}};
     struct names warnings = {0};
     cr_assert(filter_review(&test_arena, &strict, &warnings, &err) == 0 && warnings.count == 0);
-    cr_assert(filter_review(&test_arena, &alone, &warnings, &err) == 0 && warnings.count == 2);
+    cr_assert(filter_review(&test_arena, &alone, &warnings, &err) == 1 && warnings.count == 2);
     expect_contains(warnings.items[0], "denies execve, so no job can start");
     expect_contains(warnings.items[1], "clone3");
 }

@@ -64,6 +64,12 @@ Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
     cr_assert_eq(policy->warnings.count, 7);
 }
 
+Test(policy, a_tier_with_a_weaker_stand_in_gets_a_warning)
+{
+    cr_assert_eq(read_policy("tiers: [{name: t, runtime_classes: [runc, gvisor]}]")->warnings.count, 0);
+    cr_assert_eq(read_policy("tiers: [{name: t, runtime_classes: [gvisor, runc]}]")->warnings.count, 1);
+}
+
 Test(policy, each_mistake_is_named_with_its_line)
 {
     static const char *const mistakes[][2] = {

@@ -59,6 +59,7 @@ Test(request, each_mistake_is_named)
         {"{'code': 'x', 'language': 'sh', 'argv': ['a']}", "not both"},
         {"{'argv': ['a'], 'args': ['b']}", "args"},
         {"{'argv': ['a'], 'colect': []}", "colect: unknown field; did you mean \"collect\"?"},
+        {"{'argv': ['a'], 'timeout': 5}", "timeout: unknown field; it belongs inside"},
         {"{'argv': ['a'], 'mounts': []}", "mounts: unknown field"},
         {"{'argv': ['a'], 'env': {'A=B': 'c'}}", "env.A=B"},
         {"{'argv': ['a'], 'env': {'A': 1}}", "env.A"},

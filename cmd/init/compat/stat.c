@@ -20,3 +20,9 @@ int fstatat(int dir, const char *path, void *status, int flags)
 }
 
 int fstatat64(int dir, const char *path, void *status, int flags) __attribute__((alias("fstatat")));
+
+/* AddressSanitizer otherwise refuses to start behind a preloaded library. */
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
