@@ -81,12 +81,12 @@ ON_EACH_BACKEND(streams, the_supervisor_stays_small_however_much_goes_by)
 {
     cr_assert_eq(run_with_input("", KEYS("sh", "-c", "head -c 40M /dev/urandom >big")).exit_code, 0);
     struct process run =
-        START("run", "--max-output", "48Mi", "--file", "big", "--lang", "sh", "-c",
+        START("run", "--timeout", "9m", "--max-output", "48Mi", "--file", "big", "--lang", "sh", "-c",
               "cat big | tr '\\0' x | wc -c >&2; head -c 40M /dev/zero | tr '\\0' x; echo; echo sent; cat");
     char tail[8] = "", chunk[65536];
     for (ssize_t got; strcmp(tail, "sent\n") != 0 && (got = read(run.out, chunk, sizeof(chunk))) > 0;)
-        if (got >= 5)
-            memcpy(tail, chunk + got - 5, 5);
+        memcpy(tail, chunk + (got < 5 ? 0 : got - 5), got < 5 ? (size_t)got : 5);
+    expect_text(tail, "sent\n");
     long peak_kib = strtol(strstr(get_file(FORMAT("/proc/%d/status", run.pid)), "VmHWM:") + strlen("VmHWM:"), NULL, 10);
     expect_text(finish(run, "", 0).err, "41943040\n");
     cr_assert(peak_kib > 0 && peak_kib < 5 << 10, "%ld KiB", peak_kib);
