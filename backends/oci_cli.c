@@ -128,7 +128,7 @@ static int write_bundle(const struct launch *launch, const char *path, const str
     if (launch->class->backend == &crun_backend && layout && strcmp(layout, "hybrid") == 0)
         names_add(arena, notes,
                   "bare crun refuses this host's hybrid cgroups; run the bundle with runc, or in a mount namespace "
-                  "without /sys/fs/cgroup/unified");
+                  "that has a tmpfs in place of /sys/fs/cgroup/unified");
     return export_bundle(launch, path, job, arena, notes, err);
 }
 
