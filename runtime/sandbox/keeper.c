@@ -75,8 +75,11 @@ static pid_t start_runtime(const struct keeper_duties *duties)
 {
     /* The CPU quota does not bind a real-time process. */
     int policy = sched_getscheduler(0);
-    if (policy == SCHED_FIFO || policy == SCHED_RR)
-        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+    if ((policy == SCHED_FIFO || policy == SCHED_RR) &&
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) < 0) {
+        dprintf(duties->stdio[2], "cannot leave real-time scheduling: %s; start runtier without it\n", strerror(errno));
+        return -1;
+    }
     bool outside_cgroup;
     pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
     if (runtime == 0)

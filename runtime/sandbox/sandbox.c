@@ -156,8 +156,9 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
         if (runtime_left && sandbox->from_init < 0)
             return sandbox_fail(sandbox, "the sandbox ended before its init answered", err);
         if (clock_now() >= sandbox->start_deadline) {
-            AUTO_FREE char *what = xformat("the sandbox did not start within its start_timeout of %s",
-                                           LIMIT_TEXT(LIMIT_TIMEOUT, sandbox->class->start_timeout_ms));
+            AUTO_FREE char *what = xformat(
+                "the sandbox did not start within its start_timeout of %s; check the class's args, or raise that",
+                LIMIT_TEXT(LIMIT_TIMEOUT, sandbox->class->start_timeout_ms));
             return sandbox_fail(sandbox, what, err);
         }
         if (poll(watched, COUNT_OF(watched), clock_ms_until(sandbox->start_deadline)) <= 0)
