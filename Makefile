@@ -1,9 +1,11 @@
 # make         builds build/bin/runtier
 # make demo    runs a script on every tier that works here
 # make test    runs the unit and end-to-end tests
-# make lint    runs the linters and checks that includes point one way
+# make lint    runs the linters and checks that includes point one way; SINCE=COMMIT spares clang-tidy the older files
 # make speed   measures a cold start against the bare runtimes
 # make deps    installs what is missing; demo, test, lint and speed do this first
+#
+# Each helper program and each longer suite has its rules in a build.mk beside its source.
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
@@ -19,8 +21,6 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
 LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c cmd/common/*.c)
 RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c)
-INIT_SOURCES := $(wildcard cmd/init/*.c runtime/wire/*.c) \
-	$(patsubst %,runtime/base/%.c,buffer clock error files glob memory names path text)
 UNIT_SOURCES := $(wildcard test/unit/*.c)
 E2E_SOURCES := $(wildcard test/e2e/*.c)
 
@@ -29,7 +29,9 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 .PHONY: all demo test test-unit test-e2e lint speed deps clean
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/bin/runtier $(BUILD)/libexec/runtier/runtier-init $(BUILD)/libexec/runtier/runtier-compat.so
+all: $(BUILD)/bin/runtier
+
+include $(wildcard cmd/*/build.mk test/*/build.mk)
 
 $(BUILD)/plain/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -43,16 +45,6 @@ $(BUILD)/bin/runtier: $(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES)
 	@mkdir -p $(@D)
 	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
-# Static, so that it runs in any image, and stripped, since every image cache and bundle holds a copy.
-$(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
-	@mkdir -p $(@D)
-	$(CC) -static-pie -s $(LINKING) $(LDFLAGS) $^ -o $@
-
-# Linked against nothing, so that it loads beside any C library.
-$(BUILD)/libexec/runtier/runtier-compat.so: cmd/init/compat/stat.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -nostdlib -s -Wl,-z,noseparate-code $< -o $@
-
 $(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(LIBRARIES) -lcriterion -o $@
@@ -62,10 +54,10 @@ $(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*
 	$(CC) -pie $^ $(LIBRARIES) -lcriterion -o $@
 
 deps:
-	@packaging/install-deps
+	@packaging/install-deps demo test
 
 demo:
-	@$(MAKE) --no-print-directory deps
+	@packaging/install-deps demo
 	@$(MAKE) -s -j$(JOBS) all
 	@$(AS_ROOT) docs/example/demo $(BUILD)/bin/runtier
 
@@ -85,7 +77,7 @@ test-e2e: all $(BUILD)/test/e2e
 
 lint:
 	@packaging/install-deps lint
-	@test/lint $(BUILD) $(LANGUAGE)
+	@SINCE=$(SINCE) test/lint $(BUILD) $(LANGUAGE)
 
 speed:
 	@$(MAKE) --no-print-directory deps

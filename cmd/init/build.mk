@@ -1,0 +1,14 @@
+INIT_SOURCES := $(wildcard cmd/init/*.c runtime/wire/*.c) \
+	$(patsubst %,runtime/base/%.c,buffer clock error files glob memory names path text)
+
+all: $(BUILD)/libexec/runtier/runtier-init $(BUILD)/libexec/runtier/runtier-compat.so
+
+# Static, so that it runs in any image, and stripped, since every image cache and bundle holds a copy.
+$(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) -static-pie -s $(LINKING) $(LDFLAGS) $^ -o $@
+
+# Linked against nothing, so that it loads beside any C library.
+$(BUILD)/libexec/runtier/runtier-compat.so: cmd/init/compat/stat.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -nostdlib -s -Wl,-z,noseparate-code $< -o $@
