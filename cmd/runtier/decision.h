@@ -1,7 +1,7 @@
 /* From the command line to a plan: the start of `run`, `explain` and `bundle`. */
 #pragma once
 
-#include "cmd/common/engine.h"
+#include "cmd/common/execution.h"
 #include "cmd/runtier/options.h"
 
 struct decision {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/table.h"
-#include "cmd/common/engine.h"
+#include "cmd/common/execution.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/process.h"

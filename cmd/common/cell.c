@@ -1,0 +1,99 @@
+#include "cmd/common/cell.h"
+
+#include "seccomp/filter.h"
+
+/* Why each class of a tier was passed over. */
+struct reasons {
+    struct buffer text;
+    enum error_code code;
+};
+
+static void add_reason(struct reasons *reasons, const struct runtime_class *class, const struct error *err)
+{
+    buffer_format(&reasons->text, "%s%s: %s", reasons->text.length ? ". " : "", class->name, err->message);
+    if (err->code == ERROR_SHARED_KERNEL)
+        reasons->code = err->code;
+}
+
+static int fail_tier(const struct tier *tier, struct reasons *reasons, struct error *err)
+{
+    error_set(
+        err, reasons->code ? reasons->code : ERROR_TIER_UNAVAILABLE,
+        "the tier %s is unavailable here, and no other is used instead. %.1700s. See `runtier doctor`", tier->name,
+        reasons->text.length ? reasons->text.data
+                             : "The policy defines none of its runtime classes; add one, or list `tiers` yourself");
+    buffer_free(&reasons->text);
+    return -1;
+}
+
+int engine_first_installed(struct arena *arena, const struct tier *tier, const struct runtime_class **class,
+                           const char **program, struct error *err)
+{
+    struct reasons reasons = {0};
+    for (size_t i = 0; i < tier->class_count; i++) {
+        if (tier->classes[i]->backend->probe(arena, tier->classes[i], program, err) == 0) {
+            *class = tier->classes[i];
+            buffer_free(&reasons.text);
+            return 0;
+        }
+        add_reason(&reasons, tier->classes[i], err);
+    }
+    return fail_tier(tier, &reasons, err);
+}
+
+int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan, struct error *err)
+{
+    *cell = (struct cell){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED};
+    if (engine_check_enforceable(plan, err) < 0 || filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0)
+        return -1;
+    return image_open(&cell->image, &engine->state, plan->image, err);
+}
+
+static int launch_on(struct cell *cell, const struct runtime_class *class, struct error *err)
+{
+    struct launch launch = {
+        .plan = cell->plan, .class = class, .image_path = cell->image.path, .mounts = &cell->engine->mounts};
+    if (class->backend->probe(&cell->arena, class, &launch.program, err) < 0)
+        return -1;
+    return sandbox_launch(&cell->sandbox, launch, &cell->engine->audit, err);
+}
+
+int cell_start(struct cell *cell, const struct meanwhile *meanwhile, int cancel_fd, struct error *err)
+{
+    const struct tier *tier = cell->plan->tier;
+    struct reasons reasons = {0};
+    for (size_t i = 0; i < tier->class_count; i++) {
+        const struct runtime_class *class = tier->classes[i];
+        bool launched = launch_on(cell, class, err) == 0;
+        bool stopped = launched && meanwhile && meanwhile->work(meanwhile->context, err) < 0;
+        bool ready = launched && !stopped && sandbox_await(&cell->sandbox, cancel_fd, err) == 0;
+        if (ready || stopped || err->code == ERROR_CANCELLED) {
+            buffer_free(&reasons.text);
+            return ready ? 0 : -1;
+        }
+        add_reason(&reasons, class, err);
+        cell_close_run(cell);
+        sandbox_release(&cell->sandbox, TEARDOWN_WAIT);
+    }
+    return fail_tier(tier, &reasons, err);
+}
+
+int cell_start_class(struct cell *cell, const struct runtime_class *class, struct error *err)
+{
+    return launch_on(cell, class, err) < 0 ? -1 : sandbox_await(&cell->sandbox, -1, err);
+}
+
+void cell_close_run(struct cell *cell)
+{
+    struct error ignored;
+    if (cell->sandbox.lease.file >= 0)
+        lease_note_open_run(&cell->sandbox.lease, NULL, &ignored);
+}
+
+void cell_close(struct cell *cell, enum teardown teardown)
+{
+    sandbox_release(&cell->sandbox, teardown);
+    image_close(&cell->image);
+    buffer_free(&cell->filter);
+    arena_free(&cell->arena);
+}

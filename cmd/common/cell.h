@@ -1,0 +1,33 @@
+/* A sandbox, with all that it holds on the host. The plan that it is started for fixes what its jobs can see. */
+#pragma once
+
+#include "bundles/image.h"
+#include "cmd/common/engine.h"
+
+struct cell {
+    struct engine *engine;
+    const struct plan *plan;
+    struct arena arena;
+    struct image image;
+    struct buffer filter;
+    struct sandbox sandbox;
+};
+
+/* Work to do while a sandbox starts. If it fails, no other class is tried. */
+struct meanwhile {
+    int (*work)(void *context, struct error *err);
+    void *context;
+};
+
+/* Gathers what a sandbox needs, and starts nothing. Close the cell whether or not this fails. */
+int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan, struct error *err);
+/* Starts the first class of the plan's tier that works, and waits for its init. `meanwhile` may be NULL. */
+int cell_start(struct cell *cell, const struct meanwhile *meanwhile, int cancel_fd, struct error *err);
+int cell_start_class(struct cell *cell, const struct runtime_class *class, struct error *err);
+/* Tells the lease that the audit log is waiting for no result. */
+void cell_close_run(struct cell *cell);
+void cell_close(struct cell *cell, enum teardown teardown);
+
+/* The first class of the tier whose program is there. Runs nothing. */
+int engine_first_installed(struct arena *arena, const struct tier *tier, const struct runtime_class **class,
+                           const char **program, struct error *err);

@@ -1,0 +1,122 @@
+#include "cmd/common/execution.h"
+
+#include "runtime/audit/events.h"
+#include "runtime/base/clock.h"
+
+struct run {
+    struct cell *cell;
+    const struct plan *plan;
+    struct result *result;
+    int64_t began;
+    struct kept_copies copies;
+    bool decided; /* the audit log has its decision */
+};
+
+static struct run begin_run(struct cell *cell, const struct plan *plan, struct result *result)
+{
+    result_describe_plan(result, plan);
+    return (struct run){cell, plan, result, clock_now(), .copies = {{-1, -1}}};
+}
+
+static int record_decision(struct run *run, struct error *err)
+{
+    struct cell *cell = run->cell;
+    const struct audit_log *audit = &cell->engine->audit;
+    const char *id = run->result->id;
+    if ((!run->decided && audit_keep(audit, id, run->plan, &run->copies, err) < 0) ||
+        lease_note_open_run(&cell->sandbox.lease, id, err) < 0)
+        return -1;
+    run->decided = true;
+    return audit_decision(audit, id, run->plan, cell->sandbox.class, cell->image.digest.hex, err);
+}
+
+/* The sandbox's start hides the wait for the disk. The job is sent only afterwards. */
+static int record_while_starting(void *context, struct error *err)
+{
+    struct run *run = context;
+    struct engine *engine = run->cell->engine;
+    bool first = !run->decided;
+    if (record_decision(run, err) < 0)
+        return -1;
+
+    /* What a crash left is no reason to refuse this run; `runtier gc` reports it. */
+    struct error ignored;
+    size_t cleared = 0;
+    if (first)
+        leases_sweep(&engine->mounts, &engine->audit, &cleared, &ignored);
+    return 0;
+}
+
+static void record_result(struct run *run)
+{
+    const struct audit_log *audit = &run->cell->engine->audit;
+    struct result *result = run->result;
+    struct error err;
+    int outcome = run->decided ? audit_result(audit, result, &run->copies, &err)
+                               : audit_refusal(audit, run->plan->policy, run->plan->request, result, &err);
+    if (outcome < 0 && result->status > STATUS_DENIED) {
+        error_prefix(&err, err.code, "the job ended (%s, exit code %d), but that could not be recorded",
+                     status_name(result->status), result_exit_code(result));
+        result_fail(result, &err);
+    }
+    /* Otherwise the run stays open, to be marked as interrupted once the log can be written. */
+    if (outcome == 0 || err.code == ERROR_AUDIT_NOT_FORWARDED || result->usage.wall_ns == 0)
+        cell_close_run(run->cell);
+}
+
+/* `failure` is NULL if the job may be sent. */
+static void finish_run(struct run *run, const struct job_io *io, const struct error *failure)
+{
+    struct cell *cell = run->cell;
+    struct result *result = run->result;
+    result->usage.setup_ns = clock_now() - run->began;
+    if (failure) {
+        result_fail(result, failure);
+    } else {
+        struct job_io kept_io = *io;
+        kept_io.copies[0] = run->copies.output[0];
+        kept_io.copies[1] = run->copies.output[1];
+        result->runtime_class = cell->sandbox.class->name;
+        result->backend = cell->sandbox.class->backend->name;
+        supervise(&cell->sandbox, run->plan, &cell->filter, &kept_io, result);
+    }
+    record_result(run);
+    kept_copies_close(&run->copies);
+}
+
+void engine_run(struct engine *engine, const struct plan *plan, const struct job_io *io, struct result *result)
+{
+    struct cell cell;
+    struct run run = begin_run(&cell, plan, result);
+    struct error err = {0};
+    bool started = cell_open(&cell, engine, plan, &err) == 0 &&
+                   cell_start(&cell, &(struct meanwhile){record_while_starting, &run}, io->cancel, &err) == 0;
+    finish_run(&run, io, started ? NULL : &err);
+    cell_close(&cell, started ? TEARDOWN_IN_BACKGROUND : TEARDOWN_WAIT);
+}
+
+void engine_run_in(struct cell *cell, const struct plan *plan, const struct job_io *io, struct result *result)
+{
+    struct run run = begin_run(cell, plan, result);
+    struct error err = {0};
+    finish_run(&run, io, record_decision(&run, &err) == 0 ? NULL : &err);
+}
+
+void engine_try_class(struct engine *engine, const struct plan *plan, const struct runtime_class *class,
+                      struct result *result, struct kernel_identity *kernel)
+{
+    static const struct job_io no_io = {-1, {-1, -1}, {-1, -1}, -1, -1, {.dir = -1}};
+    struct cell cell;
+    struct error err;
+    result_describe_plan(result, plan);
+    bool opened = cell_open(&cell, engine, plan, &err) == 0;
+    int64_t began = clock_now();
+    if (opened && cell_start_class(&cell, class, &err) == 0) {
+        result->usage.setup_ns = clock_now() - began;
+        supervise(&cell.sandbox, plan, &cell.filter, &no_io, result);
+    } else {
+        result_fail(result, &err);
+    }
+    *kernel = cell.sandbox.kernel;
+    cell_close(&cell, TEARDOWN_WAIT);
+}
