@@ -11,15 +11,17 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
 
-LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote .
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializers
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
 LINKING := -Wl,-z,relro,-z,now,--gc-sections,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-LIBRARIES := -lyajl -lyaml -lseccomp -lnettle
+LIBRARIES := -lyajl -lyaml -lseccomp -lnettle -lprotobuf-c
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c cmd/common/*.c)
+MESSAGES := $(BUILD)/generated/backends/shim/messages.pb-c
+LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c backends/*/*.c cmd/common/*.c) \
+	$(MESSAGES).c
 RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c)
 UNIT_SOURCES := $(wildcard test/unit/*.c)
 E2E_SOURCES := $(wildcard test/e2e/*.c)
@@ -33,11 +35,15 @@ all: $(BUILD)/bin/runtier
 
 include $(wildcard cmd/*/build.mk test/*/build.mk)
 
-$(BUILD)/plain/%.o: %.c Makefile
+$(MESSAGES).c $(MESSAGES).h &: backends/shim/messages.proto
+	@mkdir -p $(BUILD)/generated
+	protoc-c --c_out=$(BUILD)/generated $<
+
+$(BUILD)/plain/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/sanitized/%.o: %.c Makefile
+$(BUILD)/sanitized/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
 
@@ -77,6 +83,7 @@ test-e2e: all $(BUILD)/test/e2e
 
 lint:
 	@packaging/install-deps lint
+	@$(MAKE) -s $(MESSAGES).h
 	@SINCE=$(SINCE) test/lint $(BUILD) $(LANGUAGE)
 
 speed:

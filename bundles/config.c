@@ -16,7 +16,7 @@ const struct own_mount own_mounts[] = {
     {"/dev/shm", "tmpfs", 01777, .nested = true, .for_job = true,
      .options = {"nosuid", "nodev", "noexec", "mode=1777"}},
     /* All of sysfs would describe the host. This part is where programs count their CPUs. */
-    {"/sys/devices/system/cpu", "bind", 0755, .host_kernel_only = true,
+    {"/sys/devices/system/cpu", "bind", 0755, .linux_only = true,
      .options = {"rbind", "ro", "nosuid", "nodev", "noexec"}},
     {"/tmp", "tmpfs", 01777, .for_job = true, .options = {"nosuid", "nodev", "mode=1777"}},
     {SANDBOX_HOME, "tmpfs", 0755, .for_job = true, .options = {"nosuid", "nodev", "mode=755", "uid=1000", "gid=1000"}},
@@ -65,9 +65,10 @@ static void write_mounts(struct json *json, const struct config *config)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct launch *launch = config->launch;
+    const struct names bind_options = names_of(KEYS("rbind"));
     json_list(json, "mounts");
     for (const struct own_mount *own = own_mounts; own->path; own++) {
-        if (own->host_kernel_only && launch->class->backend->own_kernel)
+        if (own->linux_only && !backend_runs_linux(launch->class->backend))
             continue;
         struct config_mount mount = {own->path, own->type, strcmp(own->type, "bind") == 0 ? own->path : own->type, {0}};
         for (const char *const *option = own->options; *option; option++)
@@ -75,6 +76,8 @@ static void write_mounts(struct json *json, const struct config *config)
         if (own->for_job)
             names_add(&arena, &mount.options,
                       arena_format(&arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
+        if (config->shared_memory && strcmp(own->path, "/dev/shm") == 0)
+            mount = (struct config_mount){own->path, "bind", config->shared_memory, bind_options};
         write_mount(json, &mount);
     }
     for (size_t i = 0; i < config->mount_count; i++)
@@ -100,25 +103,38 @@ static void write_mappings(struct json *json, const char *key, uint32_t first_ho
     json_list_end(json);
 }
 
-static void write_resources(struct json *json, const struct launch *launch)
+/* A 0 leaves that limit out. */
+static void write_resources(struct json *json, struct host_limits limits)
 {
-    struct host_limits limits = backend_host_limits(launch->class, &launch->plan->limits);
     json_object(json, "resources");
     json_object(json, "memory");
     json_integer(json, "limit", (int64_t)limits.memory_bytes);
     json_integer(json, "swap", (int64_t)limits.memory_bytes);
     json_object_end(json);
-    json_object(json, "cpu");
-    json_integer(json, "quota", (int64_t)(limits.millicpus * CGROUP_CPU_PERIOD_US / 1000));
-    json_integer(json, "period", CGROUP_CPU_PERIOD_US);
-    json_object_end(json);
-    json_object(json, "pids");
-    json_integer(json, "limit", (int64_t)limits.tasks);
-    json_object_end(json);
+    if (limits.millicpus) {
+        json_object(json, "cpu");
+        json_integer(json, "quota", (int64_t)(limits.millicpus * CGROUP_CPU_PERIOD_US / 1000));
+        json_integer(json, "period", CGROUP_CPU_PERIOD_US);
+        json_object_end(json);
+    }
+    if (limits.tasks) {
+        json_object(json, "pids");
+        json_integer(json, "limit", (int64_t)limits.tasks);
+        json_object_end(json);
+    }
     json_object_end(json);
 }
 
-static void write_host_kernel_settings(struct json *json)
+/* For the job and the init alone, inside a shim's sandbox. The host keeps the CPU quota; this one only sizes a guest.
+ */
+static struct host_limits inner_limits(const struct launch *launch)
+{
+    const uint64_t init_bytes = 2 << 20, *wanted = launch->plan->limits.value;
+    uint64_t whole_cpus = launch->class->backend->guest_memory ? (wanted[LIMIT_CPUS] + 999) / 1000 : 0;
+    return (struct host_limits){wanted[LIMIT_MEMORY] + init_bytes, whole_cpus * 1000};
+}
+
+static void write_linux_settings(struct json *json)
 {
     /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
     write_list(json, "maskedPaths",
@@ -134,21 +150,28 @@ static void write_linux(struct json *json, const struct config *config)
 {
     const struct launch *launch = config->launch;
     json_object(json, "linux");
+    /* A guest's ids are its own already. */
+    bool maps_ids = !launch->class->backend->guest_memory;
     json_list(json, "namespaces");
-    for (const char *const *type = KEYS("user", "pid", "network", "ipc", "uts", "mount", "cgroup"); *type; type++) {
+    for (const char *const *type = KEYS("pid", "network", "ipc", "uts", "mount", "cgroup", maps_ids ? "user" : NULL);
+         *type; type++) {
         json_object(json, NULL);
         json_string(json, "type", *type);
         json_object_end(json);
     }
     json_list_end(json);
-    write_mappings(json, "uidMappings", launch->first_host_id, &config->extra_uids);
-    write_mappings(json, "gidMappings", launch->first_host_id, &config->extra_gids);
+    if (maps_ids) {
+        write_mappings(json, "uidMappings", launch->first_host_id, &config->extra_uids);
+        write_mappings(json, "gidMappings", launch->first_host_id, &config->extra_gids);
+    }
     if (launch->cgroup_path)
         json_string(json, "cgroupsPath", launch->cgroup_path);
     if (config->standalone)
-        write_resources(json, launch);
-    if (!launch->class->backend->own_kernel)
-        write_host_kernel_settings(json);
+        write_resources(json, backend_host_limits(launch->class, &launch->plan->limits));
+    else if (launch->class->backend->sets_limits_at_start)
+        write_resources(json, inner_limits(launch));
+    if (backend_runs_linux(launch->class->backend))
+        write_linux_settings(json);
     json_object_end(json);
 }
 

@@ -11,7 +11,7 @@ struct own_mount {
     mode_t mode;
     bool nested;  /* the runtime makes its mount point */
     bool for_job; /* writable, and capped by the disk limit */
-    bool host_kernel_only;
+    bool linux_only;
     const char *options[7];
 };
 
@@ -39,6 +39,7 @@ struct config {
     struct config_mount *mounts;
     size_t mount_count;
     struct extra_ids extra_uids, extra_gids;
+    const char *shared_memory; /* a tmpfs to give as /dev/shm; NULL for the runtime to make one */
 };
 
 int config_write(int dir, const struct config *config, struct error *err);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "bundles/config.h"
+#include "bundles/guest.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
 
@@ -70,7 +71,7 @@ static int mount_root(struct arena *arena, int image, const struct views *views,
     return 0;
 }
 
-static int assemble(struct arena *arena, const struct launch *launch, struct error *err)
+static int assemble(struct arena *arena, const struct launch *launch, struct config *config, struct error *err)
 {
     struct views views;
     if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0)
@@ -88,6 +89,8 @@ static int assemble(struct arena *arena, const struct launch *launch, struct err
     if (mount_root(arena, image, &views, err) < 0)
         return -1;
     AUTO_CLOSE int rootfs = open(ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (launch->class->backend->guest_memory)
+        return guest_share(arena, launch, &(struct guest_views){&views, sources, rootfs, mount_view}, config, err);
     for (size_t i = 0; i < views.count; i++)
         if (mount_view(arena, rootfs, &views.items[i], sources[i], err) < 0)
             return -1;
@@ -97,9 +100,10 @@ static int assemble(struct arena *arena, const struct launch *launch, struct err
 int stage_bundle(const struct launch *launch, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    if (assemble(&arena, launch, err) < 0)
+    struct config config = {.launch = launch};
+    if (assemble(&arena, launch, &config, err) < 0)
         return -1;
     if (chdir(STAGE_PATH) < 0)
         return fail_errno(err, "cannot enter " STAGE_PATH);
-    return config_write(AT_FDCWD, &(struct config){.launch = launch}, err);
+    return config_write(AT_FDCWD, &config, err);
 }

@@ -8,6 +8,8 @@
 
 /* A directory that always exists, that the sandbox's unprivileged root can reach, and that no runtime needs. */
 #define STAGE_PATH "/dev/shm"
+/* Where a shim is shown the same directory. */
+#define STAGE_ALIAS "/run/bundle"
 #define STAGE_RUNTIME_STATE STAGE_PATH "/state"
 
 /* Only for a process whose mount namespace is its sandbox's own. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -14,6 +15,7 @@
 
 static sigset_t handled;
 static int wake[2];
+static uint64_t earlier_oom_kills;
 
 /* Outside the handlers these are written only while `handled` is blocked. */
 static pid_t main_process;
@@ -28,7 +30,7 @@ static void end_job(enum job_ending ending, int value)
         return;
     over = true;
     verdict.wall_ns = (uint64_t)(clock_now() - started);
-    verdict.ending = ending;
+    verdict.ending = (uint16_t)ending;
     verdict.value = (uint32_t)value;
     kill(-1, SIGKILL);
     write_all(wake[1], "", 1);
@@ -86,6 +88,15 @@ static void set_alarm(uint64_t milliseconds)
     setitimer(ITIMER_REAL, &timer, NULL);
 }
 
+static uint64_t count_oom_kills(void)
+{
+    AUTO_BUFFER struct buffer counters = {0};
+    struct error ignored;
+    read_file(AT_FDCWD, "/proc/vmstat", 1 << 20, &counters, &ignored);
+    const char *line = strstr(buffer_text(&counters), "\noom_kill ");
+    return line ? strtoull(line + strlen("\noom_kill "), NULL, 10) : 0;
+}
+
 void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3])
 {
     /* An alarm left from the last job must not end this one. */
@@ -96,6 +107,7 @@ void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3]
 
     int exec_errno;
     verdict = (struct wire_exit){0};
+    earlier_oom_kills = job->start.in_guest ? count_oom_kills() : UINT64_MAX;
     over = false;
     started = clock_now();
     set_alarm(job->start.timeout_ms);
@@ -125,5 +137,7 @@ struct wire_exit lifetime_finish(void)
     do
         kill(-1, SIGKILL);
     while (reap_one(0));
+    if (earlier_oom_kills != UINT64_MAX && count_oom_kills() > earlier_oom_kills)
+        verdict.flags |= EXIT_SAW_OOM_KILL;
     return verdict;
 }

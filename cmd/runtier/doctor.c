@@ -15,7 +15,9 @@ struct finding {
     const struct runtime_class *class;
     const char *program, *version, *kernel;
     int64_t start_ns;
+    bool own_kernel;
     struct error problem;
+    struct names lacks;
 };
 
 struct examination {
@@ -52,6 +54,7 @@ static void try_class(struct examination *exam, struct finding *finding)
         return;
     engine_try_class(&exam->engine, &plan, finding->class, &result, &kernel);
     finding->problem = result.error;
+    finding->own_kernel = !kernel_is_same(&exam->host, &kernel);
     finding->start_ns = result.usage.setup_ns;
     finding->kernel = kernel.release[0] ? arena_string(&exam->arena, kernel.release) : NULL;
     bool answered = result.status == STATUS_EXITED && strcmp(buffer_text(&result.streams[0].kept), "ok\n") == 0;
@@ -124,10 +127,13 @@ static int examine(struct examination *exam, const struct invocation *invocation
     for (size_t i = 0; i < exam->policy.class_names.count; i++) {
         struct finding *finding = &exam->findings[i];
         finding->class = &exam->policy.classes[i];
-        if (finding->class->backend->probe(&exam->arena, finding->class, &finding->program, &finding->problem) < 0)
-            continue;
-        finding->version = ask_version(&exam->arena, finding->program);
-        try_class(exam, finding);
+        const struct backend *backend = finding->class->backend;
+        if (backend->probe(&exam->arena, finding->class, &finding->program, &finding->problem) == 0) {
+            finding->version = ask_version(&exam->arena, finding->program);
+            try_class(exam, finding);
+        }
+        if (finding->problem.code != ERROR_NONE && backend->diagnose)
+            backend->diagnose(&exam->arena, finding->class, &finding->lacks);
     }
     check_roles(exam);
     check_host_ids(exam);
@@ -146,8 +152,10 @@ static void print_text(const struct examination *exam)
         else
             printf("  %-12s ok     %s, %s, started in %lld ms\n", finding->class->name,
                    PRINTABLE(finding->version ? finding->version : finding->program),
-                   finding->class->backend->own_kernel ? "its own kernel" : "the host's kernel",
+                   finding->own_kernel ? "its own kernel" : "the host's kernel",
                    (long long)(finding->start_ns / MILLISECOND));
+        for (size_t j = 0; j < finding->lacks.count; j++)
+            printf("  %-12s        %s\n", "", PRINTABLE(finding->lacks.items[j]));
     }
     puts("\nTiers");
     for (size_t i = 0; i < policy->tier_names.count; i++) {
@@ -172,6 +180,7 @@ static void write_finding(struct json *json, const struct finding *finding)
     json_string(json, "kernel", finding->kernel);
     json_thousandths(json, "start_ms", (uint64_t)finding->start_ns / 1000);
     result_write_error(json, &finding->problem);
+    json_strings(json, "lacks", &finding->lacks);
     json_object_end(json);
 }
 

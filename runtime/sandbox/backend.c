@@ -1,12 +1,18 @@
 #include "runtime/sandbox/backend.h"
 
+bool backend_runs_linux(const struct backend *backend)
+{
+    return !backend->own_kernel || backend->guest_memory;
+}
+
 struct host_limits backend_host_limits(const struct runtime_class *class, const struct limits *limits)
 {
     const uint64_t init_tasks = 1, kernel_tasks_max = 4194304;
     uint64_t pids = limits->value[LIMIT_PIDS];
     uint64_t tasks = class->backend->host_tasks ? class->backend->host_tasks(pids) : pids + init_tasks;
     return (struct host_limits){
-        .memory_bytes = limits->value[LIMIT_MEMORY] + class->overhead_memory,
+        /* A guest keeps the limit itself, and over time may touch all of its memory without passing it. */
+        .memory_bytes = limits->value[LIMIT_MEMORY] + class->overhead_memory + class->backend->guest_memory,
         .millicpus = limits->value[LIMIT_CPUS] + class->overhead_cpus,
         .tasks = tasks < kernel_tasks_max ? tasks : kernel_tasks_max,
     };

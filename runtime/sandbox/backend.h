@@ -14,14 +14,23 @@ struct launch {
     const struct mount_table *mounts;
     const char *cgroup_path;
     uint32_t first_host_id; /* what uid and gid 0 are on the host */
+    int line;               /* to the supervisor, for a backend that leaves a process of its own beside the sandbox */
 };
+
+/* What such a process may send, a byte each. At the line's end it has BACKEND_STOP_SECONDS to clear up and exit. */
+enum backend_notice { NOTICE_OOM_KILL = 1, NOTICE_ENDED };
+enum { BACKEND_STOP_SECONDS = 6 };
 
 struct backend {
     const char *name;
     /* The job must not be on the host's kernel; the supervisor checks that before it sends one. */
     bool own_kernel;
     bool takes_config;
+    /* The memory limit goes into the bundle as well, and cannot be changed afterwards. */
+    bool sets_limits_at_start;
     uint64_t overhead_memory;
+    /* 0 unless the sandbox is a virtual machine. Then it is what the guest has besides the job's share. */
+    uint64_t guest_memory;
     /* Flags, without dashes, that a class's `args` may not set. NULL-terminated. */
     const char *const *reserved_flags;
 
@@ -34,6 +43,9 @@ struct backend {
     uint64_t uncounted_processes;
     /* Finds the program without running it, or says what is missing and how to get it. */
     int (*probe)(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
+    /* Says what the host lacks, for a class that does not work. It may run programs. NULL if there is no more to say.
+     */
+    void (*diagnose)(struct arena *arena, const struct runtime_class *class, struct names *lacks);
     /*
      * Runs in a process of its own, which is in the sandbox's cgroup and the keeper's PID namespace, has private
      * mounts, and has the init's channel as stdin and stdout. That process must exit 0 once the init is running. There
@@ -44,6 +56,9 @@ struct backend {
     int (*write_bundle)(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
                         struct names *command, struct names *notes, struct error *err);
 };
+
+/* Whether the job is on Linux itself, the host's or a guest's, rather than on an imitation of it. */
+bool backend_runs_linux(const struct backend *backend);
 
 /* What the host must allow a sandbox: the job's limits with the class's overhead on top. */
 struct host_limits {

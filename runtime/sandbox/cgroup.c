@@ -16,8 +16,6 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
 static const char *const controller_names[] = {"memory", "pids", "cpu", "cpuacct"};
 
 bool is_cgroup_mount(const struct mount_entry *mount)
@@ -25,39 +23,39 @@ bool is_cgroup_mount(const struct mount_entry *mount)
     return strcmp(mount->type, "cgroup") == 0 || strcmp(mount->type, "cgroup2") == 0;
 }
 
-static bool is_unified(const struct mount_table *mounts)
+bool cgroups_are_unified(const struct mount_table *mounts)
 {
     const struct mount_entry *root = mount_table_find(mounts, CGROUP_ROOT);
     return root && strcmp(root->type, "cgroup2") == 0;
 }
 
-static const char *find_v1_root(const struct mount_table *mounts, enum controller controller, struct error *err)
+const char *cgroup_v1_root(const struct mount_table *mounts, const char *controller, struct error *err)
 {
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount_entry *mount = &mounts->entries[i];
-        if (strcmp(mount->type, "cgroup") == 0 &&
-            mount_option_is_set(mount->super_options, controller_names[controller]) && mount_is_visible(mounts, mount))
+        if (strcmp(mount->type, "cgroup") == 0 && mount_option_is_set(mount->super_options, controller) &&
+            mount_is_visible(mounts, mount))
             return mount->point;
     }
     error_set(err, ERROR_SYSTEM,
               "the %s cgroup controller is not mounted, so limits cannot be enforced; mount it "
               "under " CGROUP_ROOT ", or boot with cgroup v2",
-              controller_names[controller]);
+              controller);
     return NULL;
 }
 
 const char *cgroup_layout(const struct mount_table *mounts, struct error *err)
 {
-    if (is_unified(mounts))
+    if (cgroups_are_unified(mounts))
         return "v2";
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
-        if (!find_v1_root(mounts, controller, err))
+        if (!cgroup_v1_root(mounts, controller_names[controller], err))
             return NULL;
     const struct mount_entry *beside = mount_table_find(mounts, CGROUP_ROOT "/unified");
     return beside && is_cgroup_mount(beside) ? "hybrid" : "v1";
 }
 
-static int write_text(int dir, const char *name, const char *text)
+int cgroup_write(int dir, const char *name, const char *text)
 {
     AUTO_CLOSE int fd = openat(dir, name, O_WRONLY | O_CLOEXEC);
     return fd < 0 ? -1 : write_all(fd, text, strlen(text));
@@ -67,7 +65,7 @@ static int write_number(int dir, const char *name, uint64_t value)
 {
     char text[32];
     snprintf(text, sizeof(text), "%" PRIu64, value);
-    return write_text(dir, name, text);
+    return cgroup_write(dir, name, text);
 }
 
 /* The file's one number or, given a key, the number after it. */
@@ -80,7 +78,7 @@ static uint64_t read_number(int dir, const char *name, const char *key)
     return at ? strtoull(at + (key ? strlen(key) : 0), NULL, 10) : 0;
 }
 
-static int make_leaf(const char *root, const char *id, struct error *err)
+int cgroup_make_leaf(const char *root, const char *id, struct error *err)
 {
     AUTO_FREE char *parent = xformat("%s/" CGROUP_PARENT, root);
     AUTO_FREE char *leaf = xformat("%s/%s", parent, id);
@@ -102,11 +100,11 @@ static int make_leaf(const char *root, const char *id, struct error *err)
 static int enable_controllers(int leaf, struct error *err)
 {
     static const char wanted[] = "+memory +pids +cpu";
-    if (write_text(leaf, "../cgroup.subtree_control", wanted) == 0)
+    if (cgroup_write(leaf, "../cgroup.subtree_control", wanted) == 0)
         return 0;
     /* Nothing beneath the root can use a controller until the root hands it down. */
-    if (errno == ENOENT && write_text(leaf, "../../cgroup.subtree_control", wanted) == 0 &&
-        write_text(leaf, "../cgroup.subtree_control", wanted) == 0)
+    if (errno == ENOENT && cgroup_write(leaf, "../../cgroup.subtree_control", wanted) == 0 &&
+        cgroup_write(leaf, "../cgroup.subtree_control", wanted) == 0)
         return 0;
     return fail(err, ERROR_SYSTEM,
                 "cannot enable the memory, pids and cpu controllers in " CGROUP_ROOT ": %s; they must be listed in its "
@@ -117,10 +115,10 @@ static int enable_controllers(int leaf, struct error *err)
 int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const char *id, struct error *err)
 {
     *cgroup = CGROUP_CLOSED;
-    cgroup->unified = is_unified(mounts);
+    cgroup->unified = cgroups_are_unified(mounts);
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++) {
-        const char *root = cgroup->unified ? CGROUP_ROOT : find_v1_root(mounts, controller, err);
-        if (!root || (cgroup->dirs[controller] = make_leaf(root, id, err)) < 0)
+        const char *root = cgroup->unified ? CGROUP_ROOT : cgroup_v1_root(mounts, controller_names[controller], err);
+        if (!root || (cgroup->dirs[controller] = cgroup_make_leaf(root, id, err)) < 0)
             return -1;
     }
     return cgroup->unified ? enable_controllers(cgroup->dirs[0], err) : 0;
@@ -137,7 +135,7 @@ pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed)
         return child;
     child = fork();
     for (enum controller controller = 0; child == 0 && controller < CONTROLLER_COUNT && !*failed; controller++)
-        *failed = write_text(cgroup->dirs[controller], cgroup->unified ? "cgroup.procs" : "tasks", "0") < 0;
+        *failed = cgroup_write(cgroup->dirs[controller], cgroup->unified ? "cgroup.procs" : "tasks", "0") < 0;
     return child;
 }
 
@@ -146,6 +144,30 @@ void cgroup_close(struct cgroup *cgroup)
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
         close_fd(&cgroup->dirs[controller]);
     close_fd(&cgroup->peak_fd);
+}
+
+/* The cgroups that a shim has made beneath a sandbox's. */
+static struct names list_children(struct arena *arena, int dir, const char *name)
+{
+    struct names entries = {0}, children = {0};
+    struct stat status;
+    if (fstatat(dir, name, &status, 0) == 0 && status.st_nlink > 2)
+        list_directory(arena, dir, name, &entries);
+    for (size_t i = 0; i < entries.count; i++) {
+        const char *path = arena_format(arena, "%s/%s", name, entries.items[i]);
+        if (fstatat(dir, path, &status, 0) == 0 && S_ISDIR(status.st_mode))
+            names_add(arena, &children, path);
+    }
+    return children;
+}
+
+static int remove_with_children(const char *path)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names children = list_children(&arena, AT_FDCWD, path);
+    for (size_t i = 0; i < children.count; i++)
+        remove_with_children(children.items[i]);
+    return rmdir(path);
 }
 
 int cgroup_remove(const struct mount_table *mounts, const char *id, struct error *err)
@@ -157,7 +179,7 @@ int cgroup_remove(const struct mount_table *mounts, const char *id, struct error
             continue;
         AUTO_FREE char *parent = xformat("%s/" CGROUP_PARENT, mount->point);
         AUTO_FREE char *leaf = xformat("%s/%s", parent, id);
-        while (rmdir(leaf) < 0 && errno != ENOENT) {
+        while (remove_with_children(leaf) < 0 && errno != ENOENT) {
             if (errno != EBUSY || clock_now() > deadline)
                 return fail_errno(err, "cannot remove the cgroup %s", leaf);
             clock_sleep(2 * MILLISECOND);
@@ -220,10 +242,21 @@ int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct err
     return 0;
 }
 
+/* v1 counts a kill only in the victim's own cgroup. */
+static uint64_t oom_kills_v1(struct arena *arena, int dir, const char *name)
+{
+    uint64_t kills = read_number(dir, arena_format(arena, "%s/memory.oom_control", name), "\noom_kill ");
+    struct names children = list_children(arena, dir, name);
+    for (size_t i = 0; i < children.count; i++)
+        kills += oom_kills_v1(arena, dir, children.items[i]);
+    return kills;
+}
+
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
 {
-    return read_number(cgroup->dirs[CONTROLLER_MEMORY], cgroup->unified ? "memory.events" : "memory.oom_control",
-                       "\noom_kill ");
+    CLEANUP(arena_free) struct arena arena = {0};
+    int dir = cgroup->dirs[CONTROLLER_MEMORY];
+    return cgroup->unified ? read_number(dir, "memory.events", "\noom_kill ") : oom_kills_v1(&arena, dir, ".");
 }
 
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup)

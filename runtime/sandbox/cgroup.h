@@ -9,6 +9,7 @@
 
 #include "runtime/base/mount_table.h"
 
+#define CGROUP_ROOT "/sys/fs/cgroup"
 #define CGROUP_PARENT "runtier"
 
 enum { CGROUP_CPU_PERIOD_US = 100000 };
@@ -26,12 +27,20 @@ struct cgroup {
 /* "v1", "hybrid" or "v2". Fails if a controller that the limits need is missing. */
 const char *cgroup_layout(const struct mount_table *mounts, struct error *err);
 bool is_cgroup_mount(const struct mount_entry *mount);
+bool cgroups_are_unified(const struct mount_table *mounts);
+/* Where that controller is mounted. */
+const char *cgroup_v1_root(const struct mount_table *mounts, const char *controller, struct error *err);
+/* Opens the sandbox's cgroup in one hierarchy, making it if need be. */
+int cgroup_make_leaf(const char *root, const char *id, struct error *err);
+/* Sets errno. */
+int cgroup_write(int dir, const char *name, const char *text);
 
 int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const char *id, struct error *err);
 /* Like fork, but the child is in the cgroup. In a child that could not get there, `*failed` and errno are set. */
 pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed);
 void cgroup_close(struct cgroup *cgroup);
-/* From every hierarchy. It waits a while for the last tasks to leave; a cgroup that is already gone is no failure. */
+/* From every hierarchy, with all beneath it. It waits a while for the last tasks to leave; a cgroup that is already
+ * gone is no failure. */
 int cgroup_remove(const struct mount_table *mounts, const char *id, struct error *err);
 
 int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err);

@@ -17,6 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
@@ -63,7 +64,7 @@ static _Noreturn void become_runtime(const struct keeper_duties *duties, bool ou
     for (int fd = 0; fd < 3; fd++)
         if (dup2(duties->stdio[fd], fd) < 0)
             _exit(EXIT_CANNOT_RUN);
-    close_all_except((const int[]){0, 1, 2}, 3);
+    close_all_except((const int[]){0, 1, 2, duties->launch->line}, 4);
     forget_caller();
     if (start_in_private_mounts(*duties->launch, &err) == 0)
         _exit(0);
@@ -128,6 +129,19 @@ static void watch(int lifeline, int signals, pid_t runtime)
     }
 }
 
+/* With no process of the backend's own on the line, it has hung up already. */
+static void let_backend_clear_up(int line, int signals)
+{
+    struct pollfd watched[] = {{line, 0, 0}, {signals, POLLIN, 0}};
+    struct signalfd_siginfo received;
+    int64_t deadline = clock_now() + BACKEND_STOP_SECONDS * SECOND;
+    shutdown(line, SHUT_WR);
+    while (poll(watched, COUNT_OF(watched), clock_ms_until(deadline)) > 0 && !watched[0].revents &&
+           read(signals, &received, sizeof(received)) > 0 && received.ssi_signo != SIGTERM)
+        while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+            continue;
+}
+
 static _Noreturn void keep(const struct keeper_duties *duties)
 {
     sigset_t wanted;
@@ -145,9 +159,11 @@ static _Noreturn void keep(const struct keeper_duties *duties)
     if (runtime < 0)
         report(duties->lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
     const struct lease *lease = duties->lease;
-    const int kept[] = {duties->lifeline, signals, lease->runs, lease->file, lease->id_block, duties->audit->fd};
+    const int kept[] = {duties->lifeline, duties->line,    signals,          lease->runs,
+                        lease->file,      lease->id_block, duties->audit->fd};
     close_all_except(kept, COUNT_OF(kept));
     watch(duties->lifeline, signals, runtime);
+    let_backend_clear_up(duties->line, signals);
 
     /* If this fails the lease stays, and `runtier gc` reports why. */
     struct error err;

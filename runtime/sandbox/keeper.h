@@ -24,8 +24,9 @@ struct keeper_duties {
     const struct lease *lease;
     const struct audit_log *audit;
     int lifeline;
+    int line;     /* a copy of the supervisor's end of the launch's line */
     int stdio[3]; /* for the runtime; a failure to start is described on the third */
 };
 
-/* Returns the keeper's pid. The caller still has to close its copies of `lifeline` and `stdio`. */
+/* Returns the keeper's pid. The caller still has to close its copies of `lifeline`, `stdio` and the launch's line. */
 pid_t keeper_start(const struct keeper_duties *duties, struct error *err);

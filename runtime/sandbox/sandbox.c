@@ -11,10 +11,10 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-enum { SAID_MAX = 700, KEEPER_WAIT_SECONDS = 10 };
+enum { SAID_MAX = 700, KEEPER_WAIT_SECONDS = BACKEND_STOP_SECONDS + 10 };
 
 /* Runtimes chown what they get as stdio, so they get nothing but pipes. */
-static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties)
+static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties, int *backend_line)
 {
     int *const ours[] = {&sandbox->to_init, &sandbox->from_init, &sandbox->diagnostics};
     int ends[2];
@@ -30,18 +30,24 @@ static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties)
         return -1;
     sandbox->lifeline = ends[0];
     duties->lifeline = ends[1];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return -1;
+    sandbox->line = duties->line = ends[0];
+    *backend_line = ends[1];
     return 0;
 }
 
-static int start_keeper(struct sandbox *sandbox, const struct launch *launch, const struct audit_log *audit,
+static int start_keeper(struct sandbox *sandbox, struct launch *launch, const struct audit_log *audit,
                         struct error *err)
 {
-    struct keeper_duties duties = {launch, &sandbox->cgroup, &sandbox->lease, audit, -1, {-1, -1, -1}};
-    if (make_channels(sandbox, &duties) < 0)
+    struct keeper_duties duties = {launch, &sandbox->cgroup, &sandbox->lease, audit, -1, -1, {-1, -1, -1}};
+    launch->line = -1;
+    if (make_channels(sandbox, &duties, &launch->line) < 0)
         error_set_errno(err, "cannot make the sandbox's pipes");
     else
         sandbox->keeper = keeper_start(&duties, err);
     close_fd(&duties.lifeline);
+    close_fd(&launch->line);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&duties.stdio[stream]);
     return sandbox->keeper > 0 ? 0 : -1;
@@ -85,6 +91,18 @@ void sandbox_read_diagnostics(struct sandbox *sandbox)
     /* A runtime says what went wrong first, and follows it with usage or a stack trace. */
     if (sandbox->said.length > SAID_MAX)
         buffer_truncate(&sandbox->said, SAID_MAX);
+}
+
+void sandbox_read_notices(struct sandbox *sandbox)
+{
+    char notice = 0;
+    ssize_t got;
+    while ((got = recv(sandbox->line, &notice, 1, 0)) > 0) {
+        sandbox->oom_noticed |= notice == NOTICE_OOM_KILL;
+        sandbox->end_noticed |= notice == NOTICE_ENDED;
+    }
+    if (got == 0)
+        close_fd(&sandbox->line);
 }
 
 int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err)
@@ -148,12 +166,11 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
     int greeted = 0, runtime_left = 0;
     while (!greeted || !runtime_left) {
         struct pollfd watched[] = {
-            {cancel_fd, POLLIN, 0},
-            {greeted ? -1 : sandbox->from_init, POLLIN, 0},
-            {sandbox->lifeline, POLLIN, 0},
-            {sandbox->diagnostics, POLLIN, 0},
+            {cancel_fd, POLLIN, 0},         {greeted ? -1 : sandbox->from_init, POLLIN, 0},
+            {sandbox->lifeline, POLLIN, 0}, {sandbox->diagnostics, POLLIN, 0},
+            {sandbox->line, POLLIN, 0},
         };
-        if (runtime_left && sandbox->from_init < 0)
+        if (runtime_left && (sandbox->from_init < 0 || sandbox->end_noticed))
             return sandbox_fail(sandbox, "the sandbox ended before its init answered", err);
         if (clock_now() >= sandbox->start_deadline) {
             AUTO_FREE char *what = xformat(
@@ -170,6 +187,8 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
             return -1;
         if (watched[3].revents)
             sandbox_read_diagnostics(sandbox);
+        if (watched[4].revents)
+            sandbox_read_notices(sandbox);
     }
     return 0;
 }
@@ -200,6 +219,7 @@ void sandbox_release(struct sandbox *sandbox, enum teardown teardown)
     close_fd(&sandbox->to_init);
     close_fd(&sandbox->from_init);
     close_fd(&sandbox->diagnostics);
+    close_fd(&sandbox->line);
     cgroup_close(&sandbox->cgroup);
     lease_close(&sandbox->lease);
     if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->lifeline, SHUT_WR) == 0 &&

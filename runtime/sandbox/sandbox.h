@@ -9,17 +9,19 @@ struct sandbox {
     struct lease lease;
     struct cgroup cgroup;
     pid_t keeper;
-    int lifeline, to_init, from_init, diagnostics;
+    int lifeline, line, to_init, from_init, diagnostics;
     int64_t start_deadline;
     struct frame_reader reader;
     struct buffer said; /* the start of what the runtime wrote to stderr */
     struct kernel_identity kernel;
+    bool oom_noticed, end_noticed; /* by its backend */
 };
 
 #define SANDBOX_CLOSED \
     ((struct sandbox){.lease = LEASE_CLOSED, \
                       .cgroup = CGROUP_CLOSED, \
                       .lifeline = -1, \
+                      .line = -1, \
                       .to_init = -1, \
                       .from_init = -1, \
                       .diagnostics = -1})
@@ -30,6 +32,7 @@ int sandbox_launch(struct sandbox *sandbox, struct launch launch, const struct a
 int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err);
 
 void sandbox_read_diagnostics(struct sandbox *sandbox);
+void sandbox_read_notices(struct sandbox *sandbox);
 /* ERROR_SANDBOX_FAILED, with what the runtime said. */
 int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err);
 

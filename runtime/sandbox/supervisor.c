@@ -46,7 +46,7 @@ struct job {
 
     size_t input_offset, input_unacknowledged;
     bool input_ended;
-    unsigned caller_gone_ticks;
+    unsigned caller_gone_ticks, ticks_since_end;
 
     enum stop stop;
     bool ended;
@@ -138,9 +138,15 @@ static bool is_held_up(const struct job *job)
            (is_waiting_for_reader(job, 0) || is_waiting_for_reader(job, 1));
 }
 
+static bool ran_out_of_memory(struct job *job)
+{
+    sandbox_read_notices(job->sandbox);
+    return job->sandbox->oom_noticed || (job->exit.flags & EXIT_SAW_OOM_KILL) || meter_saw_oom(&job->meter);
+}
+
 static void close_account(struct job *job)
 {
-    if (meter_saw_oom(&job->meter))
+    if (ran_out_of_memory(job))
         job->stop = STOP_MEMORY;
     meter_read(&job->meter, &job->exit, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
     take_output(job, 0, NULL);
@@ -280,8 +286,12 @@ static int check_clocks(struct job *job, struct error *err)
         job->next_tick = now + TICK;
         meter_sample(&job->meter);
         /* The host's kernel kills one process and gVisor loses them all. Ending the job makes that the same. */
-        if (job->phase == PHASE_RUNNING && meter_saw_oom(&job->meter))
+        if (job->phase == PHASE_RUNNING && ran_out_of_memory(job))
             stop_job(job, STOP_MEMORY);
+        /* A shim may keep the channel open after its sandbox has died. The wait for a tick lets last words through. */
+        sandbox_read_notices(job->sandbox);
+        if (job->sandbox->end_noticed && ++job->ticks_since_end > 1)
+            return sandbox_fail(job->sandbox, "the sandbox ended unexpectedly", err);
         if (job->phase == PHASE_RUNNING && outlet_is_closed(job->io->caller) &&
             ++job->caller_gone_ticks >= CALLER_GONE_TICKS)
             stop_job(job, STOP_CANCEL);

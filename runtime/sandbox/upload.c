@@ -66,6 +66,7 @@ void append_start_frame(struct buffer *out, const struct plan *plan, const struc
         .process_limit =
             backend->host_tasks ? plan->limits.value[LIMIT_PIDS] - backend->uncounted_processes : UINT64_MAX,
         .output_limit = output_limit,
+        .in_guest = backend->guest_memory > 0,
     };
     frame_append(out, FRAME_START, &start, sizeof(start), NULL, 0);
 }

@@ -78,6 +78,7 @@ struct wire_start {
     uint64_t timeout_ms;
     uint64_t process_limit; /* for RLIMIT_NPROC; UINT64_MAX where a cgroup counts processes */
     uint64_t output_limit;  /* for a written bundle, which has no host to keep it */
+    uint64_t in_guest;      /* the kernel is a guest's, whose OOM kills are all the job's and reach the host late */
 };
 
 struct wire_ack {
@@ -86,8 +87,11 @@ struct wire_ack {
 
 enum job_ending { ENDED_EXITED, ENDED_SIGNALED, ENDED_DEADLINE, ENDED_KILLED, ENDED_EXEC_FAILED, ENDED_END };
 
+enum exit_flag { EXIT_SAW_OOM_KILL = 1 };
+
 struct wire_exit {
-    uint32_t ending;
+    uint16_t ending;
+    uint16_t flags;
     uint32_t value; /* the exit code, the signal or exec's errno */
     uint64_t peak_resident_bytes;
     uint64_t wall_ns;

@@ -16,7 +16,7 @@ static struct outcome run_bare(struct outcome written, const char *input)
 
 #define BUNDLE(directory, ...) RUNTIER("bundle", "--json", "--to", directory, __VA_ARGS__)
 
-ON_EACH_BACKEND(bundles, a_bundle_runs_its_job_under_the_same_rules)
+ON_EACH_BARE_RUNTIME(bundles, a_bundle_runs_its_job_under_the_same_rules)
 {
     put_file("given.txt", "given");
     struct outcome written =
@@ -36,7 +36,7 @@ ON_EACH_BACKEND(bundles, a_bundle_runs_its_job_under_the_same_rules)
     cr_assert_not(exists("state"));
 }
 
-ON_EACH_BACKEND(bundles, a_bundle_keeps_its_limits_itself)
+ON_EACH_BARE_RUNTIME(bundles, a_bundle_keeps_its_limits_itself)
 {
     struct outcome late = run_bare(BUNDLE("late", "--timeout", "2", "--lang", "sh", "-c", "echo begun; sleep 500"), "");
     cr_assert_eq(late.exit_code, 124, "%s", late.err);
@@ -53,7 +53,7 @@ ON_EACH_BACKEND(bundles, a_bundle_keeps_its_limits_itself)
     cr_assert_eq(run_bare(BUNDLE("absent", "--", "absent-program"), "").exit_code, 127);
 }
 
-ON_EACH_BACKEND(bundles, a_bundles_mounts_are_read_only_and_lead_to_no_socket)
+ON_EACH_BARE_RUNTIME(bundles, a_bundles_mounts_are_read_only_and_lead_to_no_socket)
 {
     put_file("data/file", "seen\n");
     cr_assert(chmod("data/file", 0666) == 0);
@@ -68,7 +68,7 @@ ON_EACH_BACKEND(bundles, a_bundles_mounts_are_read_only_and_lead_to_no_socket)
     cr_assert_lt(accept(listener, NULL, NULL), 0);
 }
 
-ON_EACH_BACKEND(bundles, a_bundle_is_valid_by_the_oci_schema)
+ON_EACH_BARE_RUNTIME(bundles, a_bundle_is_valid_by_the_oci_schema)
 {
     const char *validate =
         "import json, sys, jsonschema\nschema = json.load(open(sys.argv[1] + 'config-schema.json'))\n"

@@ -116,7 +116,9 @@ ON_EACH_BACKEND(commands, doctor_starts_the_class)
 {
     struct outcome doctor = RUNTIER("doctor", "--json");
     cr_assert_eq(doctor.exit_code, 0, "%s", doctor.out);
-    expect_contains(at(doctor, "runtime_classes.0.version"), backend);
+    expect_contains(at(doctor, "runtime_classes.0.path"), backend);
+    /* Debian's shim has no --version. */
+    expect_contains(at(doctor, "runtime_classes.0.version"), strcmp(backend, "shim") == 0 ? "null" : backend);
     cr_assert_gt(number_at(doctor, "runtime_classes.0.start_ms"), 0);
     cr_assert_eq(count_entries("state/runs"), 0);
 }

@@ -66,24 +66,42 @@ void require_file(const char *path, const char *package)
         unavailable(FORMAT("%s is missing; install %s", path, package));
 }
 
+const char *why_no_kata(void)
+{
+    const char *shim = "containerd-shim-kata-v2";
+    if (!find_program(&test_arena, shim) && !exists(FORMAT("/opt/kata/bin/%s", shim)))
+        return "Kata is not installed";
+    return exists("/dev/kvm") && exists("/dev/vhost-vsock") ? NULL : "Kata lacks /dev/kvm or /dev/vhost-vsock";
+}
+
+const char *class_keys(void)
+{
+    /* Under emulation a start takes seconds, and a VM within it minutes. */
+    return FORMAT("backend: %s, start_timeout: 5m%s", backend,
+                  strcmp(backend, "shim") == 0 ? ", path: " RUNC_SHIM : "");
+}
+
 void use_backend(const char *name)
 {
-    require_program(name);
+    if (strcmp(name, "kata") != 0)
+        require_program(strcmp(name, "shim") == 0 ? RUNC_SHIM : name);
+    else if (why_no_kata())
+        cr_skip_test("%s", why_no_kata());
     backend = name;
     write_policy("", "");
 }
 
-static void write_class_policy(const char *class_keys, const char *role_keys, const char *rest)
+static void write_class_policy(const char *keys, const char *role_keys, const char *rest)
 {
     put_file("policy.yaml", FORMAT("version: 1\nruntime_classes: {class: {%s}}\n"
                                    "tiers: [{name: tier, runtime_classes: [class]}]\n"
                                    "roles: {job: {tier: tier, %s}}\ndefault_role: job\n%s\n",
-                                   class_keys, role_keys, rest));
+                                   keys, role_keys, rest));
 }
 
 void write_policy(const char *role_keys, const char *rest)
 {
-    write_class_policy(FORMAT("backend: %s", backend), role_keys, rest);
+    write_class_policy(class_keys(), role_keys, rest);
 }
 
 void write_faulty_runtime(const char *backend_name, const char *script)
@@ -161,12 +179,26 @@ const char *running_sandbox(void)
     return "";
 }
 
+static void add_pids(const char *cgroup, struct names *pids)
+{
+    AUTO_BUFFER struct buffer listed = {0};
+    struct names entries = {0};
+    struct error ignored;
+    if (read_file(AT_FDCWD, FORMAT("%s/cgroup.procs", cgroup), 1 << 20, &listed, &ignored) < 0)
+        return;
+    char *text = FORMAT("%s", buffer_text(&listed));
+    for (const char *pid; (pid = strsep(&text, "\n")) && *pid;)
+        names_add(&test_arena, pids, pid);
+    list_directory(&test_arena, AT_FDCWD, cgroup, &entries);
+    for (size_t i = 0; i < entries.count; i++)
+        add_pids(FORMAT("%s/%s", cgroup, entries.items[i]), pids);
+}
+
 struct names sandbox_pids(const char *id)
 {
     struct names pids = {0}, cgroups = cgroups_of(id);
-    char *text = FORMAT("%s", cgroups.count ? get_file(FORMAT("%s/cgroup.procs", cgroups.items[0])) : "");
-    for (const char *pid; (pid = strsep(&text, "\n")) && *pid;)
-        names_add(&test_arena, &pids, pid);
+    if (cgroups.count)
+        add_pids(cgroups.items[0], &pids);
     return pids;
 }
 

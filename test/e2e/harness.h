@@ -13,10 +13,16 @@
 #include "runtime/base/json.h"
 #include "test/expect.h"
 
-#define SUITE(name) TestSuite(name, .init = begin_test, .fini = end_test, .timeout = 600)
+#define SUITE(name) TestSuite(name, .init = begin_test, .fini = end_test, .timeout = 1800)
+#define RUNC_SHIM "containerd-shim-runc-v2"
 
-/* Defines the same test for each real runtime. */
+/* Defines the same test for each real runtime. `shim` is containerd's for runc; `kata` is skipped where there is none.
+ */
 #define ON_EACH_BACKEND(suite, name) \
+    static void name(void); \
+    ON_BACKEND(suite, name, shim) ON_BACKEND(suite, name, kata) ON_EACH_BARE_RUNTIME(suite, name)
+/* Only those that have runc's command line. */
+#define ON_EACH_BARE_RUNTIME(suite, name) \
     static void name(void); \
     ON_BACKEND(suite, name, runc) ON_BACKEND(suite, name, crun) ON_BACKEND(suite, name, runsc) static void name(void)
 #define ON_BACKEND(suite, name, runtime) \
@@ -35,6 +41,10 @@ void begin_test(void);
 void end_test(void);
 /* Skips the test if the runtime is missing, or fails it in CI. Writes a policy with no extras. */
 void use_backend(const char *name);
+/* Why Kata cannot run here, or NULL. */
+const char *why_no_kata(void);
+/* The keys of the runtime class under test, such as "backend: runc". */
+const char *class_keys(void);
 const char *require_program(const char *name);
 void require_file(const char *path, const char *package);
 /* `role_keys` go into the role `job`, and `rest` at the top level. */

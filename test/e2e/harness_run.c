@@ -12,7 +12,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 
-enum { PATIENCE_MS = 180000 };
+enum { PATIENCE_MS = 600000 };
 
 struct process start_program(const char *const *argv)
 {

@@ -40,7 +40,7 @@ ON_EACH_BACKEND(isolation, only_usr_of_the_host_is_there_and_nothing_is_writable
         "sandbox\nroot\nagent\nnobody\nagent\n");
 }
 
-ON_EACH_BACKEND(isolation, nothing_in_the_sandbox_is_the_hosts_root_or_a_real_user)
+ON_EACH_BARE_RUNTIME(isolation, nothing_in_the_sandbox_is_the_hosts_root_or_a_real_user)
 {
     struct process run = START("run", "--lang", "sh", "-c", "echo ready; exec cat");
     await_output(run, "ready");

@@ -51,7 +51,7 @@ static void expect_ending(enum job_ending ending, const char *output)
     cr_assert_eq(exit.ending, ending);
 }
 
-ON_EACH_BACKEND(protocol, an_init_waits_and_runs_jobs_in_turn_until_its_channel_closes)
+ON_EACH_BARE_RUNTIME(protocol, an_init_waits_and_runs_jobs_in_turn_until_its_channel_closes)
 {
     struct frame frame;
     struct outcome written = RUNTIER("bundle", "--json", "--to", "b", "--", "true");

@@ -124,3 +124,15 @@ ON_EACH_BACKEND(verdicts, without_json_a_verdict_is_one_line)
     cr_assert_eq(late.exit_code, 124);
     expect_text(late.err, "runtier: timeout: the job ran past its 300ms; see --timeout\n");
 }
+
+/* One short job for each, for the emulated machine. */
+ON_EACH_BACKEND(verdicts, every_verdict_in_brief)
+{
+    expect_verdict(BASH("kill -SEGV $$"), "signaled", 139);
+    expect_verdict(run_request("{'argv': ['absent-program']}"), "exec_failed", 127);
+    expect_verdict(BASH("sleep 500", "--timeout", "500ms"), "timeout", 124);
+    struct process run = START("run", "--", "sh", "-c", "echo ready; sleep 500");
+    await_output(run, "ready");
+    kill(run.pid, SIGINT);
+    cr_assert_eq(finish(run, "", 0).exit_code, 130);
+}

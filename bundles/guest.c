@@ -1,0 +1,63 @@
+#include "bundles/guest.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <sys/fsuid.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bundles/stage.h"
+#include "runtime/base/files.h"
+
+#define CLOSED_FILE STAGE_PATH "/closed"
+#define SHARED_MEMORY "/shm"
+
+/*
+ * The file server is root, and a guest has no user namespace, so the host's uid 1000 would be the job's. But an overlay
+ * reads with the rights of whoever mounted it: mounted as a stranger, it gives even a hostile guest kernel only what
+ * everyone may read.
+ */
+static int mount_as_stranger(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
+                             size_t index, struct error *err)
+{
+    const struct view *view = &shown->views->items[index];
+    struct stat status;
+    int source = shown->sources[index];
+    if (!view->is_directory) {
+        bool readable = fstat(source, &status) == 0 && (status.st_mode & S_IROTH);
+        AUTO_CLOSE int closed = readable ? -1 : open(CLOSED_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0);
+        return shown->mount(arena, shown->rootfs, view, readable ? source : closed, err);
+    }
+    setfsgid(launch->first_host_id);
+    setfsuid(launch->first_host_id);
+    int outcome = shown->mount(arena, shown->rootfs, view, source, err);
+    setfsuid(0);
+    setfsgid(0);
+    return outcome;
+}
+
+int guest_share(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
+                struct config *config, struct error *err)
+{
+    if (setgroups(0, NULL) < 0)
+        return fail_errno(err, "cannot leave the caller's groups");
+    /* Kata shares a directory without what is mounted inside it, so each view is named. */
+    for (size_t i = 0; i < shown->views->count; i++) {
+        const char *path = shown->views->items[i].path;
+        if (mount_as_stranger(arena, launch, shown, i, err) < 0)
+            return -1;
+        struct config_mount *mount = ARENA_PUSH(arena, config->mounts, config->mount_count);
+        *mount = (struct config_mount){path, "bind", arena_format(arena, STAGE_ALIAS "/rootfs%s", path)};
+        for (const char *const *option = KEYS("rbind", "ro", "nosuid", "nodev"); *option; option++)
+            names_add(arena, &mount->options, *option);
+    }
+    /* Kata makes the guest's /dev/shm as large as the one that it is given, and otherwise ignores the size. */
+    const char *options = arena_format(arena, "mode=1777,size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]);
+    if (mkdir(STAGE_PATH SHARED_MEMORY, 0755) < 0 ||
+        mount("tmpfs", STAGE_PATH SHARED_MEMORY, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options) < 0)
+        return fail_errno(err, "cannot make the guest's /dev/shm");
+    config->shared_memory = STAGE_ALIAS SHARED_MEMORY;
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* What staging a bundle takes besides when the sandbox is a virtual machine, which gets its files from a server. */
+#pragma once
+
+#include "bundles/config.h"
+#include "bundles/views.h"
+
+struct guest_views {
+    const struct views *views;
+    const int *sources; /* parallel to the views */
+    int rootfs;
+    int (*mount)(struct arena *arena, int rootfs, const struct view *view, int source, struct error *err);
+};
+
+/* Mounts the views, and lists them and /dev/shm in `config`. */
+int guest_share(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
+                struct config *config, struct error *err);

@@ -1,0 +1,17 @@
+/* Unix sockets, and passing descriptors over them. These set errno; every descriptor that they make is close-on-exec.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+enum { PASSED_FDS_MAX = 4 };
+
+/* `type` is as for socket(). A path that starts with "@" is abstract. */
+int unix_bind(const char *path, int type);
+int unix_connect(const char *path, int type);
+
+/* One message with up to PASSED_FDS_MAX descriptors. It never waits, and never raises SIGPIPE. */
+ssize_t send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t fd_count);
+/* Sets all of `fds`, to -1 where none came; any beyond `fd_count` are closed. A message that was cut is EMSGSIZE. */
+ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t fd_count);

@@ -1,0 +1,73 @@
+#include "runtime/sandbox/cgroup_nest.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/sandbox/cgroup.h"
+
+enum { CLONE_TREE = 1, FROM_EMPTY_PATH = 4 }; /* OPEN_TREE_CLONE and MOVE_MOUNT_F_EMPTY_PATH, which older libcs lack */
+
+/* runc will not start without `devices`, and kills through `freezer`. */
+static const char *const v1_controllers[] = {"memory", "pids", "cpu", "cpuacct", "devices", "freezer"};
+
+static int copy_mount(int leaf)
+{
+    return (int)syscall(SYS_open_tree, leaf, "", CLONE_TREE | O_CLOEXEC | AT_EMPTY_PATH);
+}
+
+static int attach_mount(int copy, const char *path)
+{
+    return (int)syscall(SYS_move_mount, copy, "", AT_FDCWD, path, FROM_EMPTY_PATH);
+}
+
+static int nest_v2(const char *id, struct error *err)
+{
+    AUTO_CLOSE int leaf = cgroup_make_leaf(CGROUP_ROOT, id, err);
+    if (leaf < 0)
+        return -1;
+    /* Kata asks for cpuset even when it pins nothing. */
+    if (cgroup_write(leaf, "../cgroup.subtree_control", "+cpuset") < 0 &&
+        cgroup_write(leaf, "../../cgroup.subtree_control", "+cpuset") == 0)
+        cgroup_write(leaf, "../cgroup.subtree_control", "+cpuset");
+    /* A cgroup can hand controllers down only once it has no process of its own. */
+    AUTO_CLOSE int copy = copy_mount(leaf);
+    if (copy < 0 || unshare(CLONE_NEWCGROUP) < 0 || mkdirat(leaf, "shim", 0755) < 0 ||
+        cgroup_write(leaf, "shim/cgroup.procs", "0") < 0 || umount2(CGROUP_ROOT, MNT_DETACH) < 0 ||
+        attach_mount(copy, CGROUP_ROOT) < 0)
+        return fail_errno(err, "cannot give the shim a cgroup tree of its own");
+    return 0;
+}
+
+/* The copies are closed when the caller executes or exits. */
+static int nest_v1(const struct mount_table *mounts, const char *id, struct error *err)
+{
+    int copies[COUNT_OF(v1_controllers)];
+    for (size_t i = 0; i < COUNT_OF(v1_controllers); i++) {
+        const char *root = cgroup_v1_root(mounts, v1_controllers[i], err);
+        AUTO_CLOSE int leaf = root ? cgroup_make_leaf(root, id, err) : -1;
+        if (leaf < 0)
+            return -1;
+        if (cgroup_write(leaf, "tasks", "0") < 0 || (copies[i] = copy_mount(leaf)) < 0)
+            return fail_errno(err, "cannot join the sandbox's %s cgroup", v1_controllers[i]);
+    }
+    if (unshare(CLONE_NEWCGROUP) < 0 || umount2(CGROUP_ROOT, MNT_DETACH) < 0 ||
+        mount("tmpfs", CGROUP_ROOT, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=755") < 0)
+        return fail_errno(err, "cannot give the shim a cgroup tree of its own");
+    for (size_t i = 0; i < COUNT_OF(v1_controllers); i++) {
+        AUTO_FREE char *point = xformat(CGROUP_ROOT "/%s", v1_controllers[i]);
+        if (mkdir(point, 0755) < 0 || attach_mount(copies[i], point) < 0)
+            return fail_errno(err, "cannot mount %s for the shim", point);
+    }
+    return 0;
+}
+
+int cgroup_nest(const struct mount_table *mounts, const char *id, struct error *err)
+{
+    return cgroups_are_unified(mounts) ? nest_v2(id, err) : nest_v1(mounts, id, err);
+}

@@ -1,0 +1,10 @@
+/* A cgroup tree of its own for a runtime that insists on managing cgroups. */
+#pragma once
+
+#include "runtime/base/mount_table.h"
+
+/*
+ * Makes the cgroup of the sandbox `id`, which the caller is in, the root of all the cgroups that it can see. Whatever
+ * it then makes lies within the sandbox's limits, and goes with cgroup_remove. The caller's mounts must be private.
+ */
+int cgroup_nest(const struct mount_table *mounts, const char *id, struct error *err);

@@ -1,0 +1,164 @@
+/* What is particular to the backends `shim` and `kata`. Everything else runs on them in the other suites. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "test/e2e/harness.h"
+
+SUITE(shims);
+
+static void write_class(const char *keys)
+{
+    put_file("policy.yaml", FORMAT("runtime_classes: {class: {%s}}\ntiers: [{name: tier, runtime_classes: [class]}]\n"
+                                   "roles: {job: {tier: tier}}\ndefault_role: job\n",
+                                   keys));
+}
+
+Test(shims, real_kata_has_a_kernel_of_its_own)
+{
+    if (why_no_kata())
+        cr_log_warn("every test named *_on_kata is skipped: %s", why_no_kata());
+    use_backend("kata");
+    struct outcome run = BASH("cat /proc/sys/kernel/random/boot_id");
+    expect_verdict(run, "exited", 0);
+    cr_assert_str_neq(at(run, "stdout"), get_file("/proc/sys/kernel/random/boot_id"));
+    expect_nothing_left();
+}
+
+Test(shims, the_runc_shim_is_refused_as_kata)
+{
+    write_class(FORMAT("backend: kata, start_timeout: 5m, path: %s", require_program(RUNC_SHIM)));
+    struct outcome run = BASH("echo ran");
+    expect_refusal(run, "error", "shared_kernel", "host's kernel");
+    expect_text(at(run, "stdout"), "");
+    expect_nothing_left();
+}
+
+Test(shims, kata_runtime_leads_to_the_shim_beside_it_and_is_asked_by_doctor)
+{
+    put_script("kata/bin/kata-runtime", "#!/bin/sh\necho \"asked to $*\"; exit 1\n");
+    put_file("clh.toml", "[hypervisor.clh]\n");
+    cr_assert(symlink("kata/bin/kata-runtime", "kata-runtime") == 0);
+    write_class("backend: kata, path: ./kata-runtime, config: clh.toml");
+    expect_refusal(BASH("true"), "error", "tier_unavailable", "is not beside it");
+
+    put_script("kata/bin/containerd-shim-kata-v2", "#!/bin/sh\necho the shim itself >&2; exit 1\n");
+    expect_refusal(BASH("true"), "error", "tier_unavailable", "the shim itself");
+    struct outcome doctor = RUNTIER("doctor");
+    expect_contains(doctor.out, FORMAT("asked to --config %s/clh.toml check", scratch));
+    expect_lacks(doctor.out, "vhost-vsock");
+    expect_nothing_left();
+}
+
+Test(shims, doctor_names_each_thing_that_kata_lacks)
+{
+    enter_private_mounts();
+    put_file("dev/null", "");
+    cr_assert(mount("/dev/null", "dev/null", NULL, MS_BIND, NULL) == 0);
+    cr_assert(mount("dev", "/dev", NULL, MS_BIND | MS_REC, NULL) == 0);
+    write_class("backend: kata, path: /absent/shim, config: absent.toml");
+    struct outcome doctor = RUNTIER("doctor", "--json");
+    cr_assert_eq(doctor.exit_code, 1);
+    expect_contains(at(doctor, "runtime_classes.0.error.message"), "/absent/shim");
+    expect_contains(at(doctor, "runtime_classes.0.lacks.0"), "absent.toml");
+    expect_contains(at(doctor, "runtime_classes.0.lacks.1"), "/dev/kvm");
+    expect_contains(at(doctor, "runtime_classes.0.lacks.2"), "modprobe vhost_vsock");
+}
+
+/* Behaves like a shim up to Create, starts a stand-in for a hypervisor, and then does `fault`. */
+static void write_faulty_shim(const char *fault)
+{
+    put_script(
+        "shim",
+        FORMAT(
+            "#!/usr/bin/python3\nimport os, socket, struct, sys, time\n"
+            "if sys.argv[-1] == 'delete': open('%s/deleted', 'w'); sys.exit()\n"
+            "server = socket.socket(socket.AF_UNIX); server.bind('/run/s'); server.listen()\n"
+            "if os.fork(): print('{\"version\":3,\"address\":\"unix:///run/s\",\"protocol\":\"ttrpc\"}'); sys.exit()\n"
+            "peer = server.accept()[0]; create = peer.recv(65536); open('%s/create', 'wb').write(create)\n"
+            "if os.fork() == 0: peer.close(); os.setsid(); os.execlp('sleep', '%s', '500')\n"
+            "def send(body, length=None, stream=1, kind=2):\n"
+            "    peer.send(struct.pack('>IIBB', length or len(body), stream, kind, 0) + body)\n"
+            "%s\ntime.sleep(500)\n",
+            scratch, scratch, scratch, fault));
+}
+
+Test(shims, a_faulty_shim_is_an_error_and_leaves_nothing)
+{
+    static const char *const faults[][2] = {
+        {"os._exit(1)", "the shim has gone"},
+        {"send(b'', length=5 << 20)", "more than ttrpc's 4 MiB"},
+        {"send(b'\\xff' * 9)", "malformed frame"},
+        {"send(b'', kind=7)", "malformed frame"},
+        {"send(b'', stream=99)", "malformed frame"},
+        {"send(b'\\x0a\\x09\\x08\\x02\\x12\\x05no VM')", "Create: the shim says: no VM"},
+        {"send(b'', length=100)", "in time"},
+    };
+    put_file("my.toml", "");
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        bool hangs = i == COUNT_OF(faults) - 1;
+        write_faulty_shim(faults[i][0]);
+        write_class(FORMAT("backend: shim, path: ./shim, config: my.toml, start_timeout: %s", hangs ? "3s" : "5m"));
+        expect_refusal(BASH("true"), "error", "tier_unavailable", hangs ? "start_timeout" : faults[i][1]);
+        expect_nothing_left();
+        expect_lacks(run_with_input("", KEYS("ps", "-eo", "args")).out, FORMAT("%s 500", scratch));
+    }
+    cr_assert(exists("deleted"));
+    for (const char *const *part = KEYS("containerd.task.v3.Task", FORMAT("%s/my.toml", scratch)); *part; part++)
+        cr_assert_eq(run_with_input("", KEYS("grep", "-qaF", *part, "create")).exit_code, 0, "%s", *part);
+}
+
+Test(shims, what_is_no_shim_is_named_as_such)
+{
+    write_class("backend: shim");
+    expect_refusal(BASH("true"), "error", "tier_unavailable", "runtime_classes.class.path");
+    write_class("backend: shim, path: /bin/echo");
+    expect_refusal(BASH("true"), "error", "tier_unavailable", "gave no ttrpc address");
+    write_class("backend: shim, path: /bin/echo, args: [-namespace=other]");
+    expect_refusal(BASH("true"), "invalid", "invalid_policy", "-namespace");
+    expect_nothing_left();
+}
+
+static void kill_in_sandbox(const char *command)
+{
+    struct process run = START("run", "--timeout", "1h", "--lang", "sh", "-c", "echo ready; sleep 5000");
+    await_output(run, "ready");
+    struct names pids = sandbox_pids(running_sandbox());
+    size_t killed = 0;
+    for (size_t i = 0; i < pids.count; i++)
+        if (strstr(run_with_input("", KEYS("ps", "-o", "comm=", pids.items[i])).out, command))
+            killed += kill((pid_t)strtol(pids.items[i], NULL, 10), SIGKILL) == 0;
+    cr_assert_gt(killed, 0);
+    struct outcome outcome = finish(run, "", 0);
+    cr_assert_eq(outcome.exit_code, 125);
+    expect_contains(outcome.err, "ended unexpectedly");
+    expect_nothing_left();
+}
+
+Test(shims, a_shim_or_task_that_dies_during_a_job_is_an_error)
+{
+    use_backend("shim");
+    kill_in_sandbox("containerd-shim");
+    kill_in_sandbox("init");
+}
+
+Test(shims, a_hypervisor_that_dies_is_an_error_on_kata)
+{
+    use_backend("kata");
+    kill_in_sandbox("qemu");
+}
+
+Test(shims, a_shim_leaves_nothing_in_the_hosts_run_or_cgroups)
+{
+    use_backend("shim");
+    struct process run = START("run", "--lang", "sh", "-c", "echo ready; exec cat");
+    await_output(run, "ready");
+    const char *id = running_sandbox();
+    cr_assert_geq(sandbox_pids(id).count, 4, "the driver, the shim, the init and the job");
+    cr_assert_not(exists(FORMAT("/run/containerd/runc/runtier/%s", id)));
+    cr_assert(!exists("/sys/fs/cgroup/task") && !exists("/sys/fs/cgroup/memory/task"));
+    cr_assert_eq(finish(run, "", 0).exit_code, 0);
+    expect_nothing_left();
+}

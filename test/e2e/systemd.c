@@ -1,0 +1,60 @@
+/* runtier's cgroups beside systemd's. These reload systemd and make units, so they run only in the emulated machine. */
+#include <stdlib.h>
+
+#include "test/e2e/harness.h"
+
+SUITE(systemd);
+
+static void require_own_systemd(void)
+{
+    if (!getenv("RUNTIER_TEST_VM"))
+        cr_skip_test("it needs a systemd of its own; run make test-vm");
+    use_backend("runc");
+}
+
+static void succeed(const char *const *command)
+{
+    struct outcome outcome = run_with_input("", command);
+    cr_assert_eq(outcome.exit_code, 0, "%s: %s", command[0], outcome.err);
+}
+
+static const char *limits_of(const char *id)
+{
+    const char *cgroup = FORMAT("/sys/fs/cgroup/runtier/%s", id);
+    return FORMAT("%s%s%s", get_file(FORMAT("%s/memory.max", cgroup)), get_file(FORMAT("%s/pids.max", cgroup)),
+                  get_file(FORMAT("%s/cpu.max", cgroup)));
+}
+
+Test(systemd, limits_hold_while_systemd_rearranges_its_own_cgroups)
+{
+    require_own_systemd();
+    struct process run = START("run", "--timeout", "1h", "--cpus", "0.5", "--pids", "9", "--memory", "64Mi", "--lang",
+                               "sh", "-c", "echo ready; read line; head -c 100M /dev/zero >/tmp/big");
+    await_output(run, "ready");
+    const char *id = running_sandbox(), *before = limits_of(id);
+    size_t processes = sandbox_pids(id).count;
+    expect_contains(before, "\n10\n50000 100000\n");
+
+    /* systemd turns controllers on for such a unit, and off again once it is gone. */
+    succeed(KEYS("systemd-run", "--wait", "-p", "DefaultDependencies=no", "-p", "CPUQuota=50%", "true"));
+    succeed(KEYS("systemctl", "daemon-reload"));
+    expect_text(limits_of(id), before);
+    cr_assert_eq(sandbox_pids(id).count, processes);
+    cr_assert_eq(finish(run, "\n", 1).exit_code, 137);
+    expect_nothing_left();
+}
+
+Test(systemd, stopping_the_callers_unit_ends_the_job)
+{
+    require_own_systemd();
+    const char *unit = basename(scratch);
+    struct process run = start_program(KEYS(
+        "systemd-run", "--quiet", "--pipe", "--unit", unit, "-p", "DefaultDependencies=no", "-E", "RUNTIER_POLICY",
+        "-E", "RUNTIER_STATE_DIR", runtier_path, "run", "--timeout", "1h", "--", "sh", "-c", "echo ready; sleep 500"));
+    await_output(run, "ready");
+    running_sandbox();
+    succeed(KEYS("systemctl", "stop", unit));
+    finish(run, "", 0);
+    expect_nothing_left();
+    cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
+}
