@@ -114,7 +114,9 @@ static void skip_unused_barrier_setup(const struct runtime_class *class)
 static int start_runsc(const struct launch *launch, struct error *err)
 {
     skip_unused_barrier_setup(launch->class);
-    return execute(launch, KEYS(RUNSC_ISOLATION, "--ignore-cgroups"), err);
+    /* Newer releases would lay an overlay of their own over a writable root, and hide that it is full. */
+    const char *plain_root = launch->plan->role->writable_root ? "--overlay2=none" : NULL;
+    return execute(launch, KEYS(RUNSC_ISOLATION, "--ignore-cgroups", plain_root), err);
 }
 
 static int write_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
@@ -141,6 +143,7 @@ static uint64_t runsc_host_tasks(uint64_t pids)
 
 const struct backend runc_backend = {
     .name = "runc",
+    .writable_root = true,
     .overhead_memory = 2 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED),
     .probe = probe,
@@ -150,6 +153,7 @@ const struct backend runc_backend = {
 
 const struct backend crun_backend = {
     .name = "crun",
+    .writable_root = true,
     .overhead_memory = 2 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED, "cgroup-manager"),
     .probe = probe,
@@ -159,6 +163,7 @@ const struct backend crun_backend = {
 
 const struct backend runsc_backend = {
     .name = "runsc",
+    .writable_root = true,
     .own_kernel = true,
     .overhead_memory = 24 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED, "ignore-cgroups", "network", "host-uds", "host-fifo", "fsgofer-host-uds",

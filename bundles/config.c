@@ -184,7 +184,7 @@ int config_write(int dir, const struct config *config, struct error *err)
     write_process(&json, config->standalone);
     json_object(&json, "root");
     json_string(&json, "path", "rootfs");
-    json_bool(&json, "readonly", true);
+    json_bool(&json, "readonly", !config->launch->plan->role->writable_root);
     json_object_end(&json);
     json_string(&json, "hostname", SANDBOX_HOSTNAME);
     write_mounts(&json, config);

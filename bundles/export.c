@@ -7,6 +7,8 @@
 
 #include "bundles/config.h"
 #include "bundles/host_root.h"
+#include "bundles/image.h"
+#include "bundles/stored_root.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
@@ -90,11 +92,15 @@ static int write_rootfs(struct writing *writing, int dir, const struct views *vi
     if (make_directories(dir, "rootfs", 0755, err) < 0 || make_directories(dir, EMPTY_NAME, 0755, err) < 0)
         return -1;
     AUTO_CLOSE int rootfs = openat(dir, "rootfs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (host_root_write(rootfs, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
+    const struct launch *launch = writing->config.launch;
+    if (launch->image->stored_path
+            ? stored_root_copy(writing->arena, launch, views, arena_format(writing->arena, "%s/rootfs", writing->path),
+                               err) < 0
+            : host_root_write(rootfs, &digest, err) < 0 || views_make_mount_points(rootfs, views, err) < 0)
         return -1;
     /* It holds the job's files and variables, so only the init should read it. */
     const char *job_file = &SANDBOX_JOB_FILE[1];
-    uint32_t init_id = writing->config.launch->first_host_id;
+    uint32_t init_id = launch->first_host_id;
     if (create_file(rootfs, job_file, 0600, job->data, job->length, err) < 0)
         return -1;
     if (fchownat(rootfs, job_file, init_id, init_id, 0) == 0)

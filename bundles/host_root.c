@@ -214,10 +214,8 @@ static int link_top_directories(struct writer *writer, struct error *err)
     return 0;
 }
 
-static int write_all_parts(struct writer *writer, struct error *err)
+static int write_helpers(struct writer *writer, struct error *err)
 {
-    if (link_top_directories(writer, err) < 0 || make_directories(writer->dir, "run", 0755, err) < 0)
-        return -1;
     for (size_t i = 0; i < COUNT_OF(helpers); i++) {
         const char *source = helper_path(&writer->arena, helpers[i].name);
         if (access(source, R_OK) < 0)
@@ -225,6 +223,14 @@ static int write_all_parts(struct writer *writer, struct error *err)
         if (copy_file(writer, source, helpers[i].path + 1, 0755, err) < 0)
             return -1;
     }
+    return 0;
+}
+
+static int write_all_parts(struct writer *writer, struct error *err)
+{
+    if (link_top_directories(writer, err) < 0 || make_directories(writer->dir, "run", 0755, err) < 0 ||
+        write_helpers(writer, err) < 0)
+        return -1;
     for (size_t i = 0; i < COUNT_OF(generated_files); i++)
         if (put_file(writer, generated_files[i].path, 0644, generated_files[i].text, strlen(generated_files[i].text),
                      err) < 0)
@@ -244,12 +250,31 @@ static int write_all_parts(struct writer *writer, struct error *err)
     return 0;
 }
 
-int host_root_write(int dir, struct digest *digest, struct error *err)
+static int write_with(int (*write_parts)(struct writer *, struct error *), int dir, struct digest *digest,
+                      struct error *err)
 {
     struct writer writer = {.dir = dir};
     sha256_init(&writer.hash);
-    int outcome = write_all_parts(&writer, err);
+    int outcome = write_parts(&writer, err);
     *digest = digest_finish(&writer.hash);
     arena_free(&writer.arena);
     return outcome;
+}
+
+int host_root_write(int dir, struct digest *digest, struct error *err)
+{
+    return write_with(write_all_parts, dir, digest, err);
+}
+
+int host_root_write_helpers(int dir, struct digest *digest, struct error *err)
+{
+    return write_with(write_helpers, dir, digest, err);
+}
+
+const char *host_root_generated(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(generated_files); i++)
+        if (strcmp(generated_files[i].path, path) == 0)
+            return generated_files[i].text;
+    return "";
 }

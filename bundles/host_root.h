@@ -8,3 +8,7 @@
 struct digest host_root_stamp(void);
 /* Fills the empty directory `dir`. The digest covers what was written, and the host's list of packages. */
 int host_root_write(int dir, struct digest *digest, struct error *err);
+/* Only the init and its library: what a stored image needs of it. */
+int host_root_write_helpers(int dir, struct digest *digest, struct error *err);
+/* The text of a generated file, such as "etc/hosts". */
+const char *host_root_generated(const char *path);

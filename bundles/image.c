@@ -11,31 +11,29 @@
 #include "bundles/host_root.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/policy/policy.h"
+#include "runtime/wire/layout.h"
 
 /*
  * An entry is CACHE/STAMP/{root,digest}. The digest is written last and removed first, so an entry that has one is
  * whole. Users hold a shared lock on the entry; making or removing entries needs the lock on CACHE.
  */
-#define CACHE "cache/host"
+struct cache {
+    const char *path;
+    int (*write)(int dir, struct digest *digest, struct error *err);
+};
 
-int image_check_available(const char *name, struct error *err)
-{
-    if (strcmp(name, HOST_IMAGE) == 0)
-        return 0;
-    return fail(err, ERROR_UNSUPPORTED, "this version of runtier has only the image \"" HOST_IMAGE "\", not \"%.200s\"",
-                name);
-}
+static const struct cache host_roots = {"cache/host", host_root_write},
+                          helper_layers = {"cache/helpers", host_root_write_helpers};
 
 static bool open_entry(struct image *image, int cache, const char *name)
 {
-    close_fd(&image->lock);
-    image->lock = openat(cache, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (image->lock >= 0 && flock(image->lock, LOCK_SH | LOCK_NB) == 0 &&
-        read_line_file(image->lock, "digest", image->digest.hex, sizeof(image->digest.hex)) == 0 &&
+    close_fd(&image->generated_lock);
+    image->generated_lock = openat(cache, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (image->generated_lock >= 0 && flock(image->generated_lock, LOCK_SH | LOCK_NB) == 0 &&
+        read_line_file(image->generated_lock, "digest", image->digest.hex, sizeof(image->digest.hex)) == 0 &&
         is_hex(image->digest.hex, DIGEST_HEX_LENGTH))
         return true;
-    close_fd(&image->lock);
+    close_fd(&image->generated_lock);
     return false;
 }
 
@@ -44,19 +42,19 @@ static int remove_entries_except(int cache, const char *current, size_t *removed
     CLEANUP(arena_free) struct arena arena = {0};
     struct names entries;
     if (list_directory(&arena, cache, ".", &entries) < 0)
-        return fail_errno(err, "cannot list " CACHE);
+        return fail_errno(err, "cannot list the cache");
     for (size_t i = 0; i < entries.count; i++) {
         AUTO_CLOSE int entry = openat(cache, entries.items[i], O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         if (strcmp(entries.items[i], current) == 0 || entry < 0 || flock(entry, LOCK_EX | LOCK_NB) < 0)
             continue;
         if (remove_tree(entry, "digest") < 0 || remove_tree(cache, entries.items[i]) < 0)
-            return fail_errno(err, "cannot remove " CACHE "/%s", entries.items[i]);
+            return fail_errno(err, "cannot remove %s from the cache", entries.items[i]);
         ++*removed;
     }
     return 0;
 }
 
-static int make_entry(int cache, const char *name, struct error *err)
+static int make_entry(const struct cache *kind, int cache, const char *name, struct error *err)
 {
     AUTO_FREE char *root_path = xformat("%s/root", name);
     AUTO_FREE char *digest_path = xformat("%s/digest", name);
@@ -65,11 +63,11 @@ static int make_entry(int cache, const char *name, struct error *err)
     if (remove_entries_except(cache, name, &removed, err) < 0)
         return -1;
     if (remove_tree(cache, name) < 0)
-        return fail_errno(err, "cannot remove the unfinished " CACHE "/%s", name);
+        return fail_errno(err, "cannot remove the unfinished %s from the cache", name);
     if (make_directories(cache, root_path, 0755, err) < 0)
         return -1;
     AUTO_CLOSE int root = openat(cache, root_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (host_root_write(root, &digest, err) == 0 &&
+    if (kind->write(root, &digest, err) == 0 &&
         create_file(cache, digest_path, 0600, digest.hex, DIGEST_HEX_LENGTH, err) == 0)
         return 0;
     remove_tree(cache, name);
@@ -78,39 +76,133 @@ static int make_entry(int cache, const char *name, struct error *err)
 
 static int lock_cache(int cache, struct error *err)
 {
-    return lock_until(cache, LOCK_EX, clock_now() + 60 * SECOND) < 0 ? fail_errno(err, "cannot lock " CACHE) : 0;
+    return lock_until(cache, LOCK_EX, clock_now() + 60 * SECOND) < 0 ? fail_errno(err, "cannot lock the cache") : 0;
 }
 
-int image_open(struct image *image, const struct state *state, const char *name, struct error *err)
+static int open_generated(struct image *image, const struct state *state, const struct cache *kind, struct error *err)
 {
-    *image = IMAGE_CLOSED;
-    if (image_check_available(name, err) < 0)
-        return -1;
-    AUTO_CLOSE int cache = state_directory(state, CACHE, err);
+    AUTO_CLOSE int cache = state_directory(state, kind->path, err);
     if (cache < 0)
         return -1;
-
     struct digest stamp = host_root_stamp();
-    image->path = xformat("%s/" CACHE "/%s/root", state->path, stamp.hex);
+    image->generated_path = arena_format(&image->arena, "%s/%s/%s/root", state->path, kind->path, stamp.hex);
     if (open_entry(image, cache, stamp.hex))
         return 0;
-    if (lock_cache(cache, err) < 0 || (!open_entry(image, cache, stamp.hex) && make_entry(cache, stamp.hex, err) < 0))
-        return fail_within(err, "cannot prepare the image \"" HOST_IMAGE "\" in %.300s", state->path);
-    return open_entry(image, cache, stamp.hex) ? 0 : fail_errno(err, "cannot open %s", image->path);
+    if (lock_cache(cache, err) < 0 ||
+        (!open_entry(image, cache, stamp.hex) && make_entry(kind, cache, stamp.hex, err) < 0))
+        return fail_within(err, "cannot prepare the sandbox's root in %.300s/%s", state->path, kind->path);
+    return open_entry(image, cache, stamp.hex) ? 0 : fail_errno(err, "cannot open %s", image->generated_path);
+}
+
+static bool is_host(const struct plan *plan)
+{
+    return strcmp(plan->image, HOST_IMAGE) == 0;
+}
+
+static int open_stored(struct image *image, const struct state *state, const struct plan *plan, struct error *err)
+{
+    CLEANUP(store_close) struct store store;
+    if (store_open(&store, state, STATE_EXISTING, err) < 0)
+        return -1;
+    if ((image->stored_lock = store_hold(&store, &plan->image_digest)) < 0) {
+        /* The policy was not applied to whatever this finds, so it serves only to explain. */
+        AUTO_CLOSE int other = store_hold_reference(&store, plan->image, &image->digest, err);
+        return other < 0 ? -1
+                         : fail(err, ERROR_IMAGE_NOT_FOUND,
+                                "the image %.400s changed after the plan was made; try again", plan->image);
+    }
+    image->digest = plan->image_digest;
+    image->stored_path = store_rootfs_path(&image->arena, &store, &image->digest);
+    return image_record_read(&image->arena, image->stored_lock, &image->record, err);
+}
+
+static int check_plan(const struct plan *plan, struct error *err)
+{
+    if (is_host(plan) && plan->role->writable_root)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "the role %s has writable_root, which the image \"" HOST_IMAGE
+                    "\" cannot give; name an image from `runtier image list`",
+                    plan->role->name);
+    return 0;
+}
+
+int image_open(struct image *image, const struct state *state, const struct plan *plan, struct error *err)
+{
+    *image = IMAGE_CLOSED;
+    if (check_plan(plan, err) < 0 ||
+        open_generated(image, state, is_host(plan) ? &host_roots : &helper_layers, err) < 0)
+        return -1;
+    return is_host(plan) ? 0 : open_stored(image, state, plan, err);
+}
+
+int image_open_stored(struct image *image, const char *state_path, const struct plan *plan, struct error *err)
+{
+    CLEANUP(state_close) struct state state = {.fd = -1};
+    *image = IMAGE_CLOSED;
+    if (is_host(plan))
+        return check_plan(plan, err);
+    return state_open(&state, state_path, STATE_EXISTING, err) < 0 ? -1 : open_stored(image, &state, plan, err);
 }
 
 void image_close(struct image *image)
 {
-    close_fd(&image->lock);
-    free(image->path);
+    close_fd(&image->generated_lock);
+    close_fd(&image->stored_lock);
+    arena_free(&image->arena);
     *image = IMAGE_CLOSED;
 }
 
-int images_collect_garbage(const struct state *state, size_t *removed, struct error *err)
+int image_check_available(const char *state_path, const struct plan *plan, struct error *err)
 {
-    AUTO_CLOSE int cache = state_directory(state, CACHE, err);
+    CLEANUP(image_close) struct image image;
+    return image_open_stored(&image, state_path, plan, err);
+}
+
+int image_check_backend(const struct plan *plan, const struct backend *backend, struct error *err)
+{
+    if (plan->role->writable_root && !backend->writable_root)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "the backend %s cannot keep a writable root within `disk`; remove %swritable_root", backend->name,
+                    plan->role->settings.place);
+    return 0;
+}
+
+const struct image_catalog *image_catalog_load(struct arena *arena, const char *state_path)
+{
+    CLEANUP(state_close) struct state state = {.fd = -1};
+    CLEANUP(store_close) struct store store = {.fd = -1};
+    struct image_catalog *catalog = arena_alloc(arena, 1, sizeof(*catalog));
+    struct error ignored;
+    bool read = state_open(&state, state_path, STATE_EXISTING, &ignored) == 0 &&
+                store_open(&store, &state, STATE_EXISTING, &ignored) == 0 &&
+                store_read_catalog(&store, arena, catalog, &ignored) == 0;
+    return read ? catalog : NULL;
+}
+
+/* The job takes the place of the image's USER. For root that is done only where the job is meant to change things. */
+struct owners image_owners(const struct launch *launch)
+{
+    const struct image_record *record = &launch->image->record;
+    bool takes_over = record->uid != 0 || launch->plan->role->writable_root;
+    /* A guest has no user namespace, so it takes ids as they are served. */
+    return (struct owners){launch->class->backend->guest_memory ? 0 : launch->first_host_id,
+                           takes_over ? record->uid : SANDBOX_UID, takes_over ? record->gid : SANDBOX_GID};
+}
+
+static int collect_cache(const struct state *state, const struct cache *kind, size_t *removed, struct error *err)
+{
+    AUTO_CLOSE int cache = state_directory(state, kind->path, err);
     if (cache < 0 || lock_cache(cache, err) < 0)
         return -1;
     struct digest stamp = host_root_stamp();
     return remove_entries_except(cache, stamp.hex, removed, err);
+}
+
+int images_collect_garbage(const struct state *state, size_t *removed, struct error *err)
+{
+    CLEANUP(store_close) struct store store = {.fd = -1};
+    if (collect_cache(state, &host_roots, removed, err) < 0 || collect_cache(state, &helper_layers, removed, err) < 0 ||
+        store_open(&store, state, STATE_EXISTING, err) < 0)
+        return -1;
+    return store_sweep(&store, removed, err);
 }

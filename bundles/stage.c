@@ -9,6 +9,8 @@
 
 #include "bundles/config.h"
 #include "bundles/guest.h"
+#include "bundles/image.h"
+#include "bundles/stored_root.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
 
@@ -54,20 +56,20 @@ static int mount_view(struct arena *arena, int rootfs, const struct view *view, 
     return 0;
 }
 
-static int mount_root(struct arena *arena, int image, const struct views *views, struct error *err)
+static int mount_root(struct arena *arena, const struct launch *launch, struct root_layers layers,
+                      const struct views *views, struct error *err)
 {
     if (mount("tmpfs", STAGE_PATH, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || mkdir(ROOTFS, 0755) < 0 ||
         mkdir(MOUNT_POINTS, 0755) < 0 || mkdir(EMPTY, 0755) < 0)
         return fail_errno(err, "cannot make a private tmpfs at " STAGE_PATH);
+    if (launch->image->stored_path)
+        return stored_root_mount(arena, launch, layers, views, MOUNT_POINTS, ROOTFS, err);
     AUTO_CLOSE int points = open(MOUNT_POINTS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (views_make_mount_points(points, views, err) < 0)
         return -1;
     /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
-    if (mount_overlay(arena, MOUNT_POINTS, fd_path(arena, image), ROOTFS, 0) < 0)
-        return fail(err, ERROR_SYSTEM,
-                    "cannot mount the image: %s; the kernel needs overlayfs, and it must accept the "
-                    "state directory's file system",
-                    strerror(errno));
+    if (mount_overlay(arena, MOUNT_POINTS, fd_path(arena, layers.generated), ROOTFS, 0) < 0)
+        return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
     return 0;
 }
 
@@ -77,16 +79,19 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
     if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0)
         return -1;
     /* All are opened first, since the stage may cover them. They close when the runtime is executed. */
-    int image = open(launch->image_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (image < 0)
-        return fail_errno(err, "cannot open the image at %.300s", launch->image_path);
+    const struct image *image = launch->image;
+    struct root_layers layers = {open(image->generated_path, O_PATH | O_DIRECTORY | O_CLOEXEC), -1};
+    if (layers.generated < 0 ||
+        (image->stored_path && (layers.stored = open(image->stored_path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0))
+        return fail_errno(err, "cannot open the image at %.300s",
+                          layers.generated < 0 ? image->generated_path : image->stored_path);
     AUTO_CLOSE int host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     int *sources = arena_alloc(arena, views.count, sizeof(*sources));
     for (size_t i = 0; i < views.count; i++)
         if ((sources[i] = open_beneath(host, views.items[i].source + 1, O_PATH, 0)) < 0)
             return fail_errno(err, "cannot show %.300s to the job", views.items[i].source);
 
-    if (mount_root(arena, image, &views, err) < 0)
+    if (mount_root(arena, launch, layers, &views, err) < 0)
         return -1;
     AUTO_CLOSE int rootfs = open(ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (launch->class->backend->guest_memory)

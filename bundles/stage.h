@@ -11,6 +11,7 @@
 /* Where a shim is shown the same directory. */
 #define STAGE_ALIAS "/run/bundle"
 #define STAGE_RUNTIME_STATE STAGE_PATH "/state"
+#define OVERLAY_ADVICE "the kernel needs overlayfs, and it must accept the state directory's file system"
 
 /* Only for a process whose mount namespace is its sandbox's own. */
 int stage_bundle(const struct launch *launch, struct error *err);

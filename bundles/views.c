@@ -57,7 +57,8 @@ int views_list(struct arena *arena, const struct plan *plan, const struct mount_
                struct error *err)
 {
     *views = (struct views){0};
-    if (add_tree(arena, &(struct host_mount){"/usr", "/usr"}, false, mounts, views, err) < 0)
+    if (strcmp(plan->image, HOST_IMAGE) == 0 &&
+        add_tree(arena, &(struct host_mount){"/usr", "/usr"}, false, mounts, views, err) < 0)
         return -1;
     for (size_t i = 0; i < plan->role->mounts.count; i++)
         if (add_tree(arena, &plan->role->mounts.items[i], true, mounts, views, err) < 0)

@@ -46,14 +46,14 @@ int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan,
     *cell = (struct cell){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED};
     if (engine_check_enforceable(plan, err) < 0 || filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0)
         return -1;
-    return image_open(&cell->image, &engine->state, plan->image, err);
+    return image_open(&cell->image, &engine->state, plan, err);
 }
 
 static int launch_on(struct cell *cell, const struct runtime_class *class, struct error *err)
 {
-    struct launch launch = {
-        .plan = cell->plan, .class = class, .image_path = cell->image.path, .mounts = &cell->engine->mounts};
-    if (class->backend->probe(&cell->arena, class, &launch.program, err) < 0)
+    struct launch launch = {.plan = cell->plan, .class = class, .image = &cell->image, .mounts = &cell->engine->mounts};
+    if (image_check_backend(cell->plan, class->backend, err) < 0 ||
+        class->backend->probe(&cell->arena, class, &launch.program, err) < 0)
         return -1;
     return sandbox_launch(&cell->sandbox, launch, &cell->engine->audit, err);
 }

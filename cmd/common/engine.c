@@ -44,7 +44,16 @@ int engine_check_enforceable(const struct plan *plan, struct error *err)
         return fail(err, ERROR_UNSUPPORTED,
                     "this version of runtier cannot deliver secrets; ask for none, with "
                     "\"secrets\": []");
-    return image_check_available(plan->image, err);
+    return 0;
+}
+
+int engine_plan(const struct engine *engine, struct plan *plan, const struct policy *policy,
+                const struct request *request, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    int outcome = plan_make_among(plan, policy, request, image_catalog_load(&arena, engine->state_path), err);
+    plan->catalog = NULL;
+    return outcome;
 }
 
 void result_describe_plan(struct result *result, const struct plan *plan)
@@ -52,5 +61,6 @@ void result_describe_plan(struct result *result, const struct plan *plan)
     result->role = plan->role->name;
     result->tier = plan->tier->name;
     result->image = plan->image;
+    result->image_digest = plan->image_digest;
     result->limits = plan->limits;
 }

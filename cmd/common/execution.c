@@ -78,7 +78,10 @@ static void finish_run(struct run *run, const struct job_io *io, const struct er
         kept_io.copies[1] = run->copies.output[1];
         result->runtime_class = cell->sandbox.class->name;
         result->backend = cell->sandbox.class->backend->name;
-        supervise(&cell->sandbox, run->plan, &cell->filter, &kept_io, result);
+        result->image_digest = cell->image.digest;
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct plan plan = plan_in_image(&arena, run->plan, &cell->image.record.env);
+        supervise(&cell->sandbox, &plan, &cell->filter, &kept_io, result);
     }
     record_result(run);
     kept_copies_close(&run->copies);

@@ -14,10 +14,11 @@
 
 static int check_fits_bundle(const struct plan *plan, struct error *err)
 {
-    const char *needs = plan->role->needs_approval ? "approval"
-                        : plan->network.count      ? "network"
-                        : plan->secrets.count      ? "secrets"
-                                                   : NULL;
+    const char *needs = plan->role->needs_approval  ? "approval"
+                        : plan->network.count       ? "network"
+                        : plan->secrets.count       ? "secrets"
+                        : plan->role->writable_root ? "writable_root"
+                                                    : NULL;
     if (needs)
         return fail(err, ERROR_UNSUPPORTED,
                     "a plan with %s cannot be written as a bundle, because a bare runtime "
@@ -81,24 +82,27 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
 {
     struct arena *arena = &written->arena;
     const struct plan *plan = &decision->plan;
+    CLEANUP(image_close) struct image image = IMAGE_CLOSED;
     char id[RANDOM_ID_LENGTH + 1];
     random_id(id);
     struct launch launch = {
         .id = arena_format(arena, "runtier-%.12s", id),
         .plan = plan,
+        .image = &image,
         .mounts = &decision->engine.mounts,
         .first_host_id = HOST_IDS_FIRST + random_host_id_block() * SANDBOX_ID_COUNT,
     };
     AUTO_BUFFER struct buffer job = {0};
     bool made;
-    if (check_fits_bundle(plan, err) < 0 ||
+    if (check_fits_bundle(plan, err) < 0 || image_open_stored(&image, decision->engine.state_path, plan, err) < 0 ||
         engine_first_installed(arena, plan->tier, &launch.class, &launch.program, err) < 0)
         return -1;
     written->class = launch.class;
     if (!launch.class->backend->write_bundle)
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime to run a bundle",
                     launch.class->backend->name);
-    if (compose_job(plan, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
+    struct plan in_image = plan_in_image(arena, plan, &image.record.env);
+    if (compose_job(&in_image, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
         return -1;
 
     AUTO_FREE char *real = realpath(to, NULL);

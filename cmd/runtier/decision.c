@@ -23,7 +23,7 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         decision->has_policy &&
         request_from_flags(&decision->request, invocation, &decision->policy, &decision->stdin_is_used, err) == 0;
     decision->has_plan =
-        decision->has_request && plan_make(&decision->plan, &decision->policy, &decision->request, err) == 0;
+        decision->has_request && engine_plan(engine, &decision->plan, &decision->policy, &decision->request, err) == 0;
     if (!decision->has_plan)
         return -1;
     return exposure_check(&decision->policy, decision->plan.role, engine->state_path, &engine->mounts, err);

@@ -75,7 +75,7 @@ static const struct runtime_class *class_in_use(const struct examination *exam, 
 static void check_host_ids(struct examination *exam)
 {
     for (const struct passwd *user; (user = getpwent());)
-        if (user->pw_uid >= HOST_IDS_FIRST && user->pw_uid < HOST_IDS_FIRST + HOST_ID_BLOCKS * (uid_t)SANDBOX_ID_COUNT)
+        if (user->pw_uid >= STORE_FIRST_ID && user->pw_uid < HOST_IDS_FIRST + HOST_ID_BLOCKS * (uid_t)SANDBOX_ID_COUNT)
             names_add(&exam->arena, &exam->problems,
                       arena_format(&exam->arena, "the account %s has uid %u, which runtier gives to sandboxes; move it",
                                    user->pw_name, user->pw_uid));
@@ -87,12 +87,14 @@ static int check_role(struct examination *exam, const struct role *role, struct 
     struct request request = {.role = role->name, .argv = names_of(KEYS("true")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan;
     struct names warnings = {0};
-    if (plan_make(&plan, &exam->policy, &request, err) < 0)
+    if (engine_plan(&exam->engine, &plan, &exam->policy, &request, err) < 0)
         return -1;
     if (!class_in_use(exam, plan.tier))
         return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.tier->name);
     if (exposure_check(&exam->policy, role, exam->engine.state_path, &exam->engine.mounts, err) < 0 ||
-        engine_check_enforceable(&plan, err) < 0)
+        engine_check_enforceable(&plan, err) < 0 ||
+        image_check_backend(&plan, class_in_use(exam, plan.tier)->backend, err) < 0 ||
+        image_check_available(exam->engine.state_path, &plan, err) < 0)
         return -1;
     int stopped = plan.seccomp.files.count ? filter_review(&plan.arena, &plan.seccomp, &warnings, err) : 0;
     if (stopped > 0)

@@ -52,6 +52,12 @@ static void list_rows(struct explanation *explanation)
         add_row(explanation, "backend", class->backend->name,
                 arena_format(arena, "runtime_classes.%s.backend", class->name));
     add_row(explanation, "image", plan->image, plan->image_rule);
+    if (plan->image_digest.hex[0])
+        add_row(explanation, "image_digest", arena_format(arena, DIGEST_PREFIX "%s", plan->image_digest.hex),
+                plan->image_rule);
+    if (plan->role->writable_root)
+        add_row(explanation, "writable_root", "true",
+                arena_format(arena, "%swritable_root", plan->role->settings.place));
     add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
     add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
     add_row(explanation, "secrets", names_join(arena, &plan->secrets, ", "), plan->secrets_rule);
@@ -115,6 +121,7 @@ static void print_json(const struct explanation *explanation)
     json_strings(&json, "seccomp", &explanation->seccomp);
     json_strings(&json, "network", &explanation->network);
     json_strings(&json, "secrets", &plan->secrets);
+    json_bool(&json, "writable_root", plan->role->writable_root);
     json_bool(&json, "approval", plan->role->needs_approval);
     json_string(&json, "language", plan->language ? plan->language->name : NULL);
     json_strings(&json, "argv", &plan->argv);
@@ -152,8 +159,14 @@ int verb_explain(struct invocation *invocation)
     if (decision.plan.seccomp.files.count &&
         filter_review(arena, &decision.plan.seccomp, &explanation.warnings, &err) < 0)
         warn_would_fail(&explanation, &err);
-    if (engine_first_installed(arena, decision.plan.tier, &explanation.class, &program, &err) < 0)
+    if (engine_first_installed(arena, decision.plan.tier, &explanation.class, &program, &err) < 0 ||
+        image_check_backend(&decision.plan, explanation.class->backend, &err) < 0)
         warn_would_fail(&explanation, &err);
+    CLEANUP(image_close) struct image image;
+    if (image_open_stored(&image, decision.engine.state_path, &decision.plan, &err) < 0)
+        warn_would_fail(&explanation, &err);
+    struct plan in_image = plan_in_image(arena, &decision.plan, &image.record.env);
+    explanation.plan = &in_image;
 
     explanation.seccomp = seccomp_plan_names(arena, &decision.plan.seccomp);
     explanation.network = destinations_as_names(arena, &decision.plan.network);

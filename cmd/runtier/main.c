@@ -28,6 +28,14 @@ static const struct verb {
      verb_doctor, 0, false},
     {"policy", "Check a policy, or show the one in force", "runtier policy check|show [FILE] [FLAGS]", verb_policy, 0,
      true},
+    {"image", "Import, pull, list, inspect and remove the images that jobs run in",
+     "runtier image import NAME SOURCE [FLAGS]\n"
+     "       runtier image pull REF [FLAGS]\n"
+     "       runtier image inspect|rm NAME|DIGEST [FLAGS]\n"
+     "       runtier image list|gc [FLAGS]\n\n"
+     "SOURCE is oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:TAG], a root's folder or tar, or - for "
+     "stdin",
+     verb_image, 0, true},
     {"audit", "List the audit log, or verify its chain", "runtier audit list|verify [FLAGS]", verb_audit, GROUP_AUDIT,
      true},
     {"gc", "Clear what a crash left, and caches that are out of date", "runtier gc [FLAGS]", verb_gc, 0, false},

@@ -119,7 +119,7 @@ int audit_decision(const struct audit_log *log, const char *id, const struct pla
     json_string(&json, "runtime_class", class->name);
     json_string(&json, "backend", class->backend->name);
     json_string(&json, "image", plan->image);
-    json_string(&json, "image_sha256", image_digest);
+    json_string(&json, "image_digest", arena_format(&arena, DIGEST_PREFIX "%s", image_digest));
     json_string(&json, "language", plan->language ? plan->language->name : NULL);
     write_short(&json, "command", plan->argv.items[0]);
     write_origin(&json, plan->policy, plan->request);

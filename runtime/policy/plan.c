@@ -1,6 +1,5 @@
 #include "runtime/policy/plan.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "runtime/policy/plan_program.h"
@@ -26,10 +25,10 @@ static const char *role_rule(struct plan *plan, const char *key)
     return arena_format(&plan->arena, "%s%s", plan->role->settings.place, key);
 }
 
-static bool matches_any(const struct names *patterns, const char *name)
+static bool covers_image(const struct plan *plan, const struct names *entries, const char *reference)
 {
-    for (size_t i = 0; i < patterns->count; i++)
-        if (fnmatch(patterns->items[i], name, 0) == 0)
+    for (size_t i = 0; i < entries->count; i++)
+        if (image_is_covered(plan->catalog, reference, entries->items[i]))
             return true;
     return false;
 }
@@ -38,10 +37,11 @@ static int choose_image(struct plan *plan, struct error *err)
 {
     const struct role *role = plan->role;
     const char *wanted = plan->request->image;
-    if (wanted && strcmp(wanted, role->image) != 0 && !matches_any(&role->images, wanted))
+    if (wanted && !image_is_covered(plan->catalog, wanted, role->image) && !covers_image(plan, &role->images, wanted))
         return fail(err, ERROR_IMAGE_DENIED, "image: the role %s may not use \"%.200s\"; use %s, or add it to %s",
                     role->name, wanted, role->image, role_rule(plan, "images"));
     plan->image = wanted ? wanted : role->image;
+    plan->image_digest = catalog_resolve(plan->catalog, plan->image);
     plan->image_rule = wanted                                 ? "request"
                        : strcmp(role->image, HOST_IMAGE) == 0 ? "built-in"
                                                               : role_rule(plan, "image");
@@ -94,7 +94,7 @@ static bool rule_fires(const struct escalation *rule, const struct plan *plan)
     return named_secret && holds(rule->network, plan->network.count > 0) &&
            holds(rule->secrets, plan->secrets.count > 0) &&
            (!rule->languages.count || (plan->language && names_contain(&rule->languages, plan->language->name))) &&
-           (!rule->images.count || matches_any(&rule->images, plan->image));
+           (!rule->images.count || covers_image(plan, &rule->images, plan->image));
 }
 
 const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role)
@@ -206,7 +206,13 @@ static int choose_limits(struct plan *plan, struct error *err)
 
 int plan_make(struct plan *plan, const struct policy *policy, const struct request *request, struct error *err)
 {
-    *plan = (struct plan){.policy = policy, .request = request};
+    return plan_make_among(plan, policy, request, NULL, err);
+}
+
+int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
+                    const struct image_catalog *catalog, struct error *err)
+{
+    *plan = (struct plan){.policy = policy, .request = request, .catalog = catalog};
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
         choose_image(plan, err) < 0 || choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 ||
         choose_limits(plan, err) < 0)

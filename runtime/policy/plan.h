@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "runtime/policy/image_names.h"
 #include "runtime/policy/policy.h"
 
 /* The job's seccomp filter allows only what the base and all the files allow. */
@@ -16,10 +17,12 @@ struct plan {
     struct arena arena;
     const struct policy *policy;
     const struct request *request;
+    const struct image_catalog *catalog; /* only while the plan is being made */
 
     const struct role *role;
     const struct tier *tier;
     const char *image;
+    struct digest image_digest; /* empty for `host`, and for a name that the catalog lacks */
     const char *role_rule, *tier_rule, *image_rule;
 
     struct limits limits, max_limits;
@@ -33,12 +36,18 @@ struct plan {
 
     const struct language *language; /* NULL for a command */
     struct names argv, env;
+    size_t default_env_count; /* the first of `env`, which an image's variables may replace */
     struct input_file *files; /* the code among them */
     size_t file_count;
 };
 
 /* After a refusal, `role` is set if it was found; free the plan either way. */
 int plan_make(struct plan *plan, const struct policy *policy, const struct request *request, struct error *err);
+/* The same with the store's names, which are needed only during the call. Without them no stored image can run. */
+int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
+                    const struct image_catalog *catalog, struct error *err);
+/* A view of the plan with its image's variables added. It borrows from the plan and `arena`, and is not freed. */
+struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env);
 void plan_free(struct plan *plan);
 
 /* The settings whose `seccomp` a role starts from. */

@@ -42,7 +42,37 @@ static void plan_environment(struct plan *plan)
                 names_add(&plan->arena, &plan->env,
                           arena_format(&plan->arena, "%s=%s", variable->name, variable->value));
         }
+        if (layer == 0)
+            plan->default_env_count = plan->env.count;
     }
+}
+
+static bool is_set_in(const struct names *env, size_t from, const char *assignment)
+{
+    size_t length = strcspn(assignment, "=") + 1;
+    for (size_t i = from; i < env->count; i++)
+        if (strncmp(env->items[i], assignment, length) == 0)
+            return true;
+    return false;
+}
+
+struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env)
+{
+    /* The job is not the image's user, and could not write to that user's home. */
+    const struct names identity = names_of(KEYS("HOME=", "USER=", "LOGNAME="));
+    struct plan view = *plan;
+    view.env = (struct names){0};
+    for (size_t i = 0; i < image_env->count; i++) {
+        const char *variable = image_env->items[i];
+        if (!is_set_in(&identity, 0, variable) && !is_set_in(image_env, i + 1, variable) &&
+            !is_set_in(&plan->env, plan->default_env_count, variable))
+            names_add(arena, &view.env, variable);
+    }
+    const struct names from_image = view.env;
+    for (size_t i = 0; i < plan->env.count; i++)
+        if (!is_set_in(&from_image, 0, plan->env.items[i]))
+            names_add(arena, &view.env, plan->env.items[i]);
+    return view;
 }
 
 static void add_arguments(struct plan *plan, const struct names *arguments)

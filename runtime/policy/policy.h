@@ -54,7 +54,8 @@ struct role {
     const struct tier *tier;
     struct settings settings;
     const char *image;
-    struct names images; /* patterns */
+    struct names images; /* names, patterns and digests */
+    bool writable_root;
     struct host_mounts mounts;
     struct destinations network;
     struct names secrets;

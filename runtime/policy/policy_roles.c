@@ -94,6 +94,31 @@ static int read_keep(const struct field *field, struct role *role, struct error 
     return 0;
 }
 
+static int check_image_entries(const struct field *field, const char *const *entries, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (image_entry_fault(entries[i]))
+            return field_fail(field, err, "\"%.400s\" can match no image: %s", entries[i],
+                              image_entry_fault(entries[i]));
+    return 0;
+}
+
+static int read_images(const struct field *entry, struct role *role, struct error *err)
+{
+    struct field image = field_get(entry, "image"), images = field_get(entry, "images");
+    if (field_name(&image, &role->image, err) < 0 || check_image_entries(&image, &role->image, 1, err) < 0 ||
+        field_strings(&images, LIST_ENTRIES_MAX, &role->images, err) < 0 ||
+        check_image_entries(&images, role->images.items, role->images.count, err) < 0 ||
+        field_bool(MEMBER(entry, "writable_root"), &role->writable_root, err) < 0)
+        return -1;
+    if (strpbrk(role->image, "*?["))
+        return field_fail(&image, err, "the default is one image; put patterns in `images`");
+    if (role->writable_root && !role->images.count && strcmp(role->image, HOST_IMAGE) == 0)
+        return field_fail(MEMBER(entry, "writable_root"), err,
+                          "the image \"" HOST_IMAGE "\" is always read-only; give the role an `image` from the store");
+    return 0;
+}
+
 static int check_role(struct policy *policy, const struct field *entry, const struct role *role, struct error *err)
 {
     if (check_defaults_fit(entry, LEVELS(&role->settings, &role->tier->settings, &policy->settings, &policy->built_in),
@@ -109,8 +134,6 @@ static int check_role(struct policy *policy, const struct field *entry, const st
     warn_unsupported(policy, MEMBER(entry, "secrets"), "a job that would get a secret is refused");
     warn_unsupported(policy, MEMBER(entry, "approval"), "this role's jobs are refused");
     warn_unsupported(policy, MEMBER(entry, "pool"), "every job starts cold");
-    if (strcmp(role->image, HOST_IMAGE) != 0)
-        warn_unsupported(policy, MEMBER(entry, "image"), "only the image \"" HOST_IMAGE "\" runs");
     return 0;
 }
 
@@ -120,13 +143,11 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
                   KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "approval", "pool", "keep"),
+                       "approval", "pool", "keep", "writable_root"),
                   err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
-        field_name(MEMBER(entry, "image"), &role->image, err) < 0 ||
-        field_strings(MEMBER(entry, "images"), LIST_ENTRIES_MAX, &role->images, err) < 0 ||
-        read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
+        read_images(entry, role, err) < 0 || read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
         destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
         read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
         read_approval(MEMBER(entry, "approval"), role, err) < 0 || check_pool(policy, MEMBER(entry, "pool"), err) < 0 ||
@@ -167,7 +188,8 @@ static int read_conditions(const struct policy *policy, const struct field *when
              ? read_known_names(&secrets, "secret", &policy->secret_names, &rule->secret_names, err)
              : read_condition(&secrets, &rule->secrets, err)) < 0 ||
         read_one_or_more(&language, &rule->languages, err) < 0 ||
-        read_one_or_more(MEMBER(when, "image"), &rule->images, err) < 0)
+        read_one_or_more(MEMBER(when, "image"), &rule->images, err) < 0 ||
+        check_image_entries(MEMBER(when, "image"), rule->images.items, rule->images.count, err) < 0)
         return -1;
     for (size_t i = 0; i < rule->languages.count; i++)
         if (check_language(policy, &language, &rule->languages.items[i], err) < 0)

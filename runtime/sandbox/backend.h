@@ -4,13 +4,15 @@
 #include "runtime/base/mount_table.h"
 #include "runtime/policy/plan.h"
 
+struct image;
+
 /* All that a backend is told about a sandbox. */
 struct launch {
     const char *id;
     const struct plan *plan;
     const struct runtime_class *class;
-    const char *program;    /* as `probe` found it */
-    const char *image_path; /* a directory on the host, never to be changed */
+    const char *program;       /* as `probe` found it */
+    const struct image *image; /* its directories are never to be changed */
     const struct mount_table *mounts;
     const char *cgroup_path;
     uint32_t first_host_id; /* what uid and gid 0 are on the host */
@@ -28,6 +30,8 @@ struct backend {
     bool takes_config;
     /* The memory limit goes into the bundle as well, and cannot be changed afterwards. */
     bool sets_limits_at_start;
+    /* The job's writes to its root reach the stage's capped layer, and fail there when that is full. */
+    bool writable_root;
     uint64_t overhead_memory;
     /* 0 unless the sandbox is a virtual machine. Then it is what the guest has besides the job's share. */
     uint64_t guest_memory;

@@ -99,6 +99,8 @@ void result_write_placement(struct json *json, const struct result *result)
     json_string(json, "runtime_class", result->runtime_class);
     json_string(json, "backend", result->backend);
     json_string(json, "image", result->image);
+    AUTO_FREE char *digest = result->image_digest.hex[0] ? xformat(DIGEST_PREFIX "%s", result->image_digest.hex) : NULL;
+    json_string(json, "image_digest", digest);
 }
 
 void result_write_usage(struct json *json, const struct result *result)

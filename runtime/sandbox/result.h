@@ -48,6 +48,7 @@ struct result {
     struct skipped_file *skipped;
     size_t file_count, skipped_count;
     const char *role, *tier, *runtime_class, *backend, *image;
+    struct digest image_digest;
     struct limits limits;
     struct usage usage;
     struct error error;

@@ -29,7 +29,7 @@ ON_EACH_BACKEND(audit, the_decision_comes_before_the_job_and_the_result_after)
     expect_text(at(during, "0.caller.uid"), "0");
     expect_text(at(during, "0.code_sha256"), sha256_of(code));
     expect_text(at(during, "0.policy_sha256"), sha256_of(get_file("policy.yaml")));
-    cr_assert_eq(strlen(at(during, "0.image_sha256")), 64);
+    cr_assert_eq(strlen(at(during, "0.image_digest")), strlen("sha256:") + 64);
     finish(run, "", 0);
 
     struct outcome after = RUNTIER("audit", "list", "--json", "--last", "1");

@@ -187,7 +187,7 @@ Test(failures, what_cannot_be_enforced_is_refused)
     write_policy("approval: {command: [/bin/true]}", "");
     expect_refusal(BASH("true"), "error", "unsupported", "approval");
     write_policy("image: other", "");
-    expect_refusal(BASH("true"), "error", "unsupported", "other");
+    expect_refusal(BASH("true"), "error", "image_not_found", "other");
     write_policy("mounts: [{source: absent, path: /data}]", "");
     expect_refusal(BASH("true"), "error", "system_error", "absent");
     expect_nothing_left();

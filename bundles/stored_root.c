@@ -1,0 +1,85 @@
+#include "bundles/stored_root.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bundles/fittings.h"
+#include "bundles/host_root.h"
+#include "bundles/image.h"
+#include "bundles/stage.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+#include "runtime/wire/layout.h"
+
+#define SHIFTED STAGE_PATH "/image"
+#define CHANGES STAGE_PATH "/changes"
+
+/* Gives the overlay's options for it. Its root decides the owner and mode of the sandbox's. */
+static const char *mount_changes(struct arena *arena, const struct launch *launch, int fittings)
+{
+    struct stat root;
+    const char *options = arena_format(arena, "mode=700,size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]);
+    if (mkdir(CHANGES, 0700) < 0 || mount("tmpfs", CHANGES, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
+        mkdir(CHANGES "/upper", 0755) < 0 || mkdir(CHANGES "/work", 0700) < 0 || fstat(fittings, &root) < 0 ||
+        chown(CHANGES "/upper", root.st_uid, root.st_gid) < 0)
+        return NULL;
+    /* Without redirects, a directory of the image could not be renamed. */
+    return ",upperdir=" CHANGES "/upper,workdir=" CHANGES "/work,redirect_dir=on";
+}
+
+int stored_root_mount(struct arena *arena, const struct launch *launch, struct root_layers layers,
+                      const struct views *views, const char *fittings, const char *target, struct error *err)
+{
+    struct owners owners = image_owners(launch);
+    bool writable = launch->plan->role->writable_root;
+    AUTO_CLOSE int dir = open(fittings, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fittings_write(dir, layers.stored, &owners, views, err) < 0)
+        return -1;
+    const char *changes = writable ? mount_changes(arena, launch, dir) : "";
+    if (!changes || mkdir(SHIFTED, 0755) < 0)
+        return fail_errno(err, "cannot make the layers of the sandbox's root");
+
+    /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
+    const char *above = arena_format(arena, "lowerdir=%s:/proc/self/fd/%d", fittings, layers.generated);
+    if (owners_mount(&owners, layers.stored, SHIFTED) == 0 &&
+        mount("overlay", target, "overlay", writable ? 0 : MS_RDONLY,
+              arena_format(arena, "%s:" SHIFTED "%s", above, changes)) == 0)
+        return 0;
+    if (writable)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "cannot mount a writable root: %s; writable_root needs Linux 5.19, and the state directory on a "
+                    "file system with id-mapped mounts, such as ext4, XFS or Btrfs",
+                    strerror(errno));
+    /* Unshifted, the files belong to nobody that the job knows, so it may read only what everyone may. */
+    if (mount("overlay", target, "overlay", MS_RDONLY,
+              arena_format(arena, "%s:/proc/self/fd/%d", above, layers.stored)) < 0)
+        return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
+    return 0;
+}
+
+int stored_root_copy(struct arena *arena, const struct launch *launch, const struct views *views, const char *target,
+                     struct error *err)
+{
+    AUTO_BUFFER struct buffer said = {0};
+    struct owners owners = image_owners(launch);
+    const char *source = launch->image->stored_path, *copier = find_program(arena, "cp");
+    if (!copier)
+        return fail(err, ERROR_SYSTEM, "copying the image needs GNU cp; install coreutils");
+    if (run_for_output(KEYS(copier, "--archive", "--reflink=auto", "--no-target-directory", "--", source, target),
+                       clock_now() + 3600 * SECOND, &said, err) < 0)
+        return fail_within(err, "cannot copy the image (%.500s)", buffer_text(&said));
+    AUTO_CLOSE int stored = open(source, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int copy = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (stored < 0 || copy < 0 || owners_shift_tree(&owners, copy, ".") < 0 || fchmod(copy, 0755) < 0 ||
+        remove_tree(copy, &SANDBOX_PRIVATE[1]) < 0)
+        return fail_errno(err, "cannot give the copy of the image its owners");
+    return fittings_write(copy, stored, &owners, views, err) < 0
+               ? -1
+               : host_root_write_helpers(copy, &(struct digest){0}, err);
+}

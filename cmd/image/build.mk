@@ -1,0 +1,9 @@
+IMAGE_SOURCES := $(wildcard cmd/image/*.c runtime/base/*.c) bundles/accounts.c bundles/image_record.c \
+	runtime/policy/image_names.c
+
+all: $(BUILD)/libexec/runtier/runtier-image
+
+# A program of its own, so that a job's start never pays for loading libarchive.
+$(BUILD)/libexec/runtier/runtier-image: $(call objects,plain,$(IMAGE_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -larchive -o $@

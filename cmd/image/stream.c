@@ -1,0 +1,152 @@
+#include "cmd/image/stream.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/image/parent.h"
+
+/* Beyond the files themselves: headers, padding and long names. */
+#define STREAM_BYTES_MAX (IMAGE_BYTES_MAX + (UINT64_C(4) << 30))
+
+int fail_archive(struct archive *archive, struct error *err)
+{
+    const char *said = archive_error_string(archive);
+    return fail(err, ERROR_BAD_IMAGE, "the archive is truncated, damaged or not a tar (%.300s); get a new copy",
+                said ? said : "it ends early");
+}
+
+int fail_write(const char *what, struct error *err)
+{
+    if (errno == ENOSPC || errno == EDQUOT)
+        return fail(err, ERROR_SYSTEM,
+                    "the state directory's disk is full (%s); free some space, perhaps with `runtier image gc`",
+                    strerror(errno));
+    return fail_errno(err, "cannot write %.300s", what);
+}
+
+static ssize_t read_packed(struct stream *stream)
+{
+    uint64_t left = stream->blob.size - stream->packed_bytes;
+    ssize_t got = pread(stream->blob.fd, stream->chunk, left < STREAM_CHUNK_BYTES ? left : STREAM_CHUNK_BYTES,
+                        (off_t)(stream->blob.offset + stream->packed_bytes));
+    if (got > 0) {
+        sha256_update(&stream->packed, (size_t)got, (const uint8_t *)stream->chunk);
+        stream->packed_bytes += (uint64_t)got;
+        progress_add((uint64_t)got);
+    }
+    return got;
+}
+
+static la_ssize_t feed_decompressor(struct archive *archive, void *context, const void **bytes)
+{
+    struct stream *stream = context;
+    *bytes = stream->chunk;
+    ssize_t got = read_packed(stream);
+    if (got < 0)
+        archive_set_error(archive, errno, "%s", strerror(errno));
+    return got;
+}
+
+static void begin(struct stream *stream, struct blob blob)
+{
+    *stream = (struct stream){.blob = blob, .chunk = xcalloc(1, STREAM_CHUNK_BYTES)};
+    sha256_init(&stream->packed);
+    sha256_init(&stream->plain);
+}
+
+int stream_open(struct stream *stream, struct blob blob, struct error *err)
+{
+    struct archive_entry *whole;
+    begin(stream, blob);
+    struct archive *archive = stream->decompressor = archive_read_new();
+    archive_read_support_filter_gzip(archive);
+    archive_read_support_filter_zstd(archive);
+    archive_read_support_filter_xz(archive);
+    archive_read_support_filter_bzip2(archive);
+    archive_read_support_format_raw(archive);
+    archive_read_support_format_empty(archive);
+    int outcome = archive_read_open(archive, stream, NULL, feed_decompressor, NULL);
+    if (outcome != ARCHIVE_OK || (outcome = archive_read_next_header(archive, &whole)) < ARCHIVE_OK)
+        return fail_archive(archive, err);
+    stream->ended = outcome == ARCHIVE_EOF;
+    stream->compressed = archive_filter_code(archive, 0) != ARCHIVE_FILTER_NONE;
+    return 0;
+}
+
+void stream_close(struct stream *stream)
+{
+    archive_read_free(stream->tar);
+    archive_read_free(stream->decompressor);
+    free(stream->chunk);
+    *stream = (struct stream){0};
+}
+
+ssize_t stream_next(struct stream *stream, const void **bytes, struct error *err)
+{
+    size_t length = 0;
+    la_int64_t offset;
+    int outcome = stream->ended ? ARCHIVE_EOF : archive_read_data_block(stream->decompressor, bytes, &length, &offset);
+    if (outcome < ARCHIVE_OK)
+        return fail_archive(stream->decompressor, err);
+    stream->ended = outcome == ARCHIVE_EOF;
+    if ((stream->plain_bytes += length) > STREAM_BYTES_MAX)
+        return fail(err, ERROR_TOO_LARGE, "it unpacks to more than the maximum of %d GiB",
+                    (int)(IMAGE_BYTES_MAX >> 30));
+    if (stream->compressed && length)
+        sha256_update(&stream->plain, length, *bytes);
+    return (ssize_t)length;
+}
+
+static la_ssize_t feed_tar(struct archive *archive, void *context, const void **bytes)
+{
+    static const char padding[TAR_BLOCK_BYTES];
+    struct stream *stream = context;
+    struct error err;
+    bool had_ended = stream->ended;
+    ssize_t got = stream_next(stream, bytes, &err);
+    if (got < 0) {
+        const char *said = archive_error_string(stream->decompressor);
+        archive_set_error(archive, EIO, "%s", said ? said : err.message);
+    }
+    if (got != 0 || had_ended)
+        return got;
+    /* `umoci insert` leaves the last block of a layer unfilled, and other unpackers take that. */
+    *bytes = padding;
+    return (la_ssize_t)(-stream->plain_bytes % TAR_BLOCK_BYTES);
+}
+
+int stream_open_tar(struct stream *stream, struct error *err)
+{
+    stream->tar = archive_read_new();
+    archive_read_support_format_tar(stream->tar);
+    archive_read_support_format_empty(stream->tar);
+    return archive_read_open(stream->tar, stream, NULL, feed_tar, NULL) != ARCHIVE_OK ? fail_archive(stream->tar, err)
+                                                                                      : 0;
+}
+
+int stream_plain_digest(struct stream *stream, struct digest *digest, struct error *err)
+{
+    const void *bytes;
+    while (!stream->ended)
+        if (stream_next(stream, &bytes, err) < 0)
+            return -1;
+    struct sha256_ctx hash = stream->compressed ? stream->plain : stream->packed;
+    *digest = digest_finish(&hash);
+    return 0;
+}
+
+struct digest stream_packed_digest(struct stream *stream)
+{
+    while (read_packed(stream) > 0)
+        continue;
+    return digest_finish(&stream->packed);
+}
+
+struct digest blob_digest(struct blob blob)
+{
+    CLEANUP(stream_close) struct stream stream;
+    begin(&stream, blob);
+    return stream_packed_digest(&stream);
+}

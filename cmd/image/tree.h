@@ -1,0 +1,28 @@
+/*
+ * The root that layers are applied to, one after another, by the rules of the OCI image specification. It is this
+ * process's own root directory, so a symlink leads where it will lead for a job, and never outside.
+ */
+#pragma once
+
+#include <archive.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "runtime/base/error.h"
+
+struct tree {
+    uint64_t entries, bytes; /* of all layers so far */
+
+    /* The directory that the last entry went into; archives keep a directory's entries together. */
+    int parent;
+    char parent_as_named[PATH_MAX], parent_path[PATH_MAX];
+    struct timespec parent_times[2];
+
+    /* Hashes of the paths that this layer made, which its own whiteouts spare. NULL in the first layer. */
+    uint64_t *fresh;
+    uint64_t seed;
+};
+
+int tree_apply_layer(struct tree *tree, struct archive *tar, bool is_first, struct error *err);

@@ -1,0 +1,19 @@
+/* Bringing an image into the store. These fill in `named->digest`, and say whether the store had that image already. */
+#pragma once
+
+#include "bundles/store.h"
+#include "cmd/runtier/image_child.h"
+
+struct import_source {
+    const char *form, *tag; /* as in cmd/image/protocol.h */
+    int fd;                 /* a file, a pipe or a directory; borrowed */
+    struct child *producer; /* what writes to the pipe, and must succeed; may be NULL */
+};
+
+int image_unpack(const struct store *store, const struct import_source *source, struct named_image *named,
+                 bool *existed, struct error *err);
+/* `source` is what the user typed. */
+int image_import(const struct store *store, const char *source, struct named_image *named, bool *existed,
+                 struct error *err);
+/* The name is also the reference that skopeo gets. */
+int image_pull(const struct store *store, struct named_image *named, bool *existed, struct error *err);
