@@ -44,14 +44,19 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
 int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan, struct error *err)
 {
     *cell = (struct cell){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED};
-    if (engine_check_enforceable(plan, err) < 0 || filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0)
+    if (engine_check_enforceable(plan, err) < 0 || filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0 ||
+        secrets_read(&cell->secrets, plan, err) < 0)
         return -1;
     return image_open(&cell->image, &engine->state, plan, err);
 }
 
 static int launch_on(struct cell *cell, const struct runtime_class *class, struct error *err)
 {
-    struct launch launch = {.plan = cell->plan, .class = class, .image = &cell->image, .mounts = &cell->engine->mounts};
+    struct launch launch = {.plan = cell->plan,
+                            .class = class,
+                            .image = &cell->image,
+                            .mounts = &cell->engine->mounts,
+                            .secrets = &cell->secrets};
     if (image_check_backend(cell->plan, class->backend, err) < 0 ||
         class->backend->probe(&cell->arena, class, &launch.program, err) < 0)
         return -1;
@@ -94,6 +99,7 @@ void cell_close(struct cell *cell, enum teardown teardown)
 {
     sandbox_release(&cell->sandbox, teardown);
     image_close(&cell->image);
+    secrets_free(&cell->secrets);
     buffer_free(&cell->filter);
     arena_free(&cell->arena);
 }

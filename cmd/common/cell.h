@@ -10,6 +10,7 @@ struct cell {
     struct arena arena;
     struct image image;
     struct buffer filter;
+    struct secrets secrets;
     struct sandbox sandbox;
 };
 

@@ -33,17 +33,10 @@ void engine_close(struct engine *engine)
 
 int engine_check_enforceable(const struct plan *plan, struct error *err)
 {
-    if (plan->role->needs_approval)
-        return fail(err, ERROR_UNSUPPORTED, "the role %s needs approval, which this version of runtier cannot ask for",
-                    plan->role->name);
-    if (plan->network.count)
+    if (plan_needs_broker(plan))
         return fail(err, ERROR_UNSUPPORTED,
                     "this version of runtier cannot give a job a network; ask for none, with "
                     "--network none or \"network\": []");
-    if (plan->secrets.count)
-        return fail(err, ERROR_UNSUPPORTED,
-                    "this version of runtier cannot deliver secrets; ask for none, with "
-                    "\"secrets\": []");
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "cmd/common/execution.h"
 
+#include "runtime/approval/approval.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/clock.h"
 
@@ -87,8 +88,26 @@ static void finish_run(struct run *run, const struct job_io *io, const struct er
     kept_copies_close(&run->copies);
 }
 
+/* The plan to run, or NULL if the result has its verdict. */
+static const struct plan *approve(struct approved_job *approved, struct engine *engine, const struct plan *plan,
+                                  const struct job_io *io, struct result *result)
+{
+    struct approval_question question = {result->id, plan, io->input, io->cancel, io->may_use_terminal};
+    struct error err;
+    const struct plan *to_run = approval_obtain(approved, &question, &engine->audit, &err);
+    if (!to_run) {
+        result_describe_plan(result, plan);
+        result_fail(result, &err);
+        audit_refusal(&engine->audit, plan->policy, plan->request, result, &err);
+    }
+    return to_run;
+}
+
 void engine_run(struct engine *engine, const struct plan *plan, const struct job_io *io, struct result *result)
 {
+    CLEANUP(approved_job_free) struct approved_job approved;
+    if (!(plan = approve(&approved, engine, plan, io, result)))
+        return;
     struct cell cell;
     struct run run = begin_run(&cell, plan, result);
     struct error err = {0};
@@ -100,6 +119,9 @@ void engine_run(struct engine *engine, const struct plan *plan, const struct job
 
 void engine_run_in(struct cell *cell, const struct plan *plan, const struct job_io *io, struct result *result)
 {
+    CLEANUP(approved_job_free) struct approved_job approved;
+    if (!(plan = approve(&approved, cell->engine, plan, io, result)))
+        return;
     struct run run = begin_run(cell, plan, result);
     struct error err = {0};
     finish_run(&run, io, record_decision(&run, &err) == 0 ? NULL : &err);

@@ -25,7 +25,7 @@ static void count_record(void *count, struct buffer *line, bool ended, const str
 
 static void print_row(struct arena *arena, const struct node *record)
 {
-    const char *detail = node_text(record, "status", node_text(record, "decision", ""));
+    const char *detail = node_text(record, "status", node_text(record, "decision", node_text(record, "answer", "")));
     const char *extra = node_text(record, "exit_code", node_text(record, "signal", node_text(record, "command", "")));
     extra = node_text(node_get(record, "error"), "code", extra);
     printf(ROW_FORMAT, PRINTABLE(node_text(record, "time", "")), PRINTABLE(node_text(record, "id", "")),

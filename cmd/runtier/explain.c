@@ -64,7 +64,9 @@ static void list_rows(struct explanation *explanation)
     add_row(explanation, "mounts", names_join(arena, &mounts, ", "),
             mounts.count ? arena_format(arena, "%smounts", plan->role->settings.place) : "built-in");
     if (plan->role->needs_approval)
-        add_row(explanation, "approval", "needed", arena_format(arena, "%sapproval", plan->role->settings.place));
+        add_row(explanation, "approval",
+                plan->role->approval.command.count ? names_join(arena, &plan->role->approval.command, " ") : "terminal",
+                arena_format(arena, "%sapproval", plan->role->settings.place));
     add_limit_rows(explanation, "limits", &plan->limits, plan->limit_rules);
     add_limit_rows(explanation, "max_limits", &plan->max_limits, plan->max_limit_rules);
     add_row(explanation, "argv", names_join(arena, &plan->argv, " "),
@@ -85,14 +87,7 @@ static void print_text(const struct explanation *explanation)
 
 static void write_paths(struct json *json, const struct plan *plan)
 {
-    json_list(json, "mounts");
-    for (size_t i = 0; i < plan->role->mounts.count; i++) {
-        json_object(json, NULL);
-        json_string(json, "source", plan->role->mounts.items[i].source);
-        json_string(json, "path", plan->role->mounts.items[i].path);
-        json_object_end(json);
-    }
-    json_list_end(json);
+    plan_write_mounts(json, plan);
     json_list(json, "files");
     for (size_t i = 0; i < plan->file_count; i++) {
         json_object(json, NULL);

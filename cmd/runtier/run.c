@@ -200,6 +200,7 @@ int verb_run(struct invocation *invocation)
         .output = {json ? -1 : STDOUT_FILENO, json ? -1 : STDERR_FILENO},
         .cancel = cancel_fd,
         .caller = STDOUT_FILENO,
+        .may_use_terminal = true,
         .files = {-1, option_value(invocation, OPTION_INTO), option_value(invocation, OPTION_OVERWRITE) != NULL, json},
     };
     CLEANUP(decision_free) struct decision decision;

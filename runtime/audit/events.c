@@ -112,6 +112,7 @@ int audit_decision(const struct audit_log *log, const char *id, const struct pla
     CLEANUP(arena_free) struct arena arena = {0};
     AUTO_BUFFER struct buffer body = {0};
     struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
+    struct names network = destinations_as_names(&arena, &plan->network);
     struct json json = begin_event(&body, "decision", id);
     json_string(&json, "decision", "allowed");
     json_string(&json, "role", plan->role->name);
@@ -125,6 +126,8 @@ int audit_decision(const struct audit_log *log, const char *id, const struct pla
     write_origin(&json, plan->policy, plan->request);
     limits_write(&json, "limits", &plan->limits);
     json_strings(&json, "seccomp", &seccomp);
+    json_strings(&json, "network", &network);
+    json_strings(&json, "secrets", &plan->secrets);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 

@@ -107,7 +107,37 @@ int destinations_read(const struct field *field, struct destinations *list, stru
     return 0;
 }
 
-static bool is_ipv4(const struct destination *range)
+bool destination_of_authority(struct arena *arena, const char *text, uint16_t port, struct destination *destination)
+{
+    char *host = arena_string(arena, text), *colon = strrchr(host, ':');
+    unsigned long number = port;
+    *destination = (struct destination){.text = text};
+    if (colon && !strchr(colon, ']')) {
+        *colon = '\0';
+        if (!read_number(colon + 1, UINT16_MAX, &number))
+            return false;
+    }
+    destination->port = (uint16_t)number;
+    const char *closing = strchr(host, ']');
+    return number > 0 && !strpbrk(host, "*/") && (!closing || !closing[1]) && read_host(arena, host, destination);
+}
+
+struct destination destination_of_address(const uint8_t address[16], uint16_t port)
+{
+    struct destination destination = {.text = "", .kind = DESTINATION_RANGE, .prefix_bits = 128, .port = port};
+    memcpy(destination.address, address, sizeof(destination.address));
+    return destination;
+}
+
+const char *destination_host(char out[48], const struct destination *destination)
+{
+    if (destination->kind != DESTINATION_RANGE)
+        return destination->name;
+    return destination_is_ipv4(destination) ? inet_ntop(AF_INET, destination->address + 12, out, 48)
+                                            : inet_ntop(AF_INET6, destination->address, out, 48);
+}
+
+bool destination_is_ipv4(const struct destination *range)
 {
     static const uint8_t mapped[12] = {[10] = 0xFF, [11] = 0xFF};
     return range->prefix_bits >= IPV4_OFFSET_BITS && memcmp(range->address, mapped, sizeof(mapped)) == 0;
@@ -115,7 +145,7 @@ static bool is_ipv4(const struct destination *range)
 
 static bool range_covers(const struct destination *outer, const struct destination *inner)
 {
-    if (inner->prefix_bits < outer->prefix_bits || is_ipv4(inner) != is_ipv4(outer))
+    if (inner->prefix_bits < outer->prefix_bits || destination_is_ipv4(inner) != destination_is_ipv4(outer))
         return false;
     for (unsigned bit = 0; bit < outer->prefix_bits; bit++)
         if ((outer->address[bit / 8] ^ inner->address[bit / 8]) & (0x80 >> bit % 8))

@@ -90,9 +90,10 @@ static int survey_role(struct survey *survey, const struct policy *policy, const
         if (add_source(survey, role->mounts.items[i].source, err) < 0)
             return fail_within(err, "%smounts[%zu]", role->settings.place, i);
     for (size_t i = 0; i < policy->secret_names.count; i++)
-        if (check_hidden(survey, "the secret", policy->secrets[i].file, err) < 0)
+        if (check_hidden(survey, "the secret", policy->secrets[i].source.file, err) < 0)
             return -1;
-    if (check_hidden(survey, "the policy", policy->path, err) < 0)
+    if (check_hidden(survey, "the secret", policy->egress.proxy_credentials.file, err) < 0 ||
+        check_hidden(survey, "the policy", policy->path, err) < 0)
         return -1;
     return check_hidden(survey, "the state directory", state_path, err);
 }

@@ -71,12 +71,15 @@ static int choose_access(struct plan *plan, struct error *err)
                         role->name, plan->secrets.items[i], role_rule(plan, "secrets"));
 
     for (size_t i = 0; i < role->secrets.count; i++) {
-        const struct secret *secret =
-            &plan->policy->secrets[names_find(&plan->policy->secret_names, role->secrets.items[i])];
+        const struct secret *secret = policy_find_secret(plan->policy, role->secrets.items[i]);
         for (size_t j = 0; j < request->env.count; j++)
             if (strcmp(request->env.items[j].name, secret->variable) == 0)
                 return fail(err, ERROR_SECRET_DENIED, "env: %s belongs to the secret \"%s\"; use another name",
                             secret->variable, secret->name);
+        /* A language's or a built-in variable gives way. */
+        long same = names_contain(&plan->secrets, secret->name) ? plan_find_variable(plan, secret->variable) : -1;
+        if (same >= 0)
+            plan->env.items[same] = plan->env.items[--plan->env.count];
     }
     return 0;
 }
@@ -217,9 +220,10 @@ int plan_make_among(struct plan *plan, const struct policy *policy, const struct
         choose_image(plan, err) < 0 || choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 ||
         choose_limits(plan, err) < 0)
         return -1;
-    if (plan->network.count && plan->seccomp.base == SECCOMP_BASE_STRICT)
+    if (plan_needs_broker(plan) && plan->seccomp.base == SECCOMP_BASE_STRICT)
         return fail(err, ERROR_NETWORK_DENIED,
-                    "network: the strict filter (%s) forbids internet sockets; ask for no network", plan->seccomp_rule);
+                    "network: the strict filter (%s) forbids internet sockets; ask for no network and no route",
+                    plan->seccomp_rule);
     return plan_check_files_fit(plan, err);
 }
 
@@ -227,6 +231,35 @@ void plan_free(struct plan *plan)
 {
     arena_free(&plan->arena);
     *plan = (struct plan){0};
+}
+
+bool plan_needs_broker(const struct plan *plan)
+{
+    bool has_route = false;
+    for (size_t i = 0; i < plan->secrets.count; i++)
+        has_route |= policy_find_secret(plan->policy, plan->secrets.items[i])->route != NULL;
+    return has_route || plan->network.count;
+}
+
+long plan_find_variable(const struct plan *plan, const char *name)
+{
+    size_t length = strlen(name);
+    for (size_t i = 0; i < plan->env.count; i++)
+        if (strncmp(plan->env.items[i], name, length) == 0 && plan->env.items[i][length] == '=')
+            return (long)i;
+    return -1;
+}
+
+void plan_write_mounts(struct json *json, const struct plan *plan)
+{
+    json_list(json, "mounts");
+    for (size_t i = 0; i < plan->role->mounts.count; i++) {
+        json_object(json, NULL);
+        json_string(json, "source", plan->role->mounts.items[i].source);
+        json_string(json, "path", plan->role->mounts.items[i].path);
+        json_object_end(json);
+    }
+    json_list_end(json);
 }
 
 struct names seccomp_plan_names(struct arena *arena, const struct seccomp_plan *seccomp)

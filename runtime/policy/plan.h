@@ -50,6 +50,12 @@ int plan_make_among(struct plan *plan, const struct policy *policy, const struct
 struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env);
 void plan_free(struct plan *plan);
 
+/* Whether it has a destination or a route. */
+bool plan_needs_broker(const struct plan *plan);
+/* The position in `env`, or -1. */
+long plan_find_variable(const struct plan *plan, const char *name);
+void plan_write_mounts(struct json *json, const struct plan *plan);
+
 /* The settings whose `seccomp` a role starts from. */
 const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role);
 /* Such as ["default", "/etc/runtier/extra.json"]. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/digest.h"
+#include "runtime/policy/egress_settings.h"
 #include "runtime/policy/request.h"
 
 #define HOST_IMAGE "host"
@@ -49,6 +50,11 @@ struct host_mounts {
     size_t count;
 };
 
+struct approval_rule {
+    struct names command; /* empty for the terminal */
+    uint64_t timeout_ms;
+};
+
 struct role {
     const char *name;
     const struct tier *tier;
@@ -59,6 +65,7 @@ struct role {
     struct host_mounts mounts;
     struct destinations network;
     struct names secrets;
+    struct approval_rule approval;
     bool needs_approval, keep_code, keep_output;
 };
 
@@ -78,8 +85,10 @@ struct language {
 };
 
 struct secret {
-    const char *name, *file;
-    const char *variable; /* that the job would get */
+    const char *name;
+    struct secret_source source;
+    const char *variable;      /* in which the job gets the value, or the route's URL */
+    const struct route *route; /* NULL if the job gets the value */
 };
 
 struct policy {
@@ -102,6 +111,7 @@ struct policy {
     size_t escalation_count;
     struct language *languages;
     size_t language_count;
+    struct egress_settings egress;
     const char *syslog_socket, *journald_socket;
     struct names warnings;
 };
@@ -113,6 +123,8 @@ int policy_parse(struct policy *policy, const char *path, struct buffer *text, c
                  struct error *err);
 void policy_free(struct policy *policy);
 
+/* The name must be one of the policy's. */
+const struct secret *policy_find_secret(const struct policy *policy, const char *name);
 /* By name or alias, in any letter case. */
 const struct language *policy_find_language(const struct policy *policy, const char *name);
 struct names policy_language_names(struct arena *arena, const struct policy *policy);

@@ -6,7 +6,7 @@
 #include "runtime/policy/policy_sections.h"
 #include "runtime/wire/layout.h"
 
-enum { MOUNTS_MAX = 64 };
+enum { MOUNTS_MAX = 64, APPROVAL_TIMEOUT_MS = 5 * 60 * 1000 };
 
 static int check_mount_point(const struct field *field, const char *path, const struct host_mounts *earlier,
                              struct error *err)
@@ -46,18 +46,46 @@ static int read_mounts(struct policy *policy, const struct field *list, struct h
     return 0;
 }
 
-static int read_approval(const struct field *field, struct role *role, struct error *err)
+static int read_approval(const struct policy *policy, const struct field *field, struct role *role, struct error *err)
 {
-    struct names command = {0}, modes = names_of(KEYS("terminal"));
-    uint64_t timeout;
+    struct names *command = &role->approval.command, modes = names_of(KEYS("terminal"));
+    struct field words = field_get(field, "command");
     size_t mode;
     role->needs_approval = field_present(field);
+    role->approval.timeout_ms = APPROVAL_TIMEOUT_MS;
     if (!field_is(field, NODE_MAP))
         return field_choice(field, "kind of approval", &modes, &mode, err);
-    if (field_map(field, KEYS("command", "timeout"), err) < 0 || field_require(MEMBER(field, "command"), err) < 0 ||
-        read_one_or_more(MEMBER(field, "command"), &command, err) < 0)
+    if (field_map(field, KEYS("command", "timeout"), err) < 0 || field_require(&words, err) < 0 ||
+        read_one_or_more(&words, command, err) < 0)
         return -1;
-    return limit_read(MEMBER(field, "timeout"), LIMIT_TIMEOUT, &timeout, err);
+    if (command->count == 0)
+        return field_fail(&words, err, "name a program");
+    /* A bare name is looked for in PATH. */
+    struct field program = field_is(&words, NODE_LIST) ? field_at(&words, 0) : words;
+    if (strchr(command->items[0], '/') && read_host_path(policy, &program, &command->items[0], err) < 0)
+        return -1;
+    return limit_read(MEMBER(field, "timeout"), LIMIT_TIMEOUT, &role->approval.timeout_ms, err);
+}
+
+static int check_secrets(const struct policy *policy, const struct field *field, const struct role *role,
+                         struct error *err)
+{
+    size_t routes = 0;
+    for (size_t i = 0; i < role->secrets.count; i++) {
+        const struct secret *secret = policy_find_secret(policy, role->secrets.items[i]);
+        routes += secret->route != NULL;
+        for (size_t j = 0; j < i; j++) {
+            const struct secret *other = policy_find_secret(policy, role->secrets.items[j]);
+            if (other != secret && strcmp(other->variable, secret->variable) == 0)
+                return field_fail(field, err, "%s and %s both set %s; change one's env", other->name, secret->name,
+                                  secret->variable);
+        }
+    }
+    if (routes > ROUTES_MAX)
+        return field_fail(field, err, "a role can have at most %d routes", ROUTES_MAX);
+    if (routes && role_seccomp_settings(policy, role)->seccomp.base == SECCOMP_BASE_STRICT)
+        return field_fail(field, err, "a route needs an internet socket, which the strict filter forbids");
+    return 0;
 }
 
 static int check_language(const struct policy *policy, const struct field *where, const char **name, struct error *err)
@@ -129,10 +157,10 @@ static int check_role(struct policy *policy, const struct field *entry, const st
         return field_fail(MEMBER(entry, "network"), err,
                           "%sseccomp is strict, which forbids internet sockets; remove one of the two",
                           filtered->place);
+    if (check_secrets(policy, MEMBER(entry, "secrets"), role, err) < 0)
+        return -1;
 
     warn_unsupported(policy, MEMBER(entry, "network"), "a job that would get a network is refused");
-    warn_unsupported(policy, MEMBER(entry, "secrets"), "a job that would get a secret is refused");
-    warn_unsupported(policy, MEMBER(entry, "approval"), "this role's jobs are refused");
     warn_unsupported(policy, MEMBER(entry, "pool"), "every job starts cold");
     return 0;
 }
@@ -150,8 +178,8 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
         read_images(entry, role, err) < 0 || read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
         destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
         read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
-        read_approval(MEMBER(entry, "approval"), role, err) < 0 || check_pool(policy, MEMBER(entry, "pool"), err) < 0 ||
-        read_keep(MEMBER(entry, "keep"), role, err) < 0)
+        read_approval(policy, MEMBER(entry, "approval"), role, err) < 0 ||
+        check_pool(policy, MEMBER(entry, "pool"), err) < 0 || read_keep(MEMBER(entry, "keep"), role, err) < 0)
         return -1;
     return check_role(policy, entry, role, err);
 }

@@ -28,7 +28,7 @@ int read_tiers(struct policy *policy, const struct field *section, struct error 
 int read_languages(struct policy *policy, const struct field *section, struct error *err);
 int read_roles(struct policy *policy, const struct field *section, struct error *err);
 int read_escalations(struct policy *policy, const struct field *section, struct error *err);
-/* secrets, hosts and audit, which roles may refer to. */
+/* secrets, hosts, egress and audit, which roles may refer to. */
 int read_services(struct policy *policy, const struct field *root, struct error *err);
 /* callers and oci, which refer to roles. */
 int read_entrances(struct policy *policy, const struct field *root, struct error *err);

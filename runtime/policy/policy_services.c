@@ -1,22 +1,7 @@
-/* The sections about what lies outside a sandbox: `secrets`, `hosts`, `audit`, `callers` and `oci`. */
-#include <arpa/inet.h>
+/* The sections about what lies outside a sandbox: `secrets`, `hosts`, `egress`, `audit`, `callers` and `oci`. */
 #include <string.h>
 
 #include "runtime/policy/policy_sections.h"
-
-/* A map whose values are all strings. */
-static int check_text_map(const struct field *map, const char *const *keys, struct error *err)
-{
-    if (field_map(map, keys, err) < 0)
-        return -1;
-    for (size_t i = 0; i < field_count(map); i++) {
-        struct field member = field_at(map, i);
-        const char *text;
-        if (field_string(&member, &text, err) < 0)
-            return -1;
-    }
-    return 0;
-}
 
 static int require_one_of(const struct field *map, const char *first, const char *second, struct error *err)
 {
@@ -25,20 +10,33 @@ static int require_one_of(const struct field *map, const char *first, const char
     return 0;
 }
 
-static int read_secret(const struct policy *policy, const struct field *entry, struct secret *secret, struct error *err)
+static int read_source(const struct policy *policy, const struct field *map, struct secret_source *source,
+                       struct error *err)
+{
+    if (require_one_of(map, "file", "from_env", err) < 0 ||
+        read_host_path(policy, MEMBER(map, "file"), &source->file, err) < 0)
+        return -1;
+    return field_name(MEMBER(map, "from_env"), &source->variable, err);
+}
+
+static int read_secret(struct policy *policy, const struct field *entry, struct secret *secret, struct error *err)
 {
     struct field route = field_get(entry, "route");
     struct field variable = field_get(field_present(&route) ? &route : entry, "env");
-    const char *source_variable;
     secret->name = entry->key;
     if (field_map(entry, KEYS("file", "from_env", "env", "route"), err) < 0 ||
-        require_one_of(entry, "file", "from_env", err) < 0 || require_one_of(entry, "env", "route", err) < 0 ||
-        read_host_path(policy, MEMBER(entry, "file"), &secret->file, err) < 0 ||
-        field_name(MEMBER(entry, "from_env"), &source_variable, err) < 0 ||
-        check_text_map(&route, KEYS("url", "header", "prefix", "env"), err) < 0 ||
-        (field_present(&route) && field_require(MEMBER(&route, "url"), err) < 0) || field_require(&variable, err) < 0)
+        read_source(policy, entry, &secret->source, err) < 0 || require_one_of(entry, "env", "route", err) < 0)
         return -1;
-    return field_name(&variable, &secret->variable, err);
+    if (field_present(&route)) {
+        struct route *read = arena_alloc(&policy->arena, 1, sizeof(*read));
+        secret->route = read;
+        if (route_read(&route, read, err) < 0 ||
+            read_host_path(policy, MEMBER(&route, "ca_file"), &read->ca_file, err) < 0)
+            return -1;
+    }
+    if (field_require(&variable, err) < 0 || field_name(&variable, &secret->variable, err) < 0)
+        return -1;
+    return variables_add(&(struct variables){0}, &variable, secret->variable, "", err);
 }
 
 static int read_secrets(struct policy *policy, const struct field *section, struct error *err)
@@ -54,19 +52,18 @@ static int read_secrets(struct policy *policy, const struct field *section, stru
     return 0;
 }
 
-static int check_hosts(const struct field *section, struct error *err)
+const struct secret *policy_find_secret(const struct policy *policy, const char *name)
 {
-    if (check_text_map(section, NULL, err) < 0)
+    return &policy->secrets[names_find(&policy->secret_names, name)];
+}
+
+static int read_egress(struct policy *policy, const struct field *root, struct error *err)
+{
+    struct field egress = field_get(root, "egress"), credentials = field_get(&egress, "proxy_credentials");
+    if (egress_settings_read(MEMBER(root, "hosts"), &egress, &policy->egress, err) < 0 ||
+        field_map(&credentials, KEYS("file", "from_env"), err) < 0)
         return -1;
-    for (size_t i = 0; i < field_count(section); i++) {
-        struct field entry = field_at(section, i);
-        struct in6_addr address;
-        if (!is_host_name(entry.key))
-            return field_fail(&entry, err, "this is not a host name");
-        if (inet_pton(AF_INET, entry.node->text, &address) != 1 && inet_pton(AF_INET6, entry.node->text, &address) != 1)
-            return field_fail(&entry, err, "\"%.100s\" is not an IP address", entry.node->text);
-    }
-    return 0;
+    return field_present(&credentials) ? read_source(policy, &credentials, &policy->egress.proxy_credentials, err) : 0;
 }
 
 /* true for the usual socket, or the path of another. */
@@ -85,7 +82,7 @@ static int read_log_socket(const struct policy *policy, const struct field *fiel
 int read_services(struct policy *policy, const struct field *root, struct error *err)
 {
     struct field audit = field_get(root, "audit");
-    if (read_secrets(policy, MEMBER(root, "secrets"), err) < 0 || check_hosts(MEMBER(root, "hosts"), err) < 0 ||
+    if (read_secrets(policy, MEMBER(root, "secrets"), err) < 0 || read_egress(policy, root, err) < 0 ||
         field_map(&audit, KEYS("syslog", "journald"), err) < 0 ||
         read_log_socket(policy, MEMBER(&audit, "syslog"), "/dev/log", &policy->syslog_socket, err) < 0)
         return -1;

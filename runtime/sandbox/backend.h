@@ -3,6 +3,7 @@
 
 #include "runtime/base/mount_table.h"
 #include "runtime/policy/plan.h"
+#include "runtime/secrets/secrets.h"
 
 struct image;
 
@@ -14,6 +15,7 @@ struct launch {
     const char *program;       /* as `probe` found it */
     const struct image *image; /* its directories are never to be changed */
     const struct mount_table *mounts;
+    const struct secrets *secrets; /* for the supervisor, never for a backend */
     const char *cgroup_path;
     uint32_t first_host_id; /* what uid and gid 0 are on the host */
     int line;               /* to the supervisor, for a backend that leaves a process of its own beside the sandbox */

@@ -17,10 +17,11 @@ static const char *const skip_reasons[SKIP_END] = {
 };
 
 void collector_begin(struct collector *collector, const struct plan *plan, const struct file_destination *destination,
-                     struct result *result, struct buffer *out)
+                     const struct mask *mask, struct result *result, struct buffer *out)
 {
     struct wire_collect collect = {plan->limits.value[LIMIT_DISK]};
-    *collector = (struct collector){plan, destination, result, collect.budget_bytes, .parent = -1, .fd = -1};
+    *collector = (struct collector){plan,         destination, result, collect.budget_bytes, .masking.mask = mask,
+                                    .parent = -1, .fd = -1};
     snprintf(collector->temporary, sizeof(collector->temporary), ".runtier-%s", result->id);
     for (size_t i = 0; i < plan->request->collect.count; i++)
         frame_append_text(out, FRAME_PATTERN, plan->request->collect.items[i]);
@@ -57,12 +58,13 @@ static int begin_file(struct collector *collector, const struct frame *frame)
     struct result *result = collector->result;
     struct wire_file head;
     frame_head(frame, &head, sizeof(head));
-    const char *path = frame_text(&result->arena, frame);
+    char *path = frame_text(&result->arena, frame);
     if (!path || path_workspace_fault(path) || !(glob_test(&collector->plan->request->collect, path) & GLOB_MATCHES) ||
         head.size > collector->budget_bytes || result->file_count == COLLECT_FILES_MAX)
         return -1;
     collector->budget_bytes -= head.size;
-    collector->received = 0;
+    collector->received = collector->stored = 0;
+    mask_in_place(collector->masking.mask, path, strlen(path));
     collector->contents = collector->destination->in_result ? arena_alloc(&result->arena, head.size + 1, 1) : NULL;
     collector->file = (struct output_file){path, head.size, collector->contents};
     if (collector->destination->dir < 0)
@@ -77,15 +79,23 @@ static int begin_file(struct collector *collector, const struct frame *frame)
     return 0;
 }
 
+static void store(struct collector *collector, const struct buffer *masked)
+{
+    if (collector->contents)
+        memcpy(collector->contents + collector->stored, buffer_text(masked), masked->length);
+    collector->stored += masked->length;
+    if (collector->fd >= 0 && write_all(collector->fd, masked->data, masked->length) < 0)
+        give_up_on_file(collector);
+}
+
 static int add_data(struct collector *collector, const struct frame *frame)
 {
     if (frame->length == 0 || frame->length > collector->file.size - collector->received)
         return -1;
-    if (collector->contents)
-        memcpy(collector->contents + collector->received, frame->payload, frame->length);
+    AUTO_BUFFER struct buffer masked = {0};
     collector->received += frame->length;
-    if (collector->fd >= 0 && write_all(collector->fd, frame->payload, frame->length) < 0)
-        give_up_on_file(collector);
+    mask_stream_add(&collector->masking, frame->payload, frame->length, &masked);
+    store(collector, &masked);
     return 0;
 }
 
@@ -107,6 +117,9 @@ static int end_file(struct collector *collector)
     struct result *result = collector->result;
     if (collector->received != collector->file.size)
         return -1;
+    AUTO_BUFFER struct buffer rest = {0};
+    mask_stream_finish(&collector->masking, &rest);
+    store(collector, &rest);
     if (collector->fd >= 0 && put_in_place(collector) < 0)
         give_up_on_file(collector);
     drop_temporary(collector);
@@ -115,13 +128,15 @@ static int end_file(struct collector *collector)
     return 0;
 }
 
-static int add_skipped(struct result *result, const struct frame *frame)
+static int add_skipped(struct collector *collector, const struct frame *frame)
 {
+    struct result *result = collector->result;
     struct wire_skipped head;
     frame_head(frame, &head, sizeof(head));
-    const char *path = frame_text(&result->arena, frame);
+    char *path = frame_text(&result->arena, frame);
     if (!path || head.reason >= SKIP_END || result->skipped_count == COLLECT_FILES_MAX)
         return -1;
+    mask_in_place(collector->masking.mask, path, strlen(path));
     *ARENA_PUSH(&result->arena, result->skipped, result->skipped_count) =
         (struct skipped_file){path, skip_reasons[head.reason]};
     return 0;
@@ -137,7 +152,7 @@ int collector_take(struct collector *collector, const struct frame *frame)
     case FRAME_FILE_BEGIN:
         return begin_file(collector, frame);
     case FRAME_SKIPPED:
-        return add_skipped(collector->result, frame);
+        return add_skipped(collector, frame);
     case FRAME_COLLECTED:
         return 1;
     default:
@@ -148,6 +163,7 @@ int collector_take(struct collector *collector, const struct frame *frame)
 int collector_end(struct collector *collector, struct error *err)
 {
     drop_temporary(collector);
+    buffer_free(&collector->masking.held);
     if (collector->undelivered == 0)
         return 0;
     *err = collector->first_undelivered;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/sandbox/result.h"
+#include "runtime/secrets/mask.h"
 #include "runtime/wire/frame.h"
 
 struct file_destination {
@@ -20,7 +21,8 @@ struct collector {
     /* The file that is arriving; its path is NULL between files. */
     struct output_file file;
     char *contents;
-    uint64_t received;
+    uint64_t received, stored;
+    struct mask_stream masking;
     int parent, fd;
     char temporary[64];
 
@@ -31,7 +33,7 @@ struct collector {
 
 /* Appends the frames that ask for the files. */
 void collector_begin(struct collector *collector, const struct plan *plan, const struct file_destination *destination,
-                     struct result *result, struct buffer *out);
+                     const struct mask *mask, struct result *result, struct buffer *out);
 /* 1 when the last file is in, 0 if more may come, -1 if the init broke the protocol. */
 int collector_take(struct collector *collector, const struct frame *frame);
 /* Removes a half-written file. Fails if any file could not be delivered. */

@@ -57,6 +57,7 @@ int sandbox_launch(struct sandbox *sandbox, struct launch launch, const struct a
 {
     *sandbox = SANDBOX_CLOSED;
     sandbox->class = launch.class;
+    sandbox->secrets = launch.secrets;
     sandbox->start_deadline = clock_now() + (int64_t)launch.class->start_timeout_ms * MILLISECOND;
     if (lease_take(&sandbox->lease, audit->state, err) < 0)
         return -1;

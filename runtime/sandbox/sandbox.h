@@ -6,6 +6,7 @@
 
 struct sandbox {
     const struct runtime_class *class;
+    const struct secrets *secrets;
     struct lease lease;
     struct cgroup cgroup;
     pid_t keeper;

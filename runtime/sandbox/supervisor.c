@@ -43,6 +43,7 @@ struct job {
     struct upload upload;
     bool uploaded;
     struct collector collector;
+    struct mask_stream masks[2];
 
     size_t input_offset, input_unacknowledged;
     bool input_ended;
@@ -114,9 +115,14 @@ static void take_output(struct job *job, int stream, const struct frame *frame)
 {
     struct output_stream *output = &job->result->streams[stream];
     size_t before = output->kept.length;
+    /* Before the cap, which could otherwise cut a secret in two and keep its beginning. */
+    AUTO_BUFFER struct buffer masked = {0};
     if (frame)
-        output_cap_add(&output->cap, frame->payload, frame->length, &output->kept);
+        mask_stream_add(&job->masks[stream], frame->payload, frame->length, &masked);
     else
+        mask_stream_finish(&job->masks[stream], &masked);
+    output_cap_add(&output->cap, masked.data, masked.length, &output->kept);
+    if (!frame)
         output_cap_finish(&output->cap, &output->kept);
     if (output->kept.length > before)
         output->mid_line = output->kept.data[output->kept.length - 1] != '\n';
@@ -171,7 +177,8 @@ static int take_exit(struct job *job, const struct frame *frame, struct error *e
     if (job->plan->request->collect.count == 0 || job->stop == STOP_CANCEL)
         return 0;
     relax_limits(job);
-    collector_begin(&job->collector, job->plan, &job->io->files, job->result, &job->outgoing);
+    collector_begin(&job->collector, job->plan, &job->io->files, &job->sandbox->secrets->mask, job->result,
+                    &job->outgoing);
     job->deadline = transfer_deadline(job, job->plan->limits.value[LIMIT_DISK], COLLECT_FILES_MAX);
     job->phase = PHASE_COLLECTING;
     return 0;
@@ -413,7 +420,9 @@ void supervise(struct sandbox *sandbox, const struct plan *plan, const struct bu
                       backend_host_limits(sandbox->class, &plan->limits),
                       .collector = {.parent = -1, .fd = -1}};
     result->streams[0].cap.limit = result->streams[1].cap.limit = plan->limits.value[LIMIT_OUTPUT];
+    job.masks[0].mask = job.masks[1].mask = &sandbox->secrets->mask;
     upload_begin(&job.upload, plan, filter, &job.outgoing);
+    upload_secrets(plan, sandbox->secrets, &job.outgoing);
 
     struct error err, undelivered;
     bool failed = drive(&job, &err) < 0;

@@ -15,6 +15,7 @@ struct job_io {
     int cancel;    /* readable once the caller cancels */
     int caller;    /* shows an error once the caller has gone */
     struct file_destination files;
+    bool may_use_terminal; /* to ask for approval */
 };
 
 /*

@@ -18,6 +18,16 @@ void upload_begin(struct upload *upload, const struct plan *plan, const struct b
     frame_append(out, FRAME_FILTER, NULL, 0, filter->data, filter->length);
 }
 
+void upload_secrets(const struct plan *plan, const struct secrets *secrets, struct buffer *out)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct secret *secret = secrets->items[i].secret;
+        AUTO_FREE char *variable = xformat("%s=%s", secret->variable, secrets->items[i].value);
+        if (!secret->route && names_contain(&plan->secrets, secret->name))
+            frame_append_text(out, FRAME_ENV, variable);
+    }
+}
+
 static int append_data(struct upload *upload, const struct input_file *file, struct buffer *out, struct error *err)
 {
     char chunk[FRAME_CHUNK_BYTES];

@@ -182,10 +182,6 @@ Test(failures, what_cannot_be_enforced_is_refused)
     write_policy("network: ['api.test:443']", "");
     expect_refusal(BASH("true"), "error", "unsupported", "network");
     expect_output(BASH("true", "--network", "none"), "");
-    write_policy("secrets: [key]", "secrets: {key: {from_env: SOURCE, env: KEY}}");
-    expect_refusal(BASH("true"), "error", "unsupported", "secrets");
-    write_policy("approval: {command: [/bin/true]}", "");
-    expect_refusal(BASH("true"), "error", "unsupported", "approval");
     write_policy("image: other", "");
     expect_refusal(BASH("true"), "error", "image_not_found", "other");
     write_policy("mounts: [{source: absent, path: /data}]", "");

@@ -1,0 +1,190 @@
+#include "runtime/approval/ask.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "runtime/approval/describe.h"
+#include "runtime/approval/prompt.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+
+enum { COMMENT_MAX = 300, USUAL_COLUMNS = 80 };
+
+static bool wait_for(struct pollfd *watched, size_t count, int64_t deadline, enum answer *interruption)
+{
+    *interruption = ANSWER_TIMEOUT;
+    while (clock_now() < deadline) {
+        if (poll(watched, count, clock_ms_until(deadline)) <= 0)
+            continue;
+        *interruption = ANSWER_CANCELLED;
+        return !watched[0].revents;
+    }
+    return false;
+}
+
+bool ask_wait(int fd, int cancel, int64_t deadline, enum answer *interruption)
+{
+    return wait_for((struct pollfd[]){{cancel, POLLIN, 0}, {fd, POLLIN, 0}}, 2, deadline, interruption);
+}
+
+static enum answer failed(const struct asking *asking, const char *what, const char *name)
+{
+    buffer_format(asking->comment, "%s %.200s: %s", what, name, strerror(errno));
+    return ANSWER_FAILED;
+}
+
+static _Noreturn void become_approver(const struct policy *policy, const struct names *argv, int question, int output)
+{
+    reset_signals();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (size_t i = 0; i < policy->secret_names.count; i++)
+        if (policy->secrets[i].source.variable)
+            unsetenv(policy->secrets[i].source.variable);
+    if (policy->egress.proxy_credentials.variable)
+        unsetenv(policy->egress.proxy_credentials.variable);
+    if (setsid() >= 0 && dup2(question, 0) >= 0 && dup2(output, 1) >= 0 && dup2(output, 2) >= 0) {
+        close_all_except((const int[]){0, 1, 2}, 3);
+        execv(argv->items[0], (char *const *)argv->items);
+        dprintf(STDERR_FILENO, "cannot run %.200s: %s", argv->items[0], strerror(errno));
+    }
+    raise(SIGKILL);
+    _exit(1);
+}
+
+/* Returns whether it read anything. */
+static bool read_comment(int *output, struct buffer *comment)
+{
+    char chunk[4096];
+    ssize_t got = *output < 0 ? -1 : read(*output, chunk, sizeof(chunk));
+    if (got == 0)
+        close_fd(output);
+    for (ssize_t i = 0; i < got && comment->length < COMMENT_MAX; i++)
+        buffer_append(comment, iscntrl((unsigned char)chunk[i]) ? " " : &chunk[i], 1);
+    return got > 0;
+}
+
+static enum answer await_approver(const struct asking *asking, pid_t child, int *output)
+{
+    AUTO_CLOSE int ended = (int)syscall(SYS_pidfd_open, child, 0);
+    enum answer interruption = ended < 0 ? failed(asking, "cannot watch", "the command") : ANSWER_FAILED;
+    bool exited = false;
+    while (ended >= 0 && !exited) {
+        struct pollfd watched[] = {{asking->cancel, POLLIN, 0}, {ended, POLLIN, 0}, {*output, POLLIN, 0}};
+        if (!wait_for(watched, COUNT_OF(watched), asking->deadline, &interruption))
+            break;
+        read_comment(output, asking->comment);
+        exited = watched[1].revents;
+    }
+    /* The child is not yet reaped, so its number still names its own process group. */
+    if (!exited) {
+        kill(-child, SIGKILL);
+        kill(child, SIGKILL);
+    }
+    int status = -1;
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    struct buffer *comment = asking->comment;
+    while (comment->length && comment->data[comment->length - 1] == ' ')
+        buffer_truncate(comment, comment->length - 1);
+    return !exited ? interruption : status == 0 ? ANSWER_APPROVED : WIFEXITED(status) ? ANSWER_REFUSED : ANSWER_FAILED;
+}
+
+enum answer ask_command(const struct asking *asking)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct plan *plan = &asking->job->plan;
+    const struct names *command = &plan->role->approval.command;
+    const char *program = find_program(&arena, command->items[0]);
+    if (!program) {
+        buffer_format(asking->comment, "there is no program %.200s; correct %sapproval.command", command->items[0],
+                      plan->role->settings.place);
+        return ANSWER_FAILED;
+    }
+    struct names argv = {0};
+    for (size_t i = 0; i <= command->count; i++)
+        names_add(&arena, &argv, i == 0 ? program : i < command->count ? command->items[i] : NULL);
+
+    /* A file rather than a pipe, so that a command need not read it all. */
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_CLOSE int question = memfd_create("approval", MFD_CLOEXEC);
+    int ends[2];
+    describe_as_json(&text, asking->id, plan, &asking->job->digest);
+    if (question < 0 || write_all(question, text.data, text.length) < 0 || lseek(question, 0, SEEK_SET) < 0 ||
+        pipe2(ends, O_CLOEXEC) < 0)
+        return failed(asking, "cannot prepare the input of", program);
+    AUTO_CLOSE int output = ends[0];
+    pid_t child = fcntl(output, F_SETFL, O_NONBLOCK) < 0 ? -1 : fork();
+    if (child == 0)
+        become_approver(plan->policy, &argv, question, ends[1]);
+    close_fd(&ends[1]);
+    return child < 0 ? failed(asking, "cannot start", program) : await_approver(asking, child, &output);
+}
+
+static bool show(const struct asking *asking, int terminal, struct buffer *text, enum answer *interruption)
+{
+    for (size_t sent = 0; sent < text->length;) {
+        if (!wait_for((struct pollfd[]){{asking->cancel, POLLIN, 0}, {terminal, POLLOUT, 0}}, 2, asking->deadline,
+                      interruption))
+            return false;
+        ssize_t written = write(terminal, text->data + sent, text->length - sent);
+        if (written < 0 && errno != EAGAIN && errno != EINTR) {
+            *interruption = failed(asking, "cannot write to", "the terminal");
+            return false;
+        }
+        sent += written > 0 ? (size_t)written : 0;
+    }
+    buffer_truncate(text, 0);
+    return true;
+}
+
+enum answer ask_terminal(const struct asking *asking)
+{
+    AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    if (terminal < 0 || tcgetpgrp(terminal) != getpgrp()) {
+        buffer_format(asking->comment,
+                      "runtier is not in the foreground of a terminal; run it in one, or give "
+                      "%sapproval a command",
+                      asking->job->plan.role->settings.place);
+        return ANSWER_FAILED;
+    }
+    struct winsize size = {0};
+    ioctl(terminal, TIOCGWINSZ, &size);
+    AUTO_BUFFER struct buffer text = {0};
+    enum answer interruption;
+    prompt_describe(&text, &asking->job->plan, &asking->job->digest, size.ws_col ? size.ws_col : USUAL_COLUMNS);
+    if (!show(asking, terminal, &text, &interruption))
+        return interruption;
+    /* What was typed before the question is no answer to it. */
+    tcflush(terminal, TCIFLUSH);
+    buffer_add(&text, "Run this job? [y/N] ");
+    if (!show(asking, terminal, &text, &interruption))
+        return interruption;
+
+    char line[16] = "";
+    for (size_t length = 0; length < sizeof(line) - 1 && !strpbrk(line, "\r\n");) {
+        if (!ask_wait(terminal, asking->cancel, asking->deadline, &interruption)) {
+            write_all(terminal, "\n", 1);
+            return interruption;
+        }
+        ssize_t got = read(terminal, line + length, sizeof(line) - 1 - length);
+        if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+            return ANSWER_REFUSED;
+        length += got > 0 ? (size_t)got : 0;
+    }
+    /* The rest of a long line must not reach the shell as a command. */
+    tcflush(terminal, TCIFLUSH);
+    line[strcspn(line, "\r\n")] = '\0';
+    return strcasecmp(line, "y") == 0 || strcasecmp(line, "yes") == 0 ? ANSWER_APPROVED : ANSWER_REFUSED;
+}

@@ -1,0 +1,113 @@
+#include "runtime/approval/describe.h"
+
+#include "runtime/base/text.h"
+
+enum { QUESTION_VERSION = 1 };
+
+static void write_plan(struct json *json, const char *key, const struct plan *plan)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
+    struct names network = destinations_as_names(&arena, &plan->network);
+    json_object(json, key);
+    json_string(json, "policy_sha256", plan->policy->digest.hex[0] ? plan->policy->digest.hex : NULL);
+    json_string(json, "role", plan->role->name);
+    json_string(json, "tier", plan->tier->name);
+    json_string(json, "image", plan->image);
+    limits_write(json, "limits", &plan->limits);
+    json_strings(json, "seccomp", &seccomp);
+    json_strings(json, "network", &network);
+    json_strings(json, "secrets", &plan->secrets);
+    plan_write_mounts(json, plan);
+    json_strings(json, "argv", &plan->argv);
+    json_strings(json, "env", &plan->env);
+    json_object_end(json);
+}
+
+static void add_list(struct sha256_ctx *hash, const struct names *list)
+{
+    digest_add_piece(hash, &(uint64_t){list->count}, sizeof(uint64_t));
+    for (size_t i = 0; i < list->count; i++)
+        digest_add_text(hash, list->items[i]);
+}
+
+struct digest describe_digest(const struct plan *plan)
+{
+    AUTO_BUFFER struct buffer settings = {0};
+    struct json json = json_to_buffer(&settings, JSON_COMPACT);
+    write_plan(&json, NULL, plan);
+    json_finish(&json);
+
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    digest_add_text(&hash, buffer_text(&settings));
+    /* Again as they are, since JSON cannot hold every byte. */
+    add_list(&hash, &plan->argv);
+    add_list(&hash, &plan->env);
+    add_list(&hash, &plan->request->collect);
+    digest_add_piece(&hash, plan->request->input.data, plan->request->input.length);
+    for (size_t i = 0; i < plan->file_count; i++) {
+        const struct input_file *file = &plan->files[i];
+        digest_add_text(&hash, file->path);
+        digest_add_text(&hash, file->directory ? "directory" : file->executable ? "executable" : "file");
+        digest_add_piece(&hash, file->data ? file->data : "", file->size);
+    }
+    return digest_finish(&hash);
+}
+
+static void write_contents(struct json *json, const char *text_key, const char *base64_key, const char *bytes,
+                           size_t length)
+{
+    if (utf8_is_valid(bytes, length))
+        json_bytes(json, text_key, bytes, length);
+    else
+        json_base64(json, base64_key, bytes, length);
+}
+
+static void write_request(struct json *json, const struct plan *plan)
+{
+    const struct request *request = plan->request;
+    json_object(json, "request");
+    json_string(json, "role", plan->role->name);
+    if (plan->language) {
+        json_string(json, "language", plan->language->name);
+        write_contents(json, "code", "code_base64", request->code.data, request->code.length);
+        json_strings(json, "args", &request->args);
+    } else {
+        json_strings(json, "argv", &request->argv);
+    }
+    write_contents(json, "stdin", "stdin_base64", request->input.data, request->input.length);
+    json_object(json, "env");
+    for (size_t i = 0; i < request->env.count; i++)
+        json_string(json, request->env.items[i].name, request->env.items[i].value);
+    json_object_end(json);
+    json_list(json, "files");
+    for (size_t i = plan->language ? 1 : 0; i < plan->file_count; i++) {
+        const struct input_file *file = &plan->files[i];
+        json_object(json, NULL);
+        json_string(json, "path", file->path);
+        if (file->directory)
+            json_bool(json, "directory", true);
+        else
+            write_contents(json, "text", "base64", file->data, file->size);
+        json_bool(json, "executable", file->executable);
+        json_object_end(json);
+    }
+    json_list_end(json);
+    json_strings(json, "collect", &request->collect);
+    json_object_end(json);
+}
+
+void describe_as_json(struct buffer *out, const char *id, const struct plan *plan, const struct digest *digest)
+{
+    struct json json = json_to_buffer(out, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_integer(&json, "version", QUESTION_VERSION);
+    json_string(&json, "id", id);
+    json_string(&json, "job_sha256", digest->hex);
+    write_request(&json, plan);
+    write_plan(&json, "plan", plan);
+    json_object_end(&json);
+    json_finish(&json);
+    buffer_add(out, "\n");
+}

@@ -1,0 +1,136 @@
+#include "runtime/approval/prompt.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/base/text.h"
+
+#define LINE_START "  | "
+#define LINE_CONTINUED "  + "
+
+enum { DATA_SHOWN_MAX = 4096, COLUMNS_MIN = 20 };
+
+struct page {
+    struct buffer *out;
+    unsigned columns;
+    uint64_t unshown_bytes;
+};
+
+/* Characters that show as nothing, or that change how others show. */
+static bool is_unseen(int32_t character)
+{
+    static const int32_t ranges[][2] = {{0x00, 0x1F},     {0x7F, 0xA0},      {0xAD, 0xAD},     {0x061C, 0x061C},
+                                        {0x115F, 0x1160}, {0x180E, 0x180E},  {0x2000, 0x200F}, {0x2028, 0x202F},
+                                        {0x205F, 0x206F}, {0x3164, 0x3164},  {0xFE00, 0xFE0F}, {0xFEFF, 0xFEFF},
+                                        {0xFFA0, 0xFFA0}, {0xE0000, 0xE0FFF}};
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (character >= ranges[i][0] && character <= ranges[i][1])
+            return true;
+    return false;
+}
+
+/* Outside ASCII a character may take two columns. Returns the width. */
+static unsigned spell(char piece[16], const char *bytes, size_t size, int32_t character)
+{
+    if (character >= 0 && !is_unseen(character)) {
+        snprintf(piece, 16, "%.*s", (int)size, bytes);
+        return size == 1 ? 1 : 2;
+    }
+    if (character == '\t' || character == '\n' || character == '\r')
+        return (unsigned)snprintf(piece, 16, "\\%c", character == '\t' ? 't' : character == '\n' ? 'n' : 'r');
+    return (unsigned)(character < 0x80 ? snprintf(piece, 16, "\\x%02x", (unsigned char)bytes[0])
+                                       : snprintf(piece, 16, "\\u{%x}", (unsigned)character));
+}
+
+static void quote_line(const struct page *page, const char *bytes, size_t length)
+{
+    unsigned column = strlen(LINE_START);
+    buffer_add(page->out, LINE_START);
+    for (size_t at = 0; at < length;) {
+        char piece[16];
+        int32_t character;
+        size_t size = utf8_next(bytes + at, length - at, &character);
+        unsigned width = spell(piece, bytes + at, size, character);
+        if (column + width >= page->columns) {
+            buffer_add(page->out, "\n" LINE_CONTINUED);
+            column = strlen(LINE_CONTINUED);
+        }
+        buffer_add(page->out, piece);
+        column += width;
+        at += character < 0 ? 1 : size;
+    }
+    buffer_add(page->out, "\n");
+}
+
+static void quote_text(struct page *page, const char *bytes, size_t length, size_t max)
+{
+    size_t shown = MIN(length, max);
+    for (size_t at = 0; at < shown;) {
+        const char *end = memchr(bytes + at, '\n', shown - at);
+        size_t line = end ? (size_t)(end - bytes) - at : shown - at;
+        quote_line(page, bytes + at, line);
+        at += line + 1;
+    }
+    if (shown < length)
+        buffer_format(page->out, "and %zu more bytes\n", length - shown);
+    page->unshown_bytes += length - shown;
+}
+
+static void quote_list(const struct page *page, const char *title, const struct names *list)
+{
+    if (list->count)
+        buffer_format(page->out, "%s:\n", title);
+    for (size_t i = 0; i < list->count; i++)
+        quote_line(page, list->items[i], strlen(list->items[i]));
+}
+
+static void quote_data(struct page *page, const struct plan *plan)
+{
+    for (size_t i = plan->language ? 1 : 0; i < plan->file_count; i++) {
+        const struct input_file *file = &plan->files[i];
+        buffer_add(page->out, file->directory ? "Directory:\n" : file->executable ? "Executable file:\n" : "File:\n");
+        quote_line(page, file->path, strlen(file->path));
+        if (file->size) {
+            buffer_add(page->out, "which holds:\n");
+            quote_text(page, file->data, file->size, DATA_SHOWN_MAX);
+        }
+    }
+    if (plan->request->input.length) {
+        buffer_add(page->out, "Input:\n");
+        quote_text(page, plan->request->input.data, plan->request->input.length, DATA_SHOWN_MAX);
+    }
+}
+
+void prompt_describe(struct buffer *out, const struct plan *plan, const struct digest *digest, unsigned columns)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct request *request = plan->request;
+    struct page page = {out, MAX(columns, COLUMNS_MIN)};
+    struct names variables = {0}, network = destinations_as_names(&arena, &plan->network);
+    for (size_t i = 0; i < request->env.count; i++)
+        names_add(&arena, &variables,
+                  arena_format(&arena, "%s=%s", request->env.items[i].name, request->env.items[i].value));
+
+    buffer_format(out, "\nruntier: a job of the role %s needs approval.\n", plan->role->name);
+    size_t start = out->length;
+    quote_data(&page, plan);
+    if (plan->language) {
+        buffer_format(out, "Code (%s):\n", PRINTABLE(plan->language->name));
+        quote_text(&page, request->code.data, request->code.length, SIZE_MAX);
+    }
+    quote_list(&page, "Command", &plan->argv);
+    quote_list(&page, "Variables", &variables);
+    quote_list(&page, "Files to return", &request->collect);
+    quote_list(&page, "Image", &(struct names){(const char *[]){plan->image}, 1});
+    quote_list(&page, "Network", &network);
+    quote_list(&page, "Secrets", &plan->secrets);
+
+    /* Last, and with the count, since a job can push its own beginning off the screen. */
+    buffer_format(out, "Above are %u lines. Role %s, tier %s, %zu destinations, %zu secrets, timeout %s.\n",
+                  text_line_at(out->data + start, out->length - start) - 1, plan->role->name, plan->tier->name,
+                  network.count, plan->secrets.count, LIMIT_TEXT(LIMIT_TIMEOUT, plan->limits.value[LIMIT_TIMEOUT]));
+    if (page.unshown_bytes)
+        buffer_format(out, "%" PRIu64 " bytes of its files and input are not shown.\n", page.unshown_bytes);
+    buffer_format(out, "SHA-256 %s\n", digest->hex);
+}

@@ -1,0 +1,164 @@
+#include "runtime/secrets/mask.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/base/digest.h"
+
+enum {
+    /* A shorter encoding would turn up by chance in unrelated output. */
+    ENCODED_MIN = 6,
+    /* Enough for a line break and the indent after it. */
+    GAP_MAX = 8,
+    NO_MATCH = 0,
+    UNDECIDED = -1,
+};
+
+enum spelling { SPELLING_EXACT, SPELLING_ESCAPED, SPELLING_BASE64, SPELLING_HEX };
+
+struct mask_pattern {
+    enum spelling spelling;
+    const char *text;
+    size_t length;
+};
+
+static bool is_same(enum spelling spelling, unsigned char wanted, unsigned char got)
+{
+    switch (spelling) {
+    case SPELLING_ESCAPED:
+        /* In either case, since host names reach the result in lower case. */
+        return tolower(wanted) == tolower(got) || (wanted == ' ' && got == '+');
+    case SPELLING_BASE64:
+        return wanted == got || (wanted == '+' && got == '-') || (wanted == '/' && got == '_');
+    case SPELLING_HEX:
+        return wanted == tolower(got);
+    default:
+        return wanted == got;
+    }
+}
+
+static bool is_gap(enum spelling spelling, char byte)
+{
+    bool blank = byte == '\n' || byte == '\r' || byte == ' ';
+    return spelling == SPELLING_HEX ? blank || byte == ':' : spelling == SPELLING_BASE64 && blank;
+}
+
+static long match_word(const char *word, const char *text, size_t length)
+{
+    size_t size = strlen(word);
+    if (strncasecmp(word, text, MIN(size, length)) != 0)
+        return NO_MATCH;
+    return length < size ? UNDECIDED : (long)size;
+}
+
+static long match_escape(unsigned char wanted, const char *text, size_t length)
+{
+    static const char digits[] = "0123456789abcdef", plain[] = "\"'\\/\n\r\t", letters[] = "\"'\\/nrt";
+    char high = digits[wanted >> 4], low = digits[wanted & 15];
+    if (text[0] == '%')
+        return match_word((char[]){'%', high, low, 0}, text, length);
+    const char *known = strchr(plain, wanted);
+    long matched = known ? match_word((char[]){'\\', letters[known - plain], 0}, text, length) : NO_MATCH;
+    return matched ? matched : match_word((char[]){'\\', 'u', '0', '0', high, low, 0}, text, length);
+}
+
+/* The length of the occurrence at the start of the text, NO_MATCH, or UNDECIDED if the text ends too soon to tell. */
+static long match(const struct mask_pattern *pattern, const char *text, size_t length)
+{
+    bool escapes = pattern->spelling == SPELLING_ESCAPED || pattern->spelling == SPELLING_BASE64;
+    size_t at = 0;
+    for (size_t i = 0; i < pattern->length; i++) {
+        unsigned char wanted = (unsigned char)pattern->text[i];
+        for (size_t gap = 0; i > 0 && gap < GAP_MAX && at < length && is_gap(pattern->spelling, text[at]); gap++)
+            at++;
+        if (at == length)
+            return UNDECIDED;
+        long taken =
+            escapes && (text[at] == '%' || text[at] == '\\') ? match_escape(wanted, text + at, length - at) : NO_MATCH;
+        if (taken == UNDECIDED)
+            return UNDECIDED;
+        if (taken == NO_MATCH && !is_same(pattern->spelling, wanted, (unsigned char)text[at]))
+            return NO_MATCH;
+        at += taken ? (size_t)taken : 1;
+    }
+    return (long)at;
+}
+
+static void add_pattern(struct arena *arena, struct mask *mask, enum spelling spelling, const char *text, size_t length)
+{
+    if (length < (spelling >= SPELLING_BASE64 ? ENCODED_MIN : 1))
+        return;
+    struct mask_pattern *pattern = ARENA_PUSH(arena, mask->patterns, mask->count);
+    *pattern = (struct mask_pattern){spelling, arena_copy(arena, text, length), length};
+    for (int byte = 0; byte < 256; byte++)
+        mask->may_start[byte] |= match(pattern, (char[]){(char)byte}, 1) != NO_MATCH;
+}
+
+void mask_add(struct arena *arena, struct mask *mask, const char *value)
+{
+    size_t length = strlen(value);
+    add_pattern(arena, mask, SPELLING_EXACT, value, length);
+    add_pattern(arena, mask, SPELLING_ESCAPED, value, length);
+
+    /* Only the characters that depend on nothing before or after the value. */
+    for (size_t offset = 0; offset < 3; offset++) {
+        AUTO_BUFFER struct buffer shifted = {0}, encoded = {0};
+        buffer_append(&shifted, "\0\0", offset);
+        buffer_add(&shifted, value);
+        base64_append(&encoded, shifted.data, shifted.length);
+        size_t first = (offset * 8 + 5) / 6, end = shifted.length * 8 / 6;
+        if (end > first)
+            add_pattern(arena, mask, SPELLING_BASE64, encoded.data + first, end - first);
+    }
+
+    AUTO_BUFFER struct buffer hex = {0};
+    for (size_t i = 0; i < length; i++)
+        buffer_format(&hex, "%02x", (unsigned char)value[i]);
+    add_pattern(arena, mask, SPELLING_HEX, hex.data, hex.length);
+}
+
+/*
+ * Hides what it can, and returns where the undecided bytes begin; those are left as they are. A byte is overwritten
+ * only once every occurrence that starts at it has been tried, so occurrences may overlap.
+ */
+static size_t scan(const struct mask *mask, char *bytes, size_t length, bool is_end, size_t *covered)
+{
+    for (size_t at = 0; at < length; at++) {
+        for (size_t i = 0; mask->may_start[(unsigned char)bytes[at]] && i < mask->count; i++) {
+            long matched = match(&mask->patterns[i], bytes + at, length - at);
+            if (matched == UNDECIDED && !is_end)
+                return at;
+            if (matched > 0)
+                *covered = MAX(*covered, at + (size_t)matched);
+        }
+        if (at < *covered)
+            bytes[at] = '*';
+    }
+    return length;
+}
+
+void mask_in_place(const struct mask *mask, char *bytes, size_t length)
+{
+    scan(mask, bytes, length, true, &(size_t){0});
+}
+
+static void release(struct mask_stream *stream, bool is_end, struct buffer *out)
+{
+    size_t decided = scan(stream->mask, stream->held.data, stream->held.length, is_end, &stream->covered);
+    buffer_append(out, stream->held.data, decided);
+    buffer_drop_front(&stream->held, decided);
+    stream->covered -= MIN(stream->covered, decided);
+}
+
+void mask_stream_add(struct mask_stream *stream, const char *bytes, size_t length, struct buffer *out)
+{
+    buffer_append(stream->mask->count ? &stream->held : out, bytes, length);
+    release(stream, false, out);
+}
+
+void mask_stream_finish(struct mask_stream *stream, struct buffer *out)
+{
+    release(stream, true, out);
+    buffer_free(&stream->held);
+}
