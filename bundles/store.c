@@ -333,18 +333,18 @@ int store_sweep(const struct store *store, size_t *cleared, struct error *err)
     struct names entries = {0};
     if (store->fd < 0)
         return 0;
-    /* Under the lock, nothing is listed between its making and its locking. */
-    AUTO_CLOSE int lock = lock_store(store, err);
-    if (lock < 0)
-        return -1;
     if (list_directory(&arena, store->fd, "tmp", &entries) < 0)
         return fail_errno(err, "cannot list %.300s/images/tmp", store->state_path);
-    close_fd(&lock);
     for (size_t i = 0; i < entries.count; i++) {
+        /* Under the store's lock, an entry is neither waiting for its own nor about to become an image. */
+        AUTO_CLOSE int lock = lock_store(store, err);
+        if (lock < 0)
+            return -1;
         const char *path = arena_format(&arena, "tmp/%s", entries.items[i]);
         AUTO_CLOSE int entry = open_directory(store->fd, path);
         if (entry < 0 || flock(entry, LOCK_EX | LOCK_NB) < 0)
             continue;
+        close_fd(&lock);
         if (remove_tree(store->fd, path) < 0)
             return fail_errno(err, "cannot remove %.300s/images/%s", store->state_path, path);
         ++*cleared;

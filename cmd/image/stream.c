@@ -13,6 +13,9 @@
 int fail_archive(struct archive *archive, struct error *err)
 {
     const char *said = archive_error_string(archive);
+    if (said && strstr(said, "memory"))
+        return fail(err, ERROR_TOO_LARGE,
+                    "it needs too much memory (%.300s); compress it with a window of at most 128 MiB", said);
     return fail(err, ERROR_BAD_IMAGE, "the archive is truncated, damaged or not a tar (%.300s); get a new copy",
                 said ? said : "it ends early");
 }

@@ -91,6 +91,15 @@ ON_EACH_BACKEND(images, an_image_cannot_replace_the_init_or_lead_to_the_host)
     cr_assert_eq(count_entries("."), entries);
 }
 
+Test(images, an_images_own_preload_list_is_kept)
+{
+    use_backend("runc");
+    add_image("box", WITH_SHELL "echo /lib/own.so >etc/ld.so.preload", "");
+    write_policy("image: box", "");
+    expect_output(SH("grep . /etc/ld.so.preload"), "/lib/own.so\n/.runtier/compat.so\n");
+    expect_nothing_left();
+}
+
 ON_EACH_BARE_RUNTIME(images, a_writable_root_is_capped_and_thrown_away)
 {
     add_image("box", WITH_SHELL, "");

@@ -154,6 +154,7 @@ class BadInput(Case):
         self.refused(self.layout.tag("b", self.layout.image([], author="x" * (4 << 20))), "too_large", "4 MiB")
         large_environment = self.layout.image([], config={"Env": ["A=" + "x" * 125_000]})
         self.refused(self.layout.tag("c", large_environment), "too_large", "120 KiB")
+        self.refused(run("zstd", "-c", "--long=28", stdin=NOISE), "too_large", "128 MiB")
         many = gzip.compress(tar(entry("device", tarfile.CHRTYPE))[:512] * 1001) * 1000
         self.refused(many, "too_large", "1000000 entries")
 

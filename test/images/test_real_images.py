@@ -117,6 +117,10 @@ class RealImages(Case):
         self.assertEqual(self.image("pull", name)["digest"], ours["digest"])
         self.assertEqual(self.image("inspect", index)["digest"], ours["digest"])
         self.assertEqual(self.image("pull", f"{registry}/multi@{index}")["digest"], ours["digest"])
+        with (self.settings / "registries.conf").open("a") as settings:
+            settings.write(f'[[registry]]\nlocation = "{registry}/empty"\ninsecure = true\n')
+            settings.write(f'[[registry.mirror]]\nlocation = "{registry}"\ninsecure = true\n')
+        self.assertEqual(self.image("pull", f"{registry}/empty/multi:a")["digest"], ours["digest"])
 
         layer = json.loads(self.layout.blob_path(ours["digest"]).read_bytes())["layers"][0]["digest"][7:]
         shutil.rmtree(self.scratch / "registry/docker/registry/v2/blobs/sha256" / layer[:2] / layer)
