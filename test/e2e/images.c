@@ -1,6 +1,8 @@
 /* Jobs in stored images. test/images has the imports, the bad input, and a whole Debian. */
+#include <linux/magic.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "test/e2e/harness.h"
 
@@ -15,9 +17,22 @@ static const char *on_host(const char *script)
     return outcome.out;
 }
 
+/* An overlay has no id-mapped mounts, and neither has tmpfs before Linux 6.3. */
+static void give_the_store_a_disk(void)
+{
+    struct statfs here;
+    cr_assert(statfs(".", &here) == 0);
+    if (exists("state") || (here.f_type != TMPFS_MAGIC && here.f_type != OVERLAYFS_SUPER_MAGIC))
+        return;
+    enter_private_mounts();
+    on_host(FORMAT("truncate -s 64M disk; %s -q disk; mkdir state; mount -o loop disk state",
+                   require_program("mkfs.ext4")));
+}
+
 /* `fill` runs in the image's root. Returns the digest. */
 static const char *add_image(const char *name, const char *fill, const char *settings)
 {
+    give_the_store_a_disk();
     require_program("umoci");
     require_file("/bin/busybox", "busybox-static");
     on_host(FORMAT("rm -rf root layout; mkdir root; (cd root; %s); umoci init --layout layout\n"
