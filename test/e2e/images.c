@@ -44,8 +44,8 @@ static const char *add_image(const char *name, const char *fill, const char *set
 }
 
 #define WITH_SHELL \
-    "mkdir bin etc srv; cp /bin/busybox bin; for name in $(bin/busybox --list); do ln -s busybox bin/$name || :; " \
-    "done; " \
+    "mkdir bin etc srv; cp /bin/busybox bin; ln -s busybox bin/sh; " \
+    "for name in cat cut dd du grep hostname id ls mkdir mv rm stat touch vi; do ln -s busybox bin/$name; done; " \
     "echo root:x:0:0::/root:/bin/sh >etc/passwd; echo app:x:999:998::/srv:/bin/sh >>etc/passwd; " \
     "echo stock:x:1000:1000::/:/bin/sh >>etc/passwd; echo stored >srv/public; " \
     "for id in 0 999 1000; do echo $id >srv/$id; chown $id:$id srv/$id; chmod 600 srv/$id; done; "
