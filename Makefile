@@ -16,7 +16,7 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wno-missing-field-i
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
 LINKING := -Wl,-z,relro,-z,now,--gc-sections,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-LIBRARIES := -lyajl -lyaml -lseccomp -lnettle -lprotobuf-c
+LIBRARIES := -lyajl -lyaml -lseccomp -lnettle -lmnl -lprotobuf-c
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
 MESSAGES := $(BUILD)/generated/backends/shim/messages.pb-c
@@ -70,7 +70,7 @@ demo:
 test:
 	@$(MAKE) --no-print-directory deps
 	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/e2e
-	@$(MAKE) --no-print-directory test-unit test-e2e
+	@$(MAKE) --no-print-directory test-unit test-e2e test-egress
 
 # A leak is reported after Criterion has passed the test, so any sanitizer report fails the run.
 test-unit: $(BUILD)/test/unit

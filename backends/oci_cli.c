@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backends/runsc_veth.h"
 #include "bundles/export.h"
 #include "bundles/stage.h"
 #include "runtime/base/process.h"
@@ -116,7 +117,8 @@ static int start_runsc(const struct launch *launch, struct error *err)
     skip_unused_barrier_setup(launch->class);
     /* Newer releases would lay an overlay of their own over a writable root, and hide that it is full. */
     const char *plain_root = launch->plan->role->writable_root ? "--overlay2=none" : NULL;
-    return execute(launch, KEYS(RUNSC_ISOLATION, "--ignore-cgroups", plain_root), err);
+    const char *network = launch->network_namespace ? "--network=sandbox" : RUNSC_ISOLATION;
+    return execute(launch, KEYS(network, "--ignore-cgroups", plain_root), err);
 }
 
 static int write_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
@@ -141,12 +143,20 @@ static uint64_t runsc_host_tasks(uint64_t pids)
     return 512 + pids * (8 + 2 * (uint64_t)(cpus > 0 ? cpus : 1));
 }
 
+static bool always(const char *program, const struct state *state)
+{
+    (void)program;
+    (void)state;
+    return true;
+}
+
 const struct backend runc_backend = {
     .name = "runc",
     .writable_root = true,
     .overhead_memory = 2 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED),
     .probe = probe,
+    .takes_veth = always,
     .start = start_runc,
     .write_bundle = write_bundle,
 };
@@ -157,6 +167,7 @@ const struct backend crun_backend = {
     .overhead_memory = 2 << 20,
     .reserved_flags = KEYS(COMMON_RESERVED, "cgroup-manager"),
     .probe = probe,
+    .takes_veth = always,
     .start = start_crun,
     .write_bundle = write_bundle,
 };
@@ -172,6 +183,7 @@ const struct backend runsc_backend = {
     /* gVisor counts a process for the user who made it, and the init makes the first. */
     .uncounted_processes = 1,
     .probe = probe,
+    .takes_veth = runsc_takes_veth,
     .start = start_runsc,
     .write_bundle = write_bundle,
 };

@@ -134,12 +134,14 @@ static struct host_limits inner_limits(const struct launch *launch)
     return (struct host_limits){wanted[LIMIT_MEMORY] + init_bytes, whole_cpus * 1000};
 }
 
-static void write_linux_settings(struct json *json)
+static void write_linux_settings(struct json *json, const struct launch *launch)
 {
     /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
     write_list(json, "maskedPaths",
                KEYS("/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/interrupts", "/proc/keys",
                     "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi"));
+    if (launch->network_namespace)
+        return;
     /* Of the sandbox's own network namespace. gVisor and Docker let anyone bind a low port too. */
     json_object(json, "sysctl");
     json_string(json, "net.ipv4.ip_unprivileged_port_start", "0");
@@ -157,6 +159,8 @@ static void write_linux(struct json *json, const struct config *config)
          *type; type++) {
         json_object(json, NULL);
         json_string(json, "type", *type);
+        if (launch->network_namespace && strcmp(*type, "network") == 0)
+            json_string(json, "path", launch->network_namespace);
         json_object_end(json);
     }
     json_list_end(json);
@@ -171,7 +175,7 @@ static void write_linux(struct json *json, const struct config *config)
     else if (launch->class->backend->sets_limits_at_start)
         write_resources(json, inner_limits(launch));
     if (backend_runs_linux(launch->class->backend))
-        write_linux_settings(json);
+        write_linux_settings(json, launch);
     json_object_end(json);
 }
 

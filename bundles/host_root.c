@@ -22,7 +22,8 @@ static const struct {
     {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:1000:\nnogroup:x:65534:\n"},
     {"etc/hostname", SANDBOX_HOSTNAME "\n"},
     {"etc/hosts", "127.0.0.1 localhost " SANDBOX_HOSTNAME "\n::1 ip6-localhost ip6-loopback\n"},
-    {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n"},
+    {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n"},
+    /* With no server named, resolvers ask 127.0.0.1, where the init answers if the job has a network. */
     {"etc/resolv.conf", ""},
     {"etc/shells", "/bin/sh\n/bin/bash\n"},
     {"etc/timezone", "Etc/UTC\n"},

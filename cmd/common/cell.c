@@ -44,7 +44,7 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
 int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan, struct error *err)
 {
     *cell = (struct cell){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED};
-    if (engine_check_enforceable(plan, err) < 0 || filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0 ||
+    if (filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0 ||
         secrets_read(&cell->secrets, plan, err) < 0)
         return -1;
     return image_open(&cell->image, &engine->state, plan, err);

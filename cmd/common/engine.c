@@ -31,15 +31,6 @@ void engine_close(struct engine *engine)
     arena_free(&engine->arena);
 }
 
-int engine_check_enforceable(const struct plan *plan, struct error *err)
-{
-    if (plan_needs_broker(plan))
-        return fail(err, ERROR_UNSUPPORTED,
-                    "this version of runtier cannot give a job a network; ask for none, with "
-                    "--network none or \"network\": []");
-    return 0;
-}
-
 int engine_plan(const struct engine *engine, struct plan *plan, const struct policy *policy,
                 const struct request *request, struct error *err)
 {

@@ -21,7 +21,5 @@ void engine_close(struct engine *engine);
 /* plan_make, with the names of the images that are in the store now. The engine need only be surveyed. */
 int engine_plan(const struct engine *engine, struct plan *plan, const struct policy *policy,
                 const struct request *request, struct error *err);
-/* Refuses a plan that asks for something that nothing here can enforce. */
-int engine_check_enforceable(const struct plan *plan, struct error *err);
 
 void result_describe_plan(struct result *result, const struct plan *plan);

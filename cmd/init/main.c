@@ -12,6 +12,7 @@
 
 #include "cmd/init/identity.h"
 #include "cmd/init/lifetime.h"
+#include "cmd/init/network.h"
 #include "cmd/init/relay.h"
 #include "cmd/init/workspace.h"
 #include "runtime/base/files.h"
@@ -92,6 +93,10 @@ static _Noreturn void serve(struct channel *channel, int wake_fd)
             workspace_collect(channel, &patterns, collect.budget_bytes);
             arena_free(&pattern_arena);
             patterns = (struct names){0};
+            break;
+        case FRAME_NETWORK:
+        case FRAME_TUNNEL:
+            network_take(channel, &frame);
             break;
         case FRAME_STDIN:
         case FRAME_STDIN_END:

@@ -9,6 +9,7 @@
 
 #include "cmd/init/identity.h"
 #include "cmd/init/lifetime.h"
+#include "cmd/init/network.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/output_cap.h"
 
@@ -95,7 +96,7 @@ static void take_frames(struct relay *relay)
             relay->input_ended = true;
         else if (frame.kind == FRAME_KILL)
             lifetime_kill();
-        else
+        else if (!network_take(relay->channel, &frame))
             channel_fail(relay->channel, "the init got frame %d during a job", frame.kind);
     }
 }
@@ -131,6 +132,7 @@ static void relay_once(struct relay *relay, int wake_fd)
         {relay->pipes[1], POLLIN, 0},
         {relay->pipes[2], POLLIN, 0},
         {source_to_watch(relay), POLLIN, 0},
+        {network_events(), POLLIN, 0},
         {wake_fd, POLLIN, 0},
     };
     if (poll(watched, COUNT_OF(watched), -1) <= 0)
@@ -142,6 +144,8 @@ static void relay_once(struct relay *relay, int wake_fd)
             forward_output(relay, stream);
     if (watched[3].revents)
         read_source(relay);
+    if (watched[4].revents)
+        network_serve(relay->channel);
 }
 
 struct wire_exit relay_run_job(struct channel *channel, struct job *job, int wake_fd)
@@ -154,6 +158,7 @@ struct wire_exit relay_run_job(struct channel *channel, struct job *job, int wak
     for (int stream = 0; stream < 3; stream++)
         close_fd(&job_ends[stream]);
 
+    network_resume(channel);
     while (!lifetime_is_over())
         relay_once(&relay, wake_fd);
 
@@ -162,5 +167,6 @@ struct wire_exit relay_run_job(struct channel *channel, struct job *job, int wak
     finish_output(&relay, STDOUT_FILENO);
     finish_output(&relay, STDERR_FILENO);
     buffer_free(&relay.input);
+    network_settle(channel);
     return verdict;
 }

@@ -24,7 +24,7 @@ static int check_fits_bundle(const struct plan *plan, struct error *err)
                     "a plan with %s cannot be written as a bundle, because a bare runtime "
                     "would not enforce it; use runtier run",
                     needs);
-    return engine_check_enforceable(plan, err);
+    return 0;
 }
 
 /* What a supervisor would send. Without FRAME_STDIN_END, the init reads the container's own stdin. */

@@ -92,7 +92,6 @@ static int check_role(struct examination *exam, const struct role *role, struct 
     if (!class_in_use(exam, plan.tier))
         return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.tier->name);
     if (exposure_check(&exam->policy, role, exam->engine.state_path, &exam->engine.mounts, err) < 0 ||
-        engine_check_enforceable(&plan, err) < 0 ||
         image_check_backend(&plan, class_in_use(exam, plan.tier)->backend, err) < 0 ||
         image_check_available(exam->engine.state_path, &plan, err) < 0)
         return -1;

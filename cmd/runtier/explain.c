@@ -14,6 +14,7 @@ struct explanation {
     struct arena arena;
     const struct plan *plan;
     const struct runtime_class *class; /* NULL if none is installed */
+    const char *link;                  /* NULL without a network */
     struct names seccomp, network, warnings;
     struct row *rows;
     size_t row_count;
@@ -60,6 +61,8 @@ static void list_rows(struct explanation *explanation)
                 arena_format(arena, "%swritable_root", plan->role->settings.place));
     add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
     add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
+    if (class && explanation->link)
+        add_row(explanation, "network_link", explanation->link, arena_format(arena, "runtime_classes.%s", class->name));
     add_row(explanation, "secrets", names_join(arena, &plan->secrets, ", "), plan->secrets_rule);
     add_row(explanation, "mounts", names_join(arena, &mounts, ", "),
             mounts.count ? arena_format(arena, "%smounts", plan->role->settings.place) : "built-in");
@@ -115,6 +118,7 @@ static void print_json(const struct explanation *explanation)
     limits_write(&json, "max_limits", &plan->max_limits);
     json_strings(&json, "seccomp", &explanation->seccomp);
     json_strings(&json, "network", &explanation->network);
+    json_string(&json, "network_link", explanation->link);
     json_strings(&json, "secrets", &plan->secrets);
     json_bool(&json, "writable_root", plan->role->writable_root);
     json_bool(&json, "approval", plan->role->needs_approval);
@@ -136,6 +140,18 @@ static void warn_would_fail(struct explanation *explanation, const struct error 
               arena_format(&explanation->arena, "the run would fail: %s", err->message));
 }
 
+static void explain_link(struct explanation *explanation, bool has_veth)
+{
+    explanation->link = has_veth ? "veth" : "relay";
+    if (egress_needs_proxy(explanation->plan, has_veth))
+        names_add(&explanation->arena, &explanation->warnings,
+                  arena_format(&explanation->arena,
+                               "the class %s cannot take a veth here, so address ranges work only for clients that use "
+                               "the proxy variables (http_proxy, https_proxy); names work for all, so give such an "
+                               "address a name in hosts",
+                               explanation->class->name));
+}
+
 int verb_explain(struct invocation *invocation)
 {
     CLEANUP(decision_free) struct decision decision;
@@ -149,8 +165,6 @@ int verb_explain(struct invocation *invocation)
             return report_failure(invocation, &err, status == STATUS_DENIED ? EXIT_CHECK_FAILED : EXIT_CANNOT_RUN);
         warn_would_fail(&explanation, &err);
     }
-    if (engine_check_enforceable(&decision.plan, &err) < 0)
-        warn_would_fail(&explanation, &err);
     if (decision.plan.seccomp.files.count &&
         filter_review(arena, &decision.plan.seccomp, &explanation.warnings, &err) < 0)
         warn_would_fail(&explanation, &err);
@@ -162,6 +176,9 @@ int verb_explain(struct invocation *invocation)
         warn_would_fail(&explanation, &err);
     struct plan in_image = plan_in_image(arena, &decision.plan, &image.record.env);
     explanation.plan = &in_image;
+
+    if (explanation.class && decision.plan.network.count)
+        explain_link(&explanation, backend_takes_veth(explanation.class, program, NULL));
 
     explanation.seccomp = seccomp_plan_names(arena, &decision.plan.seccomp);
     explanation.network = destinations_as_names(arena, &decision.plan.network);

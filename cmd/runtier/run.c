@@ -163,6 +163,32 @@ static void say_losses(const struct result *result)
         say("and %zu more were not collected; --json lists them", result->skipped_count - SKIPPED_LISTED_MAX);
 }
 
+static void say_passages(const struct ledger_list *list, const char *what)
+{
+    for (size_t i = 0, said = 0; i < list->count; i++) {
+        const struct ledger_entry *entry = &list->entries[i];
+        bool is_ipv6 = strchr(entry->host, ':') != NULL;
+        char port[8] = "";
+        if (entry->port)
+            snprintf(port, sizeof(port), ":%u", entry->port);
+        if (entry->passage != PASSAGE_ALLOWED && said++ < SKIPPED_LISTED_MAX)
+            say("network: %s %s%s%s%s (%s): %s", what, is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port,
+                passage_name(entry->passage), passage_advice(entry->passage));
+    }
+}
+
+static void say_network(const struct result *result)
+{
+    if (!result->network)
+        return;
+    say_passages(&result->network->allowed, "failed");
+    say_passages(&result->network->denied, "denied");
+    if (result->network->denied.count > SKIPPED_LISTED_MAX)
+        say("network: more were denied; the audit log and --json list them");
+    if (result->broker_lost)
+        say("network: the broker ended before the job did, which left it without a network");
+}
+
 static bool is_shell_script_from_windows(const struct plan *plan)
 {
     return plan->language && strcmp(plan->language->extension, "sh") == 0 &&
@@ -185,6 +211,7 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
     if (errors->mid_line && (result->status != STATUS_EXITED || output_cap_is_cut(&errors->cap)))
         fputc('\n', stderr);
     say_losses(result);
+    say_network(result);
     if (result->status == STATUS_EXITED && result->exit_code != 0 && is_shell_script_from_windows(plan))
         say("the script has CRLF line ends, which a shell does not take; save it with LF");
     if (io->files.name && result->status == STATUS_EXITED && result->file_count + result->skipped_count == 0)

@@ -58,8 +58,6 @@ static int read_approval(const struct policy *policy, const struct field *field,
     if (field_map(field, KEYS("command", "timeout"), err) < 0 || field_require(&words, err) < 0 ||
         read_one_or_more(&words, command, err) < 0)
         return -1;
-    if (command->count == 0)
-        return field_fail(&words, err, "name a program");
     /* A bare name is looked for in PATH. */
     struct field program = field_is(&words, NODE_LIST) ? field_at(&words, 0) : words;
     if (strchr(command->items[0], '/') && read_host_path(policy, &program, &command->items[0], err) < 0)
@@ -160,7 +158,6 @@ static int check_role(struct policy *policy, const struct field *entry, const st
     if (check_secrets(policy, MEMBER(entry, "secrets"), role, err) < 0)
         return -1;
 
-    warn_unsupported(policy, MEMBER(entry, "network"), "a job that would get a network is refused");
     warn_unsupported(policy, MEMBER(entry, "pool"), "every job starts cold");
     return 0;
 }

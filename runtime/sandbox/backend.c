@@ -5,6 +5,11 @@ bool backend_runs_linux(const struct backend *backend)
     return !backend->own_kernel || backend->guest_memory;
 }
 
+bool backend_takes_veth(const struct runtime_class *class, const char *program, const struct state *state)
+{
+    return class->backend->takes_veth && class->backend->takes_veth(program, state);
+}
+
 struct host_limits backend_host_limits(const struct runtime_class *class, const struct limits *limits)
 {
     const uint64_t init_tasks = 1, kernel_tasks_max = 4194304;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/mount_table.h"
+#include "runtime/base/state.h"
 #include "runtime/policy/plan.h"
 #include "runtime/secrets/secrets.h"
 
@@ -17,8 +18,9 @@ struct launch {
     const struct mount_table *mounts;
     const struct secrets *secrets; /* for the supervisor, never for a backend */
     const char *cgroup_path;
-    uint32_t first_host_id; /* what uid and gid 0 are on the host */
-    int line;               /* to the supervisor, for a backend that leaves a process of its own beside the sandbox */
+    const char *network_namespace; /* the path of one with a veth; NULL for a new one with only loopback */
+    uint32_t first_host_id;        /* what uid and gid 0 are on the host */
+    int line; /* to the supervisor, for a backend that leaves a process of its own beside the sandbox */
 };
 
 /* What such a process may send, a byte each. At the line's end it has BACKEND_STOP_SECONDS to clear up and exit. */
@@ -47,6 +49,8 @@ struct backend {
     uint64_t (*host_tasks)(uint64_t pids);
     /* How many of the job's processes its kernel leaves out when it applies RLIMIT_NPROC. */
     uint64_t uncounted_processes;
+    /* NULL if it never can. Without a veth, the init relays the job's connections. `state` may be NULL. */
+    bool (*takes_veth)(const char *program, const struct state *state);
     /* Finds the program without running it, or says what is missing and how to get it. */
     int (*probe)(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
     /* Says what the host lacks, for a class that does not work. It may run programs. NULL if there is no more to say.
@@ -65,6 +69,8 @@ struct backend {
 
 /* Whether the job is on Linux itself, the host's or a guest's, rather than on an imitation of it. */
 bool backend_runs_linux(const struct backend *backend);
+
+bool backend_takes_veth(const struct runtime_class *class, const char *program, const struct state *state);
 
 /* What the host must allow a sandbox: the job's limits with the class's overhead on top. */
 struct host_limits {

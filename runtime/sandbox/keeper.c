@@ -158,9 +158,12 @@ static _Noreturn void keep(const struct keeper_duties *duties)
     pid_t runtime = signals < 0 ? -1 : start_runtime(duties);
     if (runtime < 0)
         report(duties->lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
+    if (runtime > 0)
+        broker_spawn(duties->broker);
     const struct lease *lease = duties->lease;
-    const int kept[] = {duties->lifeline, duties->line,    signals,          lease->runs,
-                        lease->file,      lease->id_block, duties->audit->fd};
+    const int kept[] = {
+        duties->lifeline, duties->line,    signals,           lease->runs,
+        lease->file,      lease->id_block, duties->audit->fd, duties->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
     watch(duties->lifeline, signals, runtime);
     let_backend_clear_up(duties->line, signals);

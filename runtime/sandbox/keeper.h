@@ -10,6 +10,7 @@
 
 #include "runtime/sandbox/backend.h"
 #include "runtime/sandbox/cgroup.h"
+#include "runtime/sandbox/egress.h"
 #include "runtime/sandbox/lease.h"
 
 /* The supervisor sends any message to have every process killed. The keeper sends these. */
@@ -26,6 +27,7 @@ struct keeper_duties {
     int lifeline;
     int line;     /* a copy of the supervisor's end of the launch's line */
     int stdio[3]; /* for the runtime; a failure to start is described on the third */
+    const struct broker_start *broker;
 };
 
 /* Returns the keeper's pid. The caller still has to close its copies of `lifeline`, `stdio` and the launch's line. */

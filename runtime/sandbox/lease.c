@@ -20,6 +20,11 @@ uint32_t random_host_id_block(void)
     return (uint32_t)(strtoul(id + RANDOM_ID_LENGTH - 8, NULL, 16) % HOST_ID_BLOCKS);
 }
 
+uint32_t broker_host_id(uint32_t first_host_id)
+{
+    return HOST_IDS_FIRST - HOST_ID_BLOCKS + (first_host_id - HOST_IDS_FIRST) / SANDBOX_ID_COUNT;
+}
+
 /* The kernel counts pipes, keys and more by user, so two sandboxes with the same ids could starve each other. */
 static int take_id_block(struct lease *lease, const struct state *state, struct error *err)
 {

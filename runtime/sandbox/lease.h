@@ -23,6 +23,8 @@ struct lease {
 #define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
 
 uint32_t random_host_id_block(void);
+/* The user of the block's broker. It lies below all blocks, so that no sandbox has it. */
+uint32_t broker_host_id(uint32_t first_host_id);
 int lease_take(struct lease *lease, const struct state *state, struct error *err);
 /* Notes the run whose result the audit log is waiting for; NULL once it has it. */
 int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err);

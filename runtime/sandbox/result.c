@@ -176,12 +176,7 @@ void result_write(struct json *json, const struct result *result)
     else
         json_null(json, "limits");
     result_write_usage(json, result);
-
-    /* No job has a network, so there is no connection to report. */
-    json_object(json, "network");
-    json_strings(json, "allowed", &(struct names){0});
-    json_strings(json, "denied", &(struct names){0});
-    json_object_end(json);
+    ledger_write(json, result->network, result->broker_lost);
     result_write_error(json, &result->error);
     json_object_end(json);
 }

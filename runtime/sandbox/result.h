@@ -1,6 +1,7 @@
 /* How a run ended, and all that comes back from it. */
 #pragma once
 
+#include "runtime/egress/ledger.h"
 #include "runtime/policy/plan.h"
 #include "runtime/wire/output_cap.h"
 
@@ -51,6 +52,8 @@ struct result {
     struct digest image_digest;
     struct limits limits;
     struct usage usage;
+    const struct ledger *network; /* NULL without a broker */
+    bool broker_lost;
     struct error error;
 };
 

@@ -40,7 +40,10 @@ static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties, 
 static int start_keeper(struct sandbox *sandbox, struct launch *launch, const struct audit_log *audit,
                         struct error *err)
 {
-    struct keeper_duties duties = {launch, &sandbox->cgroup, &sandbox->lease, audit, -1, -1, {-1, -1, -1}};
+    CLEANUP(broker_start_close) struct broker_start broker = BROKER_START_CLOSED;
+    if (egress_prepare(&sandbox->egress, &broker, launch, audit->state, err) < 0)
+        return -1;
+    struct keeper_duties duties = {launch, &sandbox->cgroup, &sandbox->lease, audit, -1, -1, {-1, -1, -1}, &broker};
     launch->line = -1;
     if (make_channels(sandbox, &duties, &launch->line) < 0)
         error_set_errno(err, "cannot make the sandbox's pipes");
@@ -191,7 +194,7 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
         if (watched[4].revents)
             sandbox_read_notices(sandbox);
     }
-    return 0;
+    return egress_await(&sandbox->egress, sandbox->start_deadline, err);
 }
 
 /* Returns at the report that all is killed if `until_killed`, else when the keeper has exited. */
@@ -221,6 +224,7 @@ void sandbox_release(struct sandbox *sandbox, enum teardown teardown)
     close_fd(&sandbox->from_init);
     close_fd(&sandbox->diagnostics);
     close_fd(&sandbox->line);
+    egress_close(&sandbox->egress);
     cgroup_close(&sandbox->cgroup);
     lease_close(&sandbox->lease);
     if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->lifeline, SHUT_WR) == 0 &&

@@ -9,6 +9,7 @@ struct sandbox {
     const struct secrets *secrets;
     struct lease lease;
     struct cgroup cgroup;
+    struct egress egress;
     pid_t keeper;
     int lifeline, line, to_init, from_init, diagnostics;
     int64_t start_deadline;
@@ -21,6 +22,7 @@ struct sandbox {
 #define SANDBOX_CLOSED \
     ((struct sandbox){.lease = LEASE_CLOSED, \
                       .cgroup = CGROUP_CLOSED, \
+                      .egress = EGRESS_CLOSED, \
                       .lifeline = -1, \
                       .line = -1, \
                       .to_init = -1, \

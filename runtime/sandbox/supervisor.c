@@ -141,7 +141,8 @@ static bool is_waiting_for_reader(const struct job *job, int stream)
 static bool is_held_up(const struct job *job)
 {
     return job->phase == PHASE_RUNNING && job->stop == STOP_NONE &&
-           (is_waiting_for_reader(job, 0) || is_waiting_for_reader(job, 1));
+           (is_waiting_for_reader(job, 0) || is_waiting_for_reader(job, 1) ||
+            egress_is_backed_up(&job->sandbox->egress));
 }
 
 static bool ran_out_of_memory(struct job *job)
@@ -197,6 +198,9 @@ static int take_running_frame(struct job *job, const struct frame *frame, struct
         if (ack.bytes > job->input_unacknowledged)
             return violation(job, err);
         job->input_unacknowledged -= ack.bytes;
+        return 0;
+    case FRAME_TUNNEL:
+        egress_take_frame(&job->sandbox->egress, frame);
         return 0;
     case FRAME_EXIT:
         return take_exit(job, frame, err);
@@ -314,13 +318,15 @@ static int check_clocks(struct job *job, struct error *err)
 static int wait_and_handle(struct job *job, struct error *err)
 {
     struct sandbox *sandbox = job->sandbox;
-    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, OUTPUT };
+    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, BROKER, OUTPUT };
     struct pollfd watched[] = {
         [CANCEL] = {job->stop >= STOP_CANCEL && job->phase == PHASE_RUNNING ? -1 : job->io->cancel, POLLIN, 0},
         [FROM_INIT] = {is_held_up(job) ? -1 : sandbox->from_init, POLLIN, 0},
         [TO_INIT] = {job->outgoing.length ? sandbox->to_init : -1, POLLOUT, 0},
         [INPUT] = {wants_input(job) && reads_caller_input(job) ? job->io->input : -1, POLLIN, 0},
         [DIAGNOSTICS] = {sandbox->diagnostics, POLLIN, 0},
+        [BROKER] =
+            job->phase == PHASE_RUNNING ? egress_watch(&sandbox->egress, &job->outgoing) : (struct pollfd){.fd = -1},
         [OUTPUT] = {is_waiting_for_reader(job, 0) ? job->io->output[0] : -1, POLLOUT, 0},
         [OUTPUT + 1] = {is_waiting_for_reader(job, 1) ? job->io->output[1] : -1, POLLOUT, 0},
     };
@@ -333,6 +339,8 @@ static int wait_and_handle(struct job *job, struct error *err)
     }
     if (watched[INPUT].revents)
         read_caller_input(job);
+    if (watched[BROKER].revents)
+        egress_handle(&sandbox->egress, watched[BROKER].revents, &job->outgoing);
     if (watched[TO_INIT].revents)
         write_outgoing(job);
     if (watched[DIAGNOSTICS].revents)
@@ -423,9 +431,11 @@ void supervise(struct sandbox *sandbox, const struct plan *plan, const struct bu
     job.masks[0].mask = job.masks[1].mask = &sandbox->secrets->mask;
     upload_begin(&job.upload, plan, filter, &job.outgoing);
     upload_secrets(plan, sandbox->secrets, &job.outgoing);
+    egress_begin_job(&sandbox->egress, plan, sandbox->secrets, &job.outgoing);
 
     struct error err, undelivered;
     bool failed = drive(&job, &err) < 0;
+    egress_end_job(&sandbox->egress, sandbox->secrets, !failed, result);
     if (failed)
         sandbox_kill(sandbox);
     if (!job.ended)

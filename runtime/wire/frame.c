@@ -30,6 +30,8 @@ static const struct {
     [FRAME_EXIT] = {sizeof(struct wire_exit), 0},
     [FRAME_SKIPPED] = {sizeof(struct wire_skipped), TEXT_MAX},
     [FRAME_FAILED] = {0, TEXT_MAX},
+    [FRAME_NETWORK] = {0, TEXT_MAX},
+    [FRAME_TUNNEL] = {0, FRAME_CHUNK_BYTES},
 };
 
 void frame_append(struct buffer *out, enum frame_kind kind, const void *head, size_t head_length, const void *body,

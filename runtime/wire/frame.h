@@ -51,6 +51,10 @@ enum frame_kind {
     FRAME_COLLECTED,
     FRAME_FAILED, /* text; the init then exits */
 
+    /* The network */
+    FRAME_NETWORK, /* to the init: the 16-bit ports to relay from 127.0.0.1 */
+    FRAME_TUNNEL,  /* either way while a job runs: bytes of tunnel.h. To the init, none means that the broker is gone */
+
     FRAME_KIND_END,
 };
 

@@ -179,9 +179,6 @@ ON_EACH_BACKEND(failures, a_sandbox_that_dies_is_an_error_not_an_exit)
 Test(failures, what_cannot_be_enforced_is_refused)
 {
     use_backend("runc");
-    write_policy("network: ['api.test:443']", "");
-    expect_refusal(BASH("true"), "error", "unsupported", "network");
-    expect_output(BASH("true", "--network", "none"), "");
     write_policy("image: other", "");
     expect_refusal(BASH("true"), "error", "image_not_found", "other");
     write_policy("mounts: [{source: absent, path: /data}]", "");

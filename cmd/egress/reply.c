@@ -1,0 +1,84 @@
+#include "cmd/egress/reply.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+
+static bool is_header(const char *line, const char *name)
+{
+    return strncasecmp(line, name, strlen(name)) == 0 && line[strlen(name)] == ':';
+}
+
+static bool send_head(struct reply *reply)
+{
+    bool has_body = strcmp(reply->request->method, "HEAD") != 0 && reply->status != 204 && reply->status != 304;
+    mask_in_place(reply->masking.mask, reply->head.data, reply->head.length);
+    if (reply->has_length && !reply->recoded) {
+        buffer_format(&reply->head, "Content-Length: %" PRIu64 "\r\n", reply->length);
+    } else if (has_body && !reply->request->is_1_0) {
+        buffer_add(&reply->head, "Transfer-Encoding: chunked\r\n");
+        reply->chunked = true;
+    }
+    buffer_add(&reply->head, reply->closes ? "Connection: close\r\n\r\n" : "\r\n");
+    reply->started = true;
+    return write_all(reply->fd, reply->head.data, reply->head.length) == 0;
+}
+
+bool reply_take_line(struct reply *reply, const char *line, size_t length)
+{
+    AUTO_FREE char *text = xformat("%.*s", (int)length, line);
+    text[strcspn(text, "\r\n")] = '\0';
+    if (reply->started)
+        return true; /* a trailer */
+    if (reply->head.length == 0) {
+        const char *status = text + strcspn(text, " ");
+        reply->status = strtol(status, NULL, 10);
+        buffer_format(&reply->head, "HTTP/1.1%s\r\n", status);
+    } else if (!*text && reply->status < 200) {
+        buffer_truncate(&reply->head, 0);
+    } else if (!*text) {
+        return send_head(reply);
+    } else if (is_header(text, "Content-Length")) {
+        reply->has_length = true;
+        reply->length = strtoull(strchr(text, ':') + 1, NULL, 10);
+    } else if (is_header(text, "Content-Encoding") || is_header(text, "Transfer-Encoding")) {
+        /* libcurl undoes both, or fails. The secret could not be found in a compressed body. */
+        reply->recoded = true;
+    } else if (!is_header(text, "Connection") && !is_header(text, "Keep-Alive") && !is_header(text, "Trailer")) {
+        buffer_format(&reply->head, "%s\r\n", text);
+    }
+    return reply->head.length < HTTP_HEAD_MAX;
+}
+
+static bool send_piece(const struct reply *reply, const struct buffer *piece)
+{
+    if (!reply->chunked || piece->length == 0)
+        return write_all(reply->fd, piece->data, piece->length) == 0;
+    AUTO_BUFFER struct buffer chunk = {0};
+    buffer_format(&chunk, "%zx\r\n", piece->length);
+    buffer_append(&chunk, piece->data, piece->length);
+    buffer_add(&chunk, "\r\n");
+    return write_all(reply->fd, chunk.data, chunk.length) == 0;
+}
+
+bool reply_take_body(struct reply *reply, const char *bytes, size_t length)
+{
+    AUTO_BUFFER struct buffer masked = {0};
+    mask_stream_add(&reply->masking, bytes, length, &masked);
+    return reply->started && send_piece(reply, &masked);
+}
+
+bool reply_finish(struct reply *reply)
+{
+    AUTO_BUFFER struct buffer masked = {0};
+    mask_stream_finish(&reply->masking, &masked);
+    return send_piece(reply, &masked) && (!reply->chunked || write_all(reply->fd, "0\r\n\r\n", 5) == 0);
+}
+
+void reply_free(struct reply *reply)
+{
+    buffer_free(&reply->head);
+    buffer_free(&reply->masking.held);
+}

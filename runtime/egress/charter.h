@@ -1,0 +1,38 @@
+/*
+ * All that a broker is told: its sandbox's rules and route secrets, and the numbers of the descriptors that it
+ * inherits. It travels as JSON in a memory file, and the parts of the policy in it keep their form.
+ */
+#pragma once
+
+#include "runtime/egress/gateway.h"
+#include "runtime/secrets/secrets.h"
+
+/* One byte each way on the control socket. In place of READY, the broker may send the text of an error. */
+enum { BROKER_READY = 1, BROKER_SETTLE, BROKER_SETTLED };
+
+struct broker_files {
+    int control, tunnel, ledger;
+    struct gateway gateway; /* closed if the init relays */
+};
+
+struct chartered_route {
+    struct route route;
+    const char *value;
+    struct bytes authorities; /* PEM; absent for the system's */
+};
+
+struct charter {
+    struct arena arena;
+    uint64_t user;
+    struct broker_files files;
+    struct destinations network;
+    struct destinations role_network; /* whose ranges a name may lead to */
+    struct egress_settings settings;
+    const char *proxy_credentials;
+    struct chartered_route *routes; /* in the order of their ports */
+    size_t route_count;
+};
+
+int charter_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
+                  const struct broker_files *files, struct error *err);
+int charter_read(struct charter *charter, struct buffer *text, struct error *err);

@@ -1,0 +1,22 @@
+/* The job's DNS queries, and the first packets of its connections. Pure functions. */
+#pragma once
+
+#include "runtime/base/buffer.h"
+#include "runtime/policy/destination.h"
+
+enum { HOST_BYTES_MAX = 256, DNS_TYPE_A = 1, DNS_TYPE_AAAA = 28 };
+enum dns_outcome { DNS_OK = 0, DNS_SERVER_FAILURE = 2, DNS_NO_SUCH_NAME = 3 };
+
+struct dns_query {
+    char name[HOST_BYTES_MAX]; /* lower case; empty unless it is a host name */
+    uint16_t type;
+    size_t length; /* of the header and the question */
+};
+
+bool dns_query_parse(const char *bytes, size_t length, struct dns_query *query);
+/* With the IPv4 `address` as the answer, unless that is 0. */
+void dns_append_reply(struct buffer *out, const char *bytes, const struct dns_query *query, enum dns_outcome outcome,
+                      uint32_t address);
+
+/* Where an IP packet that holds TCP is going. */
+bool packet_destination(const uint8_t *packet, size_t length, struct destination *destination);

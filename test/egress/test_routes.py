@@ -1,0 +1,109 @@
+"""Secrets that the broker adds, and the job never has."""
+
+from lab import PRIVATE, PROXY, Case
+
+VALUE = "sk-Route/Secret+1"
+SENT, HIDDEN = [f"Bearer {VALUE}"], f"Bearer {'*' * len(VALUE)}"
+STATUS = "status() { curl -s --path-as-is -o /dev/null -w '%{http_code}\\n' \"$@\"; }\n"
+
+
+class RouteCase(Case):
+    def give_route(self, egress: dict[str, str] | None = None, **keys: object) -> None:
+        (self.lab.root / "billing").write_text(f"{VALUE}\n")
+        (self.lab.root / "billing").chmod(0o600)
+        route = {"url": "https://api.test/base/", "prefix": "Bearer ", "env": "URL", "ca_file": "ca.pem", **keys}
+        self.allow(
+            role={"secrets": ["billing"]}, secrets={"billing": {"file": "billing", "route": route}}, egress=egress
+        )
+
+
+class OnRunc(RouteCase):
+    def test_the_server_gets_the_secret_and_the_job_never_does(self) -> None:
+        self.give_route()
+        # Reversed, so that it is not the masking of output that hides the value.
+        result = self.expect(
+            "bash",
+            """{ curl -sS -H 'Authorization: mine' -H 'Host: other.test' "$URL/a?b=c" $URL/again
+              head -c 3000000 /dev/zero | curl -sS --data-binary @- $URL/upload
+              curl -sS $URL/trickle; echo
+              curl -sSi --compressed $URL/gzip | tr -d '\\r' | grep Bearer
+              env | grep -c Secret; } | rev""",
+            *(
+                line[::-1]
+                for line in (
+                    f"GET api.test/base/a?b=c 0 {HIDDEN}",
+                    f"GET api.test/base/again 0 {HIDDEN}",
+                    f"POST api.test/base/upload 3000000 {HIDDEN}",
+                    *(HIDDEN, f"X-Seen: {HIDDEN}", HIDDEN, "0"),
+                )
+            ),
+        )
+        self.assertEqual([request[2:] for request in self.lab.requests], [("api.test", SENT)] * 5)
+        self.expect_listed(result, "allowed", "api.test 443")
+        self.assertNotIn(VALUE, (self.state / "audit.jsonl").read_text())
+
+    def test_it_streams_both_ways(self) -> None:
+        self.give_route()
+        self.expect(
+            "python",
+            """import os, socket
+connection = socket.create_connection(('127.0.0.1', int(os.environ['URL'].split(':')[2])))
+connection.sendall(b'POST /duplex HTTP/1.1\\r\\nHost: x\\r\\nTransfer-Encoding: chunked\\r\\n\\r\\n')
+reply = connection.makefile('rb')
+for word in b'one!', b'two!':
+    connection.sendall(b'4\\r\\n' + word + b'\\r\\n')
+    print(next(line for line in reply if b'!' in line).decode().strip())
+connection.sendall(b'0\\r\\n\\r\\n')
+print(reply.readline().decode().strip())""",
+            *("ONE!", "TWO!", "0"),
+        )
+
+
+class OnCrun(OnRunc):
+    backend = "crun"
+
+
+class OnRunsc(OnRunc):
+    backend = "runsc"
+
+
+class OnShim(OnRunc):
+    backend = "shim"
+
+
+class Rules(RouteCase):
+    def test_methods_and_paths_can_be_restricted(self) -> None:
+        self.give_route(methods=["get", "HEAD"], paths=["/v1/invoices"])
+        tricks = "/../admin", "/%2e%2E/admin", "/..%2fadmin", "//admin", "/%252e%252e/admin", "/..;/admin", "x"
+        result = self.expect(
+            "bash",
+            f"""{STATUS}status $URL/v1/invoices; status -I $URL/v1/invoices/7
+            status --request-target http://other.test/v1/invoices $URL
+            status -d x $URL/v1/invoices; status -X TRACE $URL/v1/invoices; status $URL/v1
+            for trick in {" ".join(map(repr, tricks))}; do status "$URL/v1/invoices$trick"; done""",
+            *["200"] * 3,
+            *["403"] * (3 + len(tricks)),
+        )
+        self.assertEqual([request[2] for request in self.lab.requests], ["api.test"] * 3)
+        self.expect_listed(result, "denied", "api.test 443 method", "api.test 443 path")
+
+    def test_a_redirect_is_returned_and_a_route_is_no_network(self) -> None:
+        self.give_route()
+        self.expect("bash", f"{STATUS}status $URL/redirect; status -k https://api.test/ || true", "302", "000")
+        self.assertEqual(len(self.lab.requests), 1)
+
+    def test_the_secret_goes_only_to_a_verified_server_at_an_allowed_address(self) -> None:
+        for keys, kind, entry in (
+            ({"url": "https://uncertified.test"}, "allowed", "uncertified.test 443 tls_failed"),
+            ({"ca_file": None}, "allowed", "api.test 443 tls_failed"),
+            ({"url": "https://private.wild.test"}, "denied", "private.wild.test 443 forbidden_address"),
+        ):
+            self.give_route(None, **keys)
+            result = self.expect("bash", f"{STATUS}status $URL/", "502" if kind == "allowed" else "403")
+            self.expect_listed(result, kind, entry)
+        self.assertEqual(self.lab.requests, [])
+
+    def test_it_goes_through_the_upstream_proxy(self) -> None:
+        self.give_route({"proxy": f"http://{PRIVATE}:{PROXY}"}, url="https://far.test")
+        self.expect("sh", "curl -sS $URL/a $URL/b", f"GET far.test/a 0 {HIDDEN}", f"GET far.test/b 0 {HIDDEN}")
+        self.assertEqual([head.split()[1] for head in self.lab.proxied], [b"far.test:443"])
