@@ -22,7 +22,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 MESSAGES := $(BUILD)/generated/backends/shim/messages.pb-c
 LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c backends/*/*.c cmd/common/*.c) \
 	$(MESSAGES).c
-RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c)
+RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c cmd/serve/*.c)
 UNIT_SOURCES := $(wildcard test/unit/*.c)
 E2E_SOURCES := $(wildcard test/e2e/*.c)
 

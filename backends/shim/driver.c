@@ -29,10 +29,15 @@ struct driver {
 /* The bundle is shown outside /dev, since Kata takes any source beneath that for a device. */
 static int make_private_run(struct error *err)
 {
+    AUTO_CLOSE int host_log = open("/dev/log", O_PATH | O_CLOEXEC);
+    AUTO_FREE char *host_log_path = xformat("/proc/self/fd/%d", host_log);
     if (mount("tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 || mkdir(SOCKETS, 0700) < 0 ||
         mkdir(STAGE_ALIAS, 0755) < 0 || mount(STAGE_PATH, STAGE_ALIAS, NULL, MS_BIND | MS_REC, NULL) < 0 ||
         mount(NULL, "/run", NULL, MS_SHARED, NULL) < 0)
         return fail_errno(err, "cannot give the shim a private /run");
+    /* Kata says there why a guest did not boot. */
+    if (host_log >= 0 && mknod(SYSLOG, S_IFREG | 0600, 0) == 0 && mount(host_log_path, SYSLOG, NULL, MS_BIND, NULL) < 0)
+        unlink(SYSLOG);
     return 0;
 }
 
@@ -61,8 +66,9 @@ static int start_task(struct driver *driver, struct error *err)
 {
     const struct launch *launch = driver->launch;
     int64_t deadline = clock_now() + (int64_t)launch->class->start_timeout_ms * MILLISECOND;
+    const char *syslog = access(SYSLOG, F_OK) == 0 ? NULL : SYSLOG;
     struct shim_settings settings = {launch->program, launch->class->args, launch->id, STAGE_ALIAS, SOCKETS,
-                                     SYSLOG,          launch->line};
+                                     syslog,          launch->line};
     if (shim_start(&driver->shim, &settings, deadline, err) < 0 || create_task(driver, deadline, err) < 0 ||
         shim_call(&driver->shim, "Start", &driver->task.base, NULL, deadline, err) < 0)
         return -1;

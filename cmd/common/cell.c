@@ -1,5 +1,7 @@
 #include "cmd/common/cell.h"
 
+#include <string.h>
+
 #include "seccomp/filter.h"
 
 /* Why each class of a tier was passed over. */
@@ -88,6 +90,42 @@ int cell_start_class(struct cell *cell, const struct runtime_class *class, struc
     return launch_on(cell, class, err) < 0 ? -1 : sandbox_await(&cell->sandbox, -1, err);
 }
 
+int cell_warm_up(struct cell *cell, int cancel_fd, struct error *warning, struct error *err)
+{
+    const struct plan *plan = cell->plan;
+    struct plan *in_image = arena_alloc(&cell->arena, 1, sizeof(*in_image));
+    *in_image = plan_in_image(&cell->arena, plan, &cell->image.record.env);
+    bool is_python = plan->language && strcasecmp(plan->language->name, PYTHON_LANGUAGE) == 0;
+    if (is_python &&
+        python_start_waiting(&cell->python, &cell->sandbox, in_image, &cell->filter, cancel_fd, warning, err) < 0)
+        return -1;
+    /* An interpreter that the role's own limit has no room for would serve none of its usual jobs. */
+    if (cell->python.is_waiting && !python_can_serve(&cell->python, cell->sandbox.class->backend, in_image) &&
+        python_send_away(&cell->python, &cell->sandbox, plan, err) < 0)
+        return -1;
+    return sandbox_limit(&cell->sandbox, &plan->limits, err);
+}
+
+struct shape cell_shape(const struct cell *cell)
+{
+    struct shape shape = shape_of(cell->plan);
+    shape.limits_are_fixed = cell->sandbox.class->backend->sets_limits_at_start;
+    return shape;
+}
+
+bool cell_is_current(const struct cell *cell, const struct plan *plan)
+{
+    CLEANUP(secrets_free) struct secrets now = {0};
+    struct shape has = cell_shape(cell), needs = shape_of(plan);
+    struct error ignored;
+    if (!shape_serves(&has, &needs) || secrets_read(&now, cell->plan, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < now.count; i++)
+        if (strcmp(now.items[i].value, cell->secrets.items[i].value) != 0)
+            return false;
+    return true;
+}
+
 void cell_close_run(struct cell *cell)
 {
     struct error ignored;
@@ -100,6 +138,7 @@ void cell_close(struct cell *cell, enum teardown teardown)
     sandbox_release(&cell->sandbox, teardown);
     image_close(&cell->image);
     secrets_free(&cell->secrets);
+    buffer_free(&cell->python.facts);
     buffer_free(&cell->filter);
     arena_free(&cell->arena);
 }

@@ -3,6 +3,8 @@
 
 #include "bundles/image.h"
 #include "cmd/common/engine.h"
+#include "runtime/policy/shape.h"
+#include "runtime/sandbox/waiting_python.h"
 
 struct cell {
     struct engine *engine;
@@ -12,6 +14,7 @@ struct cell {
     struct buffer filter;
     struct secrets secrets;
     struct sandbox sandbox;
+    struct waiting_python python;
 };
 
 /* Work to do while a sandbox starts. If it fails, no other class is tried. */
@@ -25,6 +28,11 @@ int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan,
 /* Starts the first class of the plan's tier that works, and waits for its init. `meanwhile` may be NULL. */
 int cell_start(struct cell *cell, const struct meanwhile *meanwhile, int cancel_fd, struct error *err);
 int cell_start_class(struct cell *cell, const struct runtime_class *class, struct error *err);
+/* Readies a started cell for its pool: starts Python if the pool asks for that, and sets the limits. */
+int cell_warm_up(struct cell *cell, int cancel_fd, struct error *warning, struct error *err);
+struct shape cell_shape(const struct cell *cell);
+/* Whether a waiting cell is what a new one for that plan would be, down to its secrets' values. */
+bool cell_is_current(const struct cell *cell, const struct plan *plan);
 /* Tells the lease that the audit log is waiting for no result. */
 void cell_close_run(struct cell *cell);
 void cell_close(struct cell *cell, enum teardown teardown);

@@ -65,6 +65,15 @@ static void record_result(struct run *run)
         cell_close_run(run->cell);
 }
 
+static int choose_interpreter(struct cell *cell, const struct plan *plan, struct job_io *io, struct error *err)
+{
+    if (python_can_serve(&cell->python, cell->sandbox.class->backend, plan))
+        io->python = PYTHON_WAITING;
+    else if (cell->python.is_waiting)
+        return python_send_away(&cell->python, &cell->sandbox, plan, err);
+    return 0;
+}
+
 /* `failure` is NULL if the job may be sent. */
 static void finish_run(struct run *run, const struct job_io *io, const struct error *failure)
 {
@@ -82,7 +91,11 @@ static void finish_run(struct run *run, const struct job_io *io, const struct er
         result->image_digest = cell->image.digest;
         CLEANUP(arena_free) struct arena arena = {0};
         struct plan plan = plan_in_image(&arena, run->plan, &cell->image.record.env);
-        supervise(&cell->sandbox, &plan, &cell->filter, &kept_io, result);
+        struct error err;
+        if (choose_interpreter(cell, &plan, &kept_io, &err) < 0)
+            result_fail(result, &err);
+        else
+            supervise(&cell->sandbox, &plan, &cell->filter, &kept_io, result);
     }
     record_result(run);
     kept_copies_close(&run->copies);
@@ -124,6 +137,7 @@ void engine_run_in(struct cell *cell, const struct plan *plan, const struct job_
         return;
     struct run run = begin_run(cell, plan, result);
     struct error err = {0};
+    result->warm = cell->sandbox.was_waiting = true;
     finish_run(&run, io, record_decision(&run, &err) == 0 ? NULL : &err);
 }
 

@@ -16,9 +16,10 @@
 static sigset_t handled;
 static int wake[2];
 static uint64_t earlier_oom_kills;
+static bool holds_variables; /* the main process does */
 
 /* Outside the handlers these are written only while `handled` is blocked. */
-static pid_t main_process;
+static pid_t main_process, resident;
 static int64_t started;
 static struct wire_exit verdict;
 static volatile sig_atomic_t over = true;
@@ -32,7 +33,8 @@ static void end_job(enum job_ending ending, int value)
     verdict.wall_ns = (uint64_t)(clock_now() - started);
     verdict.ending = (uint16_t)ending;
     verdict.value = (uint32_t)value;
-    kill(-1, SIGKILL);
+    /* The resident has to be picked out from the rest, which is no work for a signal handler. */
+    kill(-1, resident ? SIGSTOP : SIGKILL);
     write_all(wake[1], "", 1);
 }
 
@@ -45,6 +47,10 @@ static bool reap_one(int options)
         return false;
     if ((uint64_t)usage.ru_maxrss * 1024 > verdict.peak_resident_bytes)
         verdict.peak_resident_bytes = (uint64_t)usage.ru_maxrss * 1024;
+    if (child == resident) {
+        resident = 0;
+        verdict.flags |= EXIT_LOST_VARIABLES;
+    }
     if (child == main_process && WIFEXITED(status))
         end_job(ENDED_EXITED, WEXITSTATUS(status));
     else if (child == main_process && WIFSIGNALED(status))
@@ -97,7 +103,7 @@ static uint64_t count_oom_kills(void)
     return line ? strtoull(line + strlen("\noom_kill "), NULL, 10) : 0;
 }
 
-void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3])
+void lifetime_begin(const struct job *job)
 {
     /* An alarm left from the last job must not end this one. */
     sigset_t alarm_only;
@@ -105,13 +111,24 @@ void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3]
     sigaddset(&alarm_only, SIGALRM);
     sigtimedwait(&alarm_only, NULL, &(struct timespec){0});
 
-    int exec_errno;
     verdict = (struct wire_exit){0};
+    main_process = 0;
+    while (resident && reap_one(WNOHANG))
+        continue;
+    /* Its variables are lost unless it finishes the job by itself. */
+    if (job->start.python == PYTHON_LASTING)
+        holds_variables = true;
     earlier_oom_kills = job->start.in_guest ? count_oom_kills() : UINT64_MAX;
     over = false;
     started = clock_now();
     set_alarm(job->start.timeout_ms);
-    main_process = spawn_job(channel, job, stdio, &exec_errno);
+}
+
+void lifetime_follow(pid_t process, int exec_errno)
+{
+    main_process = process;
+    if (process == resident)
+        resident = 0;
     if (exec_errno)
         end_job(ENDED_EXEC_FAILED, exec_errno);
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
@@ -127,16 +144,62 @@ void lifetime_kill(void)
     kill(getpid(), SIGTERM);
 }
 
+void lifetime_end_sparing_main(int exit_code)
+{
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    if (!over) {
+        resident = main_process;
+        holds_variables = false;
+    }
+    end_job(ENDED_EXITED, exit_code);
+}
+
+pid_t lifetime_resident(void)
+{
+    return resident;
+}
+
+/* The resident's own dead children stay until it runs again. Returns whether any other process was still there. */
+static bool kill_all_but_resident(void)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names entries = {0};
+    bool found = false;
+    list_directory(&arena, AT_FDCWD, "/proc", &entries);
+    for (size_t i = 0; i < entries.count; i++) {
+        pid_t pid = (pid_t)strtol(entries.items[i], NULL, 10);
+        char status[256] = "";
+        if (pid <= 1 || pid == resident || kill(pid, SIGKILL) < 0)
+            continue;
+        read_line_file(AT_FDCWD, arena_format(&arena, "/proc/%d/stat", pid), status, sizeof(status));
+        const char *after_name = strrchr(status, ')');
+        found |= after_name && (after_name[2] != 'Z' || strtol(after_name + 3, NULL, 10) != resident);
+    }
+    return found;
+}
+
+void lifetime_end_all(void)
+{
+    while (resident && kill_all_but_resident())
+        if (!reap_one(WNOHANG))
+            clock_sleep(MILLISECOND);
+    if (resident)
+        return;
+    /* Again after each one, in case a fork slipped past the last round. */
+    do
+        kill(-1, SIGKILL);
+    while (reap_one(0));
+}
+
 struct wire_exit lifetime_finish(void)
 {
     char byte;
     sigprocmask(SIG_BLOCK, &handled, NULL);
     set_alarm(0);
     TEMP_FAILURE_RETRY(read(wake[0], &byte, 1));
-    /* Again after each one, in case a fork slipped past the last round. */
-    do
-        kill(-1, SIGKILL);
-    while (reap_one(0));
+    lifetime_end_all();
+    verdict.flags |= holds_variables ? EXIT_LOST_VARIABLES : 0;
+    holds_variables = false;
     if (earlier_oom_kills != UINT64_MAX && count_oom_kills() > earlier_oom_kills)
         verdict.flags |= EXIT_SAW_OOM_KILL;
     return verdict;

@@ -8,8 +8,16 @@
 
 /* Returns a descriptor that becomes readable when a job has ended. */
 int lifetime_setup(struct channel *channel);
-void lifetime_begin(struct channel *channel, struct job *job, const int stdio[3]);
+/* Starts the clock. The handlers wait until they are told which process to follow. */
+void lifetime_begin(const struct job *job);
+void lifetime_follow(pid_t process, int exec_errno);
 bool lifetime_is_over(void);
 void lifetime_kill(void);
-/* Returns once no process but the init is left. */
+/* Ends the job but not its main process, which stays as the resident: stopped, and spared when other jobs end. */
+void lifetime_end_sparing_main(int exit_code);
+/* 0 if there is none. */
+pid_t lifetime_resident(void);
+/* Returns once no process but the init and the resident is left. */
 struct wire_exit lifetime_finish(void);
+/* The same between jobs. */
+void lifetime_end_all(void);

@@ -13,6 +13,7 @@
 #include "cmd/init/identity.h"
 #include "cmd/init/lifetime.h"
 #include "cmd/init/network.h"
+#include "cmd/init/python.h"
 #include "cmd/init/relay.h"
 #include "cmd/init/workspace.h"
 #include "runtime/base/files.h"
@@ -49,6 +50,20 @@ static void run_job(struct channel *channel, struct job *job, int wake_fd)
     *job = (struct job){0};
 }
 
+/* If not, it tells the supervisor, and forgets the job. */
+static bool files_are_stored(struct channel *channel, struct job *job)
+{
+    struct error fault;
+    if (workspace_take_fault(&fault) == 0)
+        return true;
+    if (channel->standalone)
+        channel_fail(channel, "%s", fault.message);
+    channel_send(channel, FRAME_NOT_STORED, NULL, 0, fault.message, strlen(fault.message));
+    arena_free(&job->arena);
+    *job = (struct job){0};
+    return false;
+}
+
 static void add_text(struct channel *channel, struct arena *arena, struct names *list, const struct frame *frame)
 {
     const char *text = frame_text(arena, frame);
@@ -79,11 +94,23 @@ static _Noreturn void serve(struct channel *channel, int wake_fd)
             job.filter_bytes = frame.length;
             break;
         case FRAME_SYNC:
-            channel_send_empty(channel, FRAME_READY);
+            if (files_are_stored(channel, &job))
+                channel_send_empty(channel, FRAME_READY);
             break;
         case FRAME_START:
             frame_head(&frame, &job.start, sizeof(job.start));
-            run_job(channel, &job, wake_fd);
+            if (files_are_stored(channel, &job))
+                run_job(channel, &job, wake_fd);
+            break;
+        case FRAME_PREPARE:
+            frame_head(&frame, &job.start, sizeof(job.start));
+            python_prepare(channel, &job);
+            break;
+        case FRAME_PRELOAD:
+            python_preload(channel, &frame);
+            break;
+        case FRAME_DISMISS:
+            python_dismiss();
             break;
         case FRAME_PATTERN:
             add_text(channel, &pattern_arena, &patterns, &frame);

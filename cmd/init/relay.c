@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/init/identity.h"
 #include "cmd/init/lifetime.h"
 #include "cmd/init/network.h"
+#include "cmd/init/python.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/output_cap.h"
 
@@ -23,20 +23,6 @@ struct relay {
 };
 
 static char chunk[FRAME_CHUNK_BYTES];
-
-/* The job's user must own the pipes, or it could not reopen them as /dev/stdout. */
-static void make_pipes(struct relay *relay, int job_ends[3])
-{
-    identity_borrow_job_user(relay->channel);
-    for (int stream = 0; stream < 3; stream++) {
-        int ends[2];
-        if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[stream == 0], F_SETFL, O_NONBLOCK) < 0)
-            channel_fail(relay->channel, "the init cannot make a pipe: %s", strerror(errno));
-        relay->pipes[stream] = ends[stream == 0];
-        job_ends[stream] = ends[stream != 0];
-    }
-    identity_resume(relay->channel);
-}
 
 static void print_kept(int stream, const struct buffer *kept)
 {
@@ -133,6 +119,7 @@ static void relay_once(struct relay *relay, int wake_fd)
         {relay->pipes[2], POLLIN, 0},
         {source_to_watch(relay), POLLIN, 0},
         {network_events(), POLLIN, 0},
+        {python_finished_fd(), POLLIN, 0},
         {wake_fd, POLLIN, 0},
     };
     if (poll(watched, COUNT_OF(watched), -1) <= 0)
@@ -146,23 +133,37 @@ static void relay_once(struct relay *relay, int wake_fd)
         read_source(relay);
     if (watched[4].revents)
         network_serve(relay->channel);
+    if (watched[5].revents)
+        python_take_finish();
+}
+
+static void start_job(struct relay *relay, struct job *job)
+{
+    int job_ends[3], exec_errno = 0;
+    lifetime_begin(job);
+    pid_t process = job->start.python == PYTHON_WAITING ? python_release(job, relay->pipes) : 0;
+    if (process == 0) {
+        make_job_pipes(relay->channel, relay->pipes, job_ends);
+        process = (job->start.python == PYTHON_LASTING ? python_run_lasting : spawn_job)(relay->channel, job, job_ends,
+                                                                                         &exec_errno);
+        for (int stream = 0; stream < 3; stream++)
+            close_fd(&job_ends[stream]);
+    }
+    lifetime_follow(process, exec_errno);
 }
 
 struct wire_exit relay_run_job(struct channel *channel, struct job *job, int wake_fd)
 {
     struct relay relay = {.channel = channel};
     relay.caps[1].limit = relay.caps[2].limit = job->start.output_limit;
-    int job_ends[3];
-    make_pipes(&relay, job_ends);
-    lifetime_begin(channel, job, job_ends);
-    for (int stream = 0; stream < 3; stream++)
-        close_fd(&job_ends[stream]);
-
+    start_job(&relay, job);
     network_resume(channel);
     while (!lifetime_is_over())
         relay_once(&relay, wake_fd);
 
     struct wire_exit verdict = lifetime_finish();
+    if (python_finished_fd() >= 0)
+        python_take_finish();
     close_fd(&relay.pipes[0]);
     finish_output(&relay, STDOUT_FILENO);
     finish_output(&relay, STDERR_FILENO);

@@ -13,15 +13,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "cmd/init/identity.h"
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
 #include "runtime/wire/layout.h"
 
-enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20 };
+enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CONTROL_FD = 3 };
 
 /*
  * The child shares the init's memory until it executes, which spares gVisor an address space and lets the child
- * report a failure even when the filter allows it no system call. No other process of the job exists meanwhile.
+ * report a failure even when the filter allows it no system call. No other process of the job runs meanwhile.
  */
 struct launch {
     const struct job *job;
@@ -61,6 +62,8 @@ static const char *confine(const struct launch *launch)
     for (int fd = 0; fd < 3; fd++)
         if (dup2(launch->stdio[fd], fd) < 0)
             return "connect the standard streams";
+    if (job->control && (dup2(job->control, CONTROL_FD) < 0 || fcntl(CONTROL_FD, F_SETFD, 0) < 0))
+        return "connect the interpreter";
     /* Not a new session: that makes the group an orphan, which gVisor hangs up whenever one of its members is stopped.
      */
     if (setpgid(0, 0) < 0)
@@ -106,6 +109,20 @@ static int become_job(void *argument)
     }
     launch->cause = cause;
     _exit(EXIT_NOT_FOUND);
+}
+
+/* The job's user must own the pipes, or it could not reopen them as /dev/stdout. */
+void make_job_pipes(struct channel *channel, int own_ends[3], int job_ends[3])
+{
+    identity_borrow_job_user(channel);
+    for (int stream = 0; stream < 3; stream++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[stream == 0], F_SETFL, O_NONBLOCK) < 0)
+            channel_fail(channel, "the init cannot make a pipe: %s", strerror(errno));
+        own_ends[stream] = ends[stream == 0];
+        job_ends[stream] = ends[stream != 0];
+    }
+    identity_resume(channel);
 }
 
 /* Where the command may be, by the job's own PATH. */

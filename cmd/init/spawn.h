@@ -13,7 +13,9 @@ struct job {
     void *filter;
     size_t filter_bytes;
     struct wire_start start;
+    int control; /* if not 0, it becomes descriptor 3 */
 };
 
+void make_job_pipes(struct channel *channel, int own_ends[3], int job_ends[3]);
 /* Returns the pid. If the program could not be executed, `*exec_errno` says why and the child has already ended. */
 pid_t spawn_job(struct channel *channel, struct job *job, const int stdio[3], int *exec_errno);

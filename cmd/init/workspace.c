@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,10 @@
 #include "runtime/base/glob.h"
 #include "runtime/base/path.h"
 #include "runtime/wire/layout.h"
+
+#define STAGED_NAME ".runtier-upload"
+
+static struct error fault;
 
 static int enter_as_job_user(struct channel *channel)
 {
@@ -41,17 +46,35 @@ void workspace_receive(struct channel *channel, const struct frame *begin)
 
     AUTO_CLOSE int workspace = enter_as_job_user(channel);
     AUTO_CLOSE int parent = open_parent_beneath(workspace, path, 0755);
-    AUTO_CLOSE int fd = parent < 0 ? -1 : create_entry(parent, basename(path), &file);
-    if (fd < 0)
-        channel_fail(channel, "cannot create %s in the workspace: %s", path, strerror(errno));
+    const char *name = file.staged ? STAGED_NAME : basename(path);
+    AUTO_CLOSE int fd = parent < 0 ? -1 : create_entry(parent, name, &file);
+    int cause = fd < 0 ? errno : 0;
 
     struct frame frame;
     for (channel_wait(channel, &frame); frame.kind == FRAME_FILE_DATA; channel_wait(channel, &frame))
-        if (write_all(fd, frame.payload, frame.length) < 0)
-            channel_fail(channel, "cannot write %s in the workspace: %s", path, strerror(errno));
-    if (frame.kind != FRAME_FILE_END)
+        if (!cause && write_all(fd, frame.payload, frame.length) < 0)
+            cause = errno;
+    bool aborted = frame.kind == FRAME_FILE_ABORT;
+    if (frame.kind != FRAME_FILE_END && !aborted)
         channel_fail(channel, "the file %s was cut short", path);
+    if (!cause && !aborted && file.staged && renameat(parent, name, parent, basename(path)) < 0)
+        cause = errno;
+    if ((cause || aborted) && fd >= 0)
+        unlinkat(parent, name, 0);
+    if (cause && !aborted && fault.code == ERROR_NONE)
+        error_set(&fault, ERROR_CONFLICT,
+                  "cannot write %s in the workspace: %s; remove what is in the way, or make room", path,
+                  strerror(cause));
     identity_resume(channel);
+}
+
+int workspace_take_fault(struct error *err)
+{
+    if (fault.code == ERROR_NONE)
+        return 0;
+    *err = fault;
+    fault.code = ERROR_NONE;
+    return -1;
 }
 
 struct collection {

@@ -40,7 +40,9 @@ static int compose_job(const struct plan *plan, const struct runtime_class *clas
     while ((more = upload_more(&upload, job, err)) > 0)
         continue;
     upload_end(&upload);
-    append_start_frame(job, plan, class, plan->limits.value[LIMIT_OUTPUT]);
+    struct wire_start start = describe_start(plan, class);
+    start.output_limit = plan->limits.value[LIMIT_OUTPUT];
+    frame_append(job, FRAME_START, &start, sizeof(start), NULL, 0);
 
     const struct bytes *input = &plan->request->input;
     for (size_t at = 0; at < input->length; at += FRAME_CHUNK_BYTES)

@@ -14,10 +14,12 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         *err = invocation->usage;
         return -1;
     }
-    /* Whoever asks for a server expects its policy, so a local run would be no substitute. */
-    if (option_socket_path(invocation) || option_value(invocation, OPTION_SESSION))
-        return fail(err, ERROR_UNSUPPORTED,
-                    "this version of runtier has no server; remove --socket, --session and RUNTIER_SOCKET");
+    /* Whoever asks for a server expects its policy, so the local one would be no substitute. */
+    if (option_socket_path(invocation))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "only `run` can use a server's policy; remove --socket and RUNTIER_SOCKET");
+    if (option_value(invocation, OPTION_SESSION))
+        return fail(err, ERROR_INVALID_REQUEST, "--session: sessions live in a server; run with its --socket");
     decision->has_policy = policy_load(&decision->policy, option_policy_path(invocation), backend_table, err) == 0;
     decision->has_request =
         decision->has_policy &&

@@ -6,6 +6,7 @@
 #include "bundles/image.h"
 #include "cmd/common/engine.h"
 #include "cmd/runtier/verbs.h"
+#include "runtime/serving/results.h"
 #include "seccomp/filter.h"
 
 struct harvest {
@@ -19,6 +20,8 @@ static int collect(struct engine *engine, const struct policy *policy, struct ha
     if (engine_open(engine, policy, err) < 0 ||
         leases_sweep(&engine->mounts, &engine->audit, &harvest->sandboxes, err) < 0 ||
         images_collect_garbage(&engine->state, &harvest->cache_entries, err) < 0)
+        return -1;
+    if (results_collect_garbage(&engine->state, &harvest->cache_entries, err) < 0)
         return -1;
     return filters_collect_garbage(&engine->state, &harvest->cache_entries, err);
 }

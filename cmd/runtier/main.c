@@ -36,6 +36,11 @@ static const struct verb {
      "SOURCE is oci:DIR[:TAG], oci-archive:FILE[:TAG], docker-archive:FILE[:TAG], a root's folder or tar, or - for "
      "stdin",
      verb_image, 0, true},
+    {"serve", "Serve the HTTP API, with warm pools and sessions", "runtier serve --socket PATH [FLAGS]", verb_serve,
+     GROUP_SERVE, false},
+    {"session", "Create, list or end sessions on a server",
+     "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]", verb_session, GROUP_SESSION,
+     true},
     {"audit", "List the audit log, or verify its chain", "runtier audit list|verify [FLAGS]", verb_audit, GROUP_AUDIT,
      true},
     {"gc", "Clear what a crash left, and caches that are out of date", "runtier gc [FLAGS]", verb_gc, 0, false},

@@ -5,34 +5,44 @@
 
 #include "runtime/base/state.h"
 
+/* What a job asks for, and a session fixes. */
+#define TERMS (GROUP_JOB | GROUP_SESSION)
+
 static const struct {
-    const char *flag, *value, *help; /* a flag without help is known only to be refused */
-    unsigned group;                  /* 0 for every verb */
+    const char *flag, *value, *help;
+    unsigned group; /* 0 for every verb */
     const char *other_spelling;
 } options[OPTION_COUNT] = {
     [OPTION_REQUEST] = {"--request", "FILE", "read a JSON request, - for stdin; flags override its fields", GROUP_JOB},
     [OPTION_LANG] = {"--lang", "LANG", "python, bash, sh, javascript, or one from the policy", GROUP_JOB, "--language"},
     [OPTION_CODE] = {"-c", "CODE", "the code to run, with --lang", GROUP_JOB, "--code"},
-    [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", GROUP_JOB},
-    [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", GROUP_JOB},
-    [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", GROUP_JOB},
-    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", GROUP_JOB},
-    [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", GROUP_JOB},
-    [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", GROUP_JOB},
-    [OPTION_PIDS] = {"--pids", "N", "processes and threads", GROUP_JOB},
-    [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", GROUP_JOB},
-    [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", GROUP_JOB},
+    [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", TERMS},
+    [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", TERMS},
+    [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", TERMS},
+    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", TERMS},
+    [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", TERMS},
+    [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", TERMS},
+    [OPTION_PIDS] = {"--pids", "N", "processes and threads", TERMS},
+    [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", TERMS},
+    [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", TERMS},
     [OPTION_ENV] = {"--env", "K=V", "set a variable (repeatable)", GROUP_JOB},
     [OPTION_FILE] = {"--file", "SRC[:DEST]", "copy a file or directory into the workspace (repeatable)", GROUP_JOB},
     [OPTION_COLLECT] = {"--collect", "GLOB", "bring back the matching files (repeatable)", GROUP_JOB},
     [OPTION_INTO] = {"--into", "DIR", "write the collected files beneath DIR", GROUP_JOB},
     [OPTION_OVERWRITE] = {"--overwrite", NULL, "let --into replace files", GROUP_JOB},
-    [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none",
-                        GROUP_JOB},
-    [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", GROUP_JOB},
-    [OPTION_KEY] = {"--key", "KEY", "your own name for this run, kept in the audit log", GROUP_JOB},
-    [OPTION_SOCKET] = {"--socket", "PATH", NULL, GROUP_JOB},
-    [OPTION_SESSION] = {"--session", "ID", NULL, GROUP_JOB},
+    [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none", TERMS},
+    [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", TERMS},
+    [OPTION_KEY] = {"--key", "KEY", "your own name for this run; a server runs a key only once", GROUP_JOB},
+    [OPTION_SOCKET] = {"--socket", "PATH", "the socket of `runtier serve` (RUNTIER_SOCKET)", TERMS | GROUP_SERVE},
+    [OPTION_SESSION] = {"--session", "ID", "run in this session of the server, by id or name", GROUP_JOB},
+    [OPTION_NAME] = {"--name", "NAME", "your own name for the session; if you have one so named, it is used",
+                     GROUP_SESSION},
+    [OPTION_KEEP_VARIABLES] = {"--keep-variables", NULL, "keep Python's variables from job to job, as in a notebook",
+                               GROUP_SESSION},
+    [OPTION_LISTEN] = {"--listen", "HOST:PORT", "also serve TCP, to callers with a token", GROUP_SERVE},
+    [OPTION_TLS_CERT] = {"--tls-cert", "FILE", "a PEM certificate chain for --listen, needed off loopback",
+                         GROUP_SERVE},
+    [OPTION_TLS_KEY] = {"--tls-key", "FILE", "its private key", GROUP_SERVE},
     [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},
     [OPTION_LAST] = {"--last", "N", "list only the last N records", GROUP_AUDIT},
     [OPTION_HEAD] = {"--head", "HASH", "verify also that this earlier head is still in the log", GROUP_AUDIT},
@@ -99,7 +109,7 @@ void options_print(FILE *out, unsigned groups)
     for (enum option option = 0; option < OPTION_COUNT; option++) {
         AUTO_FREE char *form =
             xformat("%s %s", options[option].flag, options[option].value ? options[option].value : "");
-        if (belongs(option, groups) && options[option].help)
+        if (belongs(option, groups))
             fprintf(out, "  %-19s %s\n", form, options[option].help);
     }
 }

@@ -30,6 +30,11 @@ enum option {
     OPTION_KEY,
     OPTION_SOCKET,
     OPTION_SESSION,
+    OPTION_NAME,
+    OPTION_KEEP_VARIABLES,
+    OPTION_LISTEN,
+    OPTION_TLS_CERT,
+    OPTION_TLS_KEY,
     OPTION_TO,
     OPTION_LAST,
     OPTION_HEAD,
@@ -42,7 +47,7 @@ enum option {
 };
 
 /* Which flags a verb takes besides those that all do. */
-enum option_group { GROUP_JOB = 1, GROUP_BUNDLE = 2, GROUP_AUDIT = 4 };
+enum option_group { GROUP_JOB = 1, GROUP_BUNDLE = 2, GROUP_AUDIT = 4, GROUP_SERVE = 8, GROUP_SESSION = 16 };
 
 struct invocation {
     struct arena arena;

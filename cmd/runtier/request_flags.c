@@ -96,6 +96,7 @@ static int take_program(struct building *building, struct error *err)
         request->has_argv = true;
         request->code.data = request->language = NULL;
         request->has_args = false;
+        request->interpreter_args.count = 0;
         return 0;
     } else if (words.count) {
         if (take_script(building, words.items[0], err) < 0)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cmd/runtier/decision.h"
+#include "cmd/runtier/remote.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
@@ -84,16 +85,20 @@ static int open_destination(const char *path, struct error *err)
                    : dir;
 }
 
+/* `answer` is NULL unless a server is to run it. */
 static int carry_out(const struct invocation *invocation, struct decision *decision, struct job_io *io,
-                     struct result *result, struct error *err)
+                     struct result *result, const struct node **answer, struct error *err)
 {
     size_t existing = io->files.name ? existing_part(io->files.name) : 0;
     if (check_destination(invocation, &decision->request, err) < 0 ||
-        engine_open(&decision->engine, &decision->policy, err) < 0 ||
+        (!answer && engine_open(&decision->engine, &decision->policy, err) < 0) ||
         (io->files.name && (io->files.dir = open_destination(io->files.name, err)) < 0))
         return -1;
     io->input = decision->stdin_is_used ? -1 : STDIN_FILENO;
-    engine_run(&decision->engine, &decision->plan, io, result);
+    if (!answer)
+        engine_run(&decision->engine, &decision->plan, io, result);
+    else if (remote_run(invocation, &decision->request, io, result, answer, err) < 0)
+        result_fail(result, err);
     close_fd(&io->files.dir);
     if (io->files.name && result->status <= STATUS_DENIED)
         remove_empty_beyond(io->files.name, existing);
@@ -195,13 +200,17 @@ static bool is_shell_script_from_windows(const struct plan *plan)
            memmem(plan->request->code.data, plan->request->code.length, "\r\n", 2);
 }
 
-static void print_result(const struct job_io *io, const struct plan *plan, struct result *result)
+static void print_result(const struct job_io *io, const struct plan *plan, struct result *result,
+                         const struct node *answer)
 {
     if (io->files.in_result) {
         /* An interrupted write would drop bytes from the middle. A second signal still ends the wait for a reader. */
         handle_cancel_signals((int)(SA_RESTART | SA_RESETHAND));
         struct json json = json_to_stream(stdout, JSON_COMPACT);
-        result_write(&json, result);
+        if (answer)
+            remote_write_result(&json, answer, result);
+        else
+            result_write(&json, result);
         json_finish(&json);
         putchar('\n');
         return;
@@ -216,6 +225,8 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
         say("the script has CRLF line ends, which a shell does not take; save it with LF");
     if (io->files.name && result->status == STATUS_EXITED && result->file_count + result->skipped_count == 0)
         say("no file matched --collect");
+    if (result->state_lost && result->status > STATUS_DENIED)
+        say("the session's variables or files did not survive this job");
     say_verdict(result);
 }
 
@@ -234,8 +245,18 @@ int verb_run(struct invocation *invocation)
     CLEANUP(result_free) struct result result;
     struct error err;
     result_begin(&result);
-    if (decision_make(&decision, invocation, &err) < 0 || carry_out(invocation, &decision, &io, &result, &err) < 0)
+    const struct node *answer = NULL;
+    if (option_socket_path(invocation)) {
+        decision = (struct decision){.engine = {.state.fd = -1, .audit.fd = -1}};
+        if (remote_prepare(&decision.request, invocation, &err) < 0 ||
+            carry_out(invocation, &decision, &io, &result, &answer, &err) < 0)
+            result_fail(&result, poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0
+                                     ? &(struct error){ERROR_CANCELLED}
+                                     : &err);
+    } else if (decision_make(&decision, invocation, &err) < 0 ||
+               carry_out(invocation, &decision, &io, &result, NULL, &err) < 0) {
         refuse(invocation, &decision, &result, &err);
-    print_result(&io, &decision.plan, &result);
+    }
+    print_result(&io, &decision.plan, &result, answer);
     return result_exit_code(&result);
 }

@@ -14,6 +14,8 @@ int verb_doctor(struct invocation *invocation);
 int verb_policy(struct invocation *invocation);
 int verb_image(struct invocation *invocation);
 int verb_audit(struct invocation *invocation);
+int verb_serve(struct invocation *invocation);
+int verb_session(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
 
 bool wants_json(const struct invocation *invocation);

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "runtime/base/clock.h"
 
 #define OPENING "{\"v\":1,\"seq\":"
 
@@ -62,14 +63,8 @@ bool chain_hash_is_right(const char *line, size_t length, const struct chain_lin
 void chain_write(struct buffer *out, const struct chain_link *last, const struct digest *torn,
                  const struct buffer *body)
 {
-    struct timespec now;
-    struct tm parts;
-    char date[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-
     size_t start = out->length;
-    buffer_format(out, OPENING "%" PRIu64 ",\"time\":\"%s.%03ldZ\",", last->sequence + 1, date, now.tv_nsec / 1000000);
+    buffer_format(out, OPENING "%" PRIu64 ",\"time\":\"%s\",", last->sequence + 1, TIMESTAMP());
     buffer_append(out, body->data + 1, body->length - 2);
     if (torn->hex[0])
         buffer_format(out, ",\"torn_sha256\":\"%s\"", torn->hex);

@@ -69,7 +69,19 @@ static void write_short(struct json *json, const char *key, const char *text)
         json_null(json, key);
 }
 
-static void write_caller(struct json *json)
+static void write_remote_caller(struct json *json, const struct remote_caller *caller)
+{
+    json_object(json, "caller");
+    if (caller->uid >= 0)
+        json_integer(json, "uid", caller->uid);
+    else
+        json_null(json, "uid");
+    json_string(json, "name", caller->name);
+    json_string(json, "via", caller->uid >= 0 ? "socket" : "tcp");
+    json_object_end(json);
+}
+
+static void write_local_caller(struct json *json)
 {
     const struct passwd *user = getpwuid(getuid());
     char login[16] = "";
@@ -87,9 +99,20 @@ static void write_caller(struct json *json)
     json_object_end(json);
 }
 
-static void write_origin(struct json *json, const struct policy *policy, const struct request *request)
+static void write_caller(struct json *json, const struct audit_log *log)
 {
-    write_caller(json);
+    if (log->caller)
+        write_remote_caller(json, log->caller);
+    else
+        write_local_caller(json);
+    if (log->session)
+        json_string(json, "session", log->session);
+}
+
+static void write_origin(struct json *json, const struct audit_log *log, const struct policy *policy,
+                         const struct request *request)
+{
+    write_caller(json, log);
     json_string(json, "policy", policy ? policy->path : NULL);
     json_string(json, "policy_sha256", policy ? policy->digest.hex : NULL);
 
@@ -106,28 +129,34 @@ static void write_origin(struct json *json, const struct policy *policy, const s
         write_short(json, "key", request->key);
 }
 
+static void write_sandbox(struct json *json, const struct plan *plan, const struct runtime_class *class,
+                          const char *image_digest)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
+    struct names network = destinations_as_names(&arena, &plan->network);
+    json_string(json, "role", plan->role->name);
+    json_string(json, "tier", plan->tier->name);
+    json_string(json, "runtime_class", class->name);
+    json_string(json, "backend", class->backend->name);
+    json_string(json, "image", plan->image);
+    json_string(json, "image_digest", arena_format(&arena, DIGEST_PREFIX "%s", image_digest));
+    limits_write(json, "limits", &plan->limits);
+    json_strings(json, "seccomp", &seccomp);
+    json_strings(json, "network", &network);
+    json_strings(json, "secrets", &plan->secrets);
+}
+
 int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
                    const struct runtime_class *class, const char *image_digest, struct error *err)
 {
-    CLEANUP(arena_free) struct arena arena = {0};
     AUTO_BUFFER struct buffer body = {0};
-    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
-    struct names network = destinations_as_names(&arena, &plan->network);
     struct json json = begin_event(&body, "decision", id);
     json_string(&json, "decision", "allowed");
-    json_string(&json, "role", plan->role->name);
-    json_string(&json, "tier", plan->tier->name);
-    json_string(&json, "runtime_class", class->name);
-    json_string(&json, "backend", class->backend->name);
-    json_string(&json, "image", plan->image);
-    json_string(&json, "image_digest", arena_format(&arena, DIGEST_PREFIX "%s", image_digest));
+    write_sandbox(&json, plan, class, image_digest);
     json_string(&json, "language", plan->language ? plan->language->name : NULL);
     write_short(&json, "command", plan->argv.items[0]);
-    write_origin(&json, plan->policy, plan->request);
-    limits_write(&json, "limits", &plan->limits);
-    json_strings(&json, "seccomp", &seccomp);
-    json_strings(&json, "network", &network);
-    json_strings(&json, "secrets", &plan->secrets);
+    write_origin(&json, log, plan->policy, plan->request);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 
@@ -140,7 +169,7 @@ int audit_refusal(const struct audit_log *log, const struct policy *policy, cons
     json_string(&json, "status", status_name(result->status));
     write_short(&json, "role", result->role ? result->role : request ? request->role : NULL);
     json_string(&json, "tier", result->tier);
-    write_origin(&json, policy, request);
+    write_origin(&json, log, policy, request);
     result_write_error(&json, &result->error);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
@@ -160,6 +189,7 @@ int audit_result(const struct audit_log *log, const struct result *result, const
     struct json json = begin_event(&body, "result", result->id);
     result_write_verdict(&json, result);
     result_write_placement(&json, result);
+    json_bool(&json, "warm", result->warm);
     for (size_t i = 0; i < COUNT_OF(stream_names); i++) {
         AUTO_FREE char *bytes_key = xformat("%s_bytes", stream_names[i]);
         AUTO_FREE char *digest_key = xformat("%s_sha256", stream_names[i]);
@@ -181,5 +211,33 @@ int audit_interruption(const struct audit_log *log, const char *id, struct error
 {
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "interrupted", id);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
+                        const char *image_digest, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "session_start", log->session);
+    write_sandbox(&json, plan, class, image_digest);
+    write_origin(&json, log, plan->policy, NULL);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_session_end(const struct audit_log *log, const char *reason, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "session_end", log->session);
+    json_string(&json, "reason", reason);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, inward ? "file_put" : "file_get", log->session);
+    write_caller(&json, log);
+    json_string(&json, "path", path);
+    json_integer(&json, "bytes", (int64_t)bytes);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }

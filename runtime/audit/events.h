@@ -24,3 +24,9 @@ int audit_result(const struct audit_log *log, const struct result *result, const
                  struct error *err);
 /* For a run whose supervisor died between the decision and the result. */
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
+
+/* These are about the log's `session`. */
+int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
+                        const char *image_digest, struct error *err);
+int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);
+int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err);

@@ -3,11 +3,20 @@
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/state.h"
+#include "runtime/policy/server_settings.h"
+
+/* One who calls through a server. */
+struct remote_caller {
+    char name[CALLER_NAME_MAX + 1];
+    int64_t uid; /* of the connection's peer; -1 over TCP */
+};
 
 struct audit_log {
     const struct state *state;
     int fd;
     const char *syslog_socket, *journald_socket; /* NULL for none; borrowed */
+    const struct remote_caller *caller;          /* NULL for whoever runs this process; borrowed */
+    const char *session;                         /* NULL outside one; borrowed */
 };
 
 enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };

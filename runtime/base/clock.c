@@ -1,6 +1,7 @@
 #include "runtime/base/clock.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <time.h>
 
 int64_t clock_now(void)
@@ -19,4 +20,14 @@ int clock_ms_until(int64_t deadline)
 void clock_sleep(int64_t duration)
 {
     nanosleep(&(struct timespec){.tv_sec = duration / SECOND, .tv_nsec = duration % SECOND}, NULL);
+}
+
+const char *clock_timestamp(char out[40])
+{
+    struct timespec now;
+    struct tm parts;
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t length = strftime(out, 32, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    snprintf(out + length, 40 - length, ".%03dZ", (int)(now.tv_nsec / MILLISECOND));
+    return out;
 }

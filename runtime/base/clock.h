@@ -10,3 +10,7 @@ int64_t clock_now(void);
 /* A timeout for poll: rounded up, and 0 once the deadline has passed. */
 int clock_ms_until(int64_t deadline);
 void clock_sleep(int64_t duration);
+
+/* The time of day in UTC, as RFC 3339 with milliseconds. It lives until the end of the enclosing block. */
+#define TIMESTAMP() clock_timestamp((char[40]){0})
+const char *clock_timestamp(char out[40]);

@@ -31,6 +31,13 @@ static const char *const code_names[] = {
     [ERROR_DELIVERY_FAILED] = "delivery_failed",
     [ERROR_IMAGE_NOT_FOUND] = "image_not_found",
     [ERROR_IMAGE_IN_USE] = "image_in_use",
+    [ERROR_NOT_FOUND] = "not_found",
+    [ERROR_WRONG_METHOD] = "wrong_method",
+    [ERROR_CONFLICT] = "conflict",
+    [ERROR_UNKNOWN_CALLER] = "unknown_caller",
+    [ERROR_BUSY] = "busy",
+    [ERROR_SESSION_ENDED] = "session_ended",
+    [ERROR_SERVER_UNAVAILABLE] = "server_unavailable",
     [ERROR_COMMAND_NOT_FOUND] = "command_not_found",
     [ERROR_NOT_EXECUTABLE] = "not_executable",
     [ERROR_CANCELLED] = "cancelled",
@@ -39,6 +46,14 @@ static const char *const code_names[] = {
 const char *error_code_name(enum error_code code)
 {
     return code_names[code];
+}
+
+enum error_code error_code_named(const char *name)
+{
+    for (enum error_code code = ERROR_NONE + 1; code <= ERROR_CANCELLED; code++)
+        if (strcmp(code_names[code], name) == 0)
+            return code;
+    return ERROR_SYSTEM;
 }
 
 static void compose(struct error *err, enum error_code code, const char *format, va_list arguments, const char *cause)

@@ -13,6 +13,9 @@ enum error_code {
     ERROR_INVALID_POLICY,
     ERROR_BAD_IMAGE,
     ERROR_TOO_LARGE,
+    ERROR_NOT_FOUND,
+    ERROR_WRONG_METHOD,
+    ERROR_CONFLICT,
 
     ERROR_ROLE_DENIED,
     ERROR_TIER_DENIED,
@@ -22,6 +25,7 @@ enum error_code {
     ERROR_SECRET_DENIED,
     ERROR_APPROVAL_DENIED,
     ERROR_PATH_EXPOSED,
+    ERROR_UNKNOWN_CALLER,
 
     ERROR_SYSTEM,
     ERROR_UNSUPPORTED,
@@ -32,6 +36,9 @@ enum error_code {
     ERROR_AUDIT_FAILED,
     ERROR_AUDIT_NOT_FORWARDED,
     ERROR_DELIVERY_FAILED,
+    ERROR_BUSY,
+    ERROR_SESSION_ENDED,
+    ERROR_SERVER_UNAVAILABLE,
     ERROR_IMAGE_NOT_FOUND,
     ERROR_IMAGE_IN_USE,
 
@@ -49,6 +56,8 @@ struct error {
 };
 
 const char *error_code_name(enum error_code code);
+/* ERROR_SYSTEM for a name from a later version. */
+enum error_code error_code_named(const char *name);
 
 void error_set_list(struct error *err, enum error_code code, const char *format, va_list arguments);
 void error_set(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);

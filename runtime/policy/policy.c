@@ -118,8 +118,8 @@ int policy_parse(struct policy *policy, const char *path, struct buffer *text, c
     if (read_version(MEMBER(&root, "version"), err) < 0 ||
         field_map(&root,
                   KEYS("version", "runtime_classes", "tiers", "limits", "max_limits", "seccomp", "roles",
-                       "default_role", "escalate", "languages", "hosts", "egress", "secrets", "callers", "oci",
-                       "audit"),
+                       "default_role", "escalate", "languages", "hosts", "egress", "secrets", "callers", "server",
+                       "oci", "audit"),
                   err) < 0)
         return -1;
     root.node = policy->tree = fill_in(&policy->arena, own, built_in, KEYS("version", "runtime_classes", "tiers"));

@@ -4,6 +4,7 @@
 #include "runtime/base/digest.h"
 #include "runtime/policy/egress_settings.h"
 #include "runtime/policy/request.h"
+#include "runtime/policy/server_settings.h"
 
 #define HOST_IMAGE "host"
 
@@ -66,6 +67,7 @@ struct role {
     struct destinations network;
     struct names secrets;
     struct approval_rule approval;
+    struct pool_settings pool;
     bool needs_approval, keep_code, keep_output;
 };
 
@@ -112,6 +114,7 @@ struct policy {
     struct language *languages;
     size_t language_count;
     struct egress_settings egress;
+    struct server_settings server;
     const char *syslog_socket, *journald_socket;
     struct names warnings;
 };

@@ -86,7 +86,7 @@ static int check_secrets(const struct policy *policy, const struct field *field,
     return 0;
 }
 
-static int check_language(const struct policy *policy, const struct field *where, const char **name, struct error *err)
+int read_language_name(const struct policy *policy, const struct field *where, const char **name, struct error *err)
 {
     const struct language *language = policy_find_language(policy, *name);
     if (!language) {
@@ -95,19 +95,6 @@ static int check_language(const struct policy *policy, const struct field *where
     }
     *name = language->name;
     return 0;
-}
-
-static int check_pool(const struct policy *policy, const struct field *field, struct error *err)
-{
-    struct names preload = {0};
-    const char *language = NULL;
-    uint64_t size;
-    if (field_map(field, KEYS("size", "language", "preload"), err) < 0 ||
-        field_unsigned(MEMBER(field, "size"), LIST_ENTRIES_MAX, &size, err) < 0 ||
-        field_name(MEMBER(field, "language"), &language, err) < 0 ||
-        (language && check_language(policy, MEMBER(field, "language"), &language, err) < 0))
-        return -1;
-    return field_strings(MEMBER(field, "preload"), LIST_ENTRIES_MAX, &preload, err);
 }
 
 static int read_keep(const struct field *field, struct role *role, struct error *err)
@@ -158,7 +145,6 @@ static int check_role(struct policy *policy, const struct field *entry, const st
     if (check_secrets(policy, MEMBER(entry, "secrets"), role, err) < 0)
         return -1;
 
-    warn_unsupported(policy, MEMBER(entry, "pool"), "every job starts cold");
     return 0;
 }
 
@@ -176,7 +162,8 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
         destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
         read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
         read_approval(policy, MEMBER(entry, "approval"), role, err) < 0 ||
-        check_pool(policy, MEMBER(entry, "pool"), err) < 0 || read_keep(MEMBER(entry, "keep"), role, err) < 0)
+        read_pool(policy, MEMBER(entry, "pool"), &role->pool, err) < 0 ||
+        read_keep(MEMBER(entry, "keep"), role, err) < 0)
         return -1;
     return check_role(policy, entry, role, err);
 }
@@ -217,7 +204,7 @@ static int read_conditions(const struct policy *policy, const struct field *when
         check_image_entries(MEMBER(when, "image"), rule->images.items, rule->images.count, err) < 0)
         return -1;
     for (size_t i = 0; i < rule->languages.count; i++)
-        if (check_language(policy, &language, &rule->languages.items[i], err) < 0)
+        if (read_language_name(policy, &language, &rule->languages.items[i], err) < 0)
             return -1;
     if (!rule->network && !rule->secrets && !rule->secret_names.count && !rule->languages.count && !rule->images.count)
         return field_fail(when, err, "give at least one of network, secrets, language and image");

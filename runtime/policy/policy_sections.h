@@ -20,6 +20,9 @@ int read_one_or_more(const struct field *field, struct names *names, struct erro
 /* A list whose entries are all among `known`. */
 int read_known_names(const struct field *field, const char *what, const struct names *known, struct names *names,
                      struct error *err);
+/* Replaces the name or alias with the language's own name. */
+int read_language_name(const struct policy *policy, const struct field *where, const char **name, struct error *err);
+int require_one_of(const struct field *map, const char *first, const char *second, struct error *err);
 void warn_unsupported(struct policy *policy, const struct field *field, const char *consequence);
 
 int read_classes(struct policy *policy, const struct field *section, const struct backend *const *backends,
@@ -27,6 +30,9 @@ int read_classes(struct policy *policy, const struct field *section, const struc
 int read_tiers(struct policy *policy, const struct field *section, struct error *err);
 int read_languages(struct policy *policy, const struct field *section, struct error *err);
 int read_roles(struct policy *policy, const struct field *section, struct error *err);
+int read_pool(const struct policy *policy, const struct field *field, struct pool_settings *pool, struct error *err);
+/* server and callers. */
+int read_server(struct policy *policy, const struct field *root, struct error *err);
 int read_escalations(struct policy *policy, const struct field *section, struct error *err);
 /* secrets, hosts, egress and audit, which roles may refer to. */
 int read_services(struct policy *policy, const struct field *root, struct error *err);

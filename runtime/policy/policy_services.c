@@ -3,7 +3,7 @@
 
 #include "runtime/policy/policy_sections.h"
 
-static int require_one_of(const struct field *map, const char *first, const char *second, struct error *err)
+int require_one_of(const struct field *map, const char *first, const char *second, struct error *err)
 {
     if (field_present(MEMBER(map, first)) == field_present(MEMBER(map, second)))
         return field_fail(map, err, "give exactly one of %s and %s", first, second);
@@ -90,20 +90,6 @@ int read_services(struct policy *policy, const struct field *root, struct error 
                            err);
 }
 
-static int check_caller(const struct policy *policy, const struct field *entry, struct error *err)
-{
-    struct names roles = {0};
-    const char *text;
-    uint64_t uid;
-    if (field_map(entry, KEYS("name", "uid", "token_sha256", "roles"), err) < 0 ||
-        field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &text, err) < 0 ||
-        require_one_of(entry, "uid", "token_sha256", err) < 0 ||
-        field_unsigned(MEMBER(entry, "uid"), UINT32_MAX - 1, &uid, err) < 0 ||
-        field_name(MEMBER(entry, "token_sha256"), &text, err) < 0)
-        return -1;
-    return read_known_names(MEMBER(entry, "roles"), "role", &policy->role_names, &roles, err);
-}
-
 static int check_oci_rule(const struct policy *policy, const struct field *entry, struct error *err)
 {
     size_t role;
@@ -130,7 +116,7 @@ static int check_each(struct policy *policy, const struct field *list,
 
 int read_entrances(struct policy *policy, const struct field *root, struct error *err)
 {
-    if (check_each(policy, MEMBER(root, "callers"), check_caller, err) < 0)
+    if (read_server(policy, root, err) < 0)
         return -1;
     return check_each(policy, MEMBER(root, "oci"), check_oci_rule, err);
 }

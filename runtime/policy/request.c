@@ -101,11 +101,15 @@ static int read_file_entry(struct request *request, const struct field *entry, s
     struct field path = field_get(entry, "path");
     struct input_file file = {.path = ""};
     struct bytes contents = {0};
-    if (field_map(entry, KEYS("path", "text", "base64", "executable"), err) < 0 || field_require(&path, err) < 0 ||
-        field_string(&path, &file.path, err) < 0 || read_contents(entry, "text", "base64", &contents, err) < 0 ||
-        field_bool(MEMBER(entry, "executable"), &file.executable, err) < 0)
+    if (field_map(entry, KEYS("path", "text", "base64", "executable", "directory"), err) < 0 ||
+        field_require(&path, err) < 0 || field_string(&path, &file.path, err) < 0 ||
+        read_contents(entry, "text", "base64", &contents, err) < 0 ||
+        field_bool(MEMBER(entry, "executable"), &file.executable, err) < 0 ||
+        field_bool(MEMBER(entry, "directory"), &file.directory, err) < 0)
         return -1;
-    if (!contents.data)
+    if (file.directory && contents.data)
+        return field_fail(entry, err, "\"%.200s\" is a directory, so it cannot have contents", file.path);
+    if (!file.directory && !contents.data)
         return field_fail(entry, err, "\"%.200s\" needs its contents, as text or base64", file.path);
     file.data = contents.data;
     file.size = contents.length;
@@ -133,6 +137,7 @@ static int read_lists(struct request *request, const struct field *root, struct 
     request->has_network = field_present(MEMBER(root, "network"));
     request->has_secrets = field_present(MEMBER(root, "secrets"));
     if (field_strings(MEMBER(root, "args"), ARGUMENTS_MAX, &request->args, err) < 0 ||
+        field_strings(MEMBER(root, "interpreter_args"), ARGUMENTS_MAX, &request->interpreter_args, err) < 0 ||
         field_strings(MEMBER(root, "argv"), ARGUMENTS_MAX, &request->argv, err) < 0 ||
         field_strings(MEMBER(root, "secrets"), SECRETS_MAX, &request->secrets, err) < 0)
         return -1;
@@ -141,7 +146,6 @@ static int read_lists(struct request *request, const struct field *root, struct 
 
 int request_parse(struct request *request, struct buffer *text, struct error *err)
 {
-    const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &request->arena};
     const struct node *tree;
     int parsed = json_parse(&request->arena, text, &tree, err);
     buffer_free(text);
@@ -149,14 +153,19 @@ int request_parse(struct request *request, struct buffer *text, struct error *er
         return fail_within(err, "request");
     if (tree->kind != NODE_MAP)
         return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
+    return request_read(request, tree, err);
+}
 
+int request_read(struct request *request, const struct node *tree, struct error *err)
+{
+    const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &request->arena};
     struct field root = field_root(&document, tree);
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
         if (node_get(tree, limit_name(key)))
             return field_fail(MEMBER(&root, limit_name(key)), err, "unknown field; it belongs inside \"limits\"");
     if (field_map(&root,
-                  KEYS("role", "tier", "image", "language", "code", "args", "argv", "stdin", "stdin_base64", "env",
-                       "files", "collect", "limits", "network", "secrets", "key"),
+                  KEYS("role", "tier", "image", "language", "code", "args", "interpreter_args", "argv", "stdin",
+                       "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key"),
                   err) < 0 ||
         field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
         field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
@@ -208,7 +217,7 @@ static const char *program_fault(const struct request *request)
         return "there is nothing to run; give code with its language, or argv";
     if (request->language)
         return "language: it goes with code, not with argv";
-    if (request->has_args)
+    if (request->has_args || request->interpreter_args.count)
         return "args: they go with code; with argv, put them in that list";
     if (request->argv.count == 0 || !request->argv.items[0][0])
         return "argv: it needs a command, as in [\"ls\", \"-l\"]";

@@ -17,7 +17,7 @@ struct input_file {
     const char *data, *host_path;
     uint64_t size;
     bool executable;
-    bool directory; /* an empty one, from the command line */
+    bool directory;
 };
 
 struct variable {
@@ -47,6 +47,8 @@ struct request {
 
 /* Uses up `text`. */
 int request_parse(struct request *request, struct buffer *text, struct error *err);
+/* `tree` is a map that outlives the request, as one in its arena does. */
+int request_read(struct request *request, const struct node *tree, struct error *err);
 
 /* For flags, which get the same checks as fields. `where` is named in errors. */
 int request_add_file(struct request *request, const struct field *where, struct input_file file, struct error *err);

@@ -71,7 +71,7 @@ static int write_number(int dir, const char *name, uint64_t value)
 /* The file's one number or, given a key, the number after it. */
 static uint64_t read_number(int dir, const char *name, const char *key)
 {
-    char text[1024];
+    char text[4096];
     if (read_line_file(dir, name, text, sizeof(text)) < 0)
         return 0;
     const char *at = key ? strstr(text, key) : text;
@@ -242,6 +242,14 @@ int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct err
     return 0;
 }
 
+void cgroup_set_background(const struct cgroup *cgroup, bool background)
+{
+    if (cgroup->unified)
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.weight", background ? 1 : 100);
+    else
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.shares", background ? 10 : 1024);
+}
+
 /* v1 counts a kill only in the victim's own cgroup. */
 static uint64_t oom_kills_v1(struct arena *arena, int dir, const char *name)
 {
@@ -270,6 +278,15 @@ uint64_t cgroup_memory_now(const struct cgroup *cgroup)
 {
     return read_number(cgroup->dirs[CONTROLLER_MEMORY], cgroup->unified ? "memory.current" : "memory.usage_in_bytes",
                        NULL);
+}
+
+uint64_t cgroup_memory_held(const struct cgroup *cgroup)
+{
+    int dir = cgroup->dirs[CONTROLLER_MEMORY];
+    uint64_t used = cgroup_memory_now(cgroup);
+    uint64_t cached = read_number(dir, "memory.stat", cgroup->unified ? "\nactive_file " : "\ntotal_active_file ") +
+                      read_number(dir, "memory.stat", cgroup->unified ? "\ninactive_file " : "\ntotal_inactive_file ");
+    return used > cached ? used - cached : 0;
 }
 
 void cgroup_reset_peak(struct cgroup *cgroup)

@@ -47,9 +47,14 @@ int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct erro
 int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err);
 int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err);
 
+/* In the background it gets the CPU only as far as no other sandbox wants it. */
+void cgroup_set_background(const struct cgroup *cgroup, bool background);
+
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup);
 uint64_t cgroup_memory_now(const struct cgroup *cgroup);
+/* Without the page cache, which the kernel can take back. */
+uint64_t cgroup_memory_held(const struct cgroup *cgroup);
 /* Starts the peak again from the present use, where the kernel can. */
 void cgroup_reset_peak(struct cgroup *cgroup);
 /* 0 if the kernel keeps none. */

@@ -66,7 +66,7 @@ static int begin_file(struct collector *collector, const struct frame *frame)
     collector->received = collector->stored = 0;
     mask_in_place(collector->masking.mask, path, strlen(path));
     collector->contents = collector->destination->in_result ? arena_alloc(&result->arena, head.size + 1, 1) : NULL;
-    collector->file = (struct output_file){path, head.size, collector->contents};
+    collector->file = (struct output_file){path, head.size, collector->contents, head.executable};
     if (collector->destination->dir < 0)
         return 0;
 

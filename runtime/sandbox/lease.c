@@ -26,16 +26,16 @@ uint32_t broker_host_id(uint32_t first_host_id)
 }
 
 /* The kernel counts pipes, keys and more by user, so two sandboxes with the same ids could starve each other. */
-static int take_id_block(struct lease *lease, const struct state *state, struct error *err)
+int host_ids_take(const struct state *state, uint32_t *first_id, struct error *err)
 {
-    lease->id_block = openat(state->fd, "ids.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_CLOSE int lock = openat(state->fd, "ids.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     uint32_t first = random_host_id_block();
-    for (uint32_t i = 0; lease->id_block >= 0 && i < HOST_ID_BLOCKS; i++) {
+    for (uint32_t i = 0; lock >= 0 && i < HOST_ID_BLOCKS; i++) {
         uint32_t block = (first + i) % HOST_ID_BLOCKS;
         struct flock claim = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = block, .l_len = 1};
-        lease->first_host_id = HOST_IDS_FIRST + block * SANDBOX_ID_COUNT;
-        if (fcntl(lease->id_block, F_OFD_SETLK, &claim) == 0)
-            return 0;
+        *first_id = HOST_IDS_FIRST + block * SANDBOX_ID_COUNT;
+        if (fcntl(lock, F_OFD_SETLK, &claim) == 0)
+            return take_fd(&lock);
     }
     if (errno == EAGAIN)
         return fail(err, ERROR_SYSTEM, "the maximum of %d sandboxes is running; try again later", HOST_ID_BLOCKS);
@@ -51,7 +51,8 @@ static bool lock_if_still_there(int fd)
 int lease_take(struct lease *lease, const struct state *state, struct error *err)
 {
     *lease = LEASE_CLOSED;
-    if ((lease->runs = state_directory(state, "runs", err)) < 0 || take_id_block(lease, state, err) < 0)
+    if ((lease->runs = state_directory(state, "runs", err)) < 0 ||
+        (lease->id_block = host_ids_take(state, &lease->first_host_id, err)) < 0)
         return -1;
     /* A sweep can take a new file for an abandoned one before it is locked. */
     for (int attempt = 0; attempt < 100; attempt++) {

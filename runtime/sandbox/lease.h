@@ -25,6 +25,8 @@ struct lease {
 uint32_t random_host_id_block(void);
 /* The user of the block's broker. It lies below all blocks, so that no sandbox has it. */
 uint32_t broker_host_id(uint32_t first_host_id);
+/* Claims a block for as long as the descriptor that it returns is open. */
+int host_ids_take(const struct state *state, uint32_t *first_id, struct error *err);
 int lease_take(struct lease *lease, const struct state *state, struct error *err);
 /* Notes the run whose result the audit log is waiting for; NULL once it has it. */
 int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err);

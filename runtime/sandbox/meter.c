@@ -4,14 +4,13 @@
 
 #include "runtime/base/clock.h"
 
-void meter_begin(struct meter *meter, struct cgroup *cgroup)
+void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory)
 {
     cgroup_reset_peak(cgroup);
     *meter = (struct meter){
         .cgroup = cgroup,
-        .idle_memory = cgroup_memory_now(cgroup),
+        .idle_memory = idle_memory,
         .earlier_peak = cgroup_memory_peak(cgroup),
-        .earlier_oom_kills = cgroup_oom_kills(cgroup),
     };
 }
 
@@ -25,11 +24,6 @@ void meter_sample(struct meter *meter)
 {
     uint64_t now = cgroup_memory_now(meter->cgroup);
     meter->sampled_peak = MAX(meter->sampled_peak, now);
-}
-
-bool meter_saw_oom(const struct meter *meter)
-{
-    return cgroup_oom_kills(meter->cgroup) > meter->earlier_oom_kills;
 }
 
 void meter_read(const struct meter *meter, const struct wire_exit *exit, uint64_t memory_limit, struct usage *usage)

@@ -7,14 +7,13 @@
 
 struct meter {
     struct cgroup *cgroup;
-    uint64_t idle_memory, earlier_peak, sampled_peak, earlier_oom_kills, earlier_cpu_ns;
+    uint64_t idle_memory, earlier_peak, sampled_peak, earlier_cpu_ns;
     int64_t started; /* 0 until the job runs */
 };
 
 /* Before the job's files arrive, since they count as its memory. */
-void meter_begin(struct meter *meter, struct cgroup *cgroup);
+void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory);
 void meter_start_clock(struct meter *meter);
 void meter_sample(struct meter *meter);
-bool meter_saw_oom(const struct meter *meter);
 /* `exit` is zeroed or the init's word, which is believed only as far as the host's own figures allow. */
 void meter_read(const struct meter *meter, const struct wire_exit *exit, uint64_t memory_limit, struct usage *usage);

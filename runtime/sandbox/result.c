@@ -143,6 +143,8 @@ static void write_files(struct json *json, const struct result *result)
         json_object(json, NULL);
         json_string(json, "path", file->path);
         json_integer(json, "bytes", (int64_t)file->size);
+        if (file->executable)
+            json_bool(json, "executable", true);
         if (file->data && utf8_is_valid(file->data, file->size))
             json_bytes(json, "text", file->data, file->size);
         else if (file->data)
@@ -170,7 +172,9 @@ void result_write(struct json *json, const struct result *result)
     write_stream(json, "stderr", &result->streams[1]);
     write_files(json, result);
     result_write_placement(json, result);
-    json_bool(json, "warm", false);
+    json_bool(json, "warm", result->warm);
+    if (result->in_session)
+        json_bool(json, "state_lost", result->state_lost);
     if (result->limits.value[LIMIT_TIMEOUT])
         limits_write(json, "limits", &result->limits);
     else

@@ -27,6 +27,7 @@ struct output_file {
     const char *path;
     uint64_t size;
     const char *data; /* NULL if the contents went only to a directory */
+    bool executable;
 };
 
 struct skipped_file {
@@ -51,6 +52,8 @@ struct result {
     const char *role, *tier, *runtime_class, *backend, *image;
     struct digest image_digest;
     struct limits limits;
+    bool warm; /* its sandbox was waiting for it */
+    bool in_session, state_lost;
     struct usage usage;
     const struct ledger *network; /* NULL without a broker */
     bool broker_lost;

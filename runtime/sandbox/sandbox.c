@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -212,8 +213,45 @@ static bool wait_for_keeper(struct sandbox *sandbox, bool until_killed)
     return false;
 }
 
+static int change_limit(const struct cgroup *cgroup, int (*set)(const struct cgroup *, uint64_t, struct error *),
+                        uint64_t *in_force, uint64_t wanted, struct error *err)
+{
+    if (wanted && wanted != *in_force && set(cgroup, wanted, err) < 0)
+        return -1;
+    *in_force = wanted ? wanted : *in_force;
+    return 0;
+}
+
+int sandbox_set_host_limits(struct sandbox *sandbox, struct host_limits limits, struct error *err)
+{
+    const struct cgroup *cgroup = &sandbox->cgroup;
+    if (change_limit(cgroup, cgroup_limit_memory, &sandbox->limits.memory_bytes, limits.memory_bytes, err) < 0 ||
+        change_limit(cgroup, cgroup_limit_tasks, &sandbox->limits.tasks, limits.tasks, err) < 0)
+        return -1;
+    return change_limit(cgroup, cgroup_limit_cpu, &sandbox->limits.millicpus, limits.millicpus, err);
+}
+
+int sandbox_limit(struct sandbox *sandbox, const struct limits *limits, struct error *err)
+{
+    struct host_limits host = backend_host_limits(sandbox->class, limits);
+    if (!sandbox->idle_memory)
+        sandbox->idle_memory = cgroup_memory_now(&sandbox->cgroup);
+    /* Where the idle sandbox holds more than its class allows for, that must not come out of the job's share. */
+    host.memory_bytes =
+        MAX(host.memory_bytes, limits->value[LIMIT_MEMORY] + sandbox->idle_memory) + sandbox->preloaded_memory;
+    host.millicpus = limits->value[LIMIT_CPUS] ? host.millicpus : 0;
+    return sandbox_set_host_limits(sandbox, host, err);
+}
+
+bool sandbox_ran_out_of_memory(struct sandbox *sandbox)
+{
+    sandbox_read_notices(sandbox);
+    return sandbox->oom_noticed || (sandbox->oom_noticed = cgroup_oom_kills(&sandbox->cgroup) > 0);
+}
+
 void sandbox_kill(struct sandbox *sandbox)
 {
+    sandbox->is_killed = true;
     if (sandbox->keeper > 0 && send(sandbox->lifeline, "k", 1, MSG_NOSIGNAL) == 1)
         wait_for_keeper(sandbox, true);
 }

@@ -17,6 +17,12 @@ struct sandbox {
     struct buffer said; /* the start of what the runtime wrote to stderr */
     struct kernel_identity kernel;
     bool oom_noticed, end_noticed; /* by its backend */
+    bool was_waiting;              /* for its job, rather than started for it */
+    bool lasts;                    /* beyond its job */
+    bool is_killed;
+    /* What is not the job's: what it held when empty (0 until that is measured), and a pool's preloaded modules. */
+    uint64_t idle_memory, preloaded_memory;
+    struct host_limits limits; /* in force; 0 where there is none yet */
 };
 
 #define SANDBOX_CLOSED \
@@ -38,6 +44,12 @@ void sandbox_read_diagnostics(struct sandbox *sandbox);
 void sandbox_read_notices(struct sandbox *sandbox);
 /* ERROR_SANDBOX_FAILED, with what the runtime said. */
 int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err);
+
+/* Brings the host's limits to those that a job with these gets. A `cpus` of 0 leaves that one as it is. */
+int sandbox_limit(struct sandbox *sandbox, const struct limits *limits, struct error *err);
+/* Sets those that are not 0. */
+int sandbox_set_host_limits(struct sandbox *sandbox, struct host_limits limits, struct error *err);
+bool sandbox_ran_out_of_memory(struct sandbox *sandbox);
 
 /* Kills every process from outside, and waits for that. The cgroup can still be read. */
 void sandbox_kill(struct sandbox *sandbox);

@@ -9,6 +9,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
+#include "runtime/sandbox/exchange.h"
 #include "runtime/sandbox/meter.h"
 #include "runtime/sandbox/outlet.h"
 #include "runtime/sandbox/upload.h"
@@ -22,6 +23,7 @@ enum {
     /* What the init gets beyond the job's limits, to end the job and send its files. */
     CLEANUP_MEMORY_BYTES = 32 << 20,
     CLEANUP_MILLICPUS = 1000,
+    FEW_FILES = 8,
 };
 
 enum phase { PHASE_LOADING, PHASE_RUNNING, PHASE_COLLECTING, PHASE_DONE };
@@ -34,16 +36,17 @@ struct job {
     const struct plan *plan;
     const struct job_io *io;
     struct result *result;
-    struct host_limits limits;
     struct meter meter;
 
     enum phase phase;
     int64_t deadline, next_tick;
     struct buffer outgoing;
     struct upload upload;
-    bool uploaded;
+    bool uploaded, has_written;
     struct collector collector;
     struct mask_stream masks[2];
+    bool watcher_is_behind;
+    struct error not_stored;
 
     size_t input_offset, input_unacknowledged;
     bool input_ended;
@@ -58,10 +61,10 @@ struct job {
 static void relax_limits(struct job *job)
 {
     struct error ignored;
-    if (job->limits.millicpus < CLEANUP_MILLICPUS)
-        cgroup_limit_cpu(&job->sandbox->cgroup, CLEANUP_MILLICPUS, &ignored);
-    if (job->ended)
-        cgroup_limit_memory(&job->sandbox->cgroup, job->limits.memory_bytes + CLEANUP_MEMORY_BYTES, &ignored);
+    struct host_limits limits = job->sandbox->limits;
+    limits.millicpus = MAX(limits.millicpus, CLEANUP_MILLICPUS);
+    limits.memory_bytes += job->ended ? CLEANUP_MEMORY_BYTES : 0;
+    sandbox_set_host_limits(job->sandbox, limits, &ignored);
 }
 
 static void stop_job(struct job *job, enum stop reason)
@@ -80,19 +83,28 @@ static int64_t transfer_deadline(const struct job *job, uint64_t bytes, size_t f
     return clock_now() + (int64_t)(job->sandbox->class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
 }
 
-static int violation(struct job *job, struct error *err)
+static void notify_watcher(struct job *job)
 {
-    return sandbox_fail(job->sandbox, "the sandbox's init broke the protocol, so the sandbox was ended", err);
+    const struct output_watcher *watcher = &job->io->watcher;
+    job->watcher_is_behind = watcher->catch_up && watcher->catch_up(watcher->context);
 }
 
 static int start_job(struct job *job, struct error *err)
 {
-    if (cgroup_limit_cpu(&job->sandbox->cgroup, job->limits.millicpus, err) < 0)
+    struct wire_start start = describe_start(job->plan, job->sandbox->class);
+    start.python = job->io->python;
+    if (sandbox_limit(job->sandbox, &job->plan->limits, err) < 0)
         return -1;
-    append_start_frame(&job->outgoing, job->plan, job->sandbox->class, 0);
+    frame_append(&job->outgoing, FRAME_START, &start, sizeof(start), NULL, 0);
     meter_start_clock(&job->meter);
     job->deadline = job->meter.started + (int64_t)job->plan->limits.value[LIMIT_TIMEOUT] * MILLISECOND;
     job->phase = PHASE_RUNNING;
+    notify_watcher(job);
+    /* A session's job that was cancelled while it was loading. */
+    if (job->stop == STOP_CANCEL) {
+        job->stop = STOP_NONE;
+        stop_job(job, STOP_CANCEL);
+    }
     return 0;
 }
 
@@ -130,6 +142,8 @@ static void take_output(struct job *job, int stream, const struct frame *frame)
     if (copy >= 0 && write_all(copy, buffer_text(&output->kept) + before, output->kept.length - before) < 0)
         lose_output(job, "the state directory");
     push_output(job, stream);
+    if (frame)
+        notify_watcher(job);
 }
 
 static bool is_waiting_for_reader(const struct job *job, int stream)
@@ -145,15 +159,11 @@ static bool is_held_up(const struct job *job)
             egress_is_backed_up(&job->sandbox->egress));
 }
 
-static bool ran_out_of_memory(struct job *job)
-{
-    sandbox_read_notices(job->sandbox);
-    return job->sandbox->oom_noticed || (job->exit.flags & EXIT_SAW_OOM_KILL) || meter_saw_oom(&job->meter);
-}
-
 static void close_account(struct job *job)
 {
-    if (ran_out_of_memory(job))
+    job->sandbox->oom_noticed |= job->exit.flags & EXIT_SAW_OOM_KILL;
+    job->result->state_lost = job->exit.flags & EXIT_LOST_VARIABLES;
+    if (sandbox_ran_out_of_memory(job->sandbox))
         job->stop = STOP_MEMORY;
     meter_read(&job->meter, &job->exit, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
     take_output(job, 0, NULL);
@@ -171,7 +181,7 @@ static int take_exit(struct job *job, const struct frame *frame, struct error *e
 {
     frame_head(frame, &job->exit, sizeof(job->exit));
     if (!exit_is_plausible(&job->exit))
-        return violation(job, err);
+        return sandbox_violation(job->sandbox, err);
     job->ended = true;
     job->phase = PHASE_DONE;
     close_account(job);
@@ -196,7 +206,7 @@ static int take_running_frame(struct job *job, const struct frame *frame, struct
     case FRAME_STDIN_ACK:
         frame_head(frame, &ack, sizeof(ack));
         if (ack.bytes > job->input_unacknowledged)
-            return violation(job, err);
+            return sandbox_violation(job->sandbox, err);
         job->input_unacknowledged -= ack.bytes;
         return 0;
     case FRAME_TUNNEL:
@@ -205,7 +215,7 @@ static int take_running_frame(struct job *job, const struct frame *frame, struct
     case FRAME_EXIT:
         return take_exit(job, frame, err);
     default:
-        return violation(job, err);
+        return sandbox_violation(job->sandbox, err);
     }
 }
 
@@ -214,14 +224,19 @@ static int take_frame(struct job *job, const struct frame *frame, struct error *
     if (frame->kind == FRAME_FAILED)
         return fail(err, ERROR_SANDBOX_FAILED, "inside the sandbox: %.*s", (int)MIN(frame->length, 1024),
                     frame->payload);
+    if (frame->kind == FRAME_NOT_STORED && job->phase != PHASE_COLLECTING) {
+        error_set(&job->not_stored, ERROR_CONFLICT, "files: %.*s", (int)frame->length, frame->payload);
+        job->phase = PHASE_DONE;
+        return 0;
+    }
     if (job->phase == PHASE_LOADING)
-        return frame->kind == FRAME_READY && job->uploaded ? start_job(job, err) : violation(job, err);
+        return frame->kind == FRAME_READY && job->uploaded ? start_job(job, err) : sandbox_violation(job->sandbox, err);
     if (job->phase == PHASE_RUNNING)
         return take_running_frame(job, frame, err);
     int outcome = collector_take(&job->collector, frame);
     if (outcome > 0)
         job->phase = PHASE_DONE;
-    return outcome < 0 ? violation(job, err) : 0;
+    return outcome < 0 ? sandbox_violation(job->sandbox, err) : 0;
 }
 
 static int take_frames(struct job *job, struct error *err)
@@ -230,7 +245,7 @@ static int take_frames(struct job *job, struct error *err)
         struct frame frame;
         int found = frame_next(&job->sandbox->reader, &frame);
         if (found <= 0)
-            return found < 0 ? violation(job, err) : 0;
+            return found < 0 ? sandbox_violation(job->sandbox, err) : 0;
         if (take_frame(job, &frame, err) < 0)
             return -1;
     }
@@ -271,8 +286,12 @@ static int fill_outgoing(struct job *job, struct error *err)
         if (more < 0)
             return -1;
         job->uploaded = more == 0;
-        if (job->uploaded)
+        /* A few small files take no time worth keeping out of the job's, and waiting for them costs a round trip. */
+        bool at_once = job->sandbox->was_waiting && job->plan->file_count <= FEW_FILES && !job->has_written;
+        if (job->uploaded && !at_once)
             frame_append_empty(&job->outgoing, FRAME_SYNC);
+        else if (job->uploaded && start_job(job, err) < 0)
+            return -1;
     }
     const struct bytes *input = &job->plan->request->input;
     while (wants_input(job) && !reads_caller_input(job))
@@ -284,6 +303,7 @@ static int fill_outgoing(struct job *job, struct error *err)
 static void write_outgoing(struct job *job)
 {
     ssize_t written = write(job->sandbox->to_init, job->outgoing.data, job->outgoing.length);
+    job->has_written = true;
     if (written > 0)
         buffer_drop_front(&job->outgoing, (size_t)written);
     else if (errno == EPIPE)
@@ -297,7 +317,7 @@ static int check_clocks(struct job *job, struct error *err)
         job->next_tick = now + TICK;
         meter_sample(&job->meter);
         /* The host's kernel kills one process and gVisor loses them all. Ending the job makes that the same. */
-        if (job->phase == PHASE_RUNNING && ran_out_of_memory(job))
+        if (job->phase == PHASE_RUNNING && sandbox_ran_out_of_memory(job->sandbox))
             stop_job(job, STOP_MEMORY);
         /* A shim may keep the channel open after its sandbox has died. The wait for a tick lets last words through. */
         sandbox_read_notices(job->sandbox);
@@ -318,15 +338,18 @@ static int check_clocks(struct job *job, struct error *err)
 static int wait_and_handle(struct job *job, struct error *err)
 {
     struct sandbox *sandbox = job->sandbox;
-    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, BROKER, OUTPUT };
+    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, BROKER, WATCHER, OUTPUT };
+    /* Only a running job can be stopped without ending its sandbox. */
+    bool cancel_can_wait = job->phase == PHASE_RUNNING || sandbox->lasts;
     struct pollfd watched[] = {
-        [CANCEL] = {job->stop >= STOP_CANCEL && job->phase == PHASE_RUNNING ? -1 : job->io->cancel, POLLIN, 0},
+        [CANCEL] = {job->stop >= STOP_CANCEL && cancel_can_wait ? -1 : job->io->cancel, POLLIN, 0},
         [FROM_INIT] = {is_held_up(job) ? -1 : sandbox->from_init, POLLIN, 0},
         [TO_INIT] = {job->outgoing.length ? sandbox->to_init : -1, POLLOUT, 0},
         [INPUT] = {wants_input(job) && reads_caller_input(job) ? job->io->input : -1, POLLIN, 0},
         [DIAGNOSTICS] = {sandbox->diagnostics, POLLIN, 0},
         [BROKER] =
             job->phase == PHASE_RUNNING ? egress_watch(&sandbox->egress, &job->outgoing) : (struct pollfd){.fd = -1},
+        [WATCHER] = {job->watcher_is_behind ? job->io->watcher.fd : -1, POLLOUT, 0},
         [OUTPUT] = {is_waiting_for_reader(job, 0) ? job->io->output[0] : -1, POLLOUT, 0},
         [OUTPUT + 1] = {is_waiting_for_reader(job, 1) ? job->io->output[1] : -1, POLLOUT, 0},
     };
@@ -334,7 +357,7 @@ static int wait_and_handle(struct job *job, struct error *err)
         return 0;
     if (watched[CANCEL].revents) {
         stop_job(job, STOP_CANCEL);
-        if (job->phase != PHASE_RUNNING)
+        if (!cancel_can_wait)
             return fail(err, ERROR_CANCELLED, "cancelled");
     }
     if (watched[INPUT].revents)
@@ -343,6 +366,8 @@ static int wait_and_handle(struct job *job, struct error *err)
         egress_handle(&sandbox->egress, watched[BROKER].revents, &job->outgoing);
     if (watched[TO_INIT].revents)
         write_outgoing(job);
+    if (watched[WATCHER].revents)
+        notify_watcher(job);
     if (watched[DIAGNOSTICS].revents)
         sandbox_read_diagnostics(sandbox);
     for (int stream = 0; stream < 2; stream++)
@@ -355,15 +380,13 @@ static int wait_and_handle(struct job *job, struct error *err)
 
 static int drive(struct job *job, struct error *err)
 {
-    struct cgroup *cgroup = &job->sandbox->cgroup;
-    meter_begin(&job->meter, cgroup);
-    /* Where the idle sandbox already holds more than its class allows for, that must not come out of the job's share.
-     */
-    job->limits.memory_bytes =
-        MAX(job->limits.memory_bytes, job->plan->limits.value[LIMIT_MEMORY] + job->meter.idle_memory);
-    if (cgroup_limit_memory(cgroup, job->limits.memory_bytes, err) < 0 ||
-        cgroup_limit_tasks(cgroup, job->limits.tasks, err) < 0)
+    struct sandbox *sandbox = job->sandbox;
+    /* The CPU quota comes with the job's start, so that it does not slow the files' arrival. */
+    struct limits loading = job->plan->limits;
+    loading.value[LIMIT_CPUS] = 0;
+    if (sandbox_limit(sandbox, &loading, err) < 0)
         return -1;
+    meter_begin(&job->meter, &sandbox->cgroup, sandbox->idle_memory + sandbox->preloaded_memory);
     uint64_t bytes = 0;
     for (size_t i = 0; i < job->plan->file_count; i++)
         bytes += job->plan->files[i].size;
@@ -397,6 +420,8 @@ static void give_verdict(const struct job *job, const struct error *failure)
     struct result *result = job->result;
     if (job->stop == STOP_MEMORY) {
         result->status = STATUS_OUT_OF_MEMORY;
+    } else if (job->not_stored.code != ERROR_NONE) {
+        result_fail(result, &job->not_stored);
     } else if (job->lost_output.code != ERROR_NONE) {
         result_fail(result, &job->lost_output);
     } else if (job->stop == STOP_CANCEL) {
@@ -421,12 +446,7 @@ static void give_verdict(const struct job *job, const struct error *failure)
 void supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter, const struct job_io *io,
                struct result *result)
 {
-    struct job job = {sandbox,
-                      plan,
-                      io,
-                      result,
-                      backend_host_limits(sandbox->class, &plan->limits),
-                      .collector = {.parent = -1, .fd = -1}};
+    struct job job = {sandbox, plan, io, result, .collector = {.parent = -1, .fd = -1}};
     result->streams[0].cap.limit = result->streams[1].cap.limit = plan->limits.value[LIMIT_OUTPUT];
     job.masks[0].mask = job.masks[1].mask = &sandbox->secrets->mask;
     upload_begin(&job.upload, plan, filter, &job.outgoing);
@@ -436,6 +456,11 @@ void supervise(struct sandbox *sandbox, const struct plan *plan, const struct bu
     struct error err, undelivered;
     bool failed = drive(&job, &err) < 0;
     egress_end_job(&sandbox->egress, sandbox->secrets, !failed, result);
+    /* The next job must not begin in the middle of a frame. */
+    if (!failed && sandbox->lasts) {
+        struct exchange exchange = exchange_begin(sandbox, -1);
+        failed = exchange_send(&exchange, &job.outgoing, &err) < 0;
+    }
     if (failed)
         sandbox_kill(sandbox);
     if (!job.ended)

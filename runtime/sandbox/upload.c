@@ -6,7 +6,6 @@
 
 #include "runtime/base/files.h"
 #include "runtime/sandbox/backend.h"
-#include "runtime/wire/frame.h"
 
 void upload_begin(struct upload *upload, const struct plan *plan, const struct buffer *filter, struct buffer *out)
 {
@@ -67,16 +66,15 @@ void upload_end(struct upload *upload)
     close_fd(&upload->host_fd);
 }
 
-void append_start_frame(struct buffer *out, const struct plan *plan, const struct runtime_class *class,
-                        uint64_t output_limit)
+struct wire_start describe_start(const struct plan *plan, const struct runtime_class *class)
 {
     const struct backend *backend = class->backend;
-    struct wire_start start = {
+    return (struct wire_start){
         .timeout_ms = plan->limits.value[LIMIT_TIMEOUT],
         .process_limit =
             backend->host_tasks ? plan->limits.value[LIMIT_PIDS] - backend->uncounted_processes : UINT64_MAX,
-        .output_limit = output_limit,
+        .script_index =
+            plan->language ? (uint32_t)(plan->language->command.count + plan->request->interpreter_args.count) : 0,
         .in_guest = backend->guest_memory > 0,
     };
-    frame_append(out, FRAME_START, &start, sizeof(start), NULL, 0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/secrets/secrets.h"
+#include "runtime/wire/frame.h"
 
 struct upload {
     const struct plan *plan;
@@ -19,5 +20,4 @@ void upload_secrets(const struct plan *plan, const struct secrets *secrets, stru
 int upload_more(struct upload *upload, struct buffer *out, struct error *err);
 void upload_end(struct upload *upload);
 
-void append_start_frame(struct buffer *out, const struct plan *plan, const struct runtime_class *class,
-                        uint64_t output_limit);
+struct wire_start describe_start(const struct plan *plan, const struct runtime_class *class);

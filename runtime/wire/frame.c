@@ -32,6 +32,10 @@ static const struct {
     [FRAME_FAILED] = {0, TEXT_MAX},
     [FRAME_NETWORK] = {0, TEXT_MAX},
     [FRAME_TUNNEL] = {0, FRAME_CHUNK_BYTES},
+    [FRAME_PREPARE] = {sizeof(struct wire_start), 0},
+    [FRAME_PRELOAD] = {0, FRAME_PAYLOAD_MAX},
+    [FRAME_PREPARED] = {sizeof(struct wire_prepared), FRAME_PAYLOAD_MAX},
+    [FRAME_NOT_STORED] = {0, TEXT_MAX},
 };
 
 void frame_append(struct buffer *out, enum frame_kind kind, const void *head, size_t head_length, const void *body,

@@ -55,6 +55,15 @@ enum frame_kind {
     FRAME_NETWORK, /* to the init: the 16-bit ports to relay from 127.0.0.1 */
     FRAME_TUNNEL,  /* either way while a job runs: bytes of tunnel.h. To the init, none means that the broker is gone */
 
+    /* For pools and sessions: to the init */
+    FRAME_PREPARE,    /* struct wire_start; like FRAME_START, but Python stops before it opens its script */
+    FRAME_PRELOAD,    /* text: modules for it to import, with spaces between */
+    FRAME_DISMISS,    /* ends it */
+    FRAME_FILE_ABORT, /* in place of FRAME_FILE_END */
+    /* and from it */
+    FRAME_PREPARED,   /* struct wire_prepared, then what it says of itself, or why it has ended */
+    FRAME_NOT_STORED, /* text; in place of FRAME_READY or a job, if a file did not fit. The job is forgotten */
+
     FRAME_KIND_END,
 };
 
@@ -75,7 +84,19 @@ struct wire_hello {
 struct wire_file {
     uint64_t size;
     uint32_t executable;
-    uint32_t directory; /* to the init only */
+    /* These are to the init only. */
+    uint16_t directory;
+    uint16_t staged; /* it takes its name only once it is whole */
+};
+
+enum python_use {
+    PYTHON_OWN,     /* the job is a new process, whatever its language */
+    PYTHON_WAITING, /* it is the interpreter that FRAME_PREPARE started */
+    PYTHON_LASTING, /* it runs in the interpreter that keeps the variables of a session */
+};
+
+struct wire_prepared {
+    uint32_t is_waiting;
 };
 
 struct wire_start {
@@ -83,6 +104,8 @@ struct wire_start {
     uint64_t process_limit; /* for RLIMIT_NPROC; UINT64_MAX where a cgroup counts processes */
     uint64_t output_limit;  /* for a written bundle, which has no host to keep it */
     uint64_t in_guest;      /* the kernel is a guest's, whose OOM kills are all the job's and reach the host late */
+    uint32_t python;        /* enum python_use */
+    uint32_t script_index;  /* among the arguments */
 };
 
 struct wire_ack {
@@ -91,7 +114,7 @@ struct wire_ack {
 
 enum job_ending { ENDED_EXITED, ENDED_SIGNALED, ENDED_DEADLINE, ENDED_KILLED, ENDED_EXEC_FAILED, ENDED_END };
 
-enum exit_flag { EXIT_SAW_OOM_KILL = 1 };
+enum exit_flag { EXIT_SAW_OOM_KILL = 1, EXIT_LOST_VARIABLES = 2 };
 
 struct wire_exit {
     uint16_t ending;

@@ -81,7 +81,7 @@ Test(commands, with_json_every_mistake_is_one_result)
     expect_refusal(RUNTIER("run", "--json"), "invalid", "invalid_request", "nothing to run");
     expect_refusal(RUNTIER("run", "--json", "ls"), "invalid", "invalid_request", "put -- before");
     expect_refusal(BASH("true", "--memory", "lots"), "invalid", "invalid_request", "--memory");
-    expect_refusal(BASH("true", "--socket", "server"), "error", "unsupported", "no server");
+    expect_refusal(BASH("true", "--socket", "server"), "error", "server_unavailable", "runtier serve");
     expect_refusal(BASH("true", "--env", "HOME"), "invalid", "invalid_request", "HOME=VALUE");
     expect_refusal(BASH("true", "--role", "jbo"), "denied", "role_denied", "did you mean \"job\"?");
     expect_refusal(BASH("true", "--policy", "absent.yaml"), "invalid", "invalid_policy", "absent.yaml");

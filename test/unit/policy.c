@@ -61,7 +61,7 @@ Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
     expect_text(policy->classes[0].path, "/conf/bin/runsc");
     expect_text(policy->roles[0].mounts.items[0].path, "/d");
     cr_assert(policy->classes[0].overhead_memory == 40 << 20 && policy->classes[0].overhead_cpus == 250);
-    cr_assert_eq(policy->warnings.count, 3);
+    cr_assert_eq(policy->warnings.count, 1);
 }
 
 Test(policy, a_tier_with_a_weaker_stand_in_gets_a_warning)

@@ -1,0 +1,215 @@
+#include "cmd/front/exchange.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+
+#include "cmd/front/answer.h"
+#include "cmd/front/calls.h"
+#include "cmd/front/routes.h"
+#include "runtime/base/files.h"
+
+#define BEARER "Bearer "
+
+enum {
+    /* A body above this is read only once the monitor knows the caller. */
+    UNCHECKED_BODY_MAX = 64 * 1024,
+    BUFFERED_BYTES_MAX = 3 * REQUEST_BYTES_MAX,
+    /* A response can only follow a whole request, so this much of a refused one is still read. */
+    DISCARDED_BYTES_MAX = 64 << 20,
+    SLOWEST_BYTES_PER_SECOND = 64 * 1024,
+};
+
+enum stage { STAGE_AWAITING_CONSENT, STAGE_READING, STAGE_AWAITING_ANSWER };
+
+struct exchange {
+    enum stage stage;
+    struct call call;
+    struct answer answer;
+    struct buffer body;
+    struct error fault;
+    uint64_t discarded;
+};
+
+static size_t buffered_bytes;
+
+size_t exchange_unescape(void *unused, struct MHD_Connection *connection, char *text)
+{
+    (void)unused, (void)connection;
+    size_t length = MHD_http_unescape(text);
+    for (size_t i = 0; i < length; i++)
+        if (!text[i])
+            text[i] = '\xff';
+    return length;
+}
+
+static const char *header(const struct exchange *exchange, const char *name)
+{
+    const char *value = MHD_lookup_connection_value(exchange->answer.link->connection, MHD_HEADER_KIND, name);
+    return value ? value : "";
+}
+
+static int too_large(struct error *err)
+{
+    return fail(err, ERROR_TOO_LARGE, "the request is more than the maximum of %d MiB; put large files into a session",
+                REQUEST_BYTES_MAX >> 20);
+}
+
+static void drop_body(struct exchange *exchange)
+{
+    buffered_bytes -= exchange->body.length;
+    buffer_free(&exchange->body);
+}
+
+static void read_headers(struct exchange *exchange, const char *method, const char *url)
+{
+    struct call *call = &exchange->call;
+    const char *authorization = header(exchange, "Authorization");
+    /* Any other scheme counts as a wrong token, rather than as none. */
+    if (*authorization)
+        snprintf(call->token, sizeof(call->token), "%s",
+                 strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
+    call->streaming = strstr(header(exchange, "Accept"), "application/x-ndjson") != NULL;
+    uint64_t declared = strtoull(header(exchange, "Content-Length"), NULL, 10);
+    bool large = declared > UNCHECKED_BODY_MAX || *header(exchange, "Transfer-Encoding");
+
+    exchange->stage = STAGE_READING;
+    if (route_find(method, url, call, &exchange->answer.allowed_methods, &exchange->fault) == 0 &&
+        call->operation != OPERATION_PUT_FILE && declared > REQUEST_BYTES_MAX)
+        (void)too_large(&exchange->fault);
+    if (exchange->fault.code != ERROR_NONE && large) {
+        exchange->answer.socket = call_to_refuse(call, &exchange->fault);
+    } else if (exchange->fault.code == ERROR_NONE && call->operation == OPERATION_PUT_FILE) {
+        call->number = declared;
+        exchange->answer.socket = call_plainly(call);
+    } else if (large) {
+        struct call check = *call;
+        check.operation = OPERATION_CHECK_CALLER;
+        exchange->answer.socket = call_plainly(&check);
+    } else {
+        return;
+    }
+    exchange->stage = STAGE_AWAITING_CONSENT;
+}
+
+/* Returns how much was taken. */
+static size_t pass_on_file(struct exchange *exchange, const char *data, size_t length, bool last)
+{
+    size_t taken = MIN(length, (size_t)PIECE_BYTES_MAX);
+    if (piece_send(exchange->answer.socket, (struct piece){.last = last}, data, taken, -1) == 0)
+        return taken;
+    if (errno == EAGAIN) {
+        link_wait(exchange->answer.link, exchange->answer.socket, EPOLLOUT);
+        return 0;
+    }
+    /* The worker has stopped listening, and its answer says why. */
+    exchange->discarded += length;
+    return length;
+}
+
+static size_t keep_body(struct exchange *exchange, const char *data, size_t length)
+{
+    if (exchange->fault.code == ERROR_NONE && exchange->body.length + length > REQUEST_BYTES_MAX)
+        (void)too_large(&exchange->fault);
+    if (exchange->fault.code == ERROR_NONE && buffered_bytes + length > BUFFERED_BYTES_MAX &&
+        exchange->body.length > UNCHECKED_BODY_MAX)
+        error_set(&exchange->fault, ERROR_BUSY, "too many large requests are arriving at once; try again");
+    if (exchange->fault.code != ERROR_NONE) {
+        drop_body(exchange);
+        exchange->discarded += length;
+        return length;
+    }
+    buffer_append(&exchange->body, data, length);
+    buffered_bytes += length;
+    return length;
+}
+
+static bool is_upload(const struct exchange *exchange)
+{
+    return exchange->call.operation == OPERATION_PUT_FILE && exchange->fault.code == ERROR_NONE;
+}
+
+static enum MHD_Result take_body(struct exchange *exchange, const char *data, size_t *length)
+{
+    struct link *link = exchange->answer.link;
+    size_t taken =
+        is_upload(exchange) ? pass_on_file(exchange, data, *length, false) : keep_body(exchange, data, *length);
+    *length -= taken;
+    /* Bytes earn time, but cannot save it up. */
+    int64_t latest = clock_now() + HEADERS_PATIENCE, earned = (int64_t)taken * SECOND / SLOWEST_BYTES_PER_SECOND;
+    if (link->awaited < 0)
+        link->deadline = link->deadline ? MIN(link->deadline + earned, latest) : latest;
+    return exchange->discarded > DISCARDED_BYTES_MAX ? MHD_NO : MHD_YES;
+}
+
+/* False if it has to be tried again. */
+static bool finish_reading(struct exchange *exchange)
+{
+    struct answer *answer = &exchange->answer;
+    if (is_upload(exchange)) {
+        pass_on_file(exchange, NULL, 0, true);
+        return answer->link->awaited < 0;
+    }
+    close_fd(&answer->socket);
+    buffered_bytes -= exchange->body.length;
+    if (exchange->fault.code != ERROR_NONE)
+        answer->socket = call_to_refuse(&exchange->call, &exchange->fault);
+    else if (exchange->call.operation == OPERATION_OPENAPI)
+        answer_with_openapi(answer);
+    else if (operation_takes_json(exchange->call.operation))
+        answer->socket = call_with_json(&exchange->call, &exchange->body);
+    else
+        answer->socket = call_plainly(&exchange->call);
+    buffer_free(&exchange->body);
+    return true;
+}
+
+enum MHD_Result exchange_advance(void *unused, struct MHD_Connection *connection, const char *url, const char *method,
+                                 const char *version, const char *data, size_t *length, void **context)
+{
+    (void)unused, (void)version;
+    struct exchange *exchange = *context;
+    if (!exchange) {
+        exchange = *context = xcalloc(1, sizeof(*exchange));
+        exchange->answer = (struct answer){link_of(connection), .socket = -1, .file = -1};
+        requests_in_progress++;
+        read_headers(exchange, method, url);
+        if (exchange->stage == STAGE_READING)
+            return MHD_YES;
+    }
+    struct answer *answer = &exchange->answer;
+    if (answer->link->client_left)
+        return MHD_NO;
+    if (exchange->stage == STAGE_AWAITING_CONSENT) {
+        if (!answer_await(answer))
+            return MHD_YES;
+        if (answer->first.status != HTTP_CONTINUE)
+            return answer_send(answer);
+        answer_reset(answer);
+        answer->link->deadline = clock_now() + HEADERS_PATIENCE;
+        exchange->stage = STAGE_READING;
+        return MHD_YES;
+    }
+    if (*length)
+        return take_body(exchange, data, length);
+    if (exchange->stage == STAGE_READING && !finish_reading(exchange))
+        return MHD_YES;
+    exchange->stage = STAGE_AWAITING_ANSWER;
+    return answer_await(answer) ? answer_send(answer) : MHD_YES;
+}
+
+void exchange_end(void *unused, struct MHD_Connection *connection, void **context, enum MHD_RequestTerminationCode code)
+{
+    (void)unused, (void)connection, (void)code;
+    struct exchange *exchange = *context;
+    if (!exchange)
+        return;
+    exchange->answer.link->deadline = clock_now() + IDLE_PATIENCE;
+    drop_body(exchange);
+    answer_free(&exchange->answer);
+    free(exchange);
+    *context = NULL;
+    requests_in_progress--;
+}

@@ -1,0 +1,38 @@
+/* The front's connections: cutting off slow ones, and setting one aside while it waits for the monitor or a worker. */
+#pragma once
+
+#include <microhttpd.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/base/clock.h"
+
+#define HEADERS_PATIENCE (10 * SECOND)
+#define IDLE_PATIENCE (120 * SECOND)
+
+struct link {
+    struct link *next, **previous;
+    struct MHD_Connection *connection;
+    int client;
+    int64_t deadline; /* 0 while it is the server that is being waited for */
+    int awaited;      /* -1 unless it is set aside */
+    bool client_left;
+};
+
+/* Links that are set aside put their descriptors into `epoll`, with themselves as the data. */
+void links_setup(int epoll, bool over_tcp);
+/* libmicrohttpd's callbacks for a connection's start and end, and for a request's first line. */
+void link_notify(void *unused, struct MHD_Connection *connection, void **context,
+                 enum MHD_ConnectionNotificationCode code);
+void *link_request_begins(void *unused, const char *url, struct MHD_Connection *connection);
+struct link *link_of(struct MHD_Connection *connection);
+
+/* Sets the connection aside until `fd` has one of the epoll `events`, or its client leaves. */
+void link_wait(struct link *link, int fd, uint32_t events);
+void link_wake(struct link *link);
+
+/* Cuts off those that are past their deadline, and returns the next deadline, or INT64_MAX. */
+int64_t links_enforce_deadlines(void);
+size_t links_count(void);
+/* How many are in the middle of a request. */
+extern size_t requests_in_progress;

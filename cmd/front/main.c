@@ -1,0 +1,142 @@
+/*
+ * runtier-front: the part of `runtier serve` that reads HTTP and JSON. The monitor starts one for each local user and
+ * one for TCP, and hands it connections. It has no privilege, no files and no network, and cannot say who a caller is.
+ */
+#include <errno.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "cmd/front/exchange.h"
+#include "cmd/front/links.h"
+#include "runtime/base/files.h"
+#include "runtime/base/sockets.h"
+#include "runtime/serving/protocol.h"
+#include "runtime/wire/layout.h"
+#include "seccomp/confine.h"
+
+#define IDLE_NOTICE_AFTER (10 * SECOND)
+#define LAST_ANSWERS_PATIENCE (10 * SECOND)
+
+enum { CONNECTIONS_MAX = 1024, CONNECTIONS_PER_ADDRESS = 256, CONNECTION_MEMORY = 128 * 1024, PEM_BYTES_MAX = 1 << 20 };
+
+struct front {
+    struct MHD_Daemon *daemon;
+    int epoll;
+    uint64_t connections_taken;
+    int64_t idle_notice_at, exit_at; /* INT64_MAX for never */
+};
+
+static int start_daemon(struct front *front, const char *transport, struct error *err)
+{
+    static struct buffer certificate, key;
+    bool secure = strcmp(transport, "tls") == 0, local = strcmp(transport, "unix") == 0;
+    if (secure && (read_fd(FRONT_CERTIFICATE_FD, "the certificate", PEM_BYTES_MAX, &certificate, err) < 0 ||
+                   read_fd(FRONT_KEY_FD, "the key", PEM_BYTES_MAX, &key, err) < 0))
+        return -1;
+    close(FRONT_CERTIFICATE_FD);
+    close(FRONT_KEY_FD);
+    const struct MHD_OptionItem options[] = {
+        {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
+        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, local ? 0 : CONNECTIONS_PER_ADDRESS, NULL},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_PATIENCE / SECOND, NULL},
+        {MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, NULL},
+        {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, key.data},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0);
+    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, NULL, MHD_OPTION_ARRAY, options,
+                                     MHD_OPTION_NOTIFY_CONNECTION, link_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
+                                     link_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, exchange_end, NULL,
+                                     MHD_OPTION_UNESCAPE_CALLBACK, exchange_unescape, NULL, MHD_OPTION_END);
+    if (!front->daemon)
+        return fail(err, ERROR_SYSTEM,
+                    secure ? "cannot use --tls-cert and --tls-key; they must be a matching PEM pair"
+                           : "cannot start libmicrohttpd");
+    int inner = MHD_get_daemon_info(front->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    if ((front->epoll = epoll_create1(0)) < 0 ||
+        epoll_ctl(front->epoll, EPOLL_CTL_ADD, inner, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) < 0 ||
+        epoll_ctl(front->epoll, EPOLL_CTL_ADD, FRONT_CHANNEL_FD, &(struct epoll_event){EPOLLIN, {.ptr = front}}) < 0)
+        return fail_errno(err, "cannot make an epoll set");
+    links_setup(front->epoll, !local);
+    return 0;
+}
+
+/* Each connection comes with its peer's address. The channel's end means that the server is stopping. */
+static void take_connection(struct front *front)
+{
+    struct sockaddr_storage peer = {0};
+    int connection;
+    ssize_t got = receive_with_fds(FRONT_CHANNEL_FD, &peer, sizeof(peer), &connection, 1);
+    front->connections_taken += got > 0 || (got < 0 && errno == EMSGSIZE);
+    if (connection >= 0) {
+        MHD_add_connection(front->daemon, connection, (struct sockaddr *)&peer, (socklen_t)got);
+    } else if (got == 0 || (got < 0 && errno == ECONNRESET)) {
+        epoll_ctl(front->epoll, EPOLL_CTL_DEL, FRONT_CHANNEL_FD, NULL);
+        front->exit_at = clock_now() + LAST_ANSWERS_PATIENCE;
+    }
+}
+
+static void notice_idleness(struct front *front, uint64_t taken_before)
+{
+    if (links_count() || front->connections_taken != taken_before)
+        front->idle_notice_at = clock_now() + IDLE_NOTICE_AFTER;
+    if (clock_now() < front->idle_notice_at)
+        return;
+    struct call notice = {OPERATION_IDLE, .number = front->connections_taken};
+    send_with_fds(FRONT_CHANNEL_FD, &notice, sizeof(notice), NULL, 0);
+    front->idle_notice_at = INT64_MAX;
+}
+
+static int wait_ms(const struct front *front)
+{
+    MHD_UNSIGNED_LONG_LONG own;
+    int64_t deadline = links_enforce_deadlines();
+    deadline = MIN(deadline, MIN(front->exit_at, links_count() ? INT64_MAX : front->idle_notice_at));
+    int ms = deadline == INT64_MAX ? -1 : clock_ms_until(deadline);
+    return MHD_get_timeout(front->daemon, &own) == MHD_YES && (ms < 0 || own < (unsigned)ms) ? (int)own : ms;
+}
+
+static void serve(struct front *front)
+{
+    while (front->exit_at == INT64_MAX || (requests_in_progress && clock_now() < front->exit_at)) {
+        struct epoll_event events[64];
+        int count = epoll_wait(front->epoll, events, COUNT_OF(events), wait_ms(front));
+        uint64_t taken_before = front->connections_taken - (links_count() > 0);
+        for (int i = 0; i < count; i++) {
+            if (events[i].data.ptr == front)
+                take_connection(front);
+            else if (events[i].data.ptr)
+                link_wake(events[i].data.ptr);
+        }
+        MHD_run(front->daemon);
+        notice_idleness(front, taken_before);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const calls[] = {"memfd_create", "socketpair", "pread64", "fcntl", NULL};
+    if (argc != 3) {
+        fputs("runtier-front is started by `runtier serve`\n", stderr);
+        return EXIT_CANNOT_RUN;
+    }
+    struct front front = {.idle_notice_at = INT64_MAX, .exit_at = INT64_MAX};
+    struct error err = {0};
+    signal(SIGPIPE, SIG_IGN);
+    bool ready = start_daemon(&front, argv[1], &err) == 0 &&
+                 confine_self((uint32_t)strtoul(argv[2], NULL, 10), calls, &err) == 0;
+    /* The first message says whether it has started. */
+    if (write(FRONT_CHANNEL_FD, ready ? &(struct error){0} : &err, sizeof(err)) < 0 || !ready)
+        return EXIT_CANNOT_RUN;
+    serve(&front);
+    _exit(0);
+}

@@ -1,0 +1,10 @@
+/* From a method and a URL to a call. */
+#pragma once
+
+#include "runtime/serving/protocol.h"
+
+enum { OPERATION_OPENAPI = OPERATION_COUNT }; /* the front answers this one itself */
+
+/* Sets the call's operation, target and path. `url` is decoded. For a wrong method, `allowed` gets the right ones. */
+int route_find(const char *method, const char *url, struct call *call, struct buffer *allowed, struct error *err);
+bool operation_takes_json(uint32_t operation);

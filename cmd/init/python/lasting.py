@@ -1,0 +1,96 @@
+"""Runs a session's Python jobs one after another in one namespace, as a notebook does.
+
+A job arrives from the init with its three streams, as in waiting.py: the number of arguments, the arguments from the
+script on, and its variables. The answer is one byte, the exit code. Between jobs the init keeps this process stopped.
+"""
+
+import array
+import importlib
+import linecache
+import os
+import socket
+import sys
+import traceback
+import types
+
+control = socket.socket(fileno=os.dup(3))
+os.close(3)
+
+
+def receive() -> "tuple[list[str], list[int]]":
+    message, rights, _, _ = control.recvmsg(4096, socket.CMSG_SPACE(12))
+    while len(message) < 4 or len(message) - 4 < int.from_bytes(message[:4], "little"):
+        message += control.recv(1 << 16) or os._exit(125)
+    return os.fsdecode(message[4:]).split("\0"), list(array.array("i", rights[0][2]))
+
+
+def attach(streams: "list[int]") -> None:
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    for stream in set(streams):
+        os.close(stream)
+
+
+def reap_last_jobs_children() -> None:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        pass
+
+
+def execute(namespace: "dict[str, object]", name: str) -> int:
+    """Each job's code has a name of its own, so that a traceback through an earlier job shows that job's lines."""
+    try:
+        with open(sys.argv[0], "rb") as script:
+            source = script.read()
+        linecache.cache[name] = (len(source), None, source.decode(errors="replace").splitlines(True), name)
+        exec(compile(source, name, "exec", dont_inherit=True), namespace)
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return request.code or 0
+        print(request.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        return 1
+    return 0
+
+
+def flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        try:  # noqa: SIM105
+            stream.flush()
+        except Exception:
+            pass
+
+
+def serve() -> None:
+    kept, own_pid = sys.modules["__main__"], os.getpid()
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    sys.path[0] = "/workspace"
+    given = dict(os.environ)
+    number = 0
+    while kept:
+        (count, *rest), streams = receive()
+        reap_last_jobs_children()
+        attach(streams)
+        sys.stdin = open(0, closefd=False)  # noqa: SIM115
+        sys.argv = rest[: int(count)]
+        main.__file__ = sys.argv[0]
+        # What a request sets is for that job. What code sets lasts.
+        last, given = given, dict(variable.split("=", 1) for variable in rest[int(count) :])
+        for name in last.keys() - given.keys():
+            os.environ.pop(name, None)
+        os.environ.update(item for item in given.items() if item not in last.items())
+        importlib.invalidate_caches()
+        number += 1
+        exit_code = execute(vars(main), f"<job {number}>") & 255
+        flush()
+        if os.getpid() != own_pid:
+            os._exit(exit_code)
+        attach([os.open(os.devnull, os.O_RDWR)] * 3)
+        control.send(bytes([exit_code]))
+
+
+serve()

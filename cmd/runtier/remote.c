@@ -1,0 +1,221 @@
+#include "cmd/runtier/remote.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "backends/table.h"
+#include "cmd/runtier/request_flags.h"
+#include "runtime/base/files.h"
+#include "runtime/policy/request_write.h"
+#include "runtime/sandbox/outlet.h"
+#include "runtime/serving/client.h"
+
+int remote_prepare(struct request *request, const struct invocation *invocation, struct error *err)
+{
+    CLEANUP(policy_free) struct policy built_in = {0};
+    AUTO_BUFFER struct buffer text = {0}, input = {0};
+    bool stdin_is_used;
+    if (invocation->usage.code != ERROR_NONE) {
+        *err = invocation->usage;
+        return -1;
+    }
+    if (option_value(invocation, OPTION_POLICY))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "--policy: a server runs jobs under its own policy; remove it, or --socket");
+    /* Only its languages are needed, to tell a script's. */
+    buffer_add(&text, "version: 1");
+    if (policy_parse(&built_in, NULL, &text, backend_table, err) < 0 ||
+        request_from_flags(request, invocation, &built_in, &stdin_is_used, err) < 0 || request_check(request, err) < 0)
+        return -1;
+    request->language = request->language ? arena_string(&request->arena, request->language) : NULL;
+    if (stdin_is_used || request->input.data || isatty(STDIN_FILENO))
+        return 0;
+    if (read_fd(STDIN_FILENO, "stdin", REQUEST_BYTES_MAX, &input, err) < 0)
+        return -1;
+    if (input.length)
+        request->input = (struct bytes){arena_copy(&request->arena, input.data, input.length), input.length};
+    return 0;
+}
+
+static uint64_t number_of(const struct node *map, const char *key)
+{
+    return strtoull(node_text(map, key, "0"), NULL, 10);
+}
+
+static struct bytes contents_of(struct arena *arena, const struct node *map)
+{
+    const struct node *text = node_get(map, "text"), *base64 = node_get(map, "base64");
+    struct bytes contents = {0};
+    if (base64 && base64->text)
+        contents.data = base64_to_bytes(arena, base64->text, base64->length, &contents.length);
+    return base64 || !text ? contents : (struct bytes){text->text, text->length};
+}
+
+static void take_output(const struct node *event, const struct job_io *io, struct arena *arena, struct result *result)
+{
+    struct output_stream *stream = &result->streams[strcmp(node_text(event, "stream", ""), "stderr") == 0];
+    struct bytes bytes = contents_of(arena, event);
+    if (io->files.in_result || bytes.length == 0)
+        return;
+    buffer_append(&stream->kept, bytes.data, bytes.length);
+    stream->mid_line = bytes.data[bytes.length - 1] != '\n';
+    outlet_flush(io->output, result, io->cancel);
+}
+
+/* Takes the whole lines that have come. `*scanned` spares a long line from being searched again and again. */
+static int take_events(struct buffer *body, size_t *scanned, const struct job_io *io, struct result *result,
+                       const struct node **answer, struct error *err)
+{
+    for (char *end; body->length > *scanned && (end = memchr(body->data + *scanned, '\n', body->length - *scanned));) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        AUTO_BUFFER struct buffer line = {0};
+        const struct node *event;
+        buffer_append(&line, body->data, (size_t)(end - body->data));
+        buffer_drop_front(body, line.length + 1);
+        *scanned = 0;
+        bool is_result = !memmem(line.data, MIN(line.length, 16), "\"event\"", strlen("\"event\""));
+        if (json_parse(is_result ? &result->arena : &arena, &line, &event, err) < 0)
+            return fail_as(err, ERROR_SERVER_UNAVAILABLE, "the server's reply");
+        if (node_get(event, "id"))
+            snprintf(result->id, sizeof(result->id), "%s", node_text(event, "id", ""));
+        if (is_result)
+            *answer = event;
+        else
+            take_output(event, io, &arena, result);
+    }
+    *scanned = body->length;
+    return 0;
+}
+
+static void ask_to_cancel(const char *socket_path, const char *id)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    struct error ignored;
+    buffer_add(&url, "/v1/runs/");
+    url_append(&url, id, false);
+    server_call(&(struct http_request){socket_path, "DELETE", url.data, .cancel = -1}, NULL, &ignored);
+}
+
+static int follow(const struct http_request *call, const struct job_io *io, struct result *result,
+                  const struct node **answer, struct error *err)
+{
+    CLEANUP(http_close) struct http_reply reply;
+    bool cancelled = false;
+    size_t scanned = 0;
+    if (http_begin(&reply, call, err) < 0)
+        return -1;
+    while (!reply.ended) {
+        bool has_read = http_read(&reply, cancelled ? -1 : io->cancel, err) == 0;
+        if ((!has_read && err->code != ERROR_CANCELLED) ||
+            take_events(&reply.body, &scanned, io, result, answer, err) < 0)
+            return -1;
+        if (!cancelled && !*answer && (!has_read || outlet_is_closed(io->caller))) {
+            ask_to_cancel(call->socket_path, result->id);
+            cancelled = true;
+        }
+    }
+    return *answer ? 0
+                   : fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply.status);
+}
+
+static void read_verdict(const struct node *answer, struct result *result)
+{
+    const struct node *limits = node_get(answer, "limits"), *skipped = node_get(answer, "skipped_files");
+    for (enum status status = 0; status <= STATUS_EXEC_FAILED; status++)
+        if (strcmp(status_name(status), node_text(answer, "status", "")) == 0)
+            result->status = status;
+    for (int number = 1; number < NSIG; number++)
+        if (strcmp(SIGNAL_NAME(number), node_text(answer, "signal", "")) == 0)
+            result->signal = number;
+    result->exit_code = (int)number_of(answer, "exit_code");
+    result->state_lost = strcmp(node_text(answer, "state_lost", ""), "true") == 0;
+    if (node_text(node_get(answer, "error"), "code", NULL))
+        error_from_result(answer, &result->error);
+    result->limits.value[LIMIT_TIMEOUT] = number_of(limits, "timeout_ms");
+    result->limits.value[LIMIT_MEMORY] = number_of(limits, "memory_bytes");
+    result->limits.value[LIMIT_DISK] = number_of(limits, "disk_bytes");
+    result->limits.value[LIMIT_OUTPUT] = result->streams[0].cap.limit = result->streams[1].cap.limit =
+        number_of(limits, "output_bytes");
+    result->streams[0].cap.total = number_of(answer, "stdout_bytes");
+    result->streams[1].cap.total = number_of(answer, "stderr_bytes");
+    for (size_t i = 0; skipped && i < skipped->count; i++)
+        *ARENA_PUSH(&result->arena, result->skipped, result->skipped_count) = (struct skipped_file){
+            node_text(skipped->members[i].value, "path", ""), node_text(skipped->members[i].value, "reason", "")};
+}
+
+/* The server is trusted no more than an init, so its files take the same way in. */
+static int deliver_file(struct collector *collector, const struct node *file)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    AUTO_BUFFER struct buffer begin = {0};
+    struct bytes contents = contents_of(&arena, file);
+    struct wire_file head = {contents.length, node_get(file, "executable") != NULL};
+    buffer_append(&begin, &head, sizeof(head));
+    buffer_add(&begin, node_text(file, "path", ""));
+    if (collector_take(collector, &(struct frame){FRAME_FILE_BEGIN, begin.data, begin.length}) < 0 ||
+        (contents.length &&
+         collector_take(collector, &(struct frame){FRAME_FILE_DATA, contents.data, contents.length}) < 0))
+        return -1;
+    return collector_take(collector, &(struct frame){FRAME_FILE_END});
+}
+
+static void deliver(const struct node *files, const struct request *request, const struct job_io *io,
+                    struct result *result)
+{
+    static const struct mask no_mask;
+    AUTO_BUFFER struct buffer unused = {0};
+    struct plan plan = {.request = request, .limits = result->limits};
+    struct file_destination destination = io->files;
+    struct collector collector;
+    struct error err;
+    int outcome = 0;
+    destination.in_result = false;
+    collector_begin(&collector, &plan, &destination, &no_mask, result, &unused);
+    for (size_t i = 0; outcome == 0 && i < files->count; i++)
+        outcome = deliver_file(&collector, files->members[i].value);
+    if (collector_end(&collector, &err) == 0 && outcome == 0)
+        return;
+    if (outcome < 0)
+        error_set(&err, ERROR_DELIVERY_FAILED, "the server sent a file that was not asked for");
+    error_prefix(&err, err.code, "the job ended (%s, exit code %d), but its files did not all arrive",
+                 status_name(result->status), result_exit_code(result));
+    result_fail(result, &err);
+}
+
+int remote_run(const struct invocation *invocation, const struct request *request, const struct job_io *io,
+               struct result *result, const struct node **answer, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0}, url = {0};
+    const char *session = option_value(invocation, OPTION_SESSION);
+    buffer_add(&url, session ? "/v1/sessions/" : "/v1");
+    url_append(&url, session ? session : "", false);
+    buffer_add(&url, "/run");
+    if (request_write(&body, request, err) < 0 ||
+        follow(&(struct http_request){option_socket_path(invocation), "POST", url.data, &body, true, io->cancel}, io,
+               result, answer, err) < 0) {
+        *answer = NULL;
+        return -1;
+    }
+    read_verdict(*answer, result);
+    if (io->files.dir >= 0 && node_get(*answer, "files"))
+        deliver(node_get(*answer, "files"), request, io, result);
+    return 0;
+}
+
+void remote_write_result(struct json *json, const struct node *answer, const struct result *result)
+{
+    struct names verdict = names_of(KEYS("status", "exit_code", "signal", "error"));
+    bool undelivered = result->error.code == ERROR_DELIVERY_FAILED;
+    json_object(json, NULL);
+    for (size_t i = 0; i < answer->count; i++)
+        if (!undelivered || !names_contain(&verdict, answer->members[i].key))
+            json_node(json, answer->members[i].key, answer->members[i].value);
+    if (undelivered) {
+        result_write_verdict(json, result);
+        result_write_error(json, &result->error);
+    }
+    json_object_end(json);
+}

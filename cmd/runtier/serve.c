@@ -1,0 +1,18 @@
+/* `runtier serve`. */
+#include "cmd/serve/serve.h"
+
+#include "cmd/runtier/verbs.h"
+
+int verb_serve(struct invocation *invocation)
+{
+    const struct serve_options options = {
+        .policy_path = option_policy_path(invocation),
+        .state_path = option_state_path(invocation),
+        .socket_path = option_socket_path(invocation),
+        .listen = option_value(invocation, OPTION_LISTEN),
+        .tls_certificate = option_value(invocation, OPTION_TLS_CERT),
+        .tls_key = option_value(invocation, OPTION_TLS_KEY),
+    };
+    struct error err;
+    return serve(&options, &err) < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : 0;
+}

@@ -1,0 +1,90 @@
+/* `runtier session`. */
+#include <string.h>
+
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/text.h"
+#include "runtime/policy/limits.h"
+#include "runtime/serving/client.h"
+
+enum action { CREATE, LIST, REMOVE };
+
+static void write_flag(struct json *json, const char *key, const struct invocation *invocation, enum option option)
+{
+    if (option_value(invocation, option))
+        json_string(json, key, option_value(invocation, option));
+}
+
+/* The server checks the values. */
+static void write_terms(struct buffer *out, const struct invocation *invocation)
+{
+    const struct names *network = &invocation->values[OPTION_NETWORK], *secrets = &invocation->values[OPTION_SECRET];
+    struct json json = json_to_buffer(out, JSON_COMPACT);
+    json_object(&json, NULL);
+    write_flag(&json, "role", invocation, OPTION_ROLE);
+    write_flag(&json, "tier", invocation, OPTION_TIER);
+    write_flag(&json, "image", invocation, OPTION_IMAGE);
+    write_flag(&json, "name", invocation, OPTION_NAME);
+    json_bool(&json, "keep_variables", option_value(invocation, OPTION_KEEP_VARIABLES) != NULL);
+    if (network->count)
+        json_strings(&json, "network",
+                     network->count == 1 && strcmp(network->items[0], "none") == 0 ? &(struct names){0} : network);
+    if (secrets->count)
+        json_strings(&json, "secrets", secrets);
+    json_object(&json, "limits");
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        write_flag(&json, limit_name(key), invocation, (enum option)(OPTION_TIMEOUT + key));
+    json_object_end(&json);
+    json_object_end(&json);
+    json_finish(&json);
+}
+
+static int ask_server(const struct invocation *invocation, enum action action, struct buffer *answer, struct error *err)
+{
+    AUTO_BUFFER struct buffer url = {0}, body = {0};
+    const char *socket_path = option_socket_path(invocation);
+    if (!socket_path)
+        return fail(err, ERROR_INVALID_REQUEST, "sessions live in a server; give its --socket, or set RUNTIER_SOCKET");
+    if (action == REMOVE && invocation->operands.count < 2)
+        return fail(err, ERROR_INVALID_REQUEST, "say which session: runtier session rm ID");
+    buffer_add(&url, action == REMOVE ? "/v1/sessions/" : "/v1/sessions");
+    if (action == REMOVE)
+        url_append(&url, invocation->operands.items[1], false);
+    if (action == CREATE)
+        write_terms(&body, invocation);
+    const char *method = action == CREATE ? "POST" : action == LIST ? "GET" : "DELETE";
+    return server_call(&(struct http_request){socket_path, method, url.data, &body, .cancel = -1}, answer, err);
+}
+
+static void print_list(const struct node *sessions)
+{
+    printf("%-24s  %-16s  %-12s  %-12s  %s\n", "ID", "NAME", "ROLE", "TIER", "VARIABLES");
+    for (size_t i = 0; sessions && i < sessions->count; i++) {
+        const struct node *session = sessions->members[i].value;
+        printf("%-24s  %-16s  %-12s  %-12s  %s\n", PRINTABLE(node_text(session, "id", "")),
+               PRINTABLE(node_text(session, "name", "-")), PRINTABLE(node_text(session, "role", "")),
+               PRINTABLE(node_text(session, "tier", "")),
+               strcmp(node_text(session, "keep_variables", ""), "true") == 0 ? "kept" : "-");
+    }
+}
+
+int verb_session(struct invocation *invocation)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const struct node *answer;
+    struct error err;
+    bool removes = invocation->operands.count && strcmp(invocation->operands.items[0], "rm") == 0;
+    int action = choose_action(invocation, KEYS("create", "list", "rm"), removes, &err);
+    if (action < 0 || ask_server(invocation, (enum action)action, &text, &err) < 0 ||
+        json_parse(&invocation->arena, &text, &answer, &err) < 0)
+        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+    if (wants_json(invocation)) {
+        struct json json = json_to_stream(stdout, JSON_INDENTED);
+        json_node(&json, NULL, answer);
+        json_finish(&json);
+    } else if (action == CREATE) {
+        puts(PRINTABLE(node_text(answer, "id", "")));
+    } else if (action == LIST) {
+        print_list(node_get(answer, "sessions"));
+    }
+    return 0;
+}

@@ -1,0 +1,35 @@
+/* What the monitor and a worker say to each other over the worker's control socket. */
+#pragma once
+
+#include "runtime/audit/log.h"
+#include "runtime/policy/shape.h"
+#include "runtime/sandbox/result.h"
+#include "runtime/serving/protocol.h"
+
+/* The call's head follows it. A busy worker gets only OPERATION_CANCEL. The socket's end cancels too, and sends it
+ * away. */
+struct order {
+    struct call call;
+    char id[RANDOM_ID_LENGTH + 1]; /* of the run, or of the session to create */
+    struct remote_caller caller;
+    struct error refusal; /* if set, the worker only records and reports it */
+};
+
+enum { ORDER_FD_REPLY, ORDER_FD_BODY, ORDER_FD_KEPT_RESULT, ORDER_FD_COUNT };
+
+enum report_event {
+    REPORT_WAITING, /* a pool's member is ready */
+    REPORT_DONE,    /* with an order */
+    REPORT_LEAVING, /* of its own accord */
+};
+
+struct report {
+    enum report_event event;
+    struct shape shape;
+    enum status status;
+    enum http_status http_status;
+    bool ran, warm, session_lives;
+    uint64_t memory_held;
+    char runtime_class[SESSION_NAME_MAX + 1];
+    struct error note; /* why it leaves, or a warning */
+};

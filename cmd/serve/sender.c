@@ -1,0 +1,104 @@
+#include "cmd/serve/sender.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/param.h>
+
+#include "runtime/base/text.h"
+
+/* A client must take a piece within this time. Its job holds a slot meanwhile. */
+enum { STALL_MS = 30000, EVENT_BYTES_MAX = 64 * 1024 };
+
+void sender_push(struct sender *sender, bool last)
+{
+    while (!sender->is_lost && (sender->sent < sender->pending.length || last)) {
+        size_t left = sender->pending.length - sender->sent, length = MIN(left, (size_t)PIECE_BYTES_MAX);
+        sender->next.last = last && length == left;
+        if (piece_send(sender->socket, sender->next, buffer_text(&sender->pending) + sender->sent, length, -1) < 0) {
+            sender->next.last = false;
+            if (!(sender->is_lost = errno != EAGAIN))
+                return;
+        }
+        sender->next.status = 0;
+        sender->sent += length;
+        last &= !sender->next.last;
+    }
+    buffer_truncate(&sender->pending, sender->sent = 0);
+}
+
+void sender_flush(struct sender *sender, bool last, int cancel_fd)
+{
+    for (sender_push(sender, last); !sender->is_lost && (sender->pending.length || (last && !sender->next.last));
+         sender_push(sender, last)) {
+        struct pollfd watched[] = {{sender->socket, POLLOUT, 0}, {cancel_fd, POLLIN, 0}};
+        sender->is_lost = poll(watched, COUNT_OF(watched), STALL_MS) == 0 || watched[1].revents;
+    }
+}
+
+/* Without the start of a character whose end has not arrived. */
+static size_t whole_characters(const char *bytes, size_t length)
+{
+    for (size_t back = 1; back <= MIN(length, 3); back++) {
+        unsigned char byte = (unsigned char)bytes[length - back];
+        size_t needed = byte >= 0xF0 ? 4 : byte >= 0xE0 ? 3 : byte >= 0xC0 ? 2 : 1;
+        if ((byte & 0xC0) != 0x80)
+            return needed > back ? length - back : length;
+    }
+    return length;
+}
+
+static bool add_output_event(struct event_stream *events, int stream, bool at_end)
+{
+    const struct buffer *kept = &events->result->streams[stream].kept;
+    const char *bytes = buffer_text(kept) + events->offsets[stream];
+    size_t left = kept->length - events->offsets[stream], length = MIN(left, (size_t)EVENT_BYTES_MAX);
+    if (!at_end || length < left)
+        length = whole_characters(bytes, length);
+    if (length == 0)
+        return false;
+    struct json json = json_to_buffer(&events->sender.pending, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "event", "output");
+    json_string(&json, "stream", stream ? "stderr" : "stdout");
+    json_bytes(&json, "text", bytes, length);
+    if (!utf8_is_valid(bytes, length))
+        json_base64(&json, "base64", bytes, length);
+    json_object_end(&json);
+    json_finish(&json);
+    buffer_add(&events->sender.pending, "\n");
+    events->offsets[stream] += length;
+    return true;
+}
+
+static bool add_events(struct event_stream *events, bool at_end)
+{
+    bool added = add_output_event(events, 0, at_end);
+    return add_output_event(events, 1, at_end) || added;
+}
+
+/* The result holds all the output anyway, so a slow client only falls behind, and never slows the job. */
+static bool catch_up(void *context)
+{
+    struct event_stream *events = context;
+    struct sender *sender = &events->sender;
+    if (!events->has_begun) {
+        sender->next = (struct piece){HTTP_OK, CONTENT_NDJSON, .length = LENGTH_UNKNOWN};
+        append_started_event(&sender->pending, events->result->id);
+        events->has_begun = true;
+    }
+    do
+        sender_push(sender, false);
+    while (!sender->is_lost && sender->pending.length == 0 && add_events(events, false));
+    return sender->pending.length > 0;
+}
+
+struct output_watcher event_stream_watcher(struct event_stream *events)
+{
+    return (struct output_watcher){catch_up, events, events->sender.socket};
+}
+
+void event_stream_finish(struct event_stream *events)
+{
+    while (!events->sender.is_lost && add_events(events, true))
+        sender_flush(&events->sender, false, -1);
+}

@@ -1,0 +1,30 @@
+/* Sending a long reply to a front, which may be slow to take it, or may have gone. */
+#pragma once
+
+#include "runtime/sandbox/supervisor.h"
+#include "runtime/serving/reply.h"
+
+struct sender {
+    int socket;
+    struct piece next; /* has a status until the first piece is out */
+    struct buffer pending;
+    size_t sent;
+    bool is_lost;
+};
+
+/* Sends what the socket will take now. */
+void sender_push(struct sender *sender, bool last);
+/* Sends all of it, unless the front stalls or `cancel_fd` becomes readable. */
+void sender_flush(struct sender *sender, bool last, int cancel_fd);
+
+/* Turns a job's output into events as it arrives. */
+struct event_stream {
+    struct sender sender;
+    const struct result *result;
+    size_t offsets[2]; /* into the result's streams */
+    bool has_begun;
+};
+
+struct output_watcher event_stream_watcher(struct event_stream *events);
+/* Sends the output that is left, waiting for the front if need be. */
+void event_stream_finish(struct event_stream *events);

@@ -1,0 +1,17 @@
+/*
+ * `runtier serve`. The monitor is one root process with one event loop. It accepts connections and hands them to
+ * fronts, decides who a caller is, admits and routes each call, and keeps the pools. It never waits for a sandbox or a
+ * client: each sandbox has a worker, forked from the monitor, that runs the same engine as `runtier run`.
+ */
+#pragma once
+
+#include "runtime/base/error.h"
+
+/* Any but the state path may be NULL. */
+struct serve_options {
+    const char *policy_path, *state_path;
+    const char *socket_path, *listen, *tls_certificate, *tls_key;
+};
+
+/* Returns once it has drained. It fails only before it serves. */
+int serve(const struct serve_options *options, struct error *err);

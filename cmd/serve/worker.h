@@ -1,0 +1,61 @@
+/*
+ * A worker is the supervisor of one sandbox under `runtier serve`. It is forked from the monitor and keeps that policy.
+ * It runs one job and leaves, or holds a session. If the monitor goes, it cancels its job and leaves.
+ */
+#pragma once
+
+#include "cmd/common/execution.h"
+#include "cmd/serve/head.h"
+#include "cmd/serve/orders.h"
+
+/* With `pool_role`, it starts a sandbox before any order comes. */
+_Noreturn void worker_main(const struct policy *policy, const char *state_path, int control,
+                           const struct role *pool_role);
+
+/* The rest is for the worker's own files. */
+
+struct post {
+    const struct policy *policy;
+    struct engine engine;
+    struct error broken; /* why the engine did not open */
+    int control;
+    struct outline outline; /* of its pool or session */
+    struct cell cell;
+    bool has_cell;
+    char session[RANDOM_ID_LENGTH + 1]; /* empty unless it holds one */
+};
+
+struct assignment {
+    struct order order;
+    struct buffer head;
+    int fds[ORDER_FD_COUNT];
+    int cancel; /* readable once the monitor cancels or goes, or the client does and the request has no key */
+    bool has_reported;
+    struct report report;
+};
+
+/* worker.c. Skips orders to cancel, which are late. False once the monitor has dismissed it. */
+bool assignment_receive(struct post *post, struct assignment *assignment);
+/* Reports that it is done, unless that has been said. */
+void assignment_report(const struct post *post, struct assignment *assignment);
+void assignment_end(const struct post *post, struct assignment *assignment);
+/* Answers with a result that has only the error. */
+void assignment_refuse(struct assignment *assignment, const struct error *err);
+void post_say_leaving(const struct post *post, const struct error *why);
+/* Starts the sandbox of the outline's plan. */
+int post_start_cell(struct post *post, int cancel_fd, bool in_background, struct error *err);
+void post_close_cell(struct post *post);
+
+/* worker_job.c */
+void carry_out_job(struct post *post, struct assignment *assignment);
+
+/* worker_session.c */
+void hold_session(struct post *post, struct assignment *creation);
+/* Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. */
+int session_plan_job(const struct post *post, struct request *request, struct plan *plan, struct error *err);
+/* Sets what the report says of the session, after a job or a transfer. */
+void session_take_stock(struct post *post, struct report *report);
+
+/* worker_files.c */
+void put_file(struct post *post, struct assignment *assignment);
+void get_file(struct post *post, struct assignment *assignment);

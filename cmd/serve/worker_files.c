@@ -1,0 +1,186 @@
+/* Streaming one file into or out of a session's workspace. */
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "cmd/serve/sender.h"
+#include "cmd/serve/worker.h"
+#include "runtime/audit/events.h"
+#include "runtime/sandbox/exchange.h"
+
+enum { UPLOAD_STALL_MS = 30000 };
+
+struct transfer {
+    struct sandbox *sandbox;
+    struct assignment *assignment;
+    struct arena arena;
+    const char *path;
+    uint64_t bytes, disk;
+    struct buffer frames;
+    struct sender sender;
+    struct error refusal; /* which leaves the sandbox fit for use, unlike an error that is returned */
+};
+
+static int send_frames(struct transfer *transfer, struct error *err)
+{
+    struct exchange exchange = exchange_begin(transfer->sandbox, -1);
+    return exchange_send(&exchange, &transfer->frames, err);
+}
+
+static int receive_frame(struct transfer *transfer, struct frame *frame, struct error *err)
+{
+    struct exchange exchange = exchange_begin(transfer->sandbox, -1);
+    return exchange_receive(&exchange, frame, err);
+}
+
+static bool is_too_large(struct transfer *transfer, uint64_t bytes)
+{
+    if (bytes > transfer->disk)
+        error_set(&transfer->refusal, ERROR_TOO_LARGE, "the file is more than the session's disk or memory limit of %s",
+                  LIMIT_TEXT(LIMIT_DISK, transfer->disk));
+    return bytes > transfer->disk;
+}
+
+/* Returns whether there is more to come. */
+static bool take_piece(struct transfer *transfer)
+{
+    AUTO_BUFFER struct buffer bytes = {0};
+    struct piece piece;
+    int client = transfer->sender.socket;
+    struct pollfd watched[] = {{client, POLLIN, 0}, {transfer->assignment->cancel, POLLIN, 0}};
+    if (poll(watched, COUNT_OF(watched), UPLOAD_STALL_MS) <= 0 || watched[1].revents ||
+        piece_receive(client, &piece, &bytes, NULL) <= 0) {
+        error_set(&transfer->refusal, ERROR_INVALID_REQUEST, "the upload was cut short, so nothing was written");
+        return false;
+    }
+    if (is_too_large(transfer, transfer->bytes += bytes.length))
+        return false;
+    for (size_t at = 0; at < bytes.length; at += FRAME_CHUNK_BYTES)
+        frame_append(&transfer->frames, FRAME_FILE_DATA, NULL, 0, bytes.data + at,
+                     MIN(bytes.length - at, FRAME_CHUNK_BYTES));
+    return !piece.last;
+}
+
+static int upload(struct transfer *transfer, struct error *err)
+{
+    struct frame frame;
+    if (is_too_large(transfer, transfer->assignment->order.call.number))
+        return 0;
+    piece_send(transfer->sender.socket, (struct piece){HTTP_CONTINUE}, NULL, 0, -1);
+    frame_append(&transfer->frames, FRAME_FILE_BEGIN, &(struct wire_file){.staged = true}, sizeof(struct wire_file),
+                 transfer->path, strlen(transfer->path));
+    while (take_piece(transfer))
+        if (send_frames(transfer, err) < 0)
+            return -1;
+    frame_append_empty(&transfer->frames, transfer->refusal.code == ERROR_NONE ? FRAME_FILE_END : FRAME_FILE_ABORT);
+    frame_append_empty(&transfer->frames, FRAME_SYNC);
+    if (send_frames(transfer, err) < 0 || receive_frame(transfer, &frame, err) < 0)
+        return -1;
+    if (frame.kind == FRAME_NOT_STORED)
+        error_set(&transfer->refusal, ERROR_CONFLICT, "%.*s", (int)frame.length, frame.payload);
+    else if (frame.kind != FRAME_READY)
+        return sandbox_violation(transfer->sandbox, err);
+
+    struct json json = json_to_buffer(&transfer->sender.pending, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "path", transfer->path);
+    json_integer(&json, "bytes", (int64_t)transfer->bytes);
+    json_object_end(&json);
+    json_finish(&json);
+    transfer->sender.next = (struct piece){HTTP_OK, CONTENT_JSON, .length = transfer->sender.pending.length};
+    return 0;
+}
+
+/* If the client goes, the rest is still read from the init, so that the session can go on. */
+static int pass_on_contents(struct transfer *transfer, const struct frame *begin, struct error *err)
+{
+    struct mask_stream masking = {&transfer->sandbox->secrets->mask};
+    struct sender *sender = &transfer->sender;
+    struct wire_file file;
+    struct frame frame;
+    frame_head(begin, &file, sizeof(file));
+    if (file.size > transfer->disk || transfer->refusal.code == ERROR_NONE)
+        return sandbox_violation(transfer->sandbox, err);
+    transfer->refusal.code = ERROR_NONE;
+    sender->next = (struct piece){HTTP_OK, CONTENT_BYTES, .length = file.size};
+    int outcome;
+    while ((outcome = receive_frame(transfer, &frame, err)) == 0 && frame.kind == FRAME_FILE_DATA && frame.length &&
+           frame.length <= file.size - transfer->bytes) {
+        transfer->bytes += frame.length;
+        mask_stream_add(&masking, frame.payload, frame.length, &sender->pending);
+        /* The last bytes wait until the transfer is in the audit log. */
+        if (transfer->bytes < file.size)
+            sender_flush(sender, false, transfer->assignment->cancel);
+    }
+    mask_stream_finish(&masking, &sender->pending);
+    if (outcome == 0 && (frame.kind != FRAME_FILE_END || transfer->bytes != file.size))
+        return sandbox_violation(transfer->sandbox, err);
+    return outcome;
+}
+
+static int download(struct transfer *transfer, struct error *err)
+{
+    AUTO_BUFFER struct buffer pattern = {0};
+    struct frame frame;
+    for (const char *at = transfer->path; *at; at++)
+        buffer_format(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    frame_append_text(&transfer->frames, FRAME_PATTERN, buffer_text(&pattern));
+    frame_append(&transfer->frames, FRAME_COLLECT, &(struct wire_collect){transfer->disk}, sizeof(struct wire_collect),
+                 NULL, 0);
+    error_set(&transfer->refusal, ERROR_NOT_FOUND, "the workspace has no file \"%.300s\"", transfer->path);
+    if (send_frames(transfer, err) < 0 || receive_frame(transfer, &frame, err) < 0)
+        return -1;
+    if (frame.kind == FRAME_SKIPPED)
+        error_set(&transfer->refusal, ERROR_NOT_FOUND,
+                  "\"%.300s\" is not a readable, regular file within the disk limit, or lies behind a link",
+                  transfer->path);
+    else if (frame.kind == FRAME_FILE_BEGIN && pass_on_contents(transfer, &frame, err) < 0)
+        return -1;
+    if (frame.kind != FRAME_COLLECTED && receive_frame(transfer, &frame, err) < 0)
+        return -1;
+    return frame.kind == FRAME_COLLECTED ? 0 : sandbox_violation(transfer->sandbox, err);
+}
+
+static void transfer_file(struct post *post, struct assignment *assignment, bool inward)
+{
+    const struct limits *limits = &post->outline.plan.limits;
+    struct transfer transfer = {&post->cell.sandbox, assignment, .sender.socket = assignment->fds[ORDER_FD_REPLY]};
+    struct error err;
+    transfer.disk = MIN(limits->value[LIMIT_DISK], inward ? limits->value[LIMIT_MEMORY] : UINT64_MAX);
+    transfer.path = path_clean(&transfer.arena, assignment->order.call.path);
+    const char *fault = path_workspace_fault(transfer.path);
+    if (fault) {
+        error_set(&transfer.refusal, ERROR_INVALID_REQUEST, "\"%.200s\" %s", transfer.path, fault);
+    } else if (inward ? sandbox_limit(transfer.sandbox, limits, &err) < 0 || upload(&transfer, &err) < 0
+                      : download(&transfer, &err) < 0) {
+        sandbox_kill(transfer.sandbox);
+        transfer.refusal = err;
+    }
+    session_take_stock(post, &assignment->report);
+    if (!assignment->report.session_lives)
+        error_set(&transfer.refusal, ERROR_SESSION_ENDED,
+                  "the session has ended, and its files and variables are lost: %s", assignment->report.note.message);
+    else if (transfer.refusal.code == ERROR_NONE &&
+             audit_transfer(&post->engine.audit, inward, transfer.path, transfer.bytes, &err) < 0)
+        transfer.refusal = err;
+
+    assignment->report.http_status = HTTP_OK;
+    if (transfer.refusal.code == ERROR_NONE)
+        sender_flush(&transfer.sender, true, assignment->cancel);
+    else if (inward || transfer.bytes == 0 || transfer.sender.next.status)
+        assignment_refuse(assignment, &transfer.refusal);
+    buffer_free(&transfer.sender.pending);
+    buffer_free(&transfer.frames);
+    arena_free(&transfer.arena);
+}
+
+void put_file(struct post *post, struct assignment *assignment)
+{
+    transfer_file(post, assignment, true);
+}
+
+void get_file(struct post *post, struct assignment *assignment)
+{
+    transfer_file(post, assignment, false);
+}

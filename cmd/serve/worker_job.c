@@ -1,0 +1,126 @@
+/* A worker's way from an order to a reply, for a job: warm, cold or in a session. */
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/serve/sender.h"
+#include "cmd/serve/worker.h"
+#include "runtime/audit/events.h"
+#include "runtime/base/files.h"
+#include "runtime/policy/exposure.h"
+#include "runtime/serving/results.h"
+#include "runtime/serving/tree.h"
+
+struct job {
+    struct request request;
+    struct plan plan;
+    struct result result;
+    bool has_request;
+};
+
+static int read_request(const struct assignment *assignment, struct request *request, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    const struct node *tree;
+    int file = assignment->fds[ORDER_FD_BODY];
+    if (lseek(file, 0, SEEK_SET) < 0 || read_fd(file, "the request", 2 * (size_t)REQUEST_BYTES_MAX, &body, err) < 0)
+        return fail(err, ERROR_TOO_LARGE, "the request is too large");
+    if (tree_unpack_map(&request->arena, (const struct buffer[]){assignment->head, body}, 2, &tree, err) < 0)
+        return -1;
+    /* The monitor judged the head alone, so nothing that it judges may come by the other way. */
+    const struct node *head;
+    if (tree_unpack_map(&request->arena, &assignment->head, 1, &head, err) < 0)
+        return -1;
+    for (const char *const *key = HEAD_KEYS; *key; key++)
+        if (node_get(tree, *key) && !node_get(head, *key))
+            return fail(err, ERROR_INVALID_REQUEST, "%s: the server's front misplaced it", *key);
+    return request_read(request, tree, err);
+}
+
+static int decide(struct post *post, const struct assignment *assignment, struct job *job, struct error *err)
+{
+    const struct error *refusal = post->broken.code != ERROR_NONE ? &post->broken : &assignment->order.refusal;
+    job->has_request = read_request(assignment, &job->request, err) == 0;
+    if (!job->has_request || request_check(&job->request, err) < 0)
+        return -1;
+    if (refusal->code != ERROR_NONE) {
+        *err = *refusal;
+        return -1;
+    }
+    if (post->session[0])
+        return session_plan_job(post, &job->request, &job->plan, err);
+    if (engine_plan(&post->engine, &job->plan, post->policy, &job->request, err) < 0)
+        return -1;
+    if (post->has_cell && !cell_is_current(&post->cell, &job->plan))
+        post_close_cell(post);
+    return post->has_cell
+               ? 0
+               : exposure_check(post->policy, job->plan.role, post->engine.state_path, &post->engine.mounts, err);
+}
+
+static void run(struct post *post, const struct assignment *assignment, struct job *job, struct event_stream *events)
+{
+    struct result *result = &job->result;
+    struct error err;
+    if (decide(post, assignment, job, &err) < 0) {
+        result_fail(result, &err);
+        if (post->broken.code == ERROR_NONE)
+            audit_refusal(&post->engine.audit, post->policy, job->has_request ? &job->request : NULL, result, &err);
+        return;
+    }
+    const struct language *language = job->plan.language;
+    bool lasts = post->outline.keeps_variables && language && strcasecmp(language->name, PYTHON_LANGUAGE) == 0;
+    struct job_io io = {
+        -1,
+        {-1, -1},
+        {-1, -1},
+        assignment->cancel,
+        -1,
+        {.dir = -1, .in_result = true},
+        .watcher = assignment->order.call.streaming ? event_stream_watcher(events) : (struct output_watcher){0},
+        .python = lasts ? PYTHON_LASTING : PYTHON_OWN,
+    };
+    if (post->has_cell)
+        engine_run_in(&post->cell, &job->plan, &io, result);
+    else
+        engine_run(&post->engine, &job->plan, &io, result);
+}
+
+void carry_out_job(struct post *post, struct assignment *assignment)
+{
+    struct job job = {0};
+    struct result *result = &job.result;
+    struct report *report = &assignment->report;
+    struct event_stream events = {{assignment->fds[ORDER_FD_REPLY]}, result};
+    memcpy(result->id, assignment->order.id, sizeof(result->id));
+    run(post, assignment, &job, &events);
+    if (post->session[0]) {
+        session_take_stock(post, report);
+        result->in_session = true;
+        result->state_lost |= !report->session_lives;
+    }
+    report->status = result->status;
+    report->http_status = http_status_of(result);
+    report->ran = result->runtime_class != NULL;
+    report->warm = result->warm;
+    if (report->note.code == ERROR_NONE)
+        report->note = result->error;
+
+    AUTO_BUFFER struct buffer text = {0};
+    struct sender *sender = &events.sender;
+    result_append(&text, result);
+    if (assignment->fds[ORDER_FD_KEPT_RESULT] >= 0)
+        results_write(assignment->fds[ORDER_FD_KEPT_RESULT], &text);
+    if (events.has_begun)
+        event_stream_finish(&events);
+    else
+        sender->next = (struct piece){report->http_status, CONTENT_JSON, .length = text.length};
+    buffer_append(&sender->pending, text.data, text.length);
+    /* Said first where that cannot hide a wait, so that the client's next request finds the slot free. */
+    if (text.length <= PIECE_BYTES_MAX)
+        assignment_report(post, assignment);
+    sender_flush(sender, true, -1);
+    buffer_free(&sender->pending);
+    result_free(result);
+    plan_free(&job.plan);
+    request_free(&job.request);
+}

@@ -1,0 +1,120 @@
+/* The monitor's side of its workers. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "cmd/serve/monitor.h"
+#include "cmd/serve/worker.h"
+#include "runtime/base/files.h"
+#include "runtime/base/sockets.h"
+
+/* How long a refill stays out of a job's way after it starts, and out of its reply's way after it ends. */
+#define QUIET_AFTER_START (50 * MILLISECOND)
+#define QUIET_AFTER_END MILLISECOND
+
+static void finish_task(struct monitor *monitor, struct worker *worker, const struct report *report)
+{
+    struct task *task = worker->task;
+    uint32_t operation = task->order.call.operation;
+    worker->task = NULL;
+    worker->state = worker->session && report->session_lives ? WORKER_WAITING : WORKER_LEAVING;
+    task->account->running--;
+    key_settle(monitor, task, report->note.code == ERROR_SYSTEM ? 0 : report->http_status, report->ran, &report->note);
+    metrics_count_reply(monitor, report->http_status);
+    if (operation == OPERATION_RUN || operation == OPERATION_SESSION_RUN)
+        metrics_count_run(monitor, task, report);
+    log_task(task, report->http_status, report, &report->note);
+    task_free(monitor, task);
+    if (admission_load(monitor).running == 0)
+        monitor->refill_after = clock_now() + QUIET_AFTER_END;
+    if (worker->session) {
+        worker->session->is_open |= report->session_lives;
+        worker->session->memory_held = report->memory_held;
+    }
+}
+
+static void hear(struct monitor *monitor, struct watch *control)
+{
+    static const struct report lost = {REPORT_LEAVING, .status = STATUS_ERROR, .http_status = HTTP_INTERNAL_ERROR,
+                                       .ran = true, .note = {ERROR_SYSTEM, "its supervisor was killed"}};
+    struct worker *worker = OWNER_OF(control, struct worker, control);
+    struct report report;
+    ssize_t got = recv(control->fd, &report, sizeof(report), MSG_DONTWAIT);
+    /* An order that it left unread is reported ahead of its own last words. */
+    if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
+        return;
+    bool gone = got != (ssize_t)sizeof(report);
+    if (gone)
+        report = lost;
+    if (worker->pool)
+        pool_hear(worker, &report);
+    /* One that announces its leaving still answers an order that crossed the announcement. */
+    if (worker->task && (gone || report.event == REPORT_DONE))
+        finish_task(monitor, worker, &report);
+    if (worker->session && !report.session_lives)
+        session_end(monitor, worker->session, report.note.message);
+    if (report.event == REPORT_LEAVING && !worker->task)
+        worker_dismiss(worker);
+    if (gone) {
+        LIST_REMOVE(monitor->workers, worker);
+        watch_close(monitor, control);
+        free(worker);
+    }
+}
+
+struct worker *worker_start(struct monitor *monitor, struct pool *pool, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
+        error_set_errno(err, "cannot make a socket for a supervisor");
+        return NULL;
+    }
+    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    pid_t child = fork();
+    if (child == 0)
+        worker_main(monitor->policy, monitor->options->state_path, theirs, pool ? pool->role : NULL);
+    if (child < 0) {
+        error_set_errno(err, "cannot start a supervisor");
+        return NULL;
+    }
+    struct worker *worker = xcalloc(1, sizeof(*worker));
+    *worker = (struct worker){monitor->workers, {take_fd(&ours), hear}, WORKER_STARTING, pool};
+    watch_add(monitor, &worker->control, EPOLLIN);
+    return monitor->workers = worker;
+}
+
+void worker_give(struct monitor *monitor, struct worker *worker, struct task *task)
+{
+    AUTO_BUFFER struct buffer message = {0};
+    AUTO_CLOSE int kept = task->key ? key_open_result(monitor, task, &task->order.refusal) : -1;
+    const int fds[ORDER_FD_COUNT] = {task->reply.fd, task->body, kept};
+    /* A worker has no use for the token, and must not be able to leak it. */
+    explicit_bzero(task->order.call.token, sizeof(task->order.call.token));
+    buffer_append(&message, &task->order, sizeof(task->order));
+    buffer_append(&message, task->head.data, task->head.length);
+    worker->state = WORKER_BUSY;
+    worker->task = task;
+    task->account->running++;
+    /* If this fails the worker is made to leave, and its end settles the task. */
+    if (send_with_fds(worker->control.fd, message.data, message.length, fds, task->body < 0 ? 1 : kept < 0 ? 2 : 3) < 0)
+        worker_dismiss(worker);
+    watch_close(monitor, &task->reply);
+    close_fd(&task->body);
+    monitor->refill_after = clock_now() + QUIET_AFTER_START;
+}
+
+void worker_cancel(struct worker *worker)
+{
+    send_with_fds(worker->control.fd, &(struct order){.call.operation = OPERATION_CANCEL}, sizeof(struct order), NULL,
+                  0);
+}
+
+void worker_dismiss(struct worker *worker)
+{
+    shutdown(worker->control.fd, SHUT_WR);
+    if (!worker->task)
+        worker->state = WORKER_LEAVING;
+}

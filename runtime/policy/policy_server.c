@@ -1,0 +1,132 @@
+/* The sections `server` and `callers`, and a role's `pool`. */
+#include <ctype.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "runtime/policy/policy_sections.h"
+
+enum { MINUTE_MS = 60 * 1000, HOUR_MS = 60 * MINUTE_MS, COUNT_MAX = 100000 };
+
+static bool is_module_name(const char *name)
+{
+    for (; *name; name++)
+        if (!isalnum((unsigned char)*name) && *name != '_' && *name != '.')
+            return false;
+    return true;
+}
+
+int read_pool(const struct policy *policy, const struct field *field, struct pool_settings *pool, struct error *err)
+{
+    struct field language = field_get(field, "language"), preload = field_get(field, "preload");
+    uint64_t size = field_present(field);
+    if (field_map(field, KEYS("size", "language", "preload"), err) < 0 ||
+        field_unsigned(MEMBER(field, "size"), LIST_ENTRIES_MAX, &size, err) < 0 ||
+        field_name(&language, &pool->language, err) < 0 ||
+        (pool->language && read_language_name(policy, &language, &pool->language, err) < 0) ||
+        field_strings(&preload, LIST_ENTRIES_MAX, &pool->preload, err) < 0)
+        return -1;
+    pool->size = size;
+    if (pool->preload.count && (!pool->language || strcasecmp(pool->language, PYTHON_LANGUAGE) != 0))
+        return field_fail(&preload, err, "only Python has modules to preload; add \"language: python\"");
+    for (size_t i = 0; i < pool->preload.count; i++)
+        if (!pool->preload.items[i][0] || strlen(pool->preload.items[i]) > 100 ||
+            !is_module_name(pool->preload.items[i]))
+            return field_fail(&preload, err, "\"%.100s\" is not a module's name, such as json or numpy.linalg",
+                              pool->preload.items[i]);
+    return 0;
+}
+
+static int read_token_digest(const struct field *field, struct digest *digest, struct error *err)
+{
+    const char *text = NULL;
+    if (field_name(field, &text, err) < 0)
+        return -1;
+    for (size_t i = 0; text && text[i] && i < DIGEST_HEX_LENGTH; i++)
+        digest->hex[i] = (char)tolower((unsigned char)text[i]);
+    if (text && (strlen(text) != DIGEST_HEX_LENGTH || !is_hex(digest->hex, DIGEST_HEX_LENGTH)))
+        return field_fail(field, err,
+                          "give the token's SHA-256 and not the token, as from: printf %%s TOKEN | sha256sum");
+    return 0;
+}
+
+static int check_distinct(const struct server_settings *settings, const struct field *entry,
+                          const struct caller *caller, struct error *err)
+{
+    if (strcmp(caller->name, OPERATOR_NAME) == 0 || strlen(caller->name) > CALLER_NAME_MAX)
+        return field_fail(MEMBER(entry, "name"), err, "use at most %d bytes, and another name than " OPERATOR_NAME,
+                          CALLER_NAME_MAX);
+    for (const struct caller *other = settings->callers; other < caller; other++)
+        if (strcmp(other->name, caller->name) == 0 ||
+            (other->uid == caller->uid && strcmp(other->token.hex, caller->token.hex) == 0))
+            return field_fail(entry, err, "the caller %s has the same name, uid or token; make them one", other->name);
+    return 0;
+}
+
+static int read_caller(struct policy *policy, const struct field *entry, struct error *err)
+{
+    struct server_settings *settings = &policy->server;
+    struct caller *caller = ARENA_PUSH(&policy->arena, settings->callers, settings->caller_count);
+    uint64_t uid = UINT64_MAX;
+    caller->name = "";
+    if (field_map(entry, KEYS("name", "uid", "token_sha256", "roles"), err) < 0 ||
+        field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &caller->name, err) < 0 ||
+        require_one_of(entry, "uid", "token_sha256", err) < 0 ||
+        field_unsigned(MEMBER(entry, "uid"), UINT32_MAX - 1, &uid, err) < 0 ||
+        read_token_digest(MEMBER(entry, "token_sha256"), &caller->token, err) < 0 ||
+        read_known_names(MEMBER(entry, "roles"), "role", &policy->role_names, &caller->roles, err) < 0)
+        return -1;
+    caller->uid = (int64_t)uid;
+    return check_distinct(settings, entry, caller, err);
+}
+
+static int read_limits(struct server_settings *settings, const struct field *server, struct error *err)
+{
+    struct field sessions = field_get(server, "sessions");
+    if (field_map(server,
+                  KEYS("concurrency", "memory", "queue", "queue_timeout", "drain_timeout", "keep_results", "sessions"),
+                  err) < 0 ||
+        limit_read(MEMBER(server, "concurrency"), LIMIT_PIDS, &settings->concurrency, err) < 0 ||
+        limit_read(MEMBER(server, "memory"), LIMIT_MEMORY, &settings->memory_bytes, err) < 0 ||
+        field_unsigned(MEMBER(server, "queue"), COUNT_MAX, &settings->queue, err) < 0 ||
+        limit_read(MEMBER(server, "queue_timeout"), LIMIT_TIMEOUT, &settings->queue_timeout_ms, err) < 0 ||
+        limit_read(MEMBER(server, "drain_timeout"), LIMIT_TIMEOUT, &settings->drain_timeout_ms, err) < 0 ||
+        limit_read(MEMBER(server, "keep_results"), LIMIT_TIMEOUT, &settings->keep_results_ms, err) < 0 ||
+        field_map(&sessions, KEYS("per_caller", "idle_timeout", "lifetime"), err) < 0 ||
+        field_unsigned(MEMBER(&sessions, "per_caller"), COUNT_MAX, &settings->sessions_per_caller, err) < 0 ||
+        limit_read(MEMBER(&sessions, "idle_timeout"), LIMIT_TIMEOUT, &settings->session_idle_ms, err) < 0)
+        return -1;
+    return limit_read(MEMBER(&sessions, "lifetime"), LIMIT_TIMEOUT, &settings->session_lifetime_ms, err);
+}
+
+int read_server(struct policy *policy, const struct field *root, struct error *err)
+{
+    struct field callers = field_get(root, "callers");
+    policy->server = (struct server_settings){
+        .queue = 256,
+        .queue_timeout_ms = 5 * (uint64_t)MINUTE_MS,
+        .drain_timeout_ms = MINUTE_MS,
+        .keep_results_ms = 15 * (uint64_t)MINUTE_MS,
+        .sessions_per_caller = 256,
+        .session_idle_ms = 30 * (uint64_t)MINUTE_MS,
+        .session_lifetime_ms = 24 * (uint64_t)HOUR_MS,
+    };
+    if (read_limits(&policy->server, MEMBER(root, "server"), err) < 0 ||
+        field_list(&callers, SECTION_ENTRIES_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(&callers); i++) {
+        struct field entry = field_at(&callers, i);
+        if (read_caller(policy, &entry, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+void server_settings_fit_host(struct server_settings *settings)
+{
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    if (!settings->concurrency)
+        settings->concurrency = (uint64_t)MAX(4 * cpus, 16);
+    if (!settings->memory_bytes)
+        settings->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) / 4 * 3 * (uint64_t)sysconf(_SC_PAGESIZE);
+}

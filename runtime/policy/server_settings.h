@@ -1,0 +1,34 @@
+/* What a policy says to `runtier serve`. */
+#pragma once
+
+#include "runtime/base/digest.h"
+#include "runtime/base/field.h"
+
+/* The name of whoever runs the server, as a caller. */
+#define OPERATOR_NAME "root"
+#define PYTHON_LANGUAGE "python"
+
+enum { CALLER_NAME_MAX = 127 };
+
+struct caller {
+    const char *name;
+    int64_t uid;         /* -1 if it is known by its token */
+    struct digest token; /* empty if it is known by its uid */
+    struct names roles;
+};
+
+struct pool_settings {
+    size_t size;
+    const char *language; /* NULL for none */
+    struct names preload;
+};
+
+struct server_settings {
+    struct caller *callers;
+    size_t caller_count;
+    uint64_t concurrency, memory_bytes, queue, queue_timeout_ms, drain_timeout_ms, keep_results_ms;
+    uint64_t sessions_per_caller, session_idle_ms, session_lifetime_ms;
+};
+
+/* Gives `concurrency` and `memory_bytes` their defaults, which depend on the host, where the policy left them at 0. */
+void server_settings_fit_host(struct server_settings *settings);

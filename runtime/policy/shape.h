@@ -1,0 +1,19 @@
+/* What of a plan is fixed once its sandbox has started, and so whether a waiting sandbox can take another plan's job.
+ */
+#pragma once
+
+#include "runtime/policy/plan.h"
+
+struct shape {
+    struct digest fixed;
+    struct limits limits;
+    bool limits_are_fixed; /* for a sandbox whose backend sets them at its start */
+};
+
+struct shape shape_of(const struct plan *plan);
+bool shape_serves(const struct shape *sandbox, const struct shape *job);
+
+/* Changes when a policy changes anything that could bear on a sandbox of that role. Empty if there is no such role. */
+struct digest role_fingerprint(const struct policy *policy, const char *role);
+/* The members that tell a caller what its jobs get: role, tier, image, languages, limits, network and secrets. */
+void plan_write_terms(struct json *json, const struct plan *plan);

@@ -1,0 +1,35 @@
+/* Calling `runtier serve` on its unix socket: as much HTTP/1.1 as that takes. It sends RUNTIER_TOKEN if that is set. */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/node.h"
+
+struct http_request {
+    const char *socket_path, *method, *path;
+    const struct buffer *body; /* NULL for none */
+    bool streaming;
+    int cancel; /* once it is readable, a wait fails with ERROR_CANCELLED; -1 for none */
+};
+
+struct http_reply {
+    int fd, status;
+    bool chunked, ended;
+    uint64_t remaining; /* of the body, or of this chunk */
+    struct buffer raw;  /* read, and not yet decoded */
+    struct buffer body; /* the caller may drop what it has used */
+};
+
+/* Sends the request, and reads up to the end of the reply's headers. Close the reply whether or not this fails. */
+int http_begin(struct http_reply *reply, const struct http_request *request, struct error *err);
+/* Waits for more of the body, unless it has ended. It can be called again after ERROR_CANCELLED. */
+int http_read(struct http_reply *reply, int cancel_fd, struct error *err);
+void http_close(struct http_reply *reply);
+
+/* One whole call. A status other than 200 is the error that it carries. `answer` may be NULL. */
+int server_call(const struct http_request *request, struct buffer *answer, struct error *err);
+/* Appends the text as part of a URL's path. With `keep_slashes` it may be several parts. */
+void url_append(struct buffer *url, const char *text, bool keep_slashes);
+/* The `error` of a result. */
+void error_from_result(const struct node *result, struct error *err);

@@ -1,0 +1,53 @@
+#include "seccomp/confine.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+static const char *const basic_calls[] = {
+    "brk",    "clock_gettime", "close",     "epoll_ctl",  "epoll_pwait",  "epoll_wait",      "exit_group",   "futex",
+    "getpid", "getrandom",     "getrusage", "getsockopt", "gettimeofday", "madvise",         "mremap",       "munmap",
+    "poll",   "ppoll",         "read",      "recvfrom",   "recvmsg",      "restart_syscall", "rt_sigreturn", "sendmsg",
+    "sendto", "setsockopt",    "shutdown",  "time",       "write",        "writev",          NULL,
+};
+
+static int allow(scmp_filter_ctx filter, const char *const *calls)
+{
+    int outcome = 0;
+    for (; outcome == 0 && *calls; calls++)
+        outcome = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(*calls), 0);
+    return outcome;
+}
+
+static int load_filter(const char *const *more_calls)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    int outcome = filter ? allow(filter, basic_calls) : -ENOMEM;
+    if (outcome == 0)
+        outcome = allow(filter, more_calls);
+    if (outcome == 0)
+        outcome =
+            seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1, SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+    if (outcome == 0)
+        outcome = seccomp_load(filter);
+    seccomp_release(filter);
+    errno = -outcome;
+    return outcome < 0 ? -1 : 0;
+}
+
+int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
+{
+    tzset();
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("tmpfs", "/proc", "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555") < 0 ||
+        chroot("/proc") < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ||
+        setresuid(id, id, id) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || load_filter(more_calls) < 0)
+        return fail_errno(err, "cannot give up root");
+    return 0;
+}

@@ -1,0 +1,12 @@
+/* Giving up root, for a helper that needs only the descriptors that it already has. */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/error.h"
+
+/*
+ * Leaves the caller as user and group `id`, with no capability, an empty root, no network of its own, and a filter that
+ * allows memory, clocks, waiting, and reading and writing open descriptors. `more_calls` is NULL-terminated.
+ */
+int confine_self(uint32_t id, const char *const *more_calls, struct error *err);
