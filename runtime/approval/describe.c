@@ -14,6 +14,7 @@ static void write_plan(struct json *json, const char *key, const struct plan *pl
     json_string(json, "role", plan->role->name);
     json_string(json, "tier", plan->tier->name);
     json_string(json, "image", plan->image);
+    json_string(json, "image_sha256", plan->image_digest.hex[0] ? plan->image_digest.hex : NULL);
     limits_write(json, "limits", &plan->limits);
     json_strings(json, "seccomp", &seccomp);
     json_strings(json, "network", &network);

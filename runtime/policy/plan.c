@@ -78,8 +78,11 @@ static int choose_access(struct plan *plan, struct error *err)
                             secret->variable, secret->name);
         /* A language's or a built-in variable gives way. */
         long same = names_contain(&plan->secrets, secret->name) ? plan_find_variable(plan, secret->variable) : -1;
-        if (same >= 0)
-            plan->env.items[same] = plan->env.items[--plan->env.count];
+        if (same >= 0) {
+            plan->default_env_count -= (size_t)same < plan->default_env_count;
+            memmove(plan->env.items + same, plan->env.items + same + 1,
+                    (--plan->env.count - (size_t)same) * sizeof(char *));
+        }
     }
     return 0;
 }

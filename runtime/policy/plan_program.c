@@ -59,12 +59,18 @@ static bool is_set_in(const struct names *env, size_t from, const char *assignme
 struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env)
 {
     /* The job is not the image's user, and could not write to that user's home. */
-    const struct names identity = names_of(KEYS("HOME=", "USER=", "LOGNAME="));
+    struct names reserved = {0};
+    for (const char *const *name = KEYS("HOME=", "USER=", "LOGNAME="); *name; name++)
+        names_add(arena, &reserved, *name);
+    /* Nor may an image's placeholder stand in for a secret. */
+    for (size_t i = 0; i < plan->secrets.count; i++)
+        names_add(arena, &reserved,
+                  arena_format(arena, "%s=", policy_find_secret(plan->policy, plan->secrets.items[i])->variable));
     struct plan view = *plan;
     view.env = (struct names){0};
     for (size_t i = 0; i < image_env->count; i++) {
         const char *variable = image_env->items[i];
-        if (!is_set_in(&identity, 0, variable) && !is_set_in(image_env, i + 1, variable) &&
+        if (!is_set_in(&reserved, 0, variable) && !is_set_in(image_env, i + 1, variable) &&
             !is_set_in(&plan->env, plan->default_env_count, variable))
             names_add(arena, &view.env, variable);
     }

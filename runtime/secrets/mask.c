@@ -11,6 +11,11 @@ enum {
     ENCODED_MIN = 6,
     /* Enough for a line break and the indent after it. */
     GAP_MAX = 8,
+    /*
+     * No line break counts this early, or any line that ends in a pattern's first letter would wait for the next. An
+     * occurrence that is broken there is found by a second pattern, which leaves these characters out.
+     */
+    UNBROKEN_START = 4,
     NO_MATCH = 0,
     UNDECIDED = -1,
 };
@@ -38,8 +43,10 @@ static bool is_same(enum spelling spelling, unsigned char wanted, unsigned char 
     }
 }
 
-static bool is_gap(enum spelling spelling, char byte)
+static bool is_gap(enum spelling spelling, size_t position, char byte)
 {
+    if (position < (spelling == SPELLING_HEX && (byte == ' ' || byte == ':') ? 2 : UNBROKEN_START))
+        return false;
     bool blank = byte == '\n' || byte == '\r' || byte == ' ';
     return spelling == SPELLING_HEX ? blank || byte == ':' : spelling == SPELLING_BASE64 && blank;
 }
@@ -70,7 +77,7 @@ static long match(const struct mask_pattern *pattern, const char *text, size_t l
     size_t at = 0;
     for (size_t i = 0; i < pattern->length; i++) {
         unsigned char wanted = (unsigned char)pattern->text[i];
-        for (size_t gap = 0; i > 0 && gap < GAP_MAX && at < length && is_gap(pattern->spelling, text[at]); gap++)
+        for (size_t gap = 0; gap < GAP_MAX && at < length && is_gap(pattern->spelling, i, text[at]); gap++)
             at++;
         if (at == length)
             return UNDECIDED;
@@ -87,12 +94,16 @@ static long match(const struct mask_pattern *pattern, const char *text, size_t l
 
 static void add_pattern(struct arena *arena, struct mask *mask, enum spelling spelling, const char *text, size_t length)
 {
-    if (length < (spelling >= SPELLING_BASE64 ? ENCODED_MIN : 1))
-        return;
     struct mask_pattern *pattern = ARENA_PUSH(arena, mask->patterns, mask->count);
     *pattern = (struct mask_pattern){spelling, arena_copy(arena, text, length), length};
     for (int byte = 0; byte < 256; byte++)
         mask->may_start[byte] |= match(pattern, (char[]){(char)byte}, 1) != NO_MATCH;
+}
+
+static void add_encoded(struct arena *arena, struct mask *mask, enum spelling spelling, const char *text, size_t length)
+{
+    for (size_t start = 0; start <= UNBROKEN_START && length >= start + ENCODED_MIN; start += UNBROKEN_START)
+        add_pattern(arena, mask, spelling, text + start, length - start);
 }
 
 void mask_add(struct arena *arena, struct mask *mask, const char *value)
@@ -109,13 +120,13 @@ void mask_add(struct arena *arena, struct mask *mask, const char *value)
         base64_append(&encoded, shifted.data, shifted.length);
         size_t first = (offset * 8 + 5) / 6, end = shifted.length * 8 / 6;
         if (end > first)
-            add_pattern(arena, mask, SPELLING_BASE64, encoded.data + first, end - first);
+            add_encoded(arena, mask, SPELLING_BASE64, encoded.data + first, end - first);
     }
 
     AUTO_BUFFER struct buffer hex = {0};
     for (size_t i = 0; i < length; i++)
         buffer_format(&hex, "%02x", (unsigned char)value[i]);
-    add_pattern(arena, mask, SPELLING_HEX, hex.data, hex.length);
+    add_encoded(arena, mask, SPELLING_HEX, hex.data, hex.length);
 }
 
 /*

@@ -300,6 +300,18 @@ class Broker(Case):
         self.expect("python", code, "unknown", OK, flags=("--network", "a.wild.test:80"))
         self.expect("python", code, "unknown", "unknown", flags=("--network", "none"))
 
+    def test_names_resolve_in_an_image_that_names_its_own_server(self) -> None:
+        require("busybox")
+        root = self.lab.root / "image"
+        for directory in "bin", "etc":
+            (root / directory).mkdir(parents=True)
+        shutil.copy("/bin/busybox", root / "bin")
+        (root / "etc/resolv.conf").write_text(f"nameserver {UNLISTED}\n")
+        self.allow("api.test:80", role={"image": "small"})
+        self.runtier("image", "import", "small", str(root))
+        result = self.runtier("run", "--", "/bin/busybox", "wget", "-qO-", "http://api.test/")
+        self.assertEqual(result["stdout"], "GET api.test/ 0 \n", result)
+
     def test_a_denial_is_explained_on_stderr(self) -> None:
         self.allow("api.test:80")
         command = self.command("run", "--", "curl", "-s", f"http://api.test:{ECHO}/")

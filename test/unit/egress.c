@@ -236,6 +236,17 @@ Test(egress, mistakes_in_the_policy_are_named)
     }
 }
 
+Test(egress, no_other_variable_stands_in_for_a_secret)
+{
+    const struct policy *policy = read_policy("secrets: {a: {file: a, env: LANG}, b: {file: b, env: KEY}}\n"
+                                              "roles: {r: {tier: vm, secrets: [a, b]}}\ndefault_role: r");
+    struct names image = names_of(KEYS("KEY=placeholder", "LANG=C", "OWN=image"));
+    struct plan plan =
+        plan_in_image(&test_arena, make_plan(policy, "{'argv': ['a'], 'env': {'OWN': 'request'}}"), &image);
+    cr_assert(plan_find_variable(&plan, "KEY") < 0 && plan_find_variable(&plan, "LANG") < 0);
+    expect_text(plan.env.items[plan_find_variable(&plan, "OWN")], "OWN=request");
+}
+
 static void parse_as_everything(const char *bytes, size_t length)
 {
     CLEANUP(inspector_free) struct inspector inspector = {.host = "a.test"};

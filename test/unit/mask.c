@@ -60,6 +60,15 @@ Test(mask, base64_is_hidden_wherever_the_value_lies_in_it)
     }
 }
 
+Test(mask, a_line_break_anywhere_leaves_at_most_four_characters)
+{
+    const char *encoded = "c2VjcmV0LXZhbHVl";
+    for (int at = 1; encoded[at]; at++) {
+        const char *out = masked("secret-value", FORMAT("%.*s\n%s", at, encoded, encoded + at));
+        cr_assert(strspn(out + 5, "*") == strlen(out + 5), "%s", out);
+    }
+}
+
 Test(mask, overlaps_are_hidden_and_near_misses_are_not)
 {
     expect_text(masked("abab", "ababab aba aabab ab"), "****** aba a**** ab");
@@ -72,6 +81,12 @@ Test(mask, only_what_could_begin_a_secret_waits)
     struct mask_stream stream = {&mask};
     AUTO_BUFFER struct buffer out = {0};
     mask_add(&test_arena, &mask, "secret");
+    /* Its hex starts with 73, and its base64 with c2. */
+    for (const char *const *line = KEYS("step 73\n", "abc\n"); *line; line++) {
+        mask_stream_add(&stream, *line, strlen(*line), &out);
+        expect_text(buffer_text(&out), *line);
+        buffer_truncate(&out, 0);
+    }
     mask_stream_add(&stream, "a line\nsec", 10, &out);
     expect_text(buffer_text(&out), "a line\n");
     mask_stream_finish(&stream, &out);
