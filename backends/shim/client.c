@@ -209,6 +209,7 @@ static int connect_as_printed(struct shim *shim, struct buffer *printed, struct 
                     all);
     bool third = strcmp(node_text(description, "version", "2"), "3") == 0;
     shim->service = third ? "containerd.task.v3.Task" : "containerd.task.v2.Task";
+    snprintf(shim->address, sizeof(shim->address), "%s", address + strlen(UNIX_SCHEME));
     shim->connection = unix_connect(address + strlen(UNIX_SCHEME), SOCK_STREAM | SOCK_NONBLOCK);
     return shim->connection < 0 ? fail_errno(err, "cannot connect to the shim at %.300s", address) : 0;
 }
@@ -226,6 +227,14 @@ int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t 
     if (shim_events_listen(&shim->events, events, err) < 0 || run_verb(shim, "start", &printed, deadline, err) < 0)
         return -1;
     return connect_as_printed(shim, &printed, err);
+}
+
+int shim_join(struct shim *shim, const struct shim_settings *settings, const char *service, const char *address,
+              struct error *err)
+{
+    *shim = (struct shim){*settings, service, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
+    shim->connection = unix_connect(address, SOCK_STREAM | SOCK_NONBLOCK);
+    return shim->connection < 0 ? fail_errno(err, "cannot connect to the shim at %.300s", address) : 0;
 }
 
 int shim_clear_crashed(struct shim *shim, int64_t deadline, struct error *err)

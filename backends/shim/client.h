@@ -30,6 +30,7 @@ struct shim_call {
 struct shim {
     struct shim_settings settings;
     const char *service;
+    char address[128]; /* the path of its socket */
     int connection, logs[2];
     struct buffer in;
     uint32_t last_stream;
@@ -39,6 +40,9 @@ struct shim {
 
 /* Runs the shim's `start`, and connects to it. Close the shim whether or not this fails. */
 int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t deadline, struct error *err);
+/* Connects to one that another process has started, by that one's `service` and `address`. Close it either way. */
+int shim_join(struct shim *shim, const struct shim_settings *settings, const char *service, const char *address,
+              struct error *err);
 /* Runs the shim's `delete`, which clears up after one that has crashed. */
 int shim_clear_crashed(struct shim *shim, int64_t deadline, struct error *err);
 void shim_close(struct shim *shim);

@@ -41,6 +41,10 @@ static const struct verb {
     {"session", "Create, list or end sessions on a server",
      "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]", verb_session, GROUP_SESSION,
      true},
+    {"k8s", "Write a RuntimeClass for each role, or turn existing ones into runtime classes",
+     "runtier k8s manifests [FLAGS]\n       runtier k8s import FILE|- [FLAGS]", verb_k8s, GROUP_K8S, true},
+    {"engine-config", "Print the configuration that registers runtier-oci with an engine",
+     "runtier engine-config containerd|crio|docker|podman [FLAGS]", verb_engine_config, GROUP_ENGINE, true},
     {"audit", "List the audit log, or verify its chain", "runtier audit list|verify [FLAGS]", verb_audit, GROUP_AUDIT,
      true},
     {"gc", "Clear what a crash left, and caches that are out of date", "runtier gc [FLAGS]", verb_gc, 0, false},
@@ -53,7 +57,7 @@ static void print_help(FILE *out, const struct verb *verb)
     } else {
         fputs("usage: runtier VERB [FLAGS] ...\n\nVerbs:\n", out);
         for (size_t i = 0; i < COUNT_OF(verbs); i++)
-            fprintf(out, "  %-9s %s\n", verbs[i].name, verbs[i].summary);
+            fprintf(out, "  %-13s %s\n", verbs[i].name, verbs[i].summary);
     }
     fputs("\nFlags:\n", out);
     options_print(out, verb ? verb->groups : 0);

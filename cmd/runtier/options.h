@@ -38,6 +38,9 @@ enum option {
     OPTION_TO,
     OPTION_LAST,
     OPTION_HEAD,
+    OPTION_MAP,
+    OPTION_CONFIG_VERSION,
+    OPTION_MAKE_LINKS,
     OPTION_POLICY,
     OPTION_STATE_DIR,
     OPTION_JSON,
@@ -47,7 +50,15 @@ enum option {
 };
 
 /* Which flags a verb takes besides those that all do. */
-enum option_group { GROUP_JOB = 1, GROUP_BUNDLE = 2, GROUP_AUDIT = 4, GROUP_SERVE = 8, GROUP_SESSION = 16 };
+enum option_group {
+    GROUP_JOB = 1,
+    GROUP_BUNDLE = 2,
+    GROUP_AUDIT = 4,
+    GROUP_SERVE = 8,
+    GROUP_SESSION = 16,
+    GROUP_K8S = 32,
+    GROUP_ENGINE = 64,
+};
 
 struct invocation {
     struct arena arena;

@@ -13,6 +13,8 @@ int verb_bundle(struct invocation *invocation);
 int verb_doctor(struct invocation *invocation);
 int verb_policy(struct invocation *invocation);
 int verb_image(struct invocation *invocation);
+int verb_k8s(struct invocation *invocation);
+int verb_engine_config(struct invocation *invocation);
 int verb_audit(struct invocation *invocation);
 int verb_serve(struct invocation *invocation);
 int verb_session(struct invocation *invocation);
@@ -26,6 +28,10 @@ void report_end(struct json *json);
 int report_failure(const struct invocation *invocation, const struct error *err, int exit_code);
 /* One line on stderr, made safe for a terminal. */
 void say(const char *format, ...) PRINTF_LIKE(1);
+
+struct policy;
+/* Refuses a role whose name is too long for a Kubernetes handler. */
+int check_handler_names(const struct policy *policy, struct error *err);
 
 /* Checks that the first operand is one of `actions`, and that at most `more` follow it. Gives its position. */
 int choose_action(const struct invocation *invocation, const char *const *actions, size_t more, struct error *err);

@@ -174,6 +174,23 @@ int audit_refusal(const struct audit_log *log, const struct policy *policy, cons
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
+int audit_container(const struct audit_log *log, const char *id, const struct policy *policy,
+                    const struct member *facts, size_t fact_count, const struct error *refusal, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "decision", id);
+    json_string(&json, "decision", refusal ? "refused" : "allowed");
+    for (size_t i = 0; i < fact_count; i++)
+        if (facts[i].value)
+            json_node(&json, facts[i].key, facts[i].value);
+    write_origin(&json, log, policy, NULL);
+    if (refusal) {
+        json_string(&json, "status", status_name(status_of_error(refusal->code)));
+        result_write_error(&json, refusal);
+    }
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
 static struct digest digest_of_copy(int fd)
 {
     struct sha256_ctx hash;

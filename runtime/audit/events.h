@@ -22,6 +22,10 @@ int audit_refusal(const struct audit_log *log, const struct policy *policy, cons
                   const struct result *result, struct error *err);
 int audit_result(const struct audit_log *log, const struct result *result, const struct kept_copies *copies,
                  struct error *err);
+/* A decision of runtier-oci; `refusal` is NULL if it allows. Facts without a value are left out. It is not yet on disk.
+ */
+int audit_container(const struct audit_log *log, const char *id, const struct policy *policy,
+                    const struct member *facts, size_t fact_count, const struct error *refusal, struct error *err);
 /* For a run whose supervisor died between the decision and the result. */
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
 

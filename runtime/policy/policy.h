@@ -16,6 +16,11 @@ struct runtime_class {
     const char *path, *config; /* NULL unless the policy gives them */
     struct names args;
     uint64_t overhead_memory, overhead_cpus, start_timeout_ms;
+    /* What an engine's container may do on it. The sets are of enum trait. */
+    struct {
+        struct names annotations; /* patterns */
+        uint32_t allowed, accepted;
+    } oci;
 };
 
 enum seccomp_base { SECCOMP_BASE_NONE, SECCOMP_BASE_DEFAULT, SECCOMP_BASE_STRICT };
@@ -80,6 +85,13 @@ struct escalation {
     const struct tier *tier;
 };
 
+/* Matches a container that passes all its tests. The lists hold patterns; an empty one is no test. */
+struct oci_rule {
+    struct names namespaces, images;
+    struct names annotation_keys, annotation_values; /* parallel; the keys are exact */
+    const struct role *role;
+};
+
 struct language {
     const char *name, *extension;
     struct names aliases, command;
@@ -111,6 +123,8 @@ struct policy {
     struct settings settings, built_in;
     struct escalation *escalations;
     size_t escalation_count;
+    struct oci_rule *oci_rules;
+    size_t oci_rule_count;
     struct language *languages;
     size_t language_count;
     struct egress_settings egress;

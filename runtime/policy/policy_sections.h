@@ -23,10 +23,11 @@ int read_known_names(const struct field *field, const char *what, const struct n
 /* Replaces the name or alias with the language's own name. */
 int read_language_name(const struct policy *policy, const struct field *where, const char **name, struct error *err);
 int require_one_of(const struct field *map, const char *first, const char *second, struct error *err);
-void warn_unsupported(struct policy *policy, const struct field *field, const char *consequence);
 
 int read_classes(struct policy *policy, const struct field *section, const struct backend *const *backends,
                  struct error *err);
+int read_class_oci(const struct field *map, struct runtime_class *class, struct error *err);
+int read_oci_rules(struct policy *policy, const struct field *section, struct error *err);
 int read_tiers(struct policy *policy, const struct field *section, struct error *err);
 int read_languages(struct policy *policy, const struct field *section, struct error *err);
 int read_roles(struct policy *policy, const struct field *section, struct error *err);

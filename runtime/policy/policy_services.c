@@ -90,33 +90,9 @@ int read_services(struct policy *policy, const struct field *root, struct error 
                            err);
 }
 
-static int check_oci_rule(const struct policy *policy, const struct field *entry, struct error *err)
-{
-    size_t role;
-    if (field_map(entry, KEYS("match", "role"), err) < 0 || field_require(MEMBER(entry, "match"), err) < 0 ||
-        field_map(MEMBER(entry, "match"), KEYS("namespace", "image", "annotation"), err) < 0 ||
-        field_require(MEMBER(entry, "role"), err) < 0)
-        return -1;
-    return field_choice(MEMBER(entry, "role"), "role", &policy->role_names, &role, err);
-}
-
-static int check_each(struct policy *policy, const struct field *list,
-                      int (*check)(const struct policy *, const struct field *, struct error *), struct error *err)
-{
-    if (field_list(list, SECTION_ENTRIES_MAX, err) < 0)
-        return -1;
-    for (size_t i = 0; i < field_count(list); i++) {
-        struct field entry = field_at(list, i);
-        if (check(policy, &entry, err) < 0)
-            return -1;
-    }
-    warn_unsupported(policy, list, "it has no effect");
-    return 0;
-}
-
 int read_entrances(struct policy *policy, const struct field *root, struct error *err)
 {
     if (read_server(policy, root, err) < 0)
         return -1;
-    return check_each(policy, MEMBER(root, "oci"), check_oci_rule, err);
+    return read_oci_rules(policy, MEMBER(root, "oci"), err);
 }

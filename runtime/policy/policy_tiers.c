@@ -55,12 +55,13 @@ static int read_class(struct policy *policy, const struct field *entry, const st
     *class = (struct runtime_class){.name = entry->key, .start_timeout_ms = START_TIMEOUT_MS};
     struct field path = field_get(entry, "path"), config = field_get(entry, "config");
     if (read_label(entry, entry->key, err) < 0 ||
-        field_map(entry, KEYS("backend", "path", "args", "config", "overhead", "scheduling", "start_timeout"), err) <
-            0 ||
+        field_map(entry, KEYS("backend", "path", "args", "config", "overhead", "scheduling", "start_timeout", "oci"),
+                  err) < 0 ||
         read_backend(MEMBER(entry, "backend"), backends, class, err) < 0 || field_name(&path, &class->path, err) < 0 ||
         read_host_path(policy, &config, &class->config, err) < 0 ||
         read_class_args(MEMBER(entry, "args"), class, err) < 0 ||
         read_overhead(MEMBER(entry, "overhead"), class, err) < 0 ||
+        read_class_oci(MEMBER(entry, "oci"), class, err) < 0 ||
         field_map(MEMBER(entry, "scheduling"), KEYS("nodeSelector", "tolerations"), err) < 0 ||
         limit_read(MEMBER(entry, "start_timeout"), LIMIT_TIMEOUT, &class->start_timeout_ms, err) < 0)
         return -1;

@@ -123,12 +123,3 @@ int read_known_names(const struct field *field, const char *what, const struct n
     }
     return 0;
 }
-
-void warn_unsupported(struct policy *policy, const struct field *field, const char *consequence)
-{
-    struct error note;
-    if (!field_present(field) || (field_is(field, NODE_LIST) && field_count(field) == 0))
-        return;
-    field_error(field, &note, "this version of runtier does not support it; %s", consequence);
-    names_add(&policy->arena, &policy->warnings, arena_string(&policy->arena, note.message));
-}

@@ -41,7 +41,7 @@ Test(policy, json_keeps_its_escapes_and_its_lines)
     expect_contains(err.message, "line 3: roles.a.tier");
 }
 
-Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
+Test(policy, every_section_is_accepted)
 {
     const struct policy *policy =
         read_policy("runtime_classes:\n"
@@ -61,7 +61,7 @@ Test(policy, every_section_is_accepted_and_the_unsupported_ones_warn)
     expect_text(policy->classes[0].path, "/conf/bin/runsc");
     expect_text(policy->roles[0].mounts.items[0].path, "/d");
     cr_assert(policy->classes[0].overhead_memory == 40 << 20 && policy->classes[0].overhead_cpus == 250);
-    cr_assert_eq(policy->warnings.count, 1);
+    cr_assert_eq(policy->warnings.count, 0);
 }
 
 Test(policy, a_tier_with_a_weaker_stand_in_gets_a_warning)

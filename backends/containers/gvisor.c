@@ -1,0 +1,352 @@
+/*
+ * Engines' containers on gVisor. runsc has runc's command line, but one host process for a whole pod, and it drops part
+ * of the bundle; runtier-enter puts that part back.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "backends/containers/children.h"
+#include "backends/containers/console.h"
+#include "backends/containers/driver.h"
+#include "bundles/container_entry.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/process.h"
+#include "runtime/base/text.h"
+#include "runtime/wire/layout.h"
+
+#define RUNSC_TIMEOUT (120 * SECOND)
+
+struct streams {
+    int fds[3];
+};
+
+/* runsc takes an id for a prefix of others, and names a socket after it that is shared by all roots. */
+static const char *runsc_id(const struct container *container, const char *id)
+{
+    const char *whole = arena_format(container->arena, "%s/%s", container->root, id);
+    struct digest digest = digest_of(whole, strlen(whole));
+    return arena_format(container->arena, "runtier-%.32s", digest.hex);
+}
+
+static const char *own_file(const struct container *container, const char *kind)
+{
+    return container_file(container, arena_format(container->arena, "%d.%s", getpid(), kind));
+}
+
+/* `last`, which may be NULL, follows the container's id. */
+static const char *const *command(const struct container *container, const char *const *arguments, const char *last)
+{
+    struct arena *arena = container->arena;
+    struct names words = {0};
+    names_add(arena, &words, container->program);
+    for (size_t i = 0; i < container->class_args.count; i++)
+        names_add(arena, &words, container->class_args.items[i]);
+    names_add(arena, &words, arena_format(arena, "--root=%s", container->root));
+    if (container->systemd_cgroup)
+        names_add(arena, &words, "--systemd-cgroup");
+    if (container->host_network)
+        names_add(arena, &words, "--network=host");
+    for (; *arguments; arguments++)
+        if (**arguments)
+            names_add(arena, &words, *arguments);
+    names_add(arena, &words, runsc_id(container, container->id));
+    names_add(arena, &words, last);
+    names_add(arena, &words, NULL);
+    return words.items;
+}
+
+static const char *flag(const struct container *container, const char *name, const char *value)
+{
+    return value ? arena_format(container->arena, "--%s=%s", name, value) : "";
+}
+
+/* Where runsc has the container's streams, only this file tells its own words from the container's. */
+static const char *log_flag(const struct container *container)
+{
+    unlink(own_file(container, "log"));
+    return flag(container, "log", own_file(container, "log"));
+}
+
+static int fail_as_logged(const struct container *container, const struct buffer *output, struct error *err)
+{
+    AUTO_BUFFER struct buffer log = {0}, line = {0};
+    const char *message = output->length ? output->data : "it failed and gave no reason";
+    const struct node *entry;
+    read_file(AT_FDCWD, own_file(container, "log"), 1 << 20, &log, err);
+    for (char *rest = log.data, *text; (text = strsep(&rest, "\n"));) {
+        buffer_truncate(&line, 0);
+        buffer_add(&line, text);
+        if (json_parse(container->arena, &line, &entry, err) == 0)
+            message = node_text(entry, "msg", message);
+    }
+    if (strstr(message, "root network namespace"))
+        return fail(err, ERROR_SANDBOX_FAILED,
+                    "this runsc takes every network namespace on this kernel for the host's; install release 20240807 "
+                    "or later, or give the container no network");
+    return fail(err, ERROR_SANDBOX_FAILED, "runsc: %.*s", (int)strcspn(message, "\n"), message);
+}
+
+static int call_runsc(const struct container *container, const char *const *words, const int *stdio, struct error *err)
+{
+    AUTO_BUFFER struct buffer output = {0};
+    int exit_code =
+        child_run(&(struct child){container->program, words, .stdio = stdio, .timeout = RUNSC_TIMEOUT}, &output, err);
+    if (exit_code > 0)
+        fail_as_logged(container, &output, err);
+    unlink(own_file(container, "log"));
+    return exit_code == 0 ? 0 : -1;
+}
+
+/* runsc gives its streams to the user nobody, even /dev/null, and writes a file from its start. So it gets pipes. */
+static int open_streams(struct guest *guest, struct error *err)
+{
+    struct streams *streams = guest->own = arena_alloc(guest->container->arena, 1, sizeof(*streams));
+    *streams = (struct streams){{-1, -1, -1}};
+    for (int fd = 0; fd < 3 && !guest->console_socket; fd++) {
+        struct stat status;
+        int ends[2];
+        if (fstat(fd, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
+            streams->fds[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+            continue;
+        }
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return fail_errno(err, "cannot make a pipe");
+        streams->fds[fd] = ends[fd != 0];
+        guest->copiers[fd] = fd == 0 ? copier_start(fd, ends[1], true) : copier_start(ends[0], fd, false);
+        close_fd(&ends[fd == 0]);
+        if (guest->copiers[fd] < 0)
+            return fail_errno(err, "cannot copy the container's streams");
+    }
+    return 0;
+}
+
+static const int *streams_of(const struct guest *guest)
+{
+    return guest->console_socket ? NULL : ((struct streams *)guest->own)->fds;
+}
+
+static void close_streams(struct guest *guest)
+{
+    for (int fd = 0; guest->own && fd < 3; fd++)
+        close_fd(&((struct streams *)guest->own)->fds[fd]);
+}
+
+static pid_t pid_in(const char *path)
+{
+    char text[32];
+    return read_line_file(AT_FDCWD, path, text, sizeof(text)) < 0 ? 0 : (pid_t)strtol(text, NULL, 10);
+}
+
+static int create(struct guest *guest, struct error *err)
+{
+    const struct container *container = guest->container;
+    const char *pid_file = own_file(container, "pid");
+    const char *const *words =
+        command(container,
+                KEYS(log_flag(container), "--log-format=json", "create", flag(container, "bundle", container->path),
+                     flag(container, "pid-file", pid_file), flag(container, "console-socket", guest->console_socket)),
+                NULL);
+    if (open_streams(guest, err) < 0 || call_runsc(container, words, streams_of(guest), err) < 0)
+        return -1;
+    if ((guest->host_pid = pid_in(pid_file)) <= 0)
+        return fail(err, ERROR_SANDBOX_FAILED, "%.300s wrote no pid file; make the class's path name runsc",
+                    container->program);
+    if (container->part == POD_MEMBER)
+        return 0;
+    /* The sandbox is now this process's child, and exits as its first container does. */
+    if (waitid(P_PID, (id_t)guest->host_pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) < 0)
+        return fail(err, ERROR_SANDBOX_FAILED,
+                    "%.300s did not start the sandbox itself; make the class's path name runsc", container->program);
+    guest->waiter = guest->host_pid;
+    return 0;
+}
+
+/* If it cannot tell, runsc is left to look for itself. */
+static bool has_only_loopback(const struct guest *guest)
+{
+    AUTO_CLOSE int own = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int theirs =
+        open(arena_format(guest->container->arena, "/proc/%d/ns/net", guest->host_pid), O_RDONLY | O_CLOEXEC);
+    struct ifaddrs *all = NULL;
+    if (own < 0 || theirs < 0 || setns(theirs, CLONE_NEWNET) < 0)
+        return false;
+    bool only_loopback = getifaddrs(&all) == 0;
+    if (setns(own, CLONE_NEWNET) < 0)
+        abort();
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        only_loopback &= !(one->ifa_flags & IFF_UP) || (one->ifa_flags & IFF_LOOPBACK);
+    freeifaddrs(all);
+    return only_loopback;
+}
+
+/* `runsc wait` prints the status, and fails if the whole sandbox was killed. */
+static int wait_for_member(const struct container *container)
+{
+    AUTO_BUFFER struct buffer output = {0};
+    const struct node *answer;
+    struct error err;
+    close_all_except((const int[]){0, 1, 2}, 3);
+    release_stdio();
+    if (child_run(&(struct child){container->program, command(container, KEYS("wait"), NULL)}, &output, &err) != 0 ||
+        json_parse(container->arena, &output, &answer, &err) < 0)
+        return EXIT_SIGNAL_BASE + SIGKILL;
+    return (int)node_unsigned(node_get(answer, "exitStatus"), EXIT_SIGNAL_BASE + SIGKILL);
+}
+
+static int start(struct guest *guest, struct error *err)
+{
+    const struct container *container = guest->container;
+    bool member = container->part == POD_MEMBER;
+    /* This is when runsc takes over the namespace's interfaces. Where there are none, it need not look. */
+    const char *network = !member && !container->host_network && has_only_loopback(guest) ? "--network=none" : "";
+    const char *const *words =
+        command(container, KEYS(network, log_flag(container), "--log-format=json", "start"), NULL);
+    if (call_runsc(container, words, member ? streams_of(guest) : NULL, err) < 0)
+        return -1;
+    close_streams(guest);
+    if (member && (guest->waiter = fork()) == 0)
+        _exit(wait_for_member(container));
+    return guest->waiter < 0 ? fail_errno(err, "cannot wait for the container") : 0;
+}
+
+static int execute(struct guest *guest, struct error *err)
+{
+    const struct container *container = guest->container;
+    const char *process_file = own_file(container, "process"), *pid_file = own_file(container, "pid");
+    unlink(process_file);
+    unlink(pid_file);
+    if (write_json_file(process_file, guest->process, err) < 0 || open_streams(guest, err) < 0)
+        return -1;
+    AUTO_CLOSE int terminal = guest->console_socket ? console_offer(guest->console_socket, false, err) : -1;
+    if (guest->console_socket && terminal < 0)
+        return -1;
+    const int on_terminal[] = {terminal, terminal, terminal};
+    const char *const *words =
+        command(container,
+                KEYS(log_flag(container), "--log-format=json", "exec", flag(container, "process", process_file),
+                     flag(container, "internal-pid-file", pid_file)),
+                NULL);
+    guest->waiter = child_spawn(
+        &(struct child){container->program, words, .stdio = terminal < 0 ? streams_of(guest) : on_terminal}, err);
+    close_streams(guest);
+    if (guest->waiter < 0)
+        return -1;
+    bool ended = false;
+    for (int64_t deadline = clock_now() + RUNSC_TIMEOUT; pid_in(pid_file) <= 0;) {
+        if (ended || clock_now() > deadline)
+            return fail_as_logged(container, &(struct buffer){0}, err);
+        ended = child_ends_by(guest->waiter, clock_now() + 2 * MILLISECOND);
+    }
+    return 0;
+}
+
+static int send_signal(struct guest *guest, int number, bool all, struct error *err)
+{
+    const struct container *container = guest->container;
+    struct arena *arena = container->arena;
+    const char *target = guest->process ? arena_format(arena, "--pid=%d", pid_in(own_file(container, "pid")))
+                         : all          ? "--all"
+                                        : "";
+    if (call_runsc(container, command(container, KEYS("kill", target), arena_format(arena, "%d", number)), NULL, err) ==
+        0)
+        return 0;
+    return number == SIGKILL && guest->waiter > 0 && guest->waiter == guest->host_pid ? kill(guest->waiter, SIGKILL)
+                                                                                      : -1;
+}
+
+static int set_paused(struct guest *guest, bool paused, struct error *err)
+{
+    if (guest->container->part == POD_MEMBER)
+        return fail(err, ERROR_UNSUPPORTED, "gVisor can only pause a whole pod; pause its sandbox, %s",
+                    guest->container->sandbox_id);
+    return call_runsc(guest->container, command(guest->container, KEYS(paused ? "pause" : "resume"), NULL), NULL, err);
+}
+
+static void finish(struct guest *guest)
+{
+    close_streams(guest);
+    if (guest->waiter > 0)
+        kill(guest->waiter, SIGKILL);
+    for (const char *const *kind = KEYS("process", "pid", "log"); *kind; kind++)
+        unlink(own_file(guest->container, *kind));
+}
+
+static int destroy(const struct container *container, struct error *err)
+{
+    const char *const *words = command(container, KEYS("delete", "--force"), NULL);
+    /* For a container whose sandbox went first, runsc does the work and then fails. */
+    for (int tries = 1; call_runsc(container, words, NULL, err) < 0; tries++)
+        if (tries == 2)
+            return -1;
+    /* A runsc that fails or is killed while it creates a container leaves files that it will not delete. */
+    struct names entries = {0};
+    list_directory(container->arena, AT_FDCWD, arena_format(container->arena, "%s/.", container->root), &entries);
+    const char *id = runsc_id(container, container->id);
+    for (size_t i = 0; i < entries.count; i++)
+        if (starts_with(entries.items[i], id))
+            unlink(arena_format(container->arena, "%s/%s", container->root, entries.items[i]));
+    return 0;
+}
+
+static int inspect(const struct container *container, const struct call *call, struct error *err)
+{
+    const char *interval = flag_value(&call->flags, "interval", NULL);
+    uint64_t milliseconds = 0;
+    const struct document flags = {NULL, ERROR_INVALID_REQUEST, container->arena};
+    struct field field = field_of_text(&flags, "--interval", interval);
+    if (limit_read(&field, LIMIT_TIMEOUT, &milliseconds, err) < 0)
+        return -1;
+    interval = interval ? arena_format(container->arena, "--interval=%d", (int)((milliseconds + 999) / 1000)) : "";
+    const char *const *words = command(
+        container, KEYS(call->verb_name, interval, flag_is_given(&call->flags, "stats") ? "--stats" : ""), NULL);
+    execv(container->program, (char *const *)words);
+    return fail_errno(err, "cannot execute %.300s", container->program);
+}
+
+static int adapt(struct container *container, const struct backend *backend, const struct node **config,
+                 struct error *err)
+{
+    const uint64_t kernel_tasks_max = 4194304;
+    struct arena *arena = container->arena;
+    const char *const *pids_path = KEYS("linux", "resources", "pids", "limit");
+    uint64_t pids = node_unsigned(node_find(*config, pids_path), 0);
+    if (pids) {
+        uint64_t tasks = pids < kernel_tasks_max ? backend->host_tasks(pids) : kernel_tasks_max;
+        *config = node_with_path(arena, *config, pids_path,
+                                 node_of_number(arena, tasks < kernel_tasks_max ? tasks : kernel_tasks_max));
+    }
+    *config = spec_with_pod(arena, *config, container->part, runsc_id(container, container->sandbox_id));
+    *config = node_with(arena, *config, "hooks", NULL);
+    /* The policy has accepted the loss of a label, or the container would have been refused. runsc would not. */
+    *config = node_with_path(arena, *config, KEYS("process", "selinuxLabel"), NULL);
+    return entry_install(arena, config, pids, &container->entry, err);
+}
+
+const struct driver gvisor_driver = {
+    .differences = DIFFERENCE_TRAITS & ~TRAIT(PIDS_LIMIT),
+    .adapt = adapt,
+    .guest =
+        &(const struct guest_operations){
+            .create = create,
+            .start = start,
+            .exec = execute,
+            .signal = send_signal,
+            .set_paused = set_paused,
+            .finish = finish,
+            .destroy = destroy,
+            .inspect = inspect,
+            .leaves_hooks = true,
+            .shares_cgroup = true,
+        },
+};

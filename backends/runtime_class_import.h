@@ -1,0 +1,20 @@
+/* Turns Kubernetes' RuntimeClass objects into a policy's runtime classes. */
+#pragma once
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/names.h"
+#include "runtime/base/node.h"
+
+/* The handler that follows the policy's rules. Each role's is this, a hyphen and its name. */
+#define HANDLER_NAME "runtier"
+
+struct class_import {
+    struct arena *arena;
+    struct names maps; /* each HANDLER=BACKEND */
+
+    const struct node *classes;
+    struct names notes;
+};
+
+/* `text` is JSON, or YAML of any number of documents, each an object or a list of them. It is changed. */
+int runtime_classes_import(struct class_import *import, struct buffer *text, struct error *err);

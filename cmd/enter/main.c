@@ -1,0 +1,96 @@
+/*
+ * runtier-enter: gives a process of an engine's container what gVisor and Kata would drop from its bundle, and then
+ * becomes it. It also makes sure that no container of theirs runs on the host's kernel.
+ */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/wire/entry.h"
+#include "runtime/wire/layout.h"
+
+static struct {
+    struct entry_settings settings;
+    struct sock_filter filter[BPF_MAXINSNS];
+} given;
+
+static int give_up(int exit_code, const char *what, const char *why)
+{
+    dprintf(STDERR_FILENO, "runtier-oci: %s: %s\n", what, why);
+    return exit_code;
+}
+
+static size_t decode(const char *hex)
+{
+    size_t length = strlen(hex) / 2;
+    if (length > sizeof(given))
+        return 0;
+    for (size_t i = 0; i < length; i++)
+        ((unsigned char *)&given)[i] = (unsigned char)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    return length;
+}
+
+static int set_limits(const struct entry_settings *settings)
+{
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        struct rlimit inherited, wanted = settings->limits[resource];
+        if (!(settings->limits_given >> resource & 1))
+            continue;
+        if (getrlimit(resource, &inherited) < 0)
+            return -1;
+        wanted.rlim_max = wanted.rlim_max < inherited.rlim_max ? wanted.rlim_max : inherited.rlim_max;
+        wanted.rlim_cur = wanted.rlim_cur < wanted.rlim_max ? wanted.rlim_cur : wanted.rlim_max;
+        /* gVisor refuses to set the limits that it does not keep, such as that of the nice level. */
+        if (setrlimit(resource, &wanted) < 0 && memcmp(&wanted, &inherited, sizeof(wanted)) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Not execvp, which would hand a file of an unknown format to the shell. */
+static const char *find_command(const char *name)
+{
+    if (strchr(name, '/'))
+        return name;
+    const char *inherited = getenv("PATH");
+    char *search = xformat("%s", inherited ? inherited : "");
+    for (const char *directory; (directory = strsep(&search, ":"));) {
+        struct stat status;
+        char *path = xformat("%s/%s", *directory ? directory : ".", name);
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && (status.st_mode & 0111))
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    size_t length = argc > 2 ? decode(argv[1]) : 0;
+    if (length < sizeof(given.settings))
+        return give_up(EXIT_CANNOT_RUN, "runtier-enter", "only runtier-oci starts this program");
+    struct kernel_identity kernel;
+    kernel_identify(&kernel);
+    if (kernel_is_same(&given.settings.host, &kernel))
+        return give_up(EXIT_CANNOT_RUN, "the container shares the host's kernel, so it was not run",
+                       "make its runtime class's path name the real runtime");
+    umask(given.settings.umask);
+    if (set_limits(&given.settings) < 0)
+        return give_up(EXIT_CANNOT_RUN, "cannot set the container's rlimits", strerror(errno));
+    const char *path = find_command(argv[2]);
+    if (!path)
+        return give_up(EXIT_NOT_FOUND, argv[2], "executable file not found in $PATH");
+
+    struct sock_fprog program = {(length - sizeof(given.settings)) / sizeof(given.filter[0]), given.filter};
+    if (program.len &&
+        (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0))
+        return give_up(EXIT_CANNOT_RUN, "cannot load the container's seccomp profile", strerror(errno));
+    execv(path, argv + 2);
+    return give_up(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, argv[2], strerror(errno));
+}

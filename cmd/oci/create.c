@@ -1,0 +1,161 @@
+/* The calls that need a decision, and their records in the audit log. */
+#include <unistd.h>
+
+#include "backends/containers/direct.h"
+#include "backends/containers/exec_process.h"
+#include "backends/containers/lifecycle.h"
+#include "backends/table.h"
+#include "bundles/container_traits.h"
+#include "cmd/oci/oci.h"
+#include "runtime/audit/events.h"
+#include "runtime/base/node_edit.h"
+
+struct books {
+    struct policy policy;
+    bool has_policy;
+    struct state state;
+    struct audit_log audit;
+};
+
+static void close_books(struct books *books)
+{
+    audit_close(&books->audit);
+    state_close(&books->state);
+    policy_free(&books->policy);
+}
+
+/* A broken policy still leaves the log open, so that the refusal can be recorded. */
+static int open_books(const struct setting *setting, struct books *books, struct error *err)
+{
+    *books = (struct books){.state.fd = -1, .audit.fd = -1};
+    if (state_open(&books->state, setting->state_path, STATE_CREATE, err) < 0 ||
+        audit_open(&books->audit, &books->state, err) < 0 ||
+        policy_load(&books->policy, setting->policy_path, backend_table, err) < 0)
+        return -1;
+    books->has_policy = true;
+    books->audit.syslog_socket = books->policy.syslog_socket;
+    books->audit.journald_socket = books->policy.journald_socket;
+    return 0;
+}
+
+static const struct node *short_text(struct arena *arena, const char *text)
+{
+    return text ? node_of_text(arena, arena_format(arena, "%.256s", text)) : NULL;
+}
+
+static const struct node *short_list(struct arena *arena, const struct names *names)
+{
+    const struct node *list = NULL;
+    for (size_t i = 0; i < names->count && i < 32; i++)
+        list = node_appended(arena, list, short_text(arena, names->items[i]));
+    return list;
+}
+
+/* `refusal` is NULL for a container that is allowed. */
+static int record(const struct setting *setting, const struct books *books, const struct admission *admission,
+                  const struct error *refusal, struct error *err)
+{
+    struct arena *arena = setting->call.arena;
+    const struct container *container = &admission->container;
+    const struct placement *placement = &admission->placement;
+    struct names command = node_names(arena, node_find(admission->spec.tree, KEYS("process", "args")));
+    const struct member facts[] = {
+        {"role", 0, node_of_text(arena, placement->role ? placement->role->name : container->role)},
+        {"tier", 0, node_of_text(arena, placement->tier ? placement->tier->name : container->tier)},
+        {"rule", 0, node_of_text(arena, placement->rule)},
+        {"runtime_class", 0, node_of_text(arena, container->class_name)},
+        {"backend", 0, node_of_text(arena, container->backend_name)},
+        {"oci", 0, node_of_text(arena, setting->call.verb_name)},
+        {"namespace", 0, short_text(arena, admission->spec.applicant.namespace)},
+        {"image", 0, short_text(arena, admission->spec.applicant.image)},
+        {"sandbox_id", 0, short_text(arena, admission->spec.sandbox_id)},
+        {"command", 0, short_text(arena, command.count ? command.items[0] : NULL)},
+        {"bundle", 0, node_of_text(arena, container->bundle)},
+        {"config_sha256", 0,
+         node_of_text(arena, admission->config_digest.hex[0] ? admission->config_digest.hex : NULL)},
+        {"dropped_annotations", 0, short_list(arena, &admission->dropped_annotations)},
+        {"host_access", 0, short_list(arena, &admission->allowed)},
+        {"differences", 0, short_list(arena, &admission->accepted)},
+    };
+    return audit_container(&books->audit, container->id, books->has_policy ? &books->policy : NULL, facts,
+                           COUNT_OF(facts), refusal, err);
+}
+
+static int refuse(const struct setting *setting, const struct books *books, const struct admission *admission,
+                  const struct error *refusal)
+{
+    struct error ignored;
+    if (books->audit.fd >= 0)
+        record(setting, books, admission, refusal, &ignored);
+    return -1;
+}
+
+static int wait_for_disk(const struct books *books, struct error *err)
+{
+    return fdatasync(books->audit.fd) < 0 ? fail_errno(err, "cannot write the audit log in %.300s", books->state.path)
+                                          : 0;
+}
+
+/* Nothing of a container runs before `start`, so the disk can take its time while the runtime creates it. */
+static int create_directly(const struct setting *setting, const struct books *books, const struct container *container,
+                           struct error *err)
+{
+    struct error ignored;
+    pid_t runtime = direct_begin(container, &setting->call, err);
+    if (runtime < 0) {
+        container_forget(container, &ignored);
+        return -1;
+    }
+    bool on_disk = setting->call.verb != CALL_CREATE || wait_for_disk(books, err) == 0;
+    int exit_code = direct_finish(container, runtime);
+    if (on_disk)
+        return exit_code;
+    struct call deletion = setting->call;
+    deletion.verb = CALL_DELETE;
+    deletion.verb_name = "delete";
+    deletion.flags = (struct flags){0};
+    direct_carry_out(container, &deletion, &ignored);
+    return -1;
+}
+
+int verb_create(const struct setting *setting, struct error *err)
+{
+    const struct call *call = &setting->call;
+    struct admission admission = {0};
+    struct container *container = &admission.container;
+    struct error ignored;
+    if (container_name(call->arena, call->root, call->operands.items[0], container, err) < 0)
+        return -1;
+    CLEANUP(close_books) struct books books;
+    if (open_books(setting, &books, err) < 0 || admit(setting, &books.policy, &admission, err) < 0 ||
+        container_save(container, admission.config, err) < 0)
+        return refuse(setting, &books, &admission, err);
+    const struct guest_operations *guest = admission.driver->guest;
+    if (record(setting, &books, &admission, NULL, err) < 0 ||
+        ((guest || call->verb != CALL_CREATE) && wait_for_disk(&books, err) < 0)) {
+        container_forget(container, &ignored);
+        return -1;
+    }
+    return guest ? lifecycle_carry_out(container, guest, call, err) : create_directly(setting, &books, container, err);
+}
+
+int check_exec(const struct setting *setting, const struct container *container, struct error *err)
+{
+    struct arena *arena = container->arena;
+    const struct node *process;
+    if (container->may_be_privileged)
+        return 0;
+    if (exec_process_read(container, &setting->call, &process, err) < 0)
+        return -1;
+    const char *capability = privileged_capability(arena, process);
+    if (!capability)
+        return 0;
+    CLEANUP(close_books) struct books books;
+    open_books(setting, &books, err);
+    error_set(err, ERROR_TIER_DENIED,
+              "refused on the tier %s: the process asks for the privileged capability %s; leave that out, or add "
+              "privileged to runtime_classes.%s.oci.allow",
+              container->tier, capability, container->class_name);
+    const struct admission admission = {*container, .spec.tree = node_with(arena, NULL, "process", process)};
+    return refuse(setting, &books, &admission, err);
+}

@@ -1,0 +1,161 @@
+/* The program `runtier-oci`: an OCI runtime that has the policy choose another for each container. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "backends/containers/direct.h"
+#include "backends/containers/lifecycle.h"
+#include "cmd/oci/oci.h"
+#include "runtime/base/files.h"
+#include "runtime/base/path.h"
+#include "runtime/base/text.h"
+#include "runtime/base/version.h"
+
+#define ROLE_PREFIX "runtier-oci-"
+
+/* runc's exit codes */
+enum { EXIT_FAILED = 1, EXIT_EXEC_FAILED = 255 };
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+/* Rootless Podman calls its runtime as root of a user namespace. */
+static bool is_rootless(void)
+{
+    char map[256];
+    return geteuid() != 0 ||
+           (read_line_file(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) == 0 && !strstr(map, " 4294967295"));
+}
+
+static void find_places(struct setting *setting)
+{
+    struct call *call = &setting->call;
+    struct arena *arena = call->arena;
+    call->rootless = is_rootless();
+    const char *state = flag_value(&call->globals, "state-dir", variable("RUNTIER_STATE_DIR"));
+    const char *runtime = call->rootless && variable("XDG_RUNTIME_DIR") ? variable("XDG_RUNTIME_DIR") : "/run";
+    const char *root = flag_value(&call->globals, "root",
+                                  state ? arena_format(arena, "%s/containers", state)
+                                        : arena_format(arena, "%s/runtier-oci", runtime));
+    AUTO_FREE char *here = root[0] == '/' ? NULL : getcwd(NULL, 0);
+    call->root = path_clean(arena, arena_format(arena, "%s/%s", here ? here : "", root));
+    if (!state && call->rootless && variable("HOME"))
+        state = arena_format(arena, "%s/.local/state/runtier", variable("HOME"));
+    setting->state_path = state ? state : DEFAULT_STATE_PATH;
+    setting->policy_path = flag_value(&call->globals, "policy", variable("RUNTIER_POLICY"));
+}
+
+/* containerd takes the last line of the log, and Podman reads all of it as one object, so only this is written. */
+static void report(const struct call *call, const char *message)
+{
+    const char *path = flag_value(&call->globals, "log", NULL);
+    AUTO_CLOSE int log = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
+    bool as_json = strcmp(flag_value(&call->globals, "log-format", "text"), "json") == 0;
+    AUTO_BUFFER struct buffer line = {0};
+    char now[32];
+    strftime(now, sizeof(now), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    if (!as_json)
+        buffer_format(&line, "time=\"%s\" level=error msg=", now);
+    struct json json = json_to_buffer(&line, JSON_COMPACT);
+    if (as_json) {
+        json_object(&json, NULL);
+        json_string(&json, "level", "error");
+        json_string(&json, "msg", message);
+        json_string(&json, "time", now);
+        json_object_end(&json);
+    } else {
+        json_string(&json, NULL, message);
+    }
+    json_finish(&json);
+    buffer_add(&line, "\n");
+    if (log >= 0)
+        write_all(log, line.data, line.length);
+    fprintf(stderr, "%s\n", log < 0 && as_json ? strtok(line.data, "\n") : message);
+}
+
+static int act_on_container(const struct setting *setting, struct error *err)
+{
+    const struct call *call = &setting->call;
+    struct container container;
+    if (container_name(call->arena, call->root, call->operands.items[0], &container, err) < 0)
+        return -1;
+    if (container_load(&container, err) < 0) {
+        /* A call that was killed before it had written the record has started no runtime. */
+        bool forced = call->verb == CALL_DELETE && flag_is_given(&call->flags, "force");
+        return forced && err->code == ERROR_COMMAND_NOT_FOUND ? container_forget(&container, err) : -1;
+    }
+    const struct driver *driver = driver_of(container.backend_name);
+    if (!driver)
+        return fail(err, ERROR_UNSUPPORTED, "this runtier-oci lacks the container's backend, %.100s",
+                    container.backend_name);
+    if (call->verb == CALL_EXEC && check_exec(setting, &container, err) < 0)
+        return -1;
+    if (call->verb == CALL_STATE && container.rewritten) {
+        const struct node *state;
+        if (state_of(&container, &state, err) < 0)
+            return -1;
+        print_json(state);
+        return 0;
+    }
+    return driver->guest ? lifecycle_carry_out(&container, driver->guest, call, err)
+                         : direct_carry_out(&container, call, err);
+}
+
+static int dispatch(struct setting *setting, struct error *err)
+{
+    const struct call *call = &setting->call;
+    if (flag_is_given(&call->globals, "version")) {
+        puts("runtier-oci version " RUNTIER_VERSION "\ncommit: v" RUNTIER_VERSION "\nspec: 1.0.2");
+        return 0;
+    }
+    if (flag_is_given(&call->globals, "help") || flag_is_given(&call->flags, "help") || call->verb == CALL_NONE) {
+        fputs(call_usage(call->arena, call->verb), stdout);
+        return 0;
+    }
+    find_places(setting);
+    switch (call->verb) {
+    case CALL_CREATE:
+    case CALL_RUN:
+    case CALL_RESTORE:
+        return verb_create(setting, err);
+    case CALL_LIST:
+        return verb_list(call, err);
+    case CALL_FEATURES:
+        return verb_features(setting, err);
+    case CALL_SPEC:
+        return verb_spec(setting, err);
+    default:
+        return act_on_container(setting, err);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    /* Otherwise the next file to be opened, perhaps the audit log, would become one of the container's streams. */
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return EXIT_FAILED;
+    if (argc < 1)
+        return EXIT_FAILED;
+    signal(SIGCHLD, SIG_DFL);
+
+    CLEANUP(arena_free) struct arena arena = {0};
+    const char *name = basename(argv[0]);
+    struct setting setting = {.named_role = starts_with(name, ROLE_PREFIX) ? name + strlen(ROLE_PREFIX) : NULL};
+    struct error err = {0};
+    int exit_code =
+        call_parse(&arena, (const char *const *)argv + 1, &setting.call, &err) < 0 ? -1 : dispatch(&setting, &err);
+    if (exit_code >= 0)
+        return fflush(stdout) == 0 ? exit_code : EXIT_FAILED;
+    /* Engines match on runc's words, some on the whole message. Where the words are runtier's, it says so. */
+    report(&setting.call, err.code >= ERROR_INVALID_POLICY && err.code != ERROR_COMMAND_NOT_FOUND
+                              ? arena_format(&arena, "runtier-oci: %s", err.message)
+                              : err.message);
+    return setting.call.verb == CALL_EXEC ? EXIT_EXEC_FAILED : EXIT_FAILED;
+}

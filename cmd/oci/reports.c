@@ -1,0 +1,123 @@
+/* `state`, `list`, `features` and `spec`. */
+#include <string.h>
+
+#include "backends/containers/direct.h"
+#include "backends/containers/lifecycle.h"
+#include "backends/table.h"
+#include "cmd/oci/oci.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/text.h"
+#include "runtime/base/version.h"
+
+/* What holds for every container that has a stand-in. By the specification, what is left out is unknown. */
+static const char STAND_IN_FEATURES[] =
+    "{\"ociVersionMin\": \"1.0.0\", \"ociVersionMax\": \"1.0.2\","
+    " \"hooks\": [\"prestart\", \"createRuntime\", \"poststart\", \"poststop\"],"
+    " \"mountOptions\": [\"bind\", \"rbind\", \"ro\", \"rw\", \"noexec\", \"nosuid\", \"nodev\", \"noatime\","
+    " \"private\", \"rprivate\"],"
+    " \"linux\": {\"namespaces\": [\"ipc\", \"mount\", \"network\", \"pid\", \"uts\"], \"seccomp\": {\"enabled\": "
+    "true},"
+    " \"apparmor\": {\"enabled\": false}, \"selinux\": {\"enabled\": false}, \"intelRdt\": {\"enabled\": false},"
+    " \"mountExtensions\": {\"idmap\": {\"enabled\": false}}}}";
+
+void print_json(const struct node *tree)
+{
+    struct json json = json_to_stream(stdout, JSON_INDENTED);
+    json_node(&json, NULL, tree);
+    json_finish(&json);
+}
+
+int state_of(const struct container *container, const struct node **state, struct error *err)
+{
+    const struct driver *driver = driver_of(container->backend_name);
+    if (!driver || !driver->guest)
+        return direct_state(container, state, err);
+    *state = lifecycle_state(container);
+    return 0;
+}
+
+static void print_table(const struct node *states, size_t id_width)
+{
+    const char *const format = "%-*s  %-8s  %-8s  %-12s  %-12s  %-30s  %s\n";
+    printf(format, (int)id_width, "ID", "PID", "STATUS", "ROLE", "CLASS", "CREATED", "BUNDLE");
+    for (size_t i = 0; i < states->count; i++) {
+        const struct node *state = states->members[i].value;
+        printf(format, (int)id_width, node_text(state, "id", ""), node_text(state, "pid", "0"),
+               node_text(state, "status", ""), node_text(state, "role", ""), node_text(state, "runtime_class", ""),
+               node_text(state, "created", ""), PRINTABLE(node_text(state, "bundle", "")));
+    }
+}
+
+int verb_list(const struct call *call, struct error *err)
+{
+    struct arena *arena = call->arena;
+    const char *format = flag_value(&call->flags, "format", "table");
+    struct node states = {.kind = NODE_LIST};
+    struct names ids;
+    size_t id_width = strlen("ID");
+    if (strcmp(format, "table") != 0 && strcmp(format, "json") != 0)
+        return fail(err, ERROR_INVALID_REQUEST, "invalid format option %.100s; use table or json", format);
+    if (containers_list(arena, call->root, &ids, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ids.count; i++) {
+        struct container container;
+        const struct node *state;
+        /* It may be on its way in or out. */
+        if (container_name(arena, call->root, ids.items[i], &container, err) < 0 ||
+            container_load(&container, err) < 0 || state_of(&container, &state, err) < 0)
+            continue;
+        state = node_with(arena, state, "role", node_of_text(arena, container.role));
+        state = node_with(arena, state, "tier", node_of_text(arena, container.tier));
+        state = node_with(arena, state, "runtime_class", node_of_text(arena, container.class_name));
+        ARENA_PUSH(arena, states.members, states.count)->value = state;
+        id_width = strlen(container.id) > id_width ? strlen(container.id) : id_width;
+    }
+    if (flag_is_given(&call->flags, "quiet")) {
+        for (size_t i = 0; i < states.count; i++)
+            puts(node_text(states.members[i].value, "id", ""));
+    } else if (strcmp(format, "json") == 0) {
+        print_json(&states);
+    } else {
+        print_table(&states, id_width);
+    }
+    return 0;
+}
+
+/* Those of the class that a container gets by the program's name alone. One that a rule raises is refused by name. */
+int verb_features(const struct setting *setting, struct error *err)
+{
+    struct arena *arena = setting->call.arena;
+    CLEANUP(policy_free) struct policy policy = {0};
+    struct container container = {arena, setting->call.root};
+    struct placement placement = {0};
+    if (policy_load(&policy, setting->policy_path, backend_table, err) < 0 ||
+        (placement_decide(arena, &policy, &(struct applicant){setting->named_role}, &placement, err) < 0 &&
+         setting->named_role))
+        return -1;
+    for (size_t i = 0; placement.tier && i < placement.tier->class_count && !container.class_name; i++)
+        use_class(setting, placement.tier->classes[i], &container, err);
+
+    const struct node *features;
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_add(&text, STAND_IN_FEATURES);
+    bool direct = container.class_name && !driver_of(container.backend_name)->guest;
+    if ((direct ? direct_ask(&container, "features", NULL, &features, err) : json_parse(arena, &text, &features, err)) <
+        0)
+        return -1;
+    features = node_with_path(arena, features, KEYS("annotations", "io.runtier.version"),
+                              node_of_text(arena, RUNTIER_VERSION));
+    print_json(node_with_path(arena, features, KEYS("annotations", "io.runtier.runtime-class"),
+                              node_of_text(arena, container.class_name)));
+    return 0;
+}
+
+int verb_spec(const struct setting *setting, struct error *err)
+{
+    for (const struct backend *const *backend = backend_table; *backend; backend++) {
+        const struct runtime_class class = {(*backend)->name, *backend};
+        struct container container = {setting->call.arena, setting->call.root};
+        if (use_class(setting, &class, &container, err) == 0 && !driver_of(container.backend_name)->guest)
+            return direct_carry_out(&container, &setting->call, err);
+    }
+    return fail(err, ERROR_TIER_UNAVAILABLE, "`spec` needs runc or crun; install one");
+}

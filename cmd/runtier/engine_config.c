@@ -1,0 +1,202 @@
+/* `runtier engine-config`. */
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backends/runtime_class_import.h"
+#include "backends/table.h"
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/state.h"
+#include "runtime/policy/placement.h"
+
+struct registration {
+    struct arena *arena;
+    struct names handlers, programs; /* parallel; the first follows the policy's rules */
+    struct names annotations;        /* that a pod must be able to pass on */
+    struct names flags, variables;   /* two ways to name a policy or a state directory that is not the usual one */
+    bool third_version;
+    struct buffer text;
+};
+
+/* A JSON string, or a list of them, is also one in TOML. */
+static const char *toml(struct arena *arena, const struct node *value)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct json json = json_to_buffer(&text, JSON_COMPACT);
+    json_node(&json, NULL, value);
+    json_finish(&json);
+    return arena_string(arena, buffer_text(&text));
+}
+
+#define TOML_TEXT(registration, text) toml((registration)->arena, node_of_text((registration)->arena, (text)))
+#define TOML_LIST(registration, names) toml((registration)->arena, node_of_names((registration)->arena, (names)))
+
+static void write_containerd(struct registration *to)
+{
+    const char *plugin = to->third_version ? "io.containerd.cri.v1.runtime" : "io.containerd.grpc.v1.cri";
+    buffer_format(&to->text, "# For /etc/containerd/config.toml, containerd %s\nversion = %d\n",
+                  to->third_version ? "2.x" : "1.x; 2.x reads it too", to->third_version ? 3 : 2);
+    /* Naming any runtime drops the built-in default. */
+    buffer_format(&to->text,
+                  "\n# The default runtime. Leave this out if the file has it already.\n"
+                  "[plugins.\"%s\".containerd.runtimes.runc]\n  runtime_type = \"io.containerd.runc.v2\"\n",
+                  plugin);
+    for (size_t i = 0; i < to->handlers.count; i++) {
+        const char *table =
+            arena_format(to->arena, "plugins.\"%s\".containerd.runtimes.%s", plugin, to->handlers.items[i]);
+        buffer_format(&to->text,
+                      "\n[%s]\n  runtime_type = \"io.containerd.runc.v2\"\n  pod_annotations = %s\n"
+                      "[%s.options]\n  BinaryName = %s\n  SystemdCgroup = %s\n",
+                      table, TOML_LIST(to, &to->annotations), table, TOML_TEXT(to, to->programs.items[i]),
+                      access("/run/systemd/system", F_OK) == 0 ? "true" : "false");
+    }
+}
+
+static void write_crio(struct registration *to)
+{
+    buffer_add(&to->text, "# For /etc/crio/crio.conf.d/50-runtier.conf\n[crio.runtime]\n"
+                          "# A pod's tier is decided when its infra container is created.\ndrop_infra_ctr = false\n");
+    for (size_t i = 0; i < to->handlers.count; i++)
+        buffer_format(&to->text,
+                      "\n[crio.runtime.runtimes.%s]\nruntime_path = %s\nruntime_type = \"oci\"\n"
+                      "runtime_root = \"/run/runtier-oci\"\n",
+                      to->handlers.items[i], TOML_TEXT(to, to->programs.items[i]));
+}
+
+static void write_docker(struct registration *to)
+{
+    struct json json = json_to_buffer(&to->text, JSON_INDENTED);
+    json_object(&json, NULL);
+    json_object(&json, "runtimes");
+    for (size_t i = 0; i < to->handlers.count; i++) {
+        json_object(&json, to->handlers.items[i]);
+        json_string(&json, "path", to->programs.items[i]);
+        if (to->flags.count)
+            json_strings(&json, "runtimeArgs", &to->flags);
+        json_object_end(&json);
+    }
+    json_object_end(&json);
+    json_object_end(&json);
+    json_finish(&json);
+}
+
+static void write_podman(struct registration *to)
+{
+    struct names with_json = {0};
+    for (const char *const *name = KEYS("crun", "runc", "kata", "runsc", "krun"); *name; name++)
+        names_add(to->arena, &with_json, *name);
+    for (size_t i = 0; i < to->handlers.count; i++)
+        names_add(to->arena, &with_json, to->handlers.items[i]);
+    buffer_format(&to->text,
+                  "# For /etc/containers/containers.conf.d/50-runtier.conf\n[engine]\nruntime_supports_json = %s\n\n"
+                  "[engine.runtimes]\n",
+                  TOML_LIST(to, &with_json));
+    for (size_t i = 0; i < to->handlers.count; i++)
+        buffer_format(&to->text, "%s = [%s]\n", to->handlers.items[i], TOML_TEXT(to, to->programs.items[i]));
+}
+
+static void add_setting(struct registration *to, const char *flag, const char *variable, const char *path,
+                        const char *usual)
+{
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    if (!path || strcmp(path, usual) == 0)
+        return;
+    path = path[0] == '/' || !here ? path : arena_format(to->arena, "%s/%s", here, path);
+    names_add(to->arena, &to->flags, flag);
+    names_add(to->arena, &to->flags, path);
+    names_add(to->arena, &to->variables, arena_format(to->arena, "%s=%s", variable, path));
+}
+
+static void add_annotations(struct registration *to, const struct names *keys)
+{
+    for (size_t i = 0; i < keys->count; i++)
+        if (!names_contain(&to->annotations, keys->items[i]))
+            names_add(to->arena, &to->annotations, keys->items[i]);
+}
+
+static int gather(struct registration *to, const struct policy *policy, struct error *err)
+{
+    char self[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
+        return fail_errno(err, "cannot find runtier's own directory");
+    const char *program = arena_format(to->arena, "%.*sruntier-oci", (int)(basename(self) - self), self);
+    names_add(to->arena, &to->handlers, HANDLER_NAME);
+    names_add(to->arena, &to->programs, program);
+    for (size_t i = 0; i < policy->role_names.count; i++) {
+        names_add(to->arena, &to->handlers, arena_format(to->arena, HANDLER_NAME "-%s", policy->roles[i].name));
+        names_add(to->arena, &to->programs, arena_format(to->arena, "%s-%s", program, policy->roles[i].name));
+    }
+    names_add(to->arena, &to->annotations, TIER_ANNOTATION);
+    for (size_t i = 0; i < policy->oci_rule_count; i++)
+        add_annotations(to, &policy->oci_rules[i].annotation_keys);
+    for (size_t i = 0; i < policy->class_names.count; i++)
+        add_annotations(to, &policy->classes[i].oci.annotations);
+    return check_handler_names(policy, err);
+}
+
+static int see_to_links(const struct registration *to, bool make, struct error *err)
+{
+    for (size_t i = 1; i < to->programs.count; i++) {
+        const char *link = to->programs.items[i];
+        if (access(link, X_OK) == 0)
+            continue;
+        if (!make) {
+            say("warning: links such as %s are missing; add --make-links to make them", link);
+            break;
+        }
+        if (symlink("runtier-oci", link) < 0)
+            return fail_errno(err, "cannot make the link %.300s", link);
+    }
+    return 0;
+}
+
+static int print_configuration(struct invocation *invocation, struct registration *to, struct error *err)
+{
+    enum { CONTAINERD, CRIO, DOCKER, PODMAN };
+    static void (*const writers[])(struct registration *) = {write_containerd, write_crio, write_docker, write_podman};
+    CLEANUP(policy_free) struct policy policy = {0};
+    const char *version = option_value(invocation, OPTION_CONFIG_VERSION);
+    int engine = choose_action(invocation, KEYS("containerd", "crio", "docker", "podman"), 0, err);
+    if (engine < 0)
+        return -1;
+    if (version && (engine != CONTAINERD || (strcmp(version, "2") != 0 && strcmp(version, "3") != 0)))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "--config-version is for containerd: 2 for 1.x and later, or 3 for 2.x");
+    if (policy_load(&policy, option_policy_path(invocation), backend_table, err) < 0 || gather(to, &policy, err) < 0 ||
+        see_to_links(to, option_value(invocation, OPTION_MAKE_LINKS) != NULL, err) < 0)
+        return -1;
+    to->third_version = version && strcmp(version, "3") == 0;
+    add_setting(to, "--policy", "RUNTIER_POLICY", policy.path, "/etc/runtier/policy.yaml");
+    add_setting(to, "--state-dir", "RUNTIER_STATE_DIR", option_state_path(invocation), DEFAULT_STATE_PATH);
+    if (to->flags.count && engine == CONTAINERD)
+        say("warning: containerd passes no flags to a runtime; give its service the environment %s",
+            names_join(to->arena, &to->variables, " "));
+    else if (to->flags.count && engine != DOCKER)
+        say("warning: this engine cannot pass %s to every call, so runtier-oci will use /etc/runtier/policy.yaml "
+            "and " DEFAULT_STATE_PATH "; put the policy there",
+            names_join(to->arena, &to->flags, " "));
+    writers[engine](to);
+    if (!wants_json(invocation) || engine == DOCKER) {
+        fputs(buffer_text(&to->text), stdout);
+        return 0;
+    }
+    struct json json = report_begin();
+    json_bool(&json, "ok", true);
+    json_strings(&json, "handlers", &to->handlers);
+    json_strings(&json, "programs", &to->programs);
+    json_string(&json, "config", buffer_text(&to->text));
+    report_end(&json);
+    return 0;
+}
+
+int verb_engine_config(struct invocation *invocation)
+{
+    struct registration registration = {&invocation->arena};
+    struct error err;
+    int outcome = print_configuration(invocation, &registration, &err);
+    buffer_free(&registration.text);
+    return outcome < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : 0;
+}

@@ -1,0 +1,28 @@
+# make test-engines runs runtier-oci under containerd, Podman and dockerd. make test-k8s runs it under a kubelet.
+# TESTFLAGS names tests, as for Python's unittest.
+PRIVATE_HOST := /usr/bin/python3 test/engines/private_host.py $(BUILD) /usr/bin/python3
+# Hidden, or the Makefile would take their etc/*.d for its dependency files.
+DOCKER := $(abspath $(BUILD))/.docker
+KUBERNETES ?= $(abspath $(BUILD))/.kubernetes
+
+# Unpacked rather than installed: the package would start a daemon, and conflicts with Docker's own client.
+$(DOCKER)/usr/sbin/dockerd:
+	@mkdir -p $(DOCKER)
+	cd $(DOCKER) && rm -f ./*.deb && { apt-get -qq -o APT::Sandbox::User=root download docker.io || \
+		{ $(AS_ROOT) apt-get -qq update; apt-get -qq -o APT::Sandbox::User=root download docker.io; }; } && dpkg -x docker.io_*.deb . && rm ./*.deb
+
+$(KUBERNETES)/bin/kubelet:
+	@command -v micromamba >/dev/null || \
+		{ echo "install micromamba, or set KUBERNETES to a directory with etcd, kube-apiserver, kubelet and kubectl in bin/"; exit 1; }
+	micromamba create -q -y -p $(KUBERNETES) -c conda-forge etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+
+.PHONY: test-engines test-k8s
+test-engines:
+	@packaging/install-deps demo test engines
+	@$(MAKE) -s -j$(JOBS) all $(DOCKER)/usr/sbin/dockerd
+	$(AS_ROOT) env PATH="$(DOCKER)/usr/sbin:$(DOCKER)/usr/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_engines.py $(TESTFLAGS)
+
+test-k8s:
+	@packaging/install-deps demo test engines
+	@$(MAKE) -s -j$(JOBS) all $(KUBERNETES)/bin/kubelet
+	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_k8s.py $(TESTFLAGS)

@@ -1,0 +1,254 @@
+"""A one-node cluster of real etcd, kube-apiserver, kubelet and containerd, set up with what runtier prints."""
+
+import json
+import re
+import unittest
+from pathlib import Path
+from typing import Any
+
+from support import (
+    GVISOR_KERNEL_TEST,
+    IMAGE,
+    WORK,
+    decisions,
+    engine_config,
+    image_archive,
+    leftovers,
+    put,
+    run,
+    start_daemon,
+    succeeds,
+    wait_for,
+)
+
+POLICY = """
+runtime_classes:
+  runc: {backend: runc}
+  gvisor: {backend: runsc, overhead: {memory: 64Mi, cpu: 10m}, scheduling: {nodeSelector: {gvisor: true}}}
+roles: {planner: {tier: container}, coder: {tier: hardened}}
+default_role: planner
+oci: [{match: {namespace: "agents-*"}, role: coder}]
+"""
+NODE_ADDRESS = "10.99.0.1"
+KUBECONFIG = WORK / "kubeconfig"
+# Gives a pod an address on paper only.
+NO_NETWORK_PLUGIN = """#!/bin/sh
+[ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.4.0", "interfaces": [{"name": "eth0"}],
+  "ips": [{"version": "4", "interface": 0, "address": "10.88.0.2/16"}]}'
+"""
+
+
+def runsc_takes_a_veth() -> bool:
+    """Before this release, runsc takes any network namespace that has that sysctl for the host's."""
+    release = re.search(r"20\d{6}", run("runsc", "--version").stdout)
+    return not release or release[0] >= "20240807" or not Path("/proc/sys/net/core/rmem_default").exists()
+
+
+def kubectl(*arguments: str, stdin: str = "") -> str:
+    return run("kubectl", f"--kubeconfig={KUBECONFIG}", *arguments, stdin=stdin).stdout
+
+
+def start_containerd() -> None:
+    run("cp", "-r", "/usr/lib/cni", WORK / "cni")
+    put(WORK / "cni/no-network", NO_NETWORK_PLUGIN).chmod(0o755)
+    veth = {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "10.0.0.0/8"}]}}
+    plugin = veth if runsc_takes_a_veth() else {"type": "no-network"}
+    put(WORK / "net.d/10-test.conflist", json.dumps({"cniVersion": "0.4.0", "name": "test", "plugins": [plugin]}))
+    cri = 'plugins."io.containerd.grpc.v1.cri"'
+    put(
+        "/etc/containerd/config.toml",
+        engine_config("containerd")
+        + f'[{cri}]\nsandbox_image = "{IMAGE}"\nrestrict_oom_score_adj = true\ndisable_apparmor = true\n'
+        + f'[{cri}.containerd]\nsnapshotter = "native"\n'
+        + f'[{cri}.cni]\nbin_dir = "{WORK}/cni"\nconf_dir = "{WORK}/net.d"\n',
+    )
+    start_daemon("containerd", ready=succeeds("ctr", "--connect-timeout", "1s", "version"))
+    run("ctr", "--namespace", "k8s.io", "images", "import", "--snapshotter", "native", image_archive())
+
+
+def start_control_plane() -> None:
+    start_daemon("etcd", f"--data-dir={WORK}/etcd", ready=succeeds("etcdctl", "endpoint", "health"))
+    run("openssl", "genrsa", "-out", WORK / "accounts.key", "2048")
+    put(WORK / "tokens.csv", "test-token,admin,admin,system:masters\n")
+    config = {
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}}],
+        "users": [{"name": "u", "user": {"token": "test-token"}}],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "x",
+    }
+    put(KUBECONFIG, json.dumps(config))
+    start_daemon(
+        "kube-apiserver",
+        "--etcd-servers=http://127.0.0.1:2379",
+        f"--cert-dir={WORK}/certificates",
+        f"--advertise-address={NODE_ADDRESS}",
+        f"--token-auth-file={WORK}/tokens.csv",
+        "--service-account-issuer=test",
+        f"--service-account-key-file={WORK}/accounts.key",
+        f"--service-account-signing-key-file={WORK}/accounts.key",
+        "--service-cluster-ip-range=10.96.0.0/24",
+        "--disable-admission-plugins=ServiceAccount",
+        "--kubelet-preferred-address-types=InternalIP",
+        ready=succeeds("kubectl", f"--kubeconfig={KUBECONFIG}", "get", "--raw", "/readyz"),
+    )
+
+
+def start_kubelet() -> None:
+    config = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "cgroupDriver": "cgroupfs",
+        "cgroupsPerQOS": False,
+        "enforceNodeAllocatable": [],
+        "evictionHard": {"memory.available": "1Mi"},
+        "failSwapOn": False,
+        "localStorageCapacityIsolation": False,
+        "makeIPTablesUtilChains": False,
+        "oomScoreAdj": 0,
+    }
+    start_daemon(
+        "kubelet",
+        f"--config={put(WORK / 'kubelet.json', json.dumps(config))}",
+        f"--kubeconfig={KUBECONFIG}",
+        "--hostname-override=node",
+        f"--node-ip={NODE_ADDRESS}",
+        "--node-labels=gvisor=true",
+        ready=lambda: " Ready " in kubectl("get", "nodes"),
+    )
+
+
+def setUpModule() -> None:
+    put("/etc/runtier/policy.yaml", POLICY)
+    run("ip", "link", "add", "node0", "type", "veth", "peer", "name", "node1")
+    run("ip", "address", "add", f"{NODE_ADDRESS}/24", "dev", "node0")
+    run("ip", "link", "set", "node0", "up")
+    run("ip", "link", "set", "node1", "up")
+    start_containerd()
+    start_control_plane()
+    start_kubelet()
+    kubectl("apply", "-f", "-", stdin=run("runtier", "k8s", "manifests").stdout)
+    for namespace in ("web", "agents-1"):
+        kubectl("create", "namespace", namespace)
+
+
+def container(name: str, script: str, **more: object) -> dict[str, object]:
+    limits = {"limits": {"memory": "128Mi", "cpu": "200m"}}
+    return {
+        "name": name,
+        "image": IMAGE,
+        "imagePullPolicy": "Never",
+        "command": ["sh", "-c", script],
+        "resources": limits,
+        **more,
+    }
+
+
+class Pod:
+    def __init__(self, namespace: str, name: str, annotations: dict[str, str] | None = None, **spec: object) -> None:
+        self.name, self.scope = name, f"--namespace={namespace}"
+        usual = {"nodeName": "node", "restartPolicy": "Never", "runtimeClassName": "runtier"}
+        usual_security = {"securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
+        metadata = {"name": name, "annotations": annotations or {}}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": usual | usual_security | spec}
+        kubectl(self.scope, "create", "-f", "-", stdin=json.dumps(pod))
+
+    def get(self) -> Any:
+        return json.loads(kubectl(self.scope, "get", "pod", self.name, "-o", "json"))
+
+    def await_phase(self, phase: str) -> None:
+        try:
+            wait_for(f"the phase {phase}", lambda: self.get()["status"]["phase"] == phase)
+        except AssertionError as error:
+            raise AssertionError(kubectl(self.scope, "describe", "pod", self.name)) from error
+
+    def logs(self, name: str) -> str:
+        return kubectl(self.scope, "logs", self.name, "-c", name)
+
+
+class Cluster(unittest.TestCase):
+    def tearDown(self) -> None:
+        kubectl("delete", "pods", "--all", "--all-namespaces")
+        wait_for("every container to go", lambda: not leftovers())
+
+    def test_namespace_class_and_annotation_choose_the_kernel(self) -> None:
+        main = [container("main", GVISOR_KERNEL_TEST)]
+        pods = [
+            (Pod("web", "plain", containers=main), "linux"),
+            (Pod("agents-1", "by-namespace", containers=main), "gvisor"),
+            (Pod("agents-1", "not-lowered", containers=main, runtimeClassName="runtier-planner"), "gvisor"),
+            (Pod("web", "by-annotation", {"io.runtier.tier": "hardened"}, containers=main), "gvisor"),
+            (Pod("web", "by-class", containers=main, runtimeClassName="runtier-coder"), "gvisor"),
+        ]
+        for pod, kernel in pods:
+            pod.await_phase("Succeeded")
+            self.assertEqual(pod.logs("main"), f"{kernel}\n", pod.name)
+        spec = pods[-1][0].get()["spec"]
+        self.assertEqual(
+            (spec["overhead"], spec["nodeSelector"]), ({"cpu": "10m", "memory": "64Mi"}, {"gvisor": "true"})
+        )
+
+    def test_a_gvisor_pod_with_an_init_container_and_two_more(self) -> None:
+        shared = {"volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
+        pod = Pod(
+            "agents-1",
+            "several",
+            volumes=[{"name": "shared", "emptyDir": {}}],
+            initContainers=[container("first", "echo prepared >/shared/file; echo initialised", **shared)],
+            containers=[
+                container(
+                    "server", "nc -ll -p 8000 -e cat /shared/file & until [ -e /tmp/end ]; do sleep 0.2; done", **shared
+                ),
+                container("client", "until nc 127.0.0.1 8000 2>/dev/null; do sleep 0.2; done; exit 42"),
+            ],
+        )
+
+        def exit_codes() -> dict[str, int]:
+            statuses = pod.get()["status"].get("containerStatuses", [])
+            return {
+                one["name"]: one["state"]["terminated"]["exitCode"] for one in statuses if "terminated" in one["state"]
+            }
+
+        pod.await_phase("Running")
+        self.assertEqual(wait_for("the client's end", exit_codes), {"client": 42})
+        self.assertEqual((pod.logs("first"), pod.logs("client")), ("initialised\n", "prepared\n"))
+        enter = ["kubectl", f"--kubeconfig={KUBECONFIG}", pod.scope, "exec", "-i", pod.name, "-c", "server", "--"]
+        done = run(*enter, "sh", "-c", f"cat; {GVISOR_KERNEL_TEST}; exit 3", stdin="input\n", check=False)
+        self.assertEqual((done.returncode, done.stdout), (3, "input\ngvisor\n"), done.stderr)
+        run(*enter, "touch", "/tmp/end", check=False)
+        pod.await_phase("Failed")
+        self.assertEqual(exit_codes(), {"client": 42, "server": 0})
+
+    def test_a_running_gvisor_pod_is_deleted_gracefully(self) -> None:
+        script = "trap 'exit 0' TERM; echo ready; sleep 3600 & wait"
+        pod = Pod("agents-1", "running", containers=[container("main", script)], terminationGracePeriodSeconds=3600)
+        pod.await_phase("Running")
+        wait_for("its trap", lambda: pod.logs("main"))
+        kubectl(pod.scope, "delete", "pod", pod.name)
+
+    def test_the_host_network_is_refused_with_the_reason(self) -> None:
+        pod = Pod("agents-1", "refused", containers=[container("main", "true")], hostNetwork=True)
+        wait_for("the refusal", lambda: "add host_network to" in kubectl(pod.scope, "get", "events"))
+        self.assertEqual(decisions()[-1]["decision"], "refused")
+
+    def test_a_gvisor_pod_has_its_network(self) -> None:
+        if not runsc_takes_a_veth():
+            self.skipTest("this runsc takes no veth on this kernel; put release 20240807 or later first in PATH")
+        pod = Pod(
+            "agents-1", "served", containers=[container("main", "trap exit TERM; nc -ll -p 8000 -e echo served & wait")]
+        )
+        pod.await_phase("Running")
+        address = pod.get()["status"]["podIP"]
+        wait_for(
+            "an answer", lambda: run("busybox", "nc", "-w", "5", address, "8000", check=False).stdout == "served\n"
+        )
+
+    def test_import_reads_what_kubectl_prints(self) -> None:
+        listed = kubectl("get", "runtimeclass", "-o", "yaml")
+        imported = run("runtier", "k8s", "import", "-", "--json", "--map", "runtier-coder=runsc", stdin=listed).stdout
+        self.assertEqual(json.loads(imported)["runtime_classes"]["runtier-coder"]["overhead"]["memory"], "64Mi")
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2, warnings="ignore")
