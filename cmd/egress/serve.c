@@ -20,7 +20,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 
-#define SETTLE_TIME SECOND
+#define SETTLE_TIME (3 * SECOND)
 
 enum { READ_BYTES = 128 << 10, UNSENT_BYTES_MAX = 16 << 20, SETTLE_TICK_MS = 1 };
 enum { CONTROL, TUNNEL, STREAMS, CHILDREN, WATCHER, FIRST_LISTENER };

@@ -14,7 +14,7 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/tunnel.h"
 
-#define SETTLE_TIME SECOND
+#define SETTLE_TIME (3 * SECOND)
 
 enum { QUERY_BYTES_MAX = 1500, EVENTS_AT_ONCE = 16, BACKLOG = 512 };
 

@@ -15,8 +15,8 @@
 #include "runtime/wire/layout.h"
 #include "runtime/wire/tunnel.h"
 
-/* Well above the second that the broker gives itself. */
-#define SETTLE_PATIENCE (10 * SECOND)
+/* Well above the time that the broker gives itself. */
+#define SETTLE_PATIENCE (20 * SECOND)
 
 enum { BACKLOG_BYTES = 256 << 10, BACKLOG_BYTES_MAX = 64 << 20 };
 

@@ -96,12 +96,10 @@ def start_postgres() -> None:
 
 
 def brokers_of(supervisor: int) -> list[int]:
-    def children(pid: int) -> list[int]:
-        found = subprocess.run(["ps", "-o", "pid=", "--ppid", str(pid)], capture_output=True, check=False)
-        return [int(word) for word in found.stdout.split()]
-
-    below = [pid for keeper in children(supervisor) for pid in children(keeper)]
-    return [pid for pid in below if Path(f"/proc/{pid}/comm").read_text() == "runtier-egress\n"]
+    table = subprocess.run(["ps", "-eo", "pid=,ppid=,comm="], capture_output=True, text=True, check=True).stdout
+    rows = [(int(pid), int(parent), name) for pid, parent, name in (line.split(None, 2) for line in table.splitlines())]
+    keepers = {pid for pid, parent, _ in rows if parent == supervisor}
+    return [pid for pid, parent, name in rows if parent in keepers and name == "runtier-egress"]
 
 
 class OnRunc(Case):
