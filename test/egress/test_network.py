@@ -11,6 +11,7 @@ import time
 import zipfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from lab import (
     ECHO,
@@ -20,6 +21,7 @@ from lab import (
     PRIVATE,
     PROXY,
     RETRYING_TLS,
+    RUNTIER,
     SERVER,
     SERVER_6,
     SINK,
@@ -309,6 +311,31 @@ class Broker(Case):
         self.runtier("image", "import", "small", str(root))
         result = self.runtier("run", "--", "/bin/busybox", "wget", "-qO-", "http://api.test/")
         self.assertEqual(result["stdout"], "GET api.test/ 0 \n", result)
+
+    def test_each_job_of_a_session_has_its_own_lists(self) -> None:
+        (self.lab.root / "token").write_text("Tok3n-Value")
+        secrets = {"key": {"file": "token", "env": "KEY"}}
+        self.allow("api.test:80", "*.wild.test:80", role={"secrets": ["key"]}, secrets=secrets)
+        address = str(self.lab.root / "socket")
+
+        def ask(*arguments: str) -> Any:
+            command = [RUNTIER, arguments[0], "--json", "--socket", address, *arguments[1:]]
+            return json.loads(subprocess.run(command, input=b"", capture_output=True, check=False).stdout)
+
+        with subprocess.Popen(self.command("serve", "--socket", address), stderr=subprocess.DEVNULL) as server:
+            try:
+                while "id" not in (session := ask("session", "create")):
+                    self.assertIsNone(server.poll(), session)
+                    time.sleep(0.05)
+                for good, bad in ("api.test", "first.test"), ("a.wild.test", "second.test"):
+                    code = f"{TALK}\nfor name in {good, bad}: talk(name, 80, get(name))\n"
+                    code += "import os; print(os.environ['KEY'])"
+                    result = ask("run", "--session", session["id"], "--lang", "python", "-c", code)
+                    self.assertEqual(result["stdout"], f"{OK}\nunknown\n***********\n", result)
+                    self.expect_listed(result, "allowed", f"{good} 80")
+                    self.expect_listed(result, "denied", f"{bad} None not_listed")
+            finally:
+                server.terminate()
 
     def test_a_denial_is_explained_on_stderr(self) -> None:
         self.allow("api.test:80")
