@@ -1,0 +1,173 @@
+"""A warm job cannot tell that it is warm, and nothing of it reaches the next."""
+
+import os
+import signal
+
+from serving import ServerTest, children_of, python, shell, until
+
+POOL = {"size": 1, "language": "python", "preload": ["json", "csv", "tempfile"]}
+SELF_PORTRAIT = """
+import gc, os, resource, signal, sys
+names = sorted(globals())
+print(sys.argv, sys.orig_argv, sys.path, sys.flags, len(sys.meta_path), __name__, __file__, __spec__, names)
+print(sys.modules["__main__"].__dict__ is globals(), sys._getframe().f_back, sys.modules.get("sitecustomize"))
+print(sorted(os.environ.items()), type(os.environ), os.getcwd(), os.getresuid(), os.umask(0), os.getpgrp() == os.getpid())
+print(sorted(os.listdir("/proc/self/fd")), os.listdir("/dev/shm"), sorted(os.listdir(".")), os.path.exists("/dev/.python"))
+print([resource.getrlimit(n) for n in (resource.RLIMIT_NOFILE, resource.RLIMIT_STACK, resource.RLIMIT_CORE)])
+print([signal.getsignal(n) for n in (2, 13, 15)], gc.isenabled(), repr(sys.stdin.read()), sys.stdout.write_through)
+os.system("env | sort")
+try: os.chroot("/")
+except OSError as error: print(error)
+class Last:
+    def __del__(self): print("finalised", names is not None)
+last = Last()
+def fail(): raise ValueError("mine")
+fail()
+"""
+COUNT_FORKS = """
+import os, time
+count = 1
+try:
+    while count < 40:
+        if os.fork() == 0: time.sleep(500)
+        count += 1
+except BlockingIOError: print(count)
+"""
+IS_PRELOADED = "import sys; print('csv' in sys.modules)"
+
+
+class Pools(ServerTest):
+    def warm(self, request):
+        self.await_pools()
+        result = self.run_job(request)
+        self.assertTrue(result["warm"], result)
+        return result
+
+    def test_a_warm_job_sees_what_a_cold_one_does(self):
+        self.start({"pool": POOL}, roles={"cold": {}})
+        request = python(
+            SELF_PORTRAIT,
+            args=["a b", "", "é"],
+            env={"MODE": "x=y", "USER": "u"},
+            stdin="in\n",
+            files=[{"path": "data/a.txt", "text": ""}],
+        )
+        warm, cold = self.warm(request), self.run_job({**request, "role": "cold"})
+        self.assertFalse(cold["warm"])
+        self.assertIn("finalised True", cold["stdout"])
+        for key in "stdout", "stderr", "status", "exit_code", "limits":
+            self.assertEqual(warm[key], cold[key])
+        self.assertEqual(self.warm(python(IS_PRELOADED, args=["a"], env={"MODE": "x"}))["stdout"], "True\n")
+
+    def test_nothing_of_one_job_is_visible_to_the_next(self):
+        self.start({"pool": POOL})
+        first = "import json, os, random; json.mark = 1; os.environ['MARK'] = '1'; print(random.random()); "
+        first += "os.system('touch a /tmp/a /dev/shm/a ~/a; sleep 500 &')"
+        second = "import json, os, random; print(random.random()); print(hasattr(json, 'mark'), 'MARK' in os.environ); "
+        second += (
+            "print(sum(name.isdigit() for name in os.listdir('/proc'))); os.system('find . /tmp /dev/shm ~ -type f')"
+        )
+        drawn = self.warm(python(first))["stdout"]
+        drawn_again, rest = self.warm(python(second))["stdout"].split("\n", 1)
+        self.assertNotEqual(drawn.strip(), drawn_again)
+        self.assertEqual(rest, "False False\n2\n./main.py\n")
+
+    def test_tighter_limits_hold_when_warm(self):
+        self.start({"pool": POOL, "limits": {"memory": "128Mi"}})
+        self.assertEqual(self.warm(python(COUNT_FORKS, limits={"pids": 5}))["stdout"], "5\n")
+        self.assertEqual(self.warm(python("while True: pass", limits={"timeout": "200ms"}))["status"], "timeout")
+        self.await_pools()
+        hog = self.run_job(python("b'x' * (96 << 20)", limits={"memory": "64Mi"}))
+        self.assertEqual((hog["status"], hog["warm"]), ("out_of_memory", self.backend != "shim"))
+        fits = self.warm(python("b'x' * (96 << 20)"))
+        self.assertEqual(fits["exit_code"], 0)
+        self.assertTrue(90 << 20 < fits["usage"]["peak_memory_bytes"] < 120 << 20, fits)
+
+
+class PoolsOnGvisor(Pools):
+    backend = "runsc"
+
+
+class PoolsOnCrun(Pools):
+    backend = "crun"
+
+
+class PoolsOnShim(Pools):
+    backend = "shim"
+
+
+class Upkeep(ServerTest):
+    warm = Pools.warm
+
+    def test_a_job_that_could_tell_gets_a_new_interpreter(self):
+        self.start({"pool": POOL})
+        shadow = python("import csv; print(csv.mine)", files=[{"path": "csv.py", "text": "mine = 1"}])
+        self.assertEqual(self.warm(shadow)["stdout"], "1\n")
+        package = python("import json; print(json.mine)", files=[{"path": "json/__init__.py", "text": "mine = 2"}])
+        self.assertEqual(self.warm(package)["stdout"], "2\n")
+        self.assertEqual(self.warm(python("print(__debug__)", env={"PYTHONOPTIMIZE": "1"}))["stdout"], "False\n")
+        self.assertEqual(self.warm(python("print(__debug__)", interpreter_args=["-O"]))["stdout"], "False\n")
+        self.assertEqual(self.warm(python(IS_PRELOADED, env={"TZ": "EST5"}))["stdout"], "False\n")
+        self.assertEqual(self.warm(shell("set -- /proc/[0-9]*; echo $#"))["stdout"], "2\n")
+        self.assertEqual(self.warm(shell("echo small", limits={"memory": "4Mi"}))["stdout"], "small\n")
+
+    def test_a_variable_that_a_preload_has_read_counts_too(self):
+        self.start(
+            {"pool": {**POOL, "preload": ["csv", "sysconfig"]}},
+            roles={"native": {"pool": {**POOL, "preload": ["csv", "numpy"]}}},
+        )
+        self.assertEqual(self.warm(python(IS_PRELOADED, env={"ANY": "1"}))["stdout"], "True\n")
+        self.assertEqual(self.warm(python(IS_PRELOADED, role="native"))["stdout"], "True\n")
+        self.assertEqual(self.warm(python(IS_PRELOADED, role="native", env={"ANY": "1"}))["stdout"], "False\n")
+
+    def test_what_a_sandbox_has_fixed_runs_cold(self):
+        self.start({"pool": POOL})
+        for request in python("1", limits={"disk": "1Mi"}), python("1", tier="high"):
+            self.assertFalse(self.run_job(request)["warm"])
+        self.assertEqual(self.metric("pool_ready"), 1)
+        self.assertEqual(self.metric("runs_total", warm="false", status="exited"), 2)
+
+    def test_a_new_secret_reaches_the_next_job_and_is_masked(self):
+        secret = self.dir / "secret"
+        secret.write_text("first-value")
+        secret.chmod(0o600)
+        self.start({"pool": POOL, "secrets": ["key"]}, secrets={"key": {"file": str(secret), "env": "KEY"}})
+        request = python("import os; print(os.environ['KEY'], len(os.environ['KEY']))")
+        self.assertEqual(self.warm(request)["stdout"], "*********** 11\n")
+        self.await_pools()
+        secret.write_text("the-second-value")
+        self.assertEqual(self.output(request), "**************** 16\n")
+
+    def test_a_python_that_cannot_wait_still_leaves_a_warm_sandbox(self):
+        languages = {"python": {"command": ["python3", "-I"], "extension": "py"}}
+        self.start({"pool": POOL}, languages=languages)
+        self.assertEqual(self.warm(python(IS_PRELOADED))["stdout"], "False\n")
+        self.assertIn("cannot be started ahead", self.events("pool")[0]["message"])
+        self.reload({"pool": {**POOL, "preload": ["absent_module", "csv"]}})
+        self.assertEqual(self.warm(python(IS_PRELOADED))["stdout"], "True\n")
+        self.assertIn("cannot preload absent_module", self.events("pool")[-1]["message"])
+
+    def test_a_dead_member_is_replaced(self):
+        self.start({"pool": POOL})
+        (keeper,) = (keeper for worker in children_of(self.process.pid) for keeper in children_of(worker))
+        os.kill(keeper, signal.SIGTERM)
+        until(lambda: self.events("pool_member_lost"), "the loss being noticed")
+        self.assertEqual(self.warm(python("print(1)"))["stdout"], "1\n")
+
+    def test_a_pool_that_cannot_fill_backs_off_and_is_not_ready(self):
+        broken = {"class": {"backend": "runc", "path": "/bin/false"}, "gvisor": {"backend": "runsc"}}
+        self.start({"pool": POOL}, ready=False, runtime_classes=broken)
+        until(lambda: len(self.events("pool_member_lost")) >= 3, "three tries")
+        self.assertLess(len(self.events("pool_member_lost")), 10)
+        self.assert_refused(self.call("GET", "/readyz"), 503, "server_unavailable", "pool")
+        self.assertEqual(self.call("GET", "/healthz")[0], 200)
+        self.assert_refused(self.call("POST", "/v1/run", python("1")), 503, "tier_unavailable")
+
+    def test_a_reload_retires_the_pools_and_a_bad_file_changes_nothing(self):
+        self.start({"pool": POOL})
+        self.reload({"pool": {**POOL, "preload": []}, "limits": {"pids": 7}})
+        self.assertEqual(self.warm(python(IS_PRELOADED))["stdout"], "False\n")
+        (self.dir / "policy.json").write_text("roles: [")
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.events("reload_failed"), "the refusal")
+        self.assertEqual(self.warm(python("1"))["limits"]["pids"], 7)
