@@ -183,6 +183,11 @@ void lifetime_end_all(void)
     while (resident && kill_all_but_resident())
         if (!reap_one(WNOHANG))
             clock_sleep(MILLISECOND);
+    /* The job may have killed it just now. Its stop is never taken, so that it can be looked at again and again. */
+    if (resident)
+        waitid(P_PID, (id_t)resident, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT);
+    while (resident && reap_one(WNOHANG))
+        continue;
     if (resident)
         return;
     /* Again after each one, in case a fork slipped past the last round. */

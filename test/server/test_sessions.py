@@ -36,7 +36,7 @@ class Sessions(SessionTest):
             python("import os, subprocess, sys\ndef fail(): 1 / 0\nx = 41; subprocess.Popen(['sleep', '500'])"), run
         )
         self.assertEqual(
-            self.output(shell("cat /proc/[0-9]*/cmdline | grep -c sleep; echo 'y = 1' >m.py"), run), "0\n"
+            self.output(shell("cat /proc/[0-9]*/cmdline | grep -c 's[l]eep'; echo 'y = 1' >m.py"), run), "0\n"
         )
         request = python(
             "import m; print(x + m.y, sys.argv, input(), os.environ['A'])", args=["b"], stdin="c\n", env={"A": "d"}
