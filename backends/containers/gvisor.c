@@ -17,6 +17,7 @@
 #include "backends/containers/children.h"
 #include "backends/containers/console.h"
 #include "backends/containers/driver.h"
+#include "backends/containers/unmade_cgroups.h"
 #include "bundles/container_entry.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
@@ -80,16 +81,16 @@ static const char *log_flag(const struct container *container)
 
 static int fail_as_logged(const struct container *container, const struct buffer *output, struct error *err)
 {
-    AUTO_BUFFER struct buffer log = {0}, line = {0};
+    AUTO_BUFFER struct buffer log = {0};
     const char *message = output->length ? output->data : "it failed and gave no reason";
     const struct node *entry;
     read_file(AT_FDCWD, own_file(container, "log"), 1 << 20, &log, err);
-    for (char *rest = log.data, *text; (text = strsep(&rest, "\n"));) {
-        buffer_truncate(&line, 0);
-        buffer_add(&line, text);
-        if (json_parse(container->arena, &line, &entry, err) == 0)
-            message = node_text(entry, "msg", message);
-    }
+    /* Each of its processes may have added an object, with nothing between them. The first has the cause. */
+    const char *second = log.length ? strstr(log.data + 1, "{\"msg\":") : NULL;
+    if (second)
+        buffer_truncate(&log, (size_t)(second - log.data));
+    if (json_parse(container->arena, &log, &entry, err) == 0)
+        message = node_text(entry, "msg", message);
     if (strstr(message, "root network namespace"))
         return fail(err, ERROR_SANDBOX_FAILED,
                     "this runsc takes every network namespace on this kernel for the host's; install release 20240807 "
@@ -157,8 +158,16 @@ static int create(struct guest *guest, struct error *err)
                 KEYS(log_flag(container), "--log-format=json", "create", flag(container, "bundle", container->path),
                      flag(container, "pid-file", pid_file), flag(container, "console-socket", guest->console_socket)),
                 NULL);
-    if (open_streams(guest, err) < 0 || call_runsc(container, words, streams_of(guest), err) < 0)
+    const struct node *config;
+    if (read_json_file(container->arena, container_file(container, "config.json"), &config, err) < 0)
         return -1;
+    const char *cgroup = node_text(node_get(config, "linux"), "cgroupsPath", "");
+    const struct names unmade = unmade_cgroups(
+        container->arena, *cgroup ? cgroup : arena_format(container->arena, "/%s", runsc_id(container, container->id)));
+    if (open_streams(guest, err) < 0 || call_runsc(container, words, streams_of(guest), err) < 0) {
+        remove_cgroups(&unmade);
+        return -1;
+    }
     if ((guest->host_pid = pid_in(pid_file)) <= 0)
         return fail(err, ERROR_SANDBOX_FAILED, "%.300s wrote no pid file; make the class's path name runsc",
                     container->program);

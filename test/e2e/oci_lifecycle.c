@@ -88,6 +88,26 @@ ON_EACH_ROLE(oci_lifecycle, killing_a_pid_kills_what_it_stands_for)
     cr_assert_eq(OCI("delete", id).exit_code, 0);
 }
 
+static void delete_clears_up_after_a_killed_agent(void)
+{
+    const char *id = unique_id("c");
+    write_container(id, UNTIL_TERM, "");
+    struct process container = DETACH("run", "-d", "-b", id, "--pid-file", "pid", id);
+    await_output(container, "ready");
+    pid_t stand_in = pid_in("pid");
+    pid_t agent = (pid_t)strtol(run_with_input("", KEYS("pgrep", "-P", FORMAT("%d", stand_in))).out, NULL, 10);
+    cr_assert(agent > 1 && kill(agent, SIGKILL) == 0);
+    await_status(id, "stopped");
+    struct outcome deleted = OCI("delete", id);
+    cr_assert_eq(deleted.exit_code, 0, "%s", deleted.err);
+    finish(container, "", 0);
+    /* The runtime has let go of the id too. */
+    write_container(id, "exit 3", "");
+    cr_assert_eq(OCI("run", "-b", id, id).exit_code, 3);
+}
+ON_ROLE(oci_lifecycle, delete_clears_up_after_a_killed_agent, high)
+ON_ROLE(oci_lifecycle, delete_clears_up_after_a_killed_agent, shim)
+
 ON_EACH_ROLE(oci_lifecycle, streams_are_whole_and_exec_takes_its_flags)
 {
     const char *id = unique_id("c");
@@ -151,6 +171,13 @@ ON_EACH_ROLE(oci_lifecycle, bad_input_leaves_nothing)
     expect_failure(run_container("", "'root': {'path': 'missing'}"), "invalid rootfs");
     write_container(id, "", "'process': {'args': ['no-such-command']}");
     expect_failure(OCI("create", "-b", id, id), "executable file not found");
+    expect_failure(
+        run_container(
+            "", FORMAT("'linux': {'cgroupsPath': '/%s'}, 'mounts': [{'destination': '/proc', 'type': 'proc', 'source': "
+                       "'proc'}, {'destination': '/m', 'type': 'bind', 'source': 'absent', 'options': ['bind']}]",
+                       id)),
+        "absent");
+    cr_assert(!exists(FORMAT("/sys/fs/cgroup/%s", id)) && !exists(FORMAT("/sys/fs/cgroup/memory/%s", id)));
     write_container(id, "", "");
     expect_failure(OCI("create", "-b", id, "--pid-file", "missing/pid", id), "missing");
     expect_failure(OCI("create", "-b", id, "../out"), "invalid container ID");

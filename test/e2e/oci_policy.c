@@ -67,8 +67,7 @@ Test(oci_policy, a_class_that_turns_out_to_share_the_kernel_runs_nothing)
     put_file("policy.yaml", "runtime_classes: {kata: {backend: kata, path: containerd-shim-runc-v2}}\nroles: {r: "
                             "{tier: vm}}\ndefault_role: r");
     struct outcome outcome = run_container("echo ran", "");
-    /* A host that cannot run Kata refuses the class before it starts. */
-    expect_failure(outcome, strstr(outcome.err, "refused on the tier vm") ? "kata: " : "shares the host's kernel");
+    expect_failure(outcome, "shares the host's kernel");
     expect_text(outcome.out, "");
     expect_no_container();
 }

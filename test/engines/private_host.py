@@ -100,6 +100,19 @@ def protect_sysctls(work: Path) -> None:
             mount("--bind", shadow, f"/proc/sys/{name}")
 
 
+def empty_state_directories(kept: list[Path]) -> None:
+    handles = {path: os.open(path, os.O_PATH) for path in kept}
+    for directory in ("/run", "/var/lib", "/var/log", "/var/cache", "/opt"):
+        mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", directory)
+    for directory in ("/var/tmp", "/dev/shm"):
+        mount("-t", "tmpfs", "tmpfs", directory)
+    # The project itself may lie in one of them.
+    for path, handle in handles.items():
+        if not path.exists():
+            path.mkdir(parents=True)
+            mount("--no-canonicalize", "--rbind", f"/proc/{os.getpid()}/fd/{handle}", path)
+
+
 def inside(work: Path, build: Path, command: list[str]) -> None:
     mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", work)
     for part in ("bin", "libexec"):
@@ -111,17 +124,7 @@ def inside(work: Path, build: Path, command: list[str]) -> None:
     for name in ("etc-upper", "etc-work"):
         (work / name).mkdir(mode=0o755)
     mount("-t", "overlay", "-o", f"lowerdir=/etc,upperdir={work}/etc-upper,workdir={work}/etc-work", "overlay", "/etc")
-    for directory in ("/run", "/var/lib", "/var/log", "/var/tmp", "/var/cache", "/dev/shm", "/opt"):
-        # Unless the tests, or the Python that runs them, lie there.
-        if not any(path.resolve().is_relative_to(directory) for path in (build, Path(__file__), Path(sys.executable))):
-            mount(
-                "-t",
-                "tmpfs",
-                "-o",
-                "mode=1777" if "tmp" in directory or "shm" in directory else "mode=755",
-                "tmpfs",
-                directory,
-            )
+    empty_state_directories([Path(__file__).resolve().parents[2], build])
     mount("--make-rshared", "/")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.umask(0o022)

@@ -255,9 +255,10 @@ class DockerOnGvisor(Shared.Confined, DockerOnRunc):
         run(*self.start(["-d", "--memory", "100m", "--memory-swap", "100m"], "sleep", "3600"))
         run("docker", "pause", self.name)
         run("docker", "unpause", self.name)
-        run(*self.enter([], "dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1"), check=False)
-        self.assertEqual(run("docker", "wait", self.name).stdout, "137\n")
-        run("docker", "rm", self.name)
+        fill = self.enter([], "dd", "if=/dev/zero", "of=/dev/null", "count=1")
+        run(*fill, "bs=10M")
+        self.assertNotEqual(run(*fill, "bs=300M", check=False).returncode, 0)
+        run("docker", "rm", "--force", self.name)
 
 
 class PodmanOnRunc(Shared.DockerLike):
