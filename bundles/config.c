@@ -5,6 +5,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/sandbox/cgroup.h"
+#include "runtime/sandbox/host_ids.h"
 #include "runtime/wire/layout.h"
 
 /* runc 1.1 gives a tmpfs the mode of its mount point, so both have it. */
@@ -97,7 +98,7 @@ static void write_mapping(struct json *json, uint32_t inside, uint32_t host, uin
 static void write_mappings(struct json *json, const char *key, uint32_t first_host_id, const struct extra_ids *extra)
 {
     json_list(json, key);
-    write_mapping(json, 0, first_host_id, SANDBOX_ID_COUNT);
+    write_mapping(json, 0, first_host_id, host_ids_per_block());
     for (size_t i = 0; i < extra->count; i++)
         write_mapping(json, SANDBOX_ID_COUNT + (uint32_t)i, extra->ids[i], 1);
     json_list_end(json);

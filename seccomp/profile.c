@@ -245,7 +245,9 @@ int profile_compile(const struct seccomp_profile *profile, struct buffer *progra
     }
 
     AUTO_CLOSE int exported = memfd_create("seccomp", MFD_CLOEXEC);
-    if (exported < 0 || seccomp_export_bpf(context, exported) < 0 || lseek(exported, 0, SEEK_SET) < 0)
+    if (exported < 0)
+        return fail_errno(err, "cannot compile the seccomp filter");
+    if (seccomp_export_bpf(context, exported) < 0 || lseek(exported, 0, SEEK_SET) < 0)
         return fail(err, ERROR_SYSTEM, "libseccomp cannot compile %.300s", profile->name);
     return read_fd(exported, profile->name, PROGRAM_BYTES_MAX, program, err);
 }

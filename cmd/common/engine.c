@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "bundles/image.h"
+#include "runtime/sandbox/rootless.h"
 
 int engine_survey(struct engine *engine, const char *state_path, struct error *err)
 {
@@ -12,15 +13,13 @@ int engine_survey(struct engine *engine, const char *state_path, struct error *e
 
 int engine_open(struct engine *engine, const struct policy *policy, struct error *err)
 {
-    if (geteuid() != 0)
-        return fail(err, ERROR_SYSTEM,
-                    "runtier needs root to make cgroups and mounts, and so to enforce any limit; "
-                    "run it with sudo");
+    if (geteuid() != 0 && (rootless_enter(err) < 0 || mount_table_read(&engine->arena, &engine->mounts, err) < 0))
+        return -1;
     if (state_open(&engine->state, engine->state_path, STATE_CREATE, err) < 0 ||
         audit_open(&engine->audit, &engine->state, err) < 0)
         return -1;
-    engine->audit.syslog_socket = policy ? policy->syslog_socket : NULL;
-    engine->audit.journald_socket = policy ? policy->journald_socket : NULL;
+    if (policy)
+        engine->audit.settings = policy->audit;
     return 0;
 }
 

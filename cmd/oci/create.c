@@ -33,8 +33,7 @@ static int open_books(const struct setting *setting, struct books *books, struct
         policy_load(&books->policy, setting->policy_path, backend_table, err) < 0)
         return -1;
     books->has_policy = true;
-    books->audit.syslog_socket = books->policy.syslog_socket;
-    books->audit.journald_socket = books->policy.journald_socket;
+    books->audit.settings = books->policy.audit;
     return 0;
 }
 

@@ -9,7 +9,7 @@
 #include "runtime/base/field.h"
 #include "runtime/base/text.h"
 
-#define ROW_FORMAT "%-24s  %-24s  %-11s  %-12s  %-8s  %s\n"
+#define ROW_FORMAT "%-24s  %-24s  %-13s  %-12s  %-8s  %s\n"
 
 struct listing {
     struct json json; /* without a generator, a table is printed */
@@ -107,16 +107,22 @@ static int verify(const struct invocation *invocation, const struct state *state
         json_integer(&json, "torn", (int64_t)verdict.torn);
         json_string(&json, "head", verdict.head.hex);
         json_string(&json, "fault", verdict.fault);
-        if (verdict.fault_line)
+        json_integer(&json, "first_seq", (int64_t)verdict.first_sequence);
+        if (verdict.fault_line) {
+            json_string(&json, "file", verdict.fault_file);
             json_integer(&json, "line", (int64_t)verdict.fault_line);
+        }
         report_end(&json);
     } else if (verdict.fault_line) {
-        printf("The chain is broken at line %" PRIu64 ": %s.\n", verdict.fault_line, verdict.fault);
+        printf("The chain is broken at line %" PRIu64 " of %s: %s.\n", verdict.fault_line,
+               PRINTABLE(verdict.fault_file), verdict.fault);
     } else if (verdict.fault) {
         printf("The chain is broken: %s.\n", verdict.fault);
     } else {
         printf("The chain is whole; records: %" PRIu64 ", torn by a crash: %" PRIu64 "\nhead %s\n", verdict.records,
                verdict.torn, verdict.head.hex);
+        if (verdict.first_sequence > 1)
+            printf("It begins at record %" PRIu64 "; the files before that are not here.\n", verdict.first_sequence);
     }
     return verdict.fault ? EXIT_CHECK_FAILED : 0;
 }

@@ -149,5 +149,5 @@ const char *option_socket_path(const struct invocation *invocation)
 const char *option_state_path(const struct invocation *invocation)
 {
     const char *path = flag_or_variable(invocation, OPTION_STATE_DIR, "RUNTIER_STATE_DIR");
-    return path ? path : DEFAULT_STATE_PATH;
+    return path ? path : default_state_path();
 }

@@ -145,7 +145,7 @@ struct front *front_for(struct monitor *monitor, int64_t uid, struct error *err)
         return NULL;
     }
     struct front *front = xcalloc(1, sizeof(*front));
-    *front = (struct front){monitor->fronts, .uid = uid, .slot = started++ % SANDBOX_ID_COUNT};
+    *front = (struct front){monitor->fronts, .uid = uid, .slot = started++ % host_ids_per_block()};
     if (start_front(monitor, front, err) < 0) {
         free(front);
         return NULL;

@@ -12,6 +12,7 @@
 #include "cmd/serve/monitor.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
+#include "runtime/base/user.h"
 
 enum { BACKLOG = 1024, SYSTEMD_FIRST_FD = 3 };
 
@@ -73,8 +74,8 @@ static int listen_locally(struct monitor *monitor, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST, "serve needs --socket PATH, such as /run/runtier.sock");
     if (is_abandoned_socket(path))
         unlink(path);
-    /* Anyone may connect: the policy's callers say who is served. */
-    mode_t mask = umask(0111);
+    /* Anyone may connect: the policy's callers say who is served. Without root, other users cannot be told apart. */
+    mode_t mask = umask(user_is_namespaced() ? 0177 : 0111);
     *fd = unix_bind(path, SOCK_STREAM | SOCK_NONBLOCK);
     umask(mask);
     if (*fd < 0 && errno == EADDRINUSE)

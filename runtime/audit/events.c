@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/user.h"
 #include "runtime/sandbox/backend.h"
 
 static const char *const stream_names[] = {"stdout", "stderr"};
@@ -83,13 +84,13 @@ static void write_remote_caller(struct json *json, const struct remote_caller *c
 
 static void write_local_caller(struct json *json)
 {
-    const struct passwd *user = getpwuid(getuid());
+    const struct passwd *user = getpwuid(user_id());
     char login[16] = "";
     read_line_file(AT_FDCWD, "/proc/self/loginuid", login, sizeof(login));
     unsigned long login_uid = login[0] ? strtoul(login, NULL, 10) : UINT32_MAX;
 
     json_object(json, "caller");
-    json_integer(json, "uid", getuid());
+    json_integer(json, "uid", user_id());
     json_string(json, "name", user ? user->pw_name : NULL);
     json_integer(json, "pid", getpid());
     if (login_uid != UINT32_MAX)

@@ -41,15 +41,15 @@ static int deliver(const char *key, const char *path, const struct buffer *messa
 int audit_forward(const struct audit_log *log, const char *record, struct error *err)
 {
     AUTO_BUFFER struct buffer message = {0};
-    if (log->syslog_socket) {
+    if (log->settings.syslog_socket) {
         buffer_format(&message, "<%d>runtier: %s", LOG_AUTHPRIV | LOG_INFO, record);
-        if (deliver("syslog", log->syslog_socket, &message, err) < 0)
+        if (deliver("syslog", log->settings.syslog_socket, &message, err) < 0)
             return -1;
     }
-    if (!log->journald_socket)
+    if (!log->settings.journald_socket)
         return 0;
     buffer_truncate(&message, 0);
     buffer_format(&message, "SYSLOG_IDENTIFIER=runtier\nSYSLOG_FACILITY=%d\nPRIORITY=%d\nMESSAGE=%s\n",
                   LOG_FAC(LOG_AUTHPRIV), LOG_INFO, record);
-    return deliver("journald", log->journald_socket, &message, err);
+    return deliver("journald", log->settings.journald_socket, &message, err);
 }

@@ -7,10 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/audit/chain.h"
+#include "runtime/audit/archive.h"
 #include "runtime/audit/forward.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
+
+#define OPEN_FLAGS (O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC)
 
 enum { FIRST_WINDOW = 4096, LAST_WINDOW = 16 << 20, LOCK_WAIT_SECONDS = 20 };
 
@@ -25,7 +27,7 @@ int audit_open(struct audit_log *log, const struct state *state, struct error *e
 {
     struct stat status;
     *log = (struct audit_log){.state = state};
-    log->fd = openat(state->fd, AUDIT_LOG_NAME, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0600);
+    log->fd = openat(state->fd, AUDIT_LOG_NAME, OPEN_FLAGS | O_CREAT, 0600);
     if (log->fd < 0 || fstat(log->fd, &status) < 0)
         return fail_to_write(log, strerror(errno), err);
     if (!S_ISREG(status.st_mode)) {
@@ -96,11 +98,47 @@ static int append_locked(int fd, const struct buffer *body, struct buffer *line)
     return -1;
 }
 
+/* If that fails, the file only grows on, and the next record tries again. */
+static void rotate_if_full(const struct audit_log *log)
+{
+    static char event[] = "{" ROTATED_EVENT "}";
+    AUTO_BUFFER struct buffer line = {0};
+    struct stat status;
+    uint64_t most = log->settings.file_bytes ? log->settings.file_bytes : AUDIT_FILE_BYTES_DEFAULT;
+    /* A torn record stays in one file with the record that vouches for it. */
+    if (fstat(log->fd, &status) == 0 && (uint64_t)status.st_size >= most &&
+        is_same_file(log->fd, log->state->fd, AUDIT_LOG_NAME) &&
+        compose_next(log->fd, (size_t)status.st_size, &(struct buffer){event, strlen(event)}, &line) == 0 &&
+        line.data[0] != '\n' && archive_rotate(log->state, log->fd, &line) == 0) {
+        buffer_truncate(&line, line.length - 1);
+        audit_forward(log, line.data, &(struct error){0});
+    }
+}
+
+/* Another process may have begun a new file. If there is none at all, the one that is open is the best that is left. */
+static int lock_current_file(const struct audit_log *log)
+{
+    for (int64_t deadline = clock_now() + LOCK_WAIT_SECONDS * SECOND; lock_until(log->fd, LOCK_EX, deadline) == 0;) {
+        rotate_if_full(log);
+        if (is_same_file(log->fd, log->state->fd, AUDIT_LOG_NAME))
+            return 0;
+        AUTO_CLOSE int current = openat(log->state->fd, AUDIT_LOG_NAME, OPEN_FLAGS);
+        if (current < 0 && errno == ENOENT)
+            return 0;
+        int cause = errno;
+        flock(log->fd, LOCK_UN);
+        errno = cause;
+        if (current < 0 || dup3(current, log->fd, O_CLOEXEC) < 0)
+            break;
+    }
+    return -1;
+}
+
 int audit_append(const struct audit_log *log, const struct buffer *body, enum audit_durability durability,
                  struct error *err)
 {
     AUTO_BUFFER struct buffer line = {0};
-    if (lock_until(log->fd, LOCK_EX, clock_now() + LOCK_WAIT_SECONDS * SECOND) < 0)
+    if (lock_current_file(log) < 0)
         return fail_to_write(log, errno == EWOULDBLOCK ? "another process keeps it locked" : strerror(errno), err);
     int cause = append_locked(log->fd, body, &line) < 0 ? errno : 0;
     flock(log->fd, LOCK_UN);

@@ -1,6 +1,7 @@
 /* Appending to the audit log, safely beside other processes that do the same. */
 #pragma once
 
+#include "runtime/audit/settings.h"
 #include "runtime/base/buffer.h"
 #include "runtime/base/state.h"
 #include "runtime/policy/server_settings.h"
@@ -14,9 +15,9 @@ struct remote_caller {
 struct audit_log {
     const struct state *state;
     int fd;
-    const char *syslog_socket, *journald_socket; /* NULL for none; borrowed */
-    const struct remote_caller *caller;          /* NULL for whoever runs this process; borrowed */
-    const char *session;                         /* NULL outside one; borrowed */
+    struct audit_settings settings;     /* borrowed */
+    const struct remote_caller *caller; /* NULL for whoever runs this process; borrowed */
+    const char *session;                /* NULL outside one; borrowed */
 };
 
 enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };

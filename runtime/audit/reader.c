@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/audit/archive.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
@@ -17,37 +19,67 @@ static void visit_line(struct buffer *line, bool ended, audit_visitor *visit, vo
     buffer_truncate(line, 0);
 }
 
-int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err)
+struct reading {
+    const struct state *state;
+    audit_visitor *visit;
+    void (*begin_file)(void *context, const char *name); /* may be NULL */
+    void *context;
+};
+
+static int read_one(const struct reading *reading, int fd, const char *name, struct error *err)
 {
-    if (state->fd < 0)
-        return 0;
-    AUTO_CLOSE int fd = openat(state->fd, AUDIT_LOG_NAME, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        return 0;
+    if (reading->begin_file)
+        reading->begin_file(reading->context, name);
     /* Under the lock, the size never falls inside a record that is being written. */
     struct stat status;
     if (fd < 0 || lock_until(fd, LOCK_SH, clock_now() + 20 * SECOND) < 0 || fstat(fd, &status) < 0 ||
         flock(fd, LOCK_UN) < 0)
-        return fail_errno(err, "cannot read %.300s/" AUDIT_LOG_NAME, state->path);
+        return fail_errno(err, "cannot read %.300s/%s", reading->state->path, name);
 
     AUTO_BUFFER struct buffer line = {0};
     char chunk[65536];
     for (size_t left = (size_t)status.st_size; left > 0;) {
         ssize_t got = read(fd, chunk, left < sizeof(chunk) ? left : sizeof(chunk));
         if (got <= 0)
-            return fail_errno(err, "cannot read all of %.300s/" AUDIT_LOG_NAME, state->path);
+            return fail_errno(err, "cannot read all of %.300s/%s", reading->state->path, name);
         left -= (size_t)got;
         for (const char *at = chunk, *end = chunk + got; at < end;) {
             const char *newline = memchr(at, '\n', (size_t)(end - at));
             buffer_append(&line, at, (size_t)((newline ? newline : end) - at));
             if (newline || line.length > AUDIT_LINE_MAX)
-                visit_line(&line, newline != NULL, visit, context);
+                visit_line(&line, newline != NULL, reading->visit, reading->context);
             at = newline ? newline + 1 : end;
         }
     }
     if (line.length)
-        visit_line(&line, false, visit, context);
+        visit_line(&line, false, reading->visit, reading->context);
     return 0;
+}
+
+/* The current file is opened first, so that a rotation meanwhile neither hides records nor repeats them. */
+static int read_all(const struct reading *reading, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct state *state = reading->state;
+    struct names earlier;
+    if (state->fd < 0)
+        return 0;
+    AUTO_CLOSE int current = openat(state->fd, AUDIT_LOG_NAME, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (current < 0 && errno == ENOENT)
+        return 0;
+    if (current < 0 || archive_list(&arena, state, &earlier) < 0)
+        return fail_errno(err, "cannot read %.300s/" AUDIT_LOG_NAME, state->path);
+    for (size_t i = 0; i < earlier.count && !is_same_file(current, state->fd, earlier.items[i]); i++) {
+        AUTO_CLOSE int file = openat(state->fd, earlier.items[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (read_one(reading, file, earlier.items[i], err) < 0)
+            return -1;
+    }
+    return read_one(reading, current, AUDIT_LOG_NAME, err);
+}
+
+int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err)
+{
+    return read_all(&(struct reading){state, visit, NULL, context}, err);
 }
 
 struct verification {
@@ -71,6 +103,27 @@ static void report(struct verification *check, uint64_t line, const char *fault)
     }
 }
 
+static void verify_file(void *context, const char *name)
+{
+    struct verification *check = context;
+    if (check->stray_line)
+        report(check, check->stray_line, STRAY_TEXT);
+    if (!check->verdict->fault)
+        snprintf(check->verdict->fault_file, sizeof(check->verdict->fault_file), "%s", name);
+    check->line = 0;
+}
+
+/* Whole files may have been moved away from the start of the log, and the verdict says so. */
+static void begin_chain(struct verification *check, const struct buffer *line, const struct chain_link *link)
+{
+    check->verdict->first_sequence = link->sequence;
+    if (!strstr(buffer_text(line), "Z\"," ROTATED_EVENT ","))
+        return;
+    check->last = (struct chain_link){link->sequence - 1, .hash = link->previous};
+    if (check->known_hash && strcmp(check->known_hash, link->previous.hex) == 0)
+        check->known_hash = NULL;
+}
+
 static void verify_line(void *context, struct buffer *line, bool ended, const struct chain_link *link)
 {
     struct verification *check = context;
@@ -86,6 +139,8 @@ static void verify_line(void *context, struct buffer *line, bool ended, const st
         return;
     }
 
+    if (check->verdict->records == 0)
+        begin_chain(check, line, link);
     struct digest stray = check->stray_line ? digest_finish(&check->stray) : (struct digest){0};
     if (strcmp(stray.hex, link->torn.hex) != 0)
         report(check, check->stray_line ? check->stray_line : number,
@@ -108,7 +163,7 @@ int audit_verify(const struct state *state, const char *known_hash, struct audit
     check.known_hash = known_hash && strcmp(known_hash, check.last.hash.hex) != 0 ? known_hash : NULL;
     *verdict = (struct audit_verdict){0};
     sha256_init(&check.stray);
-    if (audit_read(state, verify_line, &check, err) < 0)
+    if (read_all(&(struct reading){state, verify_line, verify_file, &check}, err) < 0)
         return -1;
     if (check.stray_line && check.stray_ended)
         report(&check, check.stray_line, STRAY_TEXT);

@@ -7,12 +7,15 @@
 /* `line` has no newline, and may be changed. `link` is NULL if the line is not a record. */
 typedef void audit_visitor(void *context, struct buffer *line, bool ended, const struct chain_link *link);
 
-/* Visits each line that was in the log when the call began. A log that does not exist has none. */
+/* Visits each line that was in the log when the call began, from its oldest file on. A log that does not exist has
+ * none. */
 int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err);
 
 struct audit_verdict {
     uint64_t records, torn;
+    uint64_t first_sequence; /* above 1 if earlier files have been moved away */
     struct digest head;
+    char fault_file[256];
     uint64_t fault_line; /* 0 if the fault is not on a line */
     const char *fault;   /* NULL if the chain is whole */
 };

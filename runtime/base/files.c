@@ -132,6 +132,13 @@ int remove_tree(int dir, const char *path)
     return unlinkat(dir, path, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : -1;
 }
 
+bool is_same_file(int fd, int dir, const char *path)
+{
+    struct stat opened, named;
+    return fstat(fd, &opened) == 0 && fstatat(dir, path, &named, 0) == 0 && opened.st_dev == named.st_dev &&
+           opened.st_ino == named.st_ino;
+}
+
 int lock_until(int fd, int operation, int64_t deadline)
 {
     while (flock(fd, operation | LOCK_NB) < 0) {

@@ -1,6 +1,7 @@
 /* Descriptors, whole files and trees. `dir` is a directory descriptor or AT_FDCWD, as for openat. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -27,6 +28,8 @@ int open_parent_beneath(int dir, const char *path, mode_t mode);
 int list_directory(struct arena *arena, int dir, const char *path, struct names *names);
 /* Never follows a symlink. A path that is already gone is no failure. */
 int remove_tree(int dir, const char *path);
+/* Whether `path` names the file that `fd` is open on. */
+bool is_same_file(int fd, int dir, const char *path);
 /* flock, with a deadline. */
 int lock_until(int fd, int operation, int64_t deadline);
 

@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/trust.h"
+#include "runtime/base/user.h"
 
 static int open_or_make(int dir, const char *path, struct error *err)
 {
@@ -19,6 +22,18 @@ static int open_or_make(int dir, const char *path, struct error *err)
     return fd < 0 ? fail_errno(err, "cannot open %.300s", path) : fd;
 }
 
+const char *default_state_path(void)
+{
+    static char *own;
+    const char *base = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    if (user_id() == 0 || !(base || home))
+        return DEFAULT_STATE_PATH;
+    if (!own)
+        own =
+            base && base[0] == '/' ? xformat("%s/runtier", base) : xformat("%s/.local/state/runtier", home ? home : "");
+    return own;
+}
+
 int state_open(struct state *state, const char *path, enum state_mode mode, struct error *err)
 {
     struct stat status;
@@ -26,15 +41,13 @@ int state_open(struct state *state, const char *path, enum state_mode mode, stru
     if (mode == STATE_EXISTING && stat(path, &status) < 0 && errno == ENOENT)
         return 0;
     AUTO_CLOSE int fd = open_or_make(AT_FDCWD, path, err);
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fd < 0)
         return fail(err, ERROR_SYSTEM, "cannot use the state directory %.300s: %s; %sgive another with --state-dir",
                     path, strerror(errno), geteuid() == 0 ? "" : "run as root, or ");
 
     /* It holds the compiled filters and the init, so whoever can write there decides what confines a job. */
-    bool others_write = (status.st_mode & S_IWOTH) || ((status.st_mode & S_IWGRP) && status.st_gid != getegid());
-    if (mode == STATE_CREATE && (status.st_uid != geteuid() || others_write))
-        return fail(err, ERROR_SYSTEM,
-                    "another user can write to the state directory %.300s; give it to root, with mode 700", path);
+    if (mode == STATE_CREATE && check_not_writable_by_others(path, err) < 0)
+        return fail_within(err, "the state directory");
     state->fd = take_fd(&fd);
     return 0;
 }

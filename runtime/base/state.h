@@ -11,6 +11,9 @@ struct state {
     int fd;
 };
 
+/* DEFAULT_STATE_PATH for root, and otherwise beneath the user's XDG_STATE_HOME. */
+const char *default_state_path(void);
+
 enum state_mode { STATE_EXISTING, STATE_CREATE };
 
 /* With STATE_EXISTING, a directory that is not there leaves `fd` at -1 and is no failure. */

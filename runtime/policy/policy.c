@@ -8,6 +8,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
+#include "runtime/base/trust.h"
 #include "runtime/base/yaml.h"
 #include "runtime/policy/policy_sections.h"
 
@@ -136,7 +137,7 @@ int policy_load(struct policy *policy, const char *path, const struct backend *c
         return policy_parse(policy, NULL, &text, backends, err);
     }
     path = path ? path : SYSTEM_POLICY;
-    if (read_file(AT_FDCWD, path, POLICY_BYTES_MAX, &text, err) < 0)
+    if (check_not_writable_by_others(path, err) < 0 || read_file(AT_FDCWD, path, POLICY_BYTES_MAX, &text, err) < 0)
         return fail_as(err, ERROR_INVALID_POLICY, "policy");
 
     AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);

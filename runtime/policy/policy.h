@@ -1,6 +1,7 @@
 /* A policy that has been read and checked. It never changes after that; its arena holds all that it points to. */
 #pragma once
 
+#include "runtime/audit/settings.h"
 #include "runtime/base/digest.h"
 #include "runtime/policy/egress_settings.h"
 #include "runtime/policy/request.h"
@@ -129,7 +130,7 @@ struct policy {
     size_t language_count;
     struct egress_settings egress;
     struct server_settings server;
-    const char *syslog_socket, *journald_socket;
+    struct audit_settings audit;
     struct names warnings;
 };
 

@@ -83,11 +83,12 @@ int read_services(struct policy *policy, const struct field *root, struct error 
 {
     struct field audit = field_get(root, "audit");
     if (read_secrets(policy, MEMBER(root, "secrets"), err) < 0 || read_egress(policy, root, err) < 0 ||
-        field_map(&audit, KEYS("syslog", "journald"), err) < 0 ||
-        read_log_socket(policy, MEMBER(&audit, "syslog"), "/dev/log", &policy->syslog_socket, err) < 0)
+        field_map(&audit, KEYS("syslog", "journald", "rotate_at"), err) < 0 ||
+        limit_read(MEMBER(&audit, "rotate_at"), LIMIT_DISK, &policy->audit.file_bytes, err) < 0 ||
+        read_log_socket(policy, MEMBER(&audit, "syslog"), "/dev/log", &policy->audit.syslog_socket, err) < 0)
         return -1;
-    return read_log_socket(policy, MEMBER(&audit, "journald"), "/run/systemd/journal/socket", &policy->journald_socket,
-                           err);
+    return read_log_socket(policy, MEMBER(&audit, "journald"), "/run/systemd/journal/socket",
+                           &policy->audit.journald_socket, err);
 }
 
 int read_entrances(struct policy *policy, const struct field *root, struct error *err)

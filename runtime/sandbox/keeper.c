@@ -161,9 +161,15 @@ static _Noreturn void keep(const struct keeper_duties *duties)
     if (runtime > 0)
         broker_spawn(duties->broker);
     const struct lease *lease = duties->lease;
-    const int kept[] = {
-        duties->lifeline, duties->line,    signals,           lease->runs,
-        lease->file,      lease->id_block, duties->audit->fd, duties->broker->files.gateway.sandbox_namespace};
+    const int kept[] = {duties->lifeline,
+                        duties->line,
+                        signals,
+                        lease->runs,
+                        lease->file,
+                        lease->id_block,
+                        duties->audit->fd,
+                        duties->audit->state->fd,
+                        duties->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
     watch(duties->lifeline, signals, runtime);
     let_backend_clear_up(duties->line, signals);

@@ -7,12 +7,7 @@
 #include "runtime/audit/log.h"
 #include "runtime/base/digest.h"
 #include "runtime/base/mount_table.h"
-
-/*
- * Sandboxes get blocks of 65536 host ids from here. The range lies above what useradd, subordinate ids, systemd and
- * SSSD hand out, and below 2^31, which some programs mishandle.
- */
-enum { HOST_IDS_FIRST = 0x78000000, HOST_ID_BLOCKS = 2046 };
+#include "runtime/sandbox/host_ids.h"
 
 struct lease {
     char id[RANDOM_ID_LENGTH + 1];
@@ -22,11 +17,6 @@ struct lease {
 
 #define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
 
-uint32_t random_host_id_block(void);
-/* The user of the block's broker. It lies below all blocks, so that no sandbox has it. */
-uint32_t broker_host_id(uint32_t first_host_id);
-/* Claims a block for as long as the descriptor that it returns is open. */
-int host_ids_take(const struct state *state, uint32_t *first_id, struct error *err);
 int lease_take(struct lease *lease, const struct state *state, struct error *err);
 /* Notes the run whose result the audit log is waiting for; NULL once it has it. */
 int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/trust.h"
 
 enum { SECRET_BYTES_MAX = 32 << 10 };
 
@@ -19,7 +20,8 @@ static int read_source(const struct secret_source *source, struct buffer *text, 
         buffer_add(text, value);
         return 0;
     }
-    if (read_file(AT_FDCWD, source->file, SECRET_BYTES_MAX, text, err) < 0)
+    if (check_not_writable_by_others(source->file, err) < 0 ||
+        read_file(AT_FDCWD, source->file, SECRET_BYTES_MAX, text, err) < 0)
         return -1;
     /* Editors and `echo` end a file with a line break that is no part of the value. */
     for (const char *end = "\n\r"; *end && text->length && text->data[text->length - 1] == *end; end++)

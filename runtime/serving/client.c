@@ -59,7 +59,7 @@ static int read_headers(struct http_reply *reply, int cancel_fd, struct error *e
     while (!(end = strstr(buffer_text(&reply->raw), "\r\n\r\n")) && reply->raw.length < HEADERS_MAX)
         if (read_raw(reply, cancel_fd, err) < 0)
             return -1;
-    if (!end || !starts_with(reply->raw.data, "HTTP/1.1 "))
+    if (!end || !reply->raw.data || !starts_with(reply->raw.data, "HTTP/1.1 "))
         return fail(err, ERROR_SERVER_UNAVAILABLE, "what answered on the socket is not `runtier serve`");
     *end = '\0';
     const char *length = strcasestr(reply->raw.data, "\r\nContent-Length:");

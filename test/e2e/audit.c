@@ -138,3 +138,31 @@ Test(audit, a_role_can_have_its_code_and_output_kept)
     expect_text(at(log, "1.stdout_sha256"), sha256_of("out\n"));
     expect_nothing_left();
 }
+
+Test(audit, the_log_rotates_under_many_writers_without_breaking_its_chain)
+{
+    struct process runs[12];
+    use_backend("runc");
+    write_policy("", "audit: {rotate_at: 4Ki}");
+    for (size_t i = 0; i < COUNT_OF(runs); i++)
+        runs[i] = START("run", "--json", "--", "true");
+    for (size_t i = 0; i < COUNT_OF(runs); i++)
+        expect_verdict(finish(runs[i], "", 0), "exited", 0);
+    expect_nothing_left();
+    struct outcome whole = RUNTIER("audit", "verify", "--json"), listed = RUNTIER("audit", "list", "--json");
+    cr_assert_eq(whole.exit_code, 0, "%s", whole.out);
+    struct names files = {0};
+    for (size_t i = 0; i < listed.json->count; i++)
+        if (i == 0 || strcmp(at(listed, FORMAT("%zu.event", i)), "rotated") == 0)
+            names_add(&test_arena, &files, FORMAT("state/audit-%020zu.jsonl", i + 1));
+    cr_assert_geq(files.count, 4);
+    cr_assert_eq(listed.json->count, 2 * COUNT_OF(runs) + files.count - 1);
+
+    cr_assert(rename(files.items[1], "aside") == 0);
+    expect_contains(RUNTIER("audit", "verify").out,
+                    FORMAT("line 1 of %s: the record before", basename(files.items[2])));
+    cr_assert(unlink(files.items[0]) == 0);
+    struct outcome shortened = RUNTIER("audit", "verify", "--head", at(whole, "head"));
+    cr_assert_eq(shortened.exit_code, 0);
+    expect_contains(shortened.out, "the files before that are not here");
+}

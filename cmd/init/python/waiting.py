@@ -63,13 +63,13 @@ def preload(modules: "list[str]") -> "set[str]":
         return environment.__iter__(self)
 
     os.environ.__class__ = type("Watched", (environment,), {"__getitem__": get, "__iter__": iterate})
-    sys.meta_path.insert(0, Finder)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, Finder)
     for name in modules:
         try:
             __import__(name)
         except Exception as error:
             facts.add(f"warning cannot preload {name}: {error!r:.300}")
-    sys.meta_path.remove(Finder)  # type: ignore[arg-type]
+    sys.meta_path.remove(Finder)
     os.environ.__class__ = environment
     # What native code reads cannot be watched. The host knows what the standard library's does.
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys))

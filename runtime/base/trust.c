@@ -1,0 +1,57 @@
+#include "runtime/base/trust.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/base/user.h"
+
+static bool is_ours(uint32_t id, uint32_t own, const char *sudo_variable)
+{
+    const char *sudoer = getenv(sudo_variable);
+    /* Without root, the host's root has no id of its own in runtier's user namespace. */
+    return id == 0 || id == own || (sudoer && *sudoer && strtoul(sudoer, NULL, 10) == id) ||
+           (user_is_namespaced() && id == OVERFLOW_ID);
+}
+
+static int check_one(const char *path, const char *whole, struct error *err)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0)
+        return 0;
+    /* In a sticky directory, such as /tmp, others can add entries but not replace ours. */
+    bool modes_count = !S_ISLNK(status.st_mode) &&
+                       !(S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) && strcmp(path, whole) != 0);
+    bool by_group = (status.st_mode & S_IWGRP) && !is_ours(status.st_gid, getegid(), "SUDO_GID");
+    if (!is_ours(status.st_uid, geteuid(), "SUDO_UID"))
+        return fail(err, ERROR_SYSTEM, "another user can write to %.300s, as the owner (uid %u); give it to root", path,
+                    status.st_uid);
+    if (modes_count && (by_group || (status.st_mode & S_IWOTH)))
+        return fail(err, ERROR_SYSTEM, "another user can write to %.300s; run chmod go-w on it", path);
+    return 0;
+}
+
+static int check_with_parents(const char *path, struct error *err)
+{
+    AUTO_FREE char *part = xformat("%s", path);
+    for (char *slash; *part; *slash = '\0') {
+        if (check_one(part, path, err) < 0)
+            return -1;
+        if (!(slash = strrchr(part, '/')))
+            break;
+    }
+    return 0;
+}
+
+int check_not_writable_by_others(const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)))
+        return 0;
+    AUTO_FREE char *real = realpath(path, NULL);
+    if (real && check_with_parents(real, err) < 0)
+        return -1;
+    return real && strcmp(real, path) == 0 ? 0 : check_with_parents(path, err);
+}

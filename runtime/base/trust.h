@@ -1,0 +1,10 @@
+/* Whether a file that decides what runtier does could be changed by somebody else. */
+#pragma once
+
+#include "runtime/base/error.h"
+
+/*
+ * Fails if a user other than root, this one, or the one who ran sudo can write to `path`, or can replace it by way of a
+ * directory above it, before or after following links. A path that does not exist, or that is a pipe, passes.
+ */
+int check_not_writable_by_others(const char *path, struct error *err);

@@ -1,0 +1,97 @@
+/* Files that others could change, and running without root. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "test/e2e/harness.h"
+
+#define USER "4242"
+
+SUITE(privilege);
+
+static void expect_refused_while(const char *path, mode_t mode, uid_t owner, gid_t group, const char *code)
+{
+    struct stat before;
+    cr_assert(stat(path, &before) == 0 && chmod(path, mode) == 0 && chown(path, owner, group) == 0);
+    struct outcome run = BASH("true");
+    expect_text(at(run, "error.code"), code);
+    expect_contains(at(run, "error.message"), FORMAT("another user can write to %s/%s", scratch, path));
+    cr_assert(chmod(path, before.st_mode) == 0 && chown(path, 0, 0) == 0);
+}
+
+Test(privilege, a_policy_secret_or_state_that_another_user_can_write_is_refused)
+{
+    use_backend("runc");
+    unsetenv("SUDO_UID");
+    unsetenv("SUDO_GID");
+    put_file("real/key", "the-value");
+    cr_assert(symlink("real/key", "link") == 0 && mkdir("above", 0755) == 0);
+    setenv("RUNTIER_STATE_DIR", FORMAT("%s/above/state", scratch), 1);
+    write_policy("secrets: [key]", "secrets: {key: {file: link, env: KEY}}");
+    expect_output(BASH("true"), "");
+
+    expect_refused_while("policy.yaml", 0666, 0, 0, "invalid_policy");
+    expect_refused_while("policy.yaml", 0664, 0, 4242, "invalid_policy");
+    expect_refused_while("policy.yaml", 0600, 4242, 0, "invalid_policy");
+    expect_refused_while("real/key", 0602, 0, 0, "secret_unavailable");
+    expect_refused_while("real", 0777, 0, 0, "secret_unavailable");
+    expect_refused_while("above", 0755, 4242, 0, "system_error");
+    expect_refused_while("above/state", 01777, 0, 0, "system_error");
+
+    setenv("SUDO_UID", USER, 1);
+    cr_assert(chown("policy.yaml", 4242, 0) == 0 && chmod("real", 01777) == 0);
+    expect_output(BASH("true"), "");
+}
+
+/* Gives a user a copy of the build, a home, subordinate ids, and a name, all in this test's own mounts. */
+static void set_up_user(const char *subordinate_ids)
+{
+    if (!getenv("RUNTIER_TEST_VM"))
+        cr_skip_test("it needs cgroup v2 and a systemd of its own; run make test-vm");
+    require_program("newuidmap");
+    enter_private_mounts();
+    const char *build = FORMAT("%.*s..", (int)(basename(runtier_path) - runtier_path), runtier_path);
+    cr_assert_eq(
+        run_with_input("", KEYS("cp", "-rL", FORMAT("%s/bin", build), FORMAT("%s/libexec", build), ".")).exit_code, 0);
+    put_file("passwd", FORMAT("%suser:x:" USER ":" USER "::/:/bin/sh\n", get_file("/etc/passwd")));
+    put_file("subids", subordinate_ids);
+    cr_assert(mount("passwd", "/etc/passwd", NULL, MS_BIND, NULL) == 0 &&
+              mount("subids", "/etc/subuid", NULL, MS_BIND, NULL) == 0 &&
+              mount("subids", "/etc/subgid", NULL, MS_BIND, NULL) == 0);
+    cr_assert(chmod(".", 0755) == 0 && mkdir("state", 0700) == 0 && chown("state", 4242, 4242) == 0);
+}
+
+/* In a scope that is handed to the user, as systemd does for a user's manager. */
+static struct outcome as_user(const char *delegation, const char *code)
+{
+    static const char hand_over[] =
+        "cd \"/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)\" && "
+        "chown " USER " . cgroup.procs cgroup.subtree_control && cd \"$OLDPWD\" && exec \"$@\"";
+    return run_with_input("", KEYS("systemd-run", "--quiet", "--scope", "-p", FORMAT("Delegate=%s", delegation), "sh",
+                                   "-c", hand_over, "sh", "setpriv", "--reuid=" USER, "--regid=" USER, "--clear-groups",
+                                   "bin/runtier", "run", "--json", "--memory", "64Mi", "--pids", "8", "--lang", "sh",
+                                   "-c", code));
+}
+
+ON_EACH_BARE_RUNTIME(privilege, without_root_limits_hold_in_a_delegated_cgroup)
+{
+    set_up_user("user:200000:65536\n");
+    struct outcome run = as_user("yes", "id -un; for i in 1 2 3 4 5 6 7 8; do sleep 500 & echo $i; done");
+    expect_text(at(run, "stdout"), "agent\n1\n2\n3\n4\n5\n6\n7\n");
+    expect_verdict(as_user("yes", "head -c 100M /dev/zero >/tmp/big"), "out_of_memory", 137);
+    expect_contains(get_file("state/audit.jsonl"), "\"uid\":" USER ",\"name\":\"user\"");
+    cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
+}
+
+Test(privilege, without_root_what_is_lacking_is_named)
+{
+    use_backend("runc");
+    set_up_user("user:200000:100\n");
+    expect_refusal(as_user("yes", "true"), "error", "system_error", "/etc/subuid gives you no range");
+    expect_refusal(run_with_input("", KEYS("setpriv", "--reuid=" USER, "--regid=" USER, "--clear-groups", "bin/runtier",
+                                           "run", "--json", "--", "true")),
+                   "error", "system_error", "no memory, CPU or process limit can be enforced");
+}

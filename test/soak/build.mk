@@ -1,0 +1,18 @@
+# make soak kills runtier's processes at random moments, KILLS times. make scale shows how time and memory grow.
+KILLS ?= 1000
+SEED ?= 1
+SOAK = $(AS_ROOT) unshare --pid --fork --mount-proc --net --kill-child test/soak/soak.py $(abspath $(BUILD))/bin/runtier
+
+.PHONY: soak test-soak scale
+soak:
+	@packaging/install-deps demo test
+	@$(MAKE) -s -j$(JOBS) all
+	$(SOAK) $(KILLS) $(SEED)
+
+test-soak: all
+	$(SOAK) 60 $(SEED)
+
+scale:
+	@packaging/install-deps demo scale
+	@$(MAKE) -s -j$(JOBS) all
+	@$(AS_ROOT) test/soak/scale.py $(abspath $(BUILD))/bin/runtier

@@ -1,0 +1,181 @@
+#!/usr/bin/python3
+"""Kills each kind of process at every stage of a run, and checks after each kill that nothing is left or harmed.
+
+usage: soak.py RUNTIER KILLS SEED
+
+It is PID 1 of a namespace of its own, so every process that it can see is one that it caused. The seed fixes the order
+of backends, victims and delays; what a delay hits depends on the machine.
+"""
+
+import collections
+import contextlib
+import ctypes
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+RUNTIER, KILLS, SEED = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+PATIENCE = 60
+CLASSES = {name: {"backend": name} for name in ("runc", "crun", "runsc")}
+CLASSES["shim"] = {"backend": "shim", "path": "containerd-shim-runc-v2"}
+# By a pattern for the process's name and command line.
+VICTIMS = {
+    "runtier": r"runtier\n\S+ run ",
+    "keeper": r"runtier-keeper\n",
+    "runtier and keeper": r"runtier(-keeper)?\n\S+ run ",
+    "runtime": r"(runc|crun|runsc|exe|containerd-shim|3)\b",
+    "init": r"init\n",
+    "broker": r"runtier-egress\n",
+    "server": r"runtier\n\S+ serve ",
+    "worker": r"runtier-worker\n",
+    "front": r"runtier-front\n",
+    "server, worker and keeper": r"runtier(-worker|-keeper)?\n\S+ serve ",
+}
+SERVED = list(VICTIMS)[6:]
+JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
+
+
+def processes():
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (entry / "stat").read_text().rpartition(") ")[2][0] != "Z":
+                found[int(entry.name)] = (entry / "comm").read_text() + (entry / "cmdline").read_text().replace(
+                    "\0", " "
+                )
+    return found
+
+
+def until(condition, complaint):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, complaint()
+        time.sleep(0.002)
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [RUNTIER, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+
+
+def runtier(*arguments):
+    done = subprocess.run([RUNTIER, *arguments], input=b"", capture_output=True, timeout=PATIENCE)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+class Soak:
+    def __init__(self, directory):
+        self.state, self.socket = directory / "state", directory / "socket"
+        roles = {name: {"tier": name} for name in CLASSES}
+        roles |= {f"{name}-net": {"tier": name, "network": ["a.test:443"]} for name in CLASSES}
+        roles["crun"]["pool"] = {"size": 1}
+        tiers = [{"name": name, "runtime_classes": [name]} for name in CLASSES]
+        policy = {"runtime_classes": CLASSES, "tiers": tiers, "roles": roles, "audit": {"rotate_at": "64Ki"}}
+        (directory / "policy.json").write_text(json.dumps(policy))
+        os.environ.update(RUNTIER_POLICY=str(directory / "policy.json"), RUNTIER_STATE_DIR=str(self.state))
+        self.random, self.kills, self.mounts = (
+            random.Random(SEED),
+            collections.Counter(),
+            Path("/proc/mounts").read_text(),
+        )
+
+        self.bystander = start("run", "--role", "runc", "--timeout", "1h", "--", "cat")
+        self.check_bystander()
+        self.lasting, self.lasting_leases = set(processes()), os.listdir(self.state / "runs")
+        # Every cgroup has a lease first, so this hears of them all.
+        libc, in_create = ctypes.CDLL(None), 0x100
+        self.new_leases = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        assert libc.inotify_add_watch(self.new_leases, bytes(self.state / "runs"), in_create) >= 0
+
+    def check_bystander(self):
+        self.bystander.stdin.write(b"alive\n")
+        self.bystander.stdin.flush()
+        assert self.bystander.stdout.readline() == b"alive\n", "a live job was harmed"
+
+    def strays(self):
+        return {pid: name for pid, name in processes().items() if pid not in self.lasting}
+
+    def strike(self, victim, run, delay):
+        time.sleep(delay)
+        while run.poll() is None:
+            targets = [pid for pid, name in self.strays().items() if re.match(VICTIMS[victim], name)]
+            hits = 0
+            for pid in (
+                targets if " and " in victim else sorted(targets)[-1:] if victim == "runtime" else sorted(targets)[:1]
+            ):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                    hits += 1
+            if hits:
+                self.kills[victim] += 1
+                return
+
+    def check_nothing_is_left(self):
+        until(lambda: not self.strays(), lambda: f"these outlived their run: {self.strays()}")
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        runtier(*self.random.choice([["gc"], ["run", "--role", "crun", "--", "true"]]))
+        until(lambda: not self.strays(), lambda: f"these outlived the clearing: {self.strays()}")
+        assert os.listdir(self.state / "runs") == self.lasting_leases, "a lease is left"
+        with contextlib.suppress(BlockingIOError):
+            for lease in re.findall(rb"[0-9a-f]{24}", os.read(self.new_leases, 1 << 20)):
+                left = [
+                    *Path("/sys/fs/cgroup").glob(f"*/runtier/{lease.decode()}"),
+                    *Path("/sys/fs/cgroup").glob(f"runtier/{lease.decode()}"),
+                ]
+                assert not left, f"cgroups are left: {left}"
+        assert Path("/proc/mounts").read_text() == self.mounts, "a mount is left"
+        self.check_bystander()
+
+    def round(self):
+        victim, backend = self.random.choice(list(VICTIMS)), self.random.choice(["runc", "crun", *CLASSES])
+        role = f"{backend}-net" if victim == "broker" or self.random.random() < 0.2 else backend
+        # Most stages are over within the first few milliseconds.
+        delay = self.random.random() ** 3 * (0.35 if backend in ("runsc", "shim") else 0.2)
+        server = start("serve", "--socket", self.socket) if victim in SERVED else None
+        if server:
+            assert b"listening" in server.stderr.readline()
+        run = start("run", "--role", role, *(["--socket", self.socket] if server else []), "--request", "-", *JOB)
+        run.stdin.write(b"{}")
+        run.stdin.close()
+        self.strike(victim, run, delay)
+        run.wait(PATIENCE)
+        if run.returncode >= 0:
+            result = json.load(run.stdout)
+            assert result["status"] in ("timeout", "error", "cancelled"), (victim, role, result)
+        if server:
+            server.terminate()
+            server.wait(PATIENCE)
+        self.check_nothing_is_left()
+
+    def check_audit_log(self):
+        self.bystander.stdin.close()
+        assert self.bystander.wait(PATIENCE) == 0
+        runtier("gc")
+        runtier("audit", "verify")
+        assert not list(self.state.glob("results/*")), "a server's results are left"
+        ids = collections.defaultdict(set)
+        for record in json.loads(runtier("audit", "list", "--json")):
+            ids[record.get("decision", record["event"])].add(record.get("id"))
+        unaccounted = ids["allowed"] - ids["result"] - ids["interrupted"]
+        assert ids["interrupted"] and not unaccounted, f"runs with neither a result nor a mark: {unaccounted}"
+        print(f"{len(ids['allowed'])} runs, of which {len(ids['interrupted'])} are marked as interrupted")
+
+
+assert os.getpid() == 1, "run this with make soak"
+with tempfile.TemporaryDirectory(prefix="runtier-soak-") as scratch:
+    soak = Soak(Path(scratch))
+    while soak.kills.total() < KILLS:
+        soak.round()
+    soak.check_audit_log()
+    print(f"{KILLS} kills left nothing behind: {dict(soak.kills)}")
