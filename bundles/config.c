@@ -66,7 +66,6 @@ static void write_mounts(struct json *json, const struct config *config)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct launch *launch = config->launch;
-    const struct names bind_options = names_of(KEYS("rbind"));
     json_list(json, "mounts");
     for (const struct own_mount *own = own_mounts; own->path; own++) {
         if (own->linux_only && !backend_runs_linux(launch->class->backend))
@@ -77,8 +76,9 @@ static void write_mounts(struct json *json, const struct config *config)
         if (own->for_job)
             names_add(&arena, &mount.options,
                       arena_format(&arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
-        if (config->shared_memory && strcmp(own->path, "/dev/shm") == 0)
-            mount = (struct config_mount){own->path, "bind", config->shared_memory, bind_options};
+        /* Kata replaces a mount of exactly this name with one of its own, and loses the size. */
+        if (launch->class->backend->guest_memory && strcmp(own->path, "/dev/shm") == 0)
+            mount.path = "/dev/shm/";
         write_mount(json, &mount);
     }
     for (size_t i = 0; i < config->mount_count; i++)

@@ -39,7 +39,6 @@ struct config {
     struct config_mount *mounts;
     size_t mount_count;
     struct extra_ids extra_uids, extra_gids;
-    const char *shared_memory; /* a tmpfs to give as /dev/shm; NULL for the runtime to make one */
 };
 
 int config_write(int dir, const struct config *config, struct error *err);

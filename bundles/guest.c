@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
-#include <inttypes.h>
 #include <sys/fsuid.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,7 +10,6 @@
 #include "runtime/base/files.h"
 
 #define CLOSED_FILE STAGE_PATH "/closed"
-#define SHARED_MEMORY "/shm"
 
 /*
  * The file server is root, and a guest has no user namespace, so the host's uid 1000 would be the job's. But an overlay
@@ -53,11 +50,5 @@ int guest_share(struct arena *arena, const struct launch *launch, const struct g
         for (const char *const *option = KEYS("rbind", "ro", "nosuid", "nodev"); *option; option++)
             names_add(arena, &mount->options, *option);
     }
-    /* Kata makes the guest's /dev/shm as large as the one that it is given, and otherwise ignores the size. */
-    const char *options = arena_format(arena, "mode=1777,size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]);
-    if (mkdir(STAGE_PATH SHARED_MEMORY, 0755) < 0 ||
-        mount("tmpfs", STAGE_PATH SHARED_MEMORY, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options) < 0)
-        return fail_errno(err, "cannot make the guest's /dev/shm");
-    config->shared_memory = STAGE_ALIAS SHARED_MEMORY;
     return 0;
 }

@@ -11,6 +11,6 @@ struct guest_views {
     int (*mount)(struct arena *arena, int rootfs, const struct view *view, int source, struct error *err);
 };
 
-/* Mounts the views, and lists them and /dev/shm in `config`. */
+/* Mounts the views, and lists them in `config`. */
 int guest_share(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
                 struct config *config, struct error *err);

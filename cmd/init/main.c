@@ -42,6 +42,7 @@ static int exit_code_for_bundle(const struct job *job, struct wire_exit verdict)
 
 static void run_job(struct channel *channel, struct job *job, int wake_fd)
 {
+    workspace_check_size(channel, job->start.disk_to_check);
     struct wire_exit verdict = relay_run_job(channel, job, wake_fd);
     if (channel->standalone)
         _exit(exit_code_for_bundle(job, verdict));

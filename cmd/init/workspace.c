@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "cmd/init/identity.h"
@@ -75,6 +76,17 @@ int workspace_take_fault(struct error *err)
     *err = fault;
     fault.code = ERROR_NONE;
     return -1;
+}
+
+void workspace_check_size(struct channel *channel, uint64_t disk)
+{
+    static const char *const places[] = {SANDBOX_WORKSPACE, SANDBOX_HOME, "/tmp", "/dev/shm"};
+    for (size_t i = 0; disk && i < COUNT_OF(places); i++) {
+        struct statfs size;
+        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || (size.f_blocks - 1) * (uint64_t)size.f_bsize >= disk)
+            channel_fail(channel, "the runtime has not kept the disk limit on %s, so no job can run on this class",
+                         places[i]);
+    }
 }
 
 struct collection {

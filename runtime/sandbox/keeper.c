@@ -155,6 +155,8 @@ static _Noreturn void keep(const struct keeper_duties *duties)
     sigaddset(&wanted, SIGTERM);
     int signals = signalfd(-1, &wanted, 0);
 
+    if (signals < 0)
+        dprintf(duties->stdio[2], "cannot watch for signals: %s\n", strerror(errno));
     pid_t runtime = signals < 0 ? -1 : start_runtime(duties);
     if (runtime < 0)
         report(duties->lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});

@@ -75,6 +75,7 @@ struct wire_start describe_start(const struct plan *plan, const struct runtime_c
             backend->host_tasks ? plan->limits.value[LIMIT_PIDS] - backend->uncounted_processes : UINT64_MAX,
         .script_index =
             plan->language ? (uint32_t)(plan->language->command.count + plan->request->interpreter_args.count) : 0,
+        .disk_to_check = backend->sets_limits_at_start ? plan->limits.value[LIMIT_DISK] : 0,
         .in_guest = backend->guest_memory > 0,
     };
 }
