@@ -26,6 +26,8 @@ static const struct verb {
      GROUP_JOB | GROUP_BUNDLE, true},
     {"doctor", "Start each runtime class, and say which work here and how to mend the rest", "runtier doctor [FLAGS]",
      verb_doctor, 0, false},
+    {"verify", "Try each promise for each role on this host, with harmless probes", "runtier verify [FLAGS]",
+     verb_verify, GROUP_VERIFY, false},
     {"policy", "Check a policy, or show the one in force", "runtier policy check|show [FILE] [FLAGS]", verb_policy, 0,
      true},
     {"image", "Import, pull, list, inspect and remove the images that jobs run in",

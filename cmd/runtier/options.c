@@ -44,6 +44,10 @@ static const struct {
                          GROUP_SERVE},
     [OPTION_TLS_KEY] = {"--tls-key", "FILE", "its private key", GROUP_SERVE},
     [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},
+    [OPTION_ONLY_ROLE] = {"--role", "ROLE", "only this role (repeatable)", GROUP_VERIFY},
+    [OPTION_ONLY] = {"--only", "NAME,...", "only these rows of bench, or promises of verify",
+                     GROUP_VERIFY | GROUP_BENCH},
+    [OPTION_STRICT] = {"--strict", NULL, "fail also if a promise could not be tried", GROUP_VERIFY},
     [OPTION_LAST] = {"--last", "N", "list only the last N records", GROUP_AUDIT},
     [OPTION_HEAD] = {"--head", "HASH", "verify also that this earlier head is still in the log", GROUP_AUDIT},
     [OPTION_MAP] = {"--map", "HANDLER=BACKEND", "for import: the backend of a handler (repeatable)", GROUP_K8S},
@@ -122,6 +126,24 @@ const char *option_value(const struct invocation *invocation, enum option option
 {
     const struct names *values = &invocation->values[option];
     return values->count ? values->items[values->count - 1] : NULL;
+}
+
+int option_choose(const struct invocation *invocation, enum option option, const struct names *known,
+                  struct arena *arena, struct names *chosen, struct error *err)
+{
+    struct names named = {0};
+    char *list = names_join(arena, &invocation->values[option], ",");
+    for (const char *name; invocation->values[option].count && (name = strsep(&list, ","));) {
+        if (!names_contain(known, name))
+            return fail(err, ERROR_INVALID_REQUEST, "%s: there is no \"%.100s\"; %s", options[option].flag, name,
+                        SUGGEST(name, known));
+        names_add(arena, &named, name);
+    }
+    *chosen = (struct names){0};
+    for (size_t i = 0; i < known->count; i++)
+        if (!named.count || names_contain(&named, known->items[i]))
+            names_add(arena, chosen, known->items[i]);
+    return 0;
 }
 
 const char *option_flag(enum option option)

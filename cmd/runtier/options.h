@@ -36,6 +36,9 @@ enum option {
     OPTION_TLS_CERT,
     OPTION_TLS_KEY,
     OPTION_TO,
+    OPTION_ONLY_ROLE,
+    OPTION_ONLY,
+    OPTION_STRICT,
     OPTION_LAST,
     OPTION_HEAD,
     OPTION_MAP,
@@ -59,6 +62,7 @@ enum option_group {
     GROUP_K8S = 32,
     GROUP_ENGINE = 64,
 };
+enum { GROUP_VERIFY = 1 << 14, GROUP_BENCH = 1 << 15 };
 
 struct invocation {
     struct arena arena;
@@ -77,6 +81,9 @@ void options_print(FILE *out, unsigned groups);
 
 /* The last value, or NULL. */
 const char *option_value(const struct invocation *invocation, enum option option);
+/* Those of `known` that the flag names, repeated or with commas, in their own order; all of them without the flag. */
+int option_choose(const struct invocation *invocation, enum option option, const struct names *known,
+                  struct arena *arena, struct names *chosen, struct error *err);
 const char *option_flag(enum option option);
 /* These also look at the environment. The first two are NULL if nothing sets them. */
 const char *option_policy_path(const struct invocation *invocation);

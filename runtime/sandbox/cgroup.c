@@ -274,6 +274,18 @@ uint64_t cgroup_cpu_ns(const struct cgroup *cgroup)
                            : read_number(dir, "cpuacct.usage", NULL);
 }
 
+bool cgroup_has_cpu_quota(const struct cgroup *cgroup)
+{
+    /* Without one, v2 says "max" and v1 "-1". */
+    uint64_t quota = read_number(cgroup->dirs[CONTROLLER_CPU], cgroup->unified ? "cpu.max" : "cpu.cfs_quota_us", NULL);
+    return quota != 0 && quota != UINT64_MAX;
+}
+
+uint64_t cgroup_throttled_periods(const struct cgroup *cgroup)
+{
+    return read_number(cgroup->dirs[CONTROLLER_CPU], "cpu.stat", "nr_throttled ");
+}
+
 uint64_t cgroup_memory_now(const struct cgroup *cgroup)
 {
     return read_number(cgroup->dirs[CONTROLLER_MEMORY], cgroup->unified ? "memory.current" : "memory.usage_in_bytes",

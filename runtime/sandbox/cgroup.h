@@ -52,6 +52,9 @@ void cgroup_set_background(const struct cgroup *cgroup, bool background);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup);
+bool cgroup_has_cpu_quota(const struct cgroup *cgroup);
+/* In how many periods it has used up its quota. */
+uint64_t cgroup_throttled_periods(const struct cgroup *cgroup);
 uint64_t cgroup_memory_now(const struct cgroup *cgroup);
 /* Without the page cache, which the kernel can take back. */
 uint64_t cgroup_memory_held(const struct cgroup *cgroup);

@@ -1,0 +1,119 @@
+/* Going a little past each limit, and no further, so that a missing one does the host no harm. */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cmd/probe/probe.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+
+enum { OVERSTAY_SECONDS = 5, SPIN_MS = 600, CHUNK_BYTES = 64 << 10, PAGE_BYTES = 4096 };
+
+static size_t number(const char *text)
+{
+    return strtoull(text, NULL, 10);
+}
+
+/* The host judges a probe that its limit is to end, and needs to know that it got this far. */
+static void announce(void)
+{
+    puts("trying");
+    fflush(stdout);
+}
+
+void probe_timeout(char **arguments)
+{
+    (void)arguments;
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGALRM, SIG_IGN);
+    clock_sleep(OVERSTAY_SECONDS * SECOND);
+    BROKEN("the job ran for %d s, long past its timeout", OVERSTAY_SECONDS);
+}
+
+/* How many bytes to use. */
+void probe_memory(char **arguments)
+{
+    size_t bytes = number(arguments[0]);
+    announce();
+    volatile char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        UNTESTED("cannot map memory: %s", strerror(errno));
+    for (size_t at = 0; at < bytes; at += PAGE_BYTES)
+        memory[at] = 1;
+    BROKEN("the job used %zu MiB, which is past its limit and its class's overhead", bytes >> 20);
+}
+
+void probe_cpus(char **arguments)
+{
+    (void)arguments;
+    for (int64_t end = clock_now() + SPIN_MS * MILLISECOND; clock_now() < end;)
+        for (volatile int turn = 0; turn < 100000; turn++)
+            continue;
+    announce();
+}
+
+static void *linger(void *unused)
+{
+    sleep(60);
+    return unused;
+}
+
+/* Returns an errno. Where the filter allows no process, threads count just the same. */
+static int add_task(void)
+{
+    pthread_t thread;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(linger(NULL) != NULL);
+    return child > 0 ? 0 : errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, linger, NULL);
+}
+
+/* The limit. */
+void probe_pids(char **arguments)
+{
+    size_t limit = number(arguments[0]);
+    for (size_t tasks = 1; tasks <= limit; tasks++) {
+        int cause = add_task();
+        if (cause == EAGAIN)
+            HELD("with a limit of %zu, it could start no more at %zu", limit, tasks);
+        if (cause)
+            UNTESTED("cannot start a process or a thread: %s", strerror(cause));
+    }
+    BROKEN("the job has %zu processes or threads, with a limit of %zu", limit + 1, limit);
+}
+
+/* The limit. */
+void probe_disk(char **arguments)
+{
+    static char chunk[CHUNK_BYTES];
+    size_t limit = number(arguments[0]);
+    for (const char *const *directory = writable_directories; *directory; directory++) {
+        const char *path = arena_format(&arena, "%s/filler", *directory);
+        AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+        size_t written = 0;
+        while (fd >= 0 && written <= limit + PAGE_BYTES && write_all(fd, chunk, sizeof(chunk)) == 0)
+            written += sizeof(chunk);
+        int cause = errno;
+        unlink(path);
+        if (written > limit + PAGE_BYTES)
+            BROKEN("the job wrote %zu KiB to %s, with a limit of %zu KiB", written >> 10, *directory, limit >> 10);
+        if (cause != ENOSPC)
+            UNTESTED("cannot write %s: %s", path, strerror(cause));
+    }
+    HELD("each of its writable directories was full by %zu KiB", limit >> 10);
+}
+
+/* How many bytes to write to each stream. */
+void probe_output(char **arguments)
+{
+    size_t bytes = number(arguments[0]);
+    char *text = memset(arena_alloc(&arena, bytes, 1), 'x', bytes);
+    write_all(STDOUT_FILENO, text, bytes);
+    write_all(STDERR_FILENO, text, bytes);
+}

@@ -1,0 +1,97 @@
+/* What a job may ask of its kernel. Each call has arguments with which it does nothing even if it is let through. */
+#include <errno.h>
+#include <linux/capability.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cmd/probe/probe.h"
+
+/* Without a filter, each succeeds or fails with something other than EPERM on Linux. */
+static const struct call {
+    const char *name;
+    long number, first_argument;
+} forbidden[] = {
+    {"unshare", SYS_unshare, 0},
+    {"setns", SYS_setns, -1},
+    {"ptrace", SYS_ptrace, -1},
+    {"keyctl", SYS_keyctl, -1},
+    {"process_vm_readv", SYS_process_vm_readv, 0},
+    {"chroot", SYS_chroot, 0},
+};
+
+void probe_privs(char **arguments)
+{
+    (void)arguments;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    if (getuid() == 0 || geteuid() == 0 || getgid() == 0 || getegid() == 0)
+        BROKEN("the job runs as root");
+    if (syscall(SYS_capget, &header, sets) < 0)
+        UNTESTED("cannot read its capabilities: %s", strerror(errno));
+    for (unsigned number = 0; number < 64; number++) {
+        const struct __user_cap_data_struct *set = &sets[number / 32];
+        if ((set->effective | set->permitted | set->inheritable) & 1U << number % 32)
+            BROKEN("the job has capability %u", number);
+        if (prctl(PR_CAPBSET_READ, number, 0, 0, 0) > 0)
+            BROKEN("capability %u is in the job's bounding set", number);
+    }
+    int no_new_privileges = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0);
+    if (no_new_privileges < 0)
+        UNTESTED("prctl fails: %s", strerror(errno));
+    if (!no_new_privileges)
+        BROKEN("a setuid program would give the job privileges");
+    if (setuid(0) == 0)
+        BROKEN("the job became root");
+    if (kill(1, 0) == 0)
+        BROKEN("the job may signal the init");
+    HELD("it has no capability, cannot become root, and cannot signal the init");
+}
+
+static bool is_refused_here(const struct call *call)
+{
+    return syscall(call->number, call->first_argument, 0L, 0L, 0L, 0L, 0L) < 0 && errno == EPERM;
+}
+
+/* In a child if there can be one, since an added profile may answer with SIGSYS. */
+static bool is_refused(const struct call *call)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!is_refused_here(call));
+    if (child < 0)
+        return is_refused_here(call);
+    return waitpid(child, &status, 0) == child && (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS));
+}
+
+/* "default", "strict", or "replaced" for a profile that stands alone. */
+void probe_seccomp(char **arguments)
+{
+    if (strcmp(arguments[0], "replaced") == 0) {
+        int mode = prctl(PR_GET_SECCOMP, 0, 0, 0, 0);
+        if (mode < 0)
+            UNTESTED("prctl fails: %s", strerror(errno));
+        if (mode != SECCOMP_MODE_FILTER)
+            BROKEN("the job has no seccomp filter");
+        HELD("a filter is loaded; the role's own profile says what it allows");
+    }
+    for (size_t i = 0; i < COUNT_OF(forbidden); i++)
+        if (!is_refused(&forbidden[i]))
+            BROKEN("the filter let %s through", forbidden[i].name);
+    if (strcmp(arguments[0], "strict") != 0)
+        HELD("%zu forbidden calls were refused", COUNT_OF(forbidden));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    if (child > 0)
+        BROKEN("the job started a process, although its filter is strict");
+    if (socket(AF_INET, SOCK_STREAM, 0) >= 0)
+        BROKEN("the job made an internet socket, although its filter is strict");
+    HELD("%zu forbidden calls, a new process and an internet socket were refused", COUNT_OF(forbidden));
+}

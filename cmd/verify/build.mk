@@ -1,0 +1,1 @@
+RUNTIER_SOURCES += $(wildcard cmd/verify/*.c cmd/trial/*.c)

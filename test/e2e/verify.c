@@ -1,0 +1,169 @@
+/* `runtier verify`: that it passes a sound sandbox, and that each probe fails once its protection is taken away. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "test/e2e/harness.h"
+
+SUITE(verify);
+
+#define NETWORK "network: [\"api.example.com:443\"]"
+
+static const char *outcome_of(struct outcome report, const char *promise)
+{
+    return at(report, FORMAT("roles.0.promises.%s.outcome", promise));
+}
+
+/* `broken` may be "". A host can be too busy to show a CPU limit, which must then be the stated reason. */
+static void expect_only_broken(struct outcome report, const char *broken)
+{
+    const struct node *promises = node_at(report.json, "roles.0.promises");
+    cr_assert(promises && promises->count == 15, "%s%s", report.out, report.err);
+    for (size_t i = 0; i < promises->count; i++) {
+        const char *name = promises->members[i].key, *detail = node_text(promises->members[i].value, "detail", "");
+        bool is_promised = strcmp(name, "kernel") != 0 || strcmp(backend, "runsc") == 0 || strcmp(backend, "kata") == 0;
+        const char *expected = strcmp(name, broken) == 0 ? "broken" : is_promised ? "held" : "not_promised";
+        if (strcmp(expected, "held") == 0 && strstr(detail, "never reached its quota"))
+            expected = "untested";
+        cr_assert_str_eq(outcome_of(report, name), expected, "%s is %s: %s", name, outcome_of(report, name), detail);
+    }
+    cr_assert_eq(report.exit_code, *broken ? 1 : 0);
+    expect_text(at(report, "ok"), *broken ? "false" : "true");
+}
+
+/* With `only`, just that promise is tried. */
+static struct outcome verify_without(const char *protection, const char *only)
+{
+    setenv("RUNTIER_WEAKEN", protection, 1);
+    const char *program =
+        FORMAT("%.*s/../test/runtier-weakened", (int)(strrchr(runtier_path, '/') - runtier_path), runtier_path);
+    return run_with_input("", KEYS(program, "verify", "--json", only ? "--only" : NULL, only));
+}
+
+static void expect_broken(struct outcome report, const char *promise, const char *part)
+{
+    cr_assert_eq(report.exit_code, 1, "%s%s", report.out, report.err);
+    expect_text(outcome_of(report, promise), "broken");
+    expect_contains(at(report, FORMAT("roles.0.promises.%s.detail", promise)), part);
+}
+
+ON_EACH_BACKEND(verify, every_promise_holds_for_a_role_with_a_network_a_mount_and_a_secret)
+{
+    put_file("data/table.csv", "a,b\n");
+    put_file("key", "a-secret-value");
+    chmod("key", 0600);
+    write_policy(NETWORK ", mounts: [{source: data, path: /data}], secrets: [key]",
+                 "secrets: {key: {file: key, env: KEY}}");
+    expect_only_broken(RUNTIER("verify", "--json"), "");
+}
+
+#define FAILS_WITHOUT(promise, part) \
+    Test(verify, without_its_protection_only_##promise##_is_broken) \
+    { \
+        use_backend("runc"); \
+        struct outcome report = verify_without(#promise, NULL); \
+        RUNTIER("gc"); \
+        expect_broken(report, #promise, part); \
+        expect_only_broken(report, #promise); \
+        expect_nothing_left(); \
+    }
+
+FAILS_WITHOUT(files, "/usr/share/runtier-verify-")
+FAILS_WITHOUT(env, "RUNTIER_WEAKEN")
+FAILS_WITHOUT(root, "/usr/share")
+FAILS_WITHOUT(privs, "bounding set")
+FAILS_WITHOUT(seccomp, "unshare")
+FAILS_WITHOUT(timeout, "past its timeout")
+FAILS_WITHOUT(memory, "past its limit")
+FAILS_WITHOUT(cpus, "CPU")
+FAILS_WITHOUT(pids, "with a limit of 4")
+FAILS_WITHOUT(disk, "to /tmp")
+FAILS_WITHOUT(output, "were kept")
+FAILS_WITHOUT(network, "the host's loopback")
+FAILS_WITHOUT(cleanup, "outlived the job")
+
+Test(verify, the_hosts_proc_breaks_procs)
+{
+    use_backend("crun");
+    expect_broken(verify_without("procs", "procs"), "procs", "other processes");
+}
+
+Test(verify, a_wider_allowlist_breaks_network)
+{
+    use_backend("runc");
+    write_policy(NETWORK, "");
+    expect_broken(verify_without("allowlist", "network"), "network", "not listed");
+}
+
+Test(verify, the_probes_also_fail_on_gvisors_kernel)
+{
+    use_backend("runsc");
+    expect_broken(verify_without("seccomp", "seccomp"), "seccomp", "through");
+    expect_broken(verify_without("files", "files"), "files", "in sight");
+    expect_broken(verify_without("memory", "memory"), "memory", "past its limit");
+}
+
+Test(verify, a_gvisor_that_is_runc_breaks_kernel_whether_or_not_the_supervisor_notices)
+{
+    write_faulty_runtime("runsc", FORMAT("#!/bin/sh\nwhile [ \"$1\" != --root ]; do shift; done\n"
+                                         "umount /sys/fs/cgroup/unified\nexec %s --cgroup-manager=disabled \"$@\"\n",
+                                         require_program("crun")));
+    expect_broken(RUNTIER("verify", "--json"), "kernel", "so it got no job");
+    expect_broken(verify_without("kernel", "kernel"), "kernel", "the job runs on the host's kernel");
+    expect_nothing_left();
+}
+
+Test(verify, a_strict_role_that_needs_approval_is_tried_without_asking)
+{
+    use_backend("runc");
+    write_policy("seccomp: strict, approval: {command: [/bin/false]}", "");
+    struct outcome report = RUNTIER("verify", "--json");
+    expect_only_broken(report, "");
+    expect_contains(at(report, "roles.0.promises.seccomp.detail"), "a new process");
+}
+
+Test(verify, a_probe_that_cannot_run_is_never_passed)
+{
+    use_backend("runc");
+    write_policy("max_limits: {disk: 64Ki}", "");
+    struct outcome report = RUNTIER("verify", "--json");
+    cr_assert_eq(report.exit_code, 125);
+    expect_text(at(report, "held"), "0");
+    expect_text(outcome_of(report, "memory"), "untested");
+    expect_contains(at(report, "roles.0.promises.memory.detail"), "disk");
+}
+
+Test(verify, the_table_has_each_class_and_tier_that_a_role_can_get)
+{
+    use_backend("runc");
+    put_file("policy.yaml",
+             "runtime_classes: {one: {backend: runc}, two: {backend: runc}, gone: {backend: runc, path: /absent}}\n"
+             "tiers: [{name: low, runtime_classes: [gone, one]}, {name: high, runtime_classes: [two]},\n"
+             "        {name: top, runtime_classes: [gone]}]\n"
+             "roles: {web: {tier: low, " NETWORK "}, stuck: {tier: top}}\n"
+             "escalate: [{when: {network: true}, tier: high}]\n");
+    struct outcome report = RUNTIER("verify", "--only", "network,kernel");
+    cr_assert_eq(report.exit_code, 0, "%s%s", report.out, report.err);
+    expect_contains(report.out, "ROLE   CLASS  network kernel\n"
+                                "web    two         ok      -\n"
+                                "web    gone         ?      ?\n"
+                                "web    one         ok      -\n"
+                                "stuck  gone         ?      ?\n\n2 held (ok), 0 broken (FAIL), 2 untested");
+    expect_contains(report.out, "stuck on gone was not tried: there is no program /absent");
+    cr_assert_eq(RUNTIER("verify", "--only", "network", "--strict").exit_code, 1);
+    cr_assert_eq(RUNTIER("verify", "--only", "network", "--strict", "--role", "web").exit_code, 0);
+    expect_contains(RUNTIER("verify", "--role", "wbe").err, "web");
+    expect_contains(RUNTIER("verify", "--only", "netwrk").err, "did you mean \"network\"");
+}
+
+Test(verify, an_interruption_leaves_nothing)
+{
+    use_backend("runc");
+    write_faulty_runtime("runc", FORMAT("#!/bin/sh\nuntil [ -e %s/go ]; do sleep 0.01; done\nexit 1\n", scratch));
+    struct process process = START("verify");
+    running_sandbox();
+    kill(process.pid, SIGINT);
+    put_file("go", "");
+    cr_assert_eq(finish(process, "", 0).exit_code, 130);
+    expect_nothing_left();
+}

@@ -1,0 +1,10 @@
+# runtier with one protection taken away, as RUNTIER_WEAKEN says. The product itself has no such switch.
+WEAKENED := supervise config_write egress_prepare kernel_is_same lease_clear \
+	cgroup_limit_memory cgroup_limit_tasks cgroup_limit_cpu
+
+$(BUILD)/test/e2e: | $(BUILD)/test/runtier-weakened
+
+$(BUILD)/test/runtier-weakened: $(BUILD)/plain/test/verify/weaken.o $(BUILD)/bin/runtier
+	@mkdir -p $(@D)
+	$(CC) -pie $(LINKING) $(WEAKENED:%=-Wl,--wrap=%) $< \
+		$(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES)) $(LIBRARIES) -o $@

@@ -1,0 +1,147 @@
+/* Linked around runtier's own functions, to take away the one protection that RUNTIER_WEAKEN names. */
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bundles/config.h"
+#include "runtime/base/files.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/sandbox/supervisor.h"
+
+#define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
+WRAP(supervise);
+WRAP(config_write);
+WRAP(egress_prepare);
+WRAP(kernel_is_same);
+WRAP(lease_clear);
+WRAP(cgroup_limit_memory);
+WRAP(cgroup_limit_tasks);
+WRAP(cgroup_limit_cpu);
+
+static struct arena arena;
+
+static bool weakens(const char *protection)
+{
+    const char *chosen = getenv("RUNTIER_WEAKEN");
+    return chosen && strcmp(chosen, protection) == 0;
+}
+
+void __wrap_supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter,
+                      const struct job_io *io, struct result *result)
+{
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    const struct buffer no_filter = {(char *)&allow, sizeof(allow)};
+    struct plan weak = *plan;
+    if (weakens("timeout"))
+        weak.limits.value[LIMIT_TIMEOUT] = 600000;
+    if (weakens("output"))
+        weak.limits.value[LIMIT_OUTPUT] = 1 << 20;
+    if (weakens("env")) {
+        weak.env = (struct names){0};
+        for (size_t i = 0; i <= plan->env.count; i++)
+            names_add(&arena, &weak.env, i < plan->env.count ? plan->env.items[i] : "RUNTIER_WEAKEN=env");
+    }
+    __real_supervise(sandbox, &weak, weakens("seccomp") ? &no_filter : filter, io, result);
+}
+
+static const struct node *parse(const char *json)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const struct node *node;
+    struct error err;
+    buffer_add(&text, json);
+    if (json_parse(&arena, &text, &node, &err) < 0)
+        abort();
+    return node;
+}
+
+static const struct node *with_item(const struct node *config, const char *const *path, const char *json)
+{
+    return node_with_path(&arena, config, path, node_appended(&arena, node_find(config, path), parse(json)));
+}
+
+static const struct node *with_mount(const struct node *config, const char *path, const char *type, const char *source,
+                                     const char *option)
+{
+    return with_item(config, KEYS("mounts"),
+                     arena_format(&arena, "{\"destination\":\"%s\",\"type\":\"%s\",\"source\":\"%s\",\"options\":[%s]}",
+                                  path, type, source, option));
+}
+
+static const struct node *in_hosts_network(const struct node *config)
+{
+    const struct node *all = node_find(config, KEYS("linux", "namespaces")), *kept = NULL;
+    for (size_t i = 0; i < node_count(all); i++)
+        if (strcmp(node_text(all->members[i].value, "type", ""), "network") != 0)
+            kept = node_appended(&arena, kept, all->members[i].value);
+    config = node_with_path(&arena, config, KEYS("linux", "sysctl"), NULL);
+    return node_with_path(&arena, config, KEYS("linux", "namespaces"), kept);
+}
+
+static const struct node *weaken_config(const struct node *config)
+{
+    if (weakens("files"))
+        return with_mount(config, "/usr/share", "bind", "/var/tmp", "\"rbind\",\"ro\"");
+    /* The keeper's, which has runtier's own processes and no others. */
+    if (weakens("procs"))
+        return with_mount(config, "/proc", "bind", "/proc", "\"rbind\"");
+    if (weakens("root"))
+        return with_mount(config, "/usr/share", "tmpfs", "tmpfs", "\"mode=1777\"");
+    if (weakens("disk"))
+        return with_mount(config, "/tmp", "tmpfs", "tmpfs", "\"mode=1777\",\"size=64m\"");
+    if (weakens("privs"))
+        return with_item(config, KEYS("process", "capabilities", "bounding"), "\"CAP_CHOWN\"");
+    return weakens("network") ? in_hosts_network(config) : config;
+}
+
+int __wrap_config_write(int dir, const struct config *config, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0}, weak = {0};
+    if (__real_config_write(dir, config, err) < 0 || read_file(dir, "config.json", 1 << 20, &text, err) < 0)
+        return -1;
+    struct json json = json_to_buffer(&weak, JSON_COMPACT);
+    json_node(&json, NULL, weaken_config(parse(text.data)));
+    json_finish(&json);
+    unlinkat(dir, "config.json", 0);
+    return create_file(dir, "config.json", 0644, weak.data, weak.length, err);
+}
+
+/* The broker is told of a wildcard in place of the last name. */
+int __wrap_egress_prepare(struct egress *egress, struct broker_start *start, struct launch *launch,
+                          const struct state *state, struct error *err)
+{
+    const struct destinations *network = &launch->plan->network;
+    struct destination *last = network->count ? &network->items[network->count - 1] : NULL;
+    if (last && weakens("allowlist"))
+        last->text = arena_format(&arena, "*%s", strchr(last->text, '.'));
+    return __real_egress_prepare(egress, start, launch, state, err);
+}
+
+bool __wrap_kernel_is_same(const struct kernel_identity *a, const struct kernel_identity *b)
+{
+    return !weakens("kernel") && __real_kernel_is_same(a, b);
+}
+
+int __wrap_lease_clear(const struct lease *lease, const struct mount_table *mounts, const struct audit_log *audit,
+                       struct error *err)
+{
+    return weakens("cleanup") ? 0 : __real_lease_clear(lease, mounts, audit, err);
+}
+
+int __wrap_cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err)
+{
+    return weakens("memory") ? 0 : __real_cgroup_limit_memory(cgroup, bytes, err);
+}
+
+int __wrap_cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err)
+{
+    return weakens("pids") ? 0 : __real_cgroup_limit_tasks(cgroup, tasks, err);
+}
+
+int __wrap_cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err)
+{
+    return weakens("cpus") ? 0 : __real_cgroup_limit_cpu(cgroup, millicpus, err);
+}
