@@ -47,7 +47,8 @@ static int write_files(struct writer *writer, const struct request *request, str
     struct json *json = &writer->json;
     uint64_t total = 0;
     json_list(json, "files");
-    for (const struct input_file *file = request->files; file < request->files + request->file_count; file++) {
+    for (size_t i = 0; i < request->file_count; i++) {
+        const struct input_file *file = &request->files[i];
         AUTO_BUFFER struct buffer read = {0};
         if ((total += file->size) > REQUEST_BYTES_MAX)
             return fail(err, ERROR_TOO_LARGE,
@@ -78,8 +79,8 @@ static void write_maps(struct writer *writer, const struct request *request)
             json_string(json, limit_name(key), LIMIT_TEXT(key, request->limits.value[key]));
     json_object_end(json);
     json_object(json, "env");
-    for (const struct variable *variable = request->env.items; variable < request->env.items + request->env.count;
-         variable++) {
+    for (size_t i = 0; i < request->env.count; i++) {
+        const struct variable *variable = &request->env.items[i];
         if (!utf8_is_valid(variable->name, strlen(variable->name)))
             writer->not_text = "env";
         else
