@@ -3,17 +3,22 @@
 # make test    runs the unit and end-to-end tests
 # make lint    runs the linters and checks that includes point one way; SINCE=COMMIT spares clang-tidy the older files
 # make speed   measures a cold start against the bare runtimes
+# make install installs under PREFIX; make deb makes a Debian package
 # make deps    installs what is missing; demo, test, lint and speed do this first
 #
 # Each helper program and each longer suite has its rules in a build.mk beside its source.
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
-CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
+CFLAGS ?= -O2 -g
 
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializers
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
+# Whatever CFLAGS are, unless they choose their own level. Fortifying takes optimisation, so only -O0 goes without.
+OPTIMISATION := $(lastword $(filter -O%,$(CFLAGS)))
+FORTIFYING := $(if $(OPTIMISATION),,-O2) \
+	$(if $(filter -O0,$(OPTIMISATION))$(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
 LINKING := -Wl,-z,relro,-z,now,--gc-sections,--as-needed
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LIBRARIES := -lyajl -lyaml -lseccomp -lnettle -lmnl -lprotobuf-c
@@ -33,7 +38,7 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 all: $(BUILD)/bin/runtier
 
-include $(wildcard cmd/*/build.mk test/*/build.mk)
+include $(wildcard cmd/*/build.mk test/*/build.mk packaging/build.mk)
 
 $(MESSAGES).c $(MESSAGES).h &: backends/shim/messages.proto
 	@mkdir -p $(BUILD)/generated
@@ -41,7 +46,8 @@ $(MESSAGES).c $(MESSAGES).h &: backends/shim/messages.proto
 
 $(BUILD)/plain/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -ffunction-sections $(CPPFLAGS) $(CFLAGS) $(FORTIFYING) \
+		-MMD -MP -c $< -o $@
 
 $(BUILD)/sanitized/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
@@ -69,8 +75,8 @@ demo:
 
 test:
 	@$(MAKE) --no-print-directory deps
-	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/e2e
-	@$(MAKE) --no-print-directory test-unit test-e2e test-soak test-server test-egress
+	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/replay $(BUILD)/test/e2e
+	@$(MAKE) --no-print-directory test-unit test-fuzz-inputs test-e2e test-soak test-server test-egress
 
 # A leak is reported after Criterion has passed the test, so any sanitizer report fails the run.
 test-unit: $(BUILD)/test/unit
