@@ -51,3 +51,13 @@ int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
         return fail_errno(err, "cannot give up root");
     return 0;
 }
+
+int confine_in_place(struct error *err)
+{
+    enum { NOBODY = 65534 };
+    if ((geteuid() == 0 &&
+         (setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0)) ||
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || load_filter((const char *const[]){NULL}) < 0)
+        return fail_errno(err, "cannot give up privileges");
+    return 0;
+}

@@ -10,3 +10,8 @@
  * allows memory, clocks, waiting, and reading and writing open descriptors. `more_calls` is NULL-terminated.
  */
 int confine_self(uint32_t id, const char *const *more_calls, struct error *err);
+/*
+ * The same filter, for a helper that any user may start, also in a container. It makes no namespaces, and root becomes
+ * the user nobody.
+ */
+int confine_in_place(struct error *err);

@@ -47,6 +47,8 @@ static const struct verb {
      "runtier k8s manifests [FLAGS]\n       runtier k8s import FILE|- [FLAGS]", verb_k8s, GROUP_K8S, true},
     {"engine-config", "Print the configuration that registers runtier-oci with an engine",
      "runtier engine-config containerd|crio|docker|podman [FLAGS]", verb_engine_config, GROUP_ENGINE, true},
+    {"mcp", "Give an MCP client tools that run code as one role, over stdin and stdout",
+     "runtier mcp --role ROLE [FLAGS]", verb_mcp, GROUP_MCP, false},
     {"audit", "List the audit log, or verify its chain", "runtier audit list|verify [FLAGS]", verb_audit, GROUP_AUDIT,
      true},
     {"gc", "Clear what a crash left, and caches that are out of date", "runtier gc [FLAGS]", verb_gc, 0, false},

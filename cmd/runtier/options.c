@@ -6,7 +6,7 @@
 #include "runtime/base/state.h"
 
 /* What a job asks for, and a session fixes. */
-#define TERMS (GROUP_JOB | GROUP_SESSION)
+#define TERMS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)
 
 static const struct {
     const char *flag, *value, *help;
@@ -34,15 +34,17 @@ static const struct {
     [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", TERMS},
     [OPTION_KEY] = {"--key", "KEY", "your own name for this run; a server runs a key only once", GROUP_JOB},
     [OPTION_SOCKET] = {"--socket", "PATH", "the socket of `runtier serve` (RUNTIER_SOCKET)", TERMS | GROUP_SERVE},
-    [OPTION_SESSION] = {"--session", "ID", "run in this session of the server, by id or name", GROUP_JOB},
+    [OPTION_SESSION] = {"--session", "ID", "run in this session of the server, by id or name", GROUP_JOB | GROUP_MCP},
     [OPTION_NAME] = {"--name", "NAME", "your own name for the session; if you have one so named, it is used",
                      GROUP_SESSION},
     [OPTION_KEEP_VARIABLES] = {"--keep-variables", NULL, "keep Python's variables from job to job, as in a notebook",
-                               GROUP_SESSION},
+                               GROUP_SESSION | GROUP_MCP},
     [OPTION_LISTEN] = {"--listen", "HOST:PORT", "also serve TCP, to callers with a token", GROUP_SERVE},
     [OPTION_TLS_CERT] = {"--tls-cert", "FILE", "a PEM certificate chain for --listen, needed off loopback",
                          GROUP_SERVE},
     [OPTION_TLS_KEY] = {"--tls-key", "FILE", "its private key", GROUP_SERVE},
+    [OPTION_PRIVATE] = {"--private", NULL, "for a client library: print a socket of its own, and stop when stdin ends",
+                        GROUP_SERVE},
     [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},
     [OPTION_ONLY_ROLE] = {"--role", "ROLE", "only this role (repeatable)", GROUP_VERIFY},
     [OPTION_ONLY] = {"--only", "NAME,...", "only these rows of bench, or promises of verify",

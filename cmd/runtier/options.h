@@ -35,6 +35,7 @@ enum option {
     OPTION_LISTEN,
     OPTION_TLS_CERT,
     OPTION_TLS_KEY,
+    OPTION_PRIVATE,
     OPTION_TO,
     OPTION_ONLY_ROLE,
     OPTION_ONLY,
@@ -59,6 +60,7 @@ enum option_group {
     GROUP_AUDIT = 4,
     GROUP_SERVE = 8,
     GROUP_SESSION = 16,
+    GROUP_MCP = 256,
     GROUP_K8S = 32,
     GROUP_ENGINE = 64,
 };

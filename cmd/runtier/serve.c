@@ -12,7 +12,12 @@ int verb_serve(struct invocation *invocation)
         .listen = option_value(invocation, OPTION_LISTEN),
         .tls_certificate = option_value(invocation, OPTION_TLS_CERT),
         .tls_key = option_value(invocation, OPTION_TLS_KEY),
+        .is_private = option_value(invocation, OPTION_PRIVATE) != NULL,
     };
     struct error err;
+    if (options.is_private && (options.listen || option_value(invocation, OPTION_SOCKET))) {
+        error_set(&err, ERROR_INVALID_REQUEST, "--private chooses its own socket; remove --socket and --listen");
+        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+    }
     return serve(&options, &err) < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : 0;
 }

@@ -15,7 +15,7 @@ static void write_flag(struct json *json, const char *key, const struct invocati
 }
 
 /* The server checks the values. */
-static void write_terms(struct buffer *out, const struct invocation *invocation)
+void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name)
 {
     const struct names *network = &invocation->values[OPTION_NETWORK], *secrets = &invocation->values[OPTION_SECRET];
     struct json json = json_to_buffer(out, JSON_COMPACT);
@@ -23,7 +23,7 @@ static void write_terms(struct buffer *out, const struct invocation *invocation)
     write_flag(&json, "role", invocation, OPTION_ROLE);
     write_flag(&json, "tier", invocation, OPTION_TIER);
     write_flag(&json, "image", invocation, OPTION_IMAGE);
-    write_flag(&json, "name", invocation, OPTION_NAME);
+    json_string(&json, "name", name);
     json_bool(&json, "keep_variables", option_value(invocation, OPTION_KEEP_VARIABLES) != NULL);
     if (network->count)
         json_strings(&json, "network",
@@ -50,7 +50,7 @@ static int ask_server(const struct invocation *invocation, enum action action, s
     if (action == REMOVE)
         url_append(&url, invocation->operands.items[1], false);
     if (action == CREATE)
-        write_terms(&body, invocation);
+        session_write_terms(&body, invocation, option_value(invocation, OPTION_NAME));
     const char *method = action == CREATE ? "POST" : action == LIST ? "GET" : "DELETE";
     return server_call(&(struct http_request){socket_path, method, url.data, &body, .cancel = -1}, answer, err);
 }

@@ -19,7 +19,11 @@ int verb_engine_config(struct invocation *invocation);
 int verb_audit(struct invocation *invocation);
 int verb_serve(struct invocation *invocation);
 int verb_session(struct invocation *invocation);
+int verb_mcp(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
+
+/* The body that creates a session on the terms that the flags give. `name` may be NULL. */
+void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name);
 
 bool wants_json(const struct invocation *invocation);
 /* Opens the one object of a verb's --json output. */

@@ -37,6 +37,8 @@ static void take_connection(struct monitor *monitor, struct watch *listener)
     if (connection < 0 ||
         (local && getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0))
         return;
+    if (local && monitor->options->is_private && peer.uid != geteuid())
+        return;
     struct front *front = front_for(monitor, local ? (int64_t)peer.uid : -1, &err);
     if (!front)
         log_event("error", "front_failed", KEYS("message", err.message));
@@ -80,7 +82,7 @@ static int listen_locally(struct monitor *monitor, struct error *err)
     umask(mask);
     if (*fd < 0 && errno == EADDRINUSE)
         return fail(err, ERROR_SYSTEM, "%.300s is in use; stop the server that has it, or give another --socket", path);
-    monitor->owns_socket_file = *fd >= 0;
+    monitor->owns_socket_file = *fd >= 0 && path[0] != '@';
     return *fd < 0 || listen(*fd, BACKLOG) < 0 ? fail_errno(err, "cannot listen on %.300s", path) : 0;
 }
 

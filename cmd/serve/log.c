@@ -1,6 +1,7 @@
 /* The server's own log. It has no code, input, output, key or token. */
 #include <limits.h>
 #include <poll.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -8,6 +9,12 @@
 #include "runtime/base/files.h"
 
 static uint64_t lines_dropped;
+static bool only_problems;
+
+void log_only_problems(void)
+{
+    only_problems = true;
+}
 
 static struct json begin_line(struct buffer *line, const char *level, const char *event)
 {
@@ -34,6 +41,8 @@ static void end_line(struct json *json, struct buffer *line)
 
 void log_event(const char *level, const char *event, const char *const *pairs)
 {
+    if (only_problems && strcmp(level, "info") == 0)
+        return;
     AUTO_BUFFER struct buffer line = {0};
     struct json json = begin_line(&line, level, event);
     for (; *pairs; pairs += 2)
@@ -50,6 +59,9 @@ void log_task(const struct task *task, enum http_status status, const struct rep
         [OPERATION_GET_FILE] = "file_read",
         [OPERATION_PUT_FILE] = "file_written",
     };
+    /* The one client has the reply. */
+    if (only_problems)
+        return;
     AUTO_BUFFER struct buffer line = {0};
     const char *event = report && (status == HTTP_OK || report->ran) ? events[task->order.call.operation] : NULL;
     struct json json = begin_line(&line, status >= HTTP_INTERNAL_ERROR ? "error" : "info", event ? event : "refused");

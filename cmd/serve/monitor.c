@@ -80,11 +80,12 @@ static void reload(struct monitor *monitor)
 }
 
 /* A second signal ends the wait. */
-static void begin_drain(struct monitor *monitor)
+void begin_drain(struct monitor *monitor)
 {
     bool again = monitor->drain_deadline != 0;
+    bool at_once = again || monitor->options->is_private;
     monitor->drain_deadline =
-        clock_now() + (again ? 0 : (int64_t)monitor->policy->server.drain_timeout_ms * MILLISECOND);
+        clock_now() + (at_once ? 0 : (int64_t)monitor->policy->server.drain_timeout_ms * MILLISECOND);
     if (again)
         return;
     tell_systemd("STOPPING=1");
@@ -170,11 +171,18 @@ static int start(struct monitor *monitor, struct error *err)
     /* From here on only workers write to it, each through a lock of its own. */
     audit_close(&engine->audit);
     pools_open(monitor);
-    return 0;
+    return monitor->options->is_private ? private_begin(monitor, err) : 0;
 }
 
 int serve(const struct serve_options *options, struct error *err)
 {
+    struct serve_options own = *options;
+    if (options->is_private) {
+        own.socket_path = private_socket_name();
+        options = &own;
+        unsetenv("NOTIFY_SOCKET");
+        log_only_problems();
+    }
     struct monitor monitor = {options, .local_listener.fd = -1, .tcp_listener.fd = -1, .certificate = -1, .key = -1};
     int outcome = start(&monitor, err);
     if (outcome == 0) {

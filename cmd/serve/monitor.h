@@ -206,3 +206,9 @@ void metrics_write(const struct monitor *monitor, struct buffer *out);
 /* log.c. One JSON object a line on stderr. `pairs` are keys and values in turn. */
 void log_event(const char *level, const char *event, const char *const *pairs);
 void log_task(const struct task *task, enum http_status status, const struct report *report, const struct error *err);
+
+/* private.c, and what it needs */
+const char *private_socket_name(void);
+int private_begin(struct monitor *monitor, struct error *err);
+void begin_drain(struct monitor *monitor);
+void log_only_problems(void);

@@ -15,7 +15,7 @@ void pools_open(struct monitor *monitor)
     const struct policy *policy = monitor->policy;
     monitor->pools = xcalloc(policy->role_names.count, sizeof(*monitor->pools));
     for (size_t i = 0; i < policy->role_names.count; i++)
-        if (policy->roles[i].pool.size)
+        if (policy->roles[i].pool.size && !monitor->options->is_private)
             monitor->pools[monitor->pool_count++].role = &policy->roles[i];
 }
 

@@ -5,12 +5,15 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "runtime/base/error.h"
 
 /* Any but the state path may be NULL. */
 struct serve_options {
     const char *policy_path, *state_path;
     const char *socket_path, *listen, *tls_certificate, *tls_key;
+    bool is_private; /* see private.c */
 };
 
 /* Returns once it has drained. It fails only before it serves. */

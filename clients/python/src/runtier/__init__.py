@@ -1,0 +1,27 @@
+"""Run untrusted agent code at the isolation its role deserves."""
+
+from ._async import AsyncClient, AsyncSession, AsyncStream
+from ._calls import JobOptions, Terms
+from ._endpoint import Connection
+from ._errors import DeniedError, InvalidError, RuntierError, SandboxError, SessionEndedError
+from ._results import Output, Result
+from ._sync import Client, Session, Stream
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "AsyncStream",
+    "Client",
+    "Connection",
+    "DeniedError",
+    "InvalidError",
+    "JobOptions",
+    "Output",
+    "Result",
+    "RuntierError",
+    "SandboxError",
+    "Session",
+    "SessionEndedError",
+    "Stream",
+    "Terms",
+]

@@ -1,0 +1,115 @@
+"""As much HTTP/1.1 as the server needs, without input or output, so that both clients share it.
+
+Each call has a connection of its own. So there is none to go stale or to be shared by threads, and hanging up cancels.
+"""
+
+import json
+from typing import Any
+
+from ._calls import Call
+from ._errors import raise_if_refused, unavailable
+from ._results import Output, Result
+
+READ_BYTES = 1 << 18
+_HEAD_MAX = 1 << 14
+# A larger body waits for the server's word, or a refusal would be lost in a broken pipe.
+_UNASKED_MAX = 1 << 16
+
+
+class Exchange:
+    """Send what `outgoing` gives, `feed` what arrives, and repeat."""
+
+    def __init__(self, call: Call, host: str, token: str | None) -> None:
+        asks = len(call.body) > _UNASKED_MAX
+        head = (
+            f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n"
+            f"Accept: application/{'x-ndjson' if call.streams else 'json'}\r\nContent-Length: {len(call.body)}\r\n"
+            + (f"Authorization: Bearer {token}\r\n" if token else "")
+            + ("Expect: 100-continue\r\n\r\n" if asks else "\r\n")
+        ).encode()
+        self._outgoing, self._withheld = (head, call.body) if asks else (head + call.body, b"")
+        self._raw, self._body = bytearray(), bytearray()
+        self._status = self._remaining = self._scanned = 0
+        self._chunked = self.ended = False
+
+    def outgoing(self) -> bytes:
+        data, self._outgoing = self._outgoing, b""
+        return data
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise unavailable("the server closed the connection before it had answered; see its log")
+        self._raw += data
+        try:
+            while not self.ended and (self._take_body() if self._status else self._take_head()):
+                pass
+        except (ValueError, IndexError):
+            raise unavailable("what answered is not `runtier serve`") from None
+
+    def _take_head(self) -> bool:
+        end = self._raw.find(b"\r\n\r\n")
+        if not b"HTTP/1.".startswith(self._raw[:7]) or (end < 0 and len(self._raw) > _HEAD_MAX):
+            raise ValueError
+        if end < 0:
+            return False
+        first, *lines = self._raw[:end].decode("latin-1").lower().split("\r\n")
+        del self._raw[: end + 4]
+        if (status := int(first.split()[1])) == 100:
+            self._outgoing, self._withheld = self._withheld, b""
+            return True
+        headers = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        self._status, self._chunked = status, headers.get("transfer-encoding") == "chunked"
+        self._remaining = 0 if self._chunked else int(headers.get("content-length", 0))
+        self.ended = not self._chunked and self._remaining <= 0
+        return True
+
+    def _take_body(self) -> bool:
+        if self._remaining:
+            taken = min(self._remaining, len(self._raw))
+            self._body += self._raw[:taken]
+            del self._raw[:taken]
+            self._remaining -= taken
+            self.ended = not self._chunked and not self._remaining
+            return taken > 0
+        # The line break that ends one chunk reads as an empty line before the size of the next.
+        if (end := self._raw.find(b"\n")) < 0:
+            return False
+        if size := self._raw[:end].partition(b";")[0].strip():
+            self._remaining = int(size, 16)
+            self.ended = self._remaining <= 0
+        del self._raw[: end + 1]
+        return True
+
+    def body(self) -> bytes:
+        """Once it has ended. Raises what a status other than 200 carries."""
+        if self._status != 200:
+            raise_if_refused(parse(self._body))
+            raise unavailable(f"the server answered with HTTP status {self._status}")
+        return bytes(self._body)
+
+    def event(self) -> str | Output | Result | None:
+        """The run's id, output or result; None if more must arrive first."""
+        while (end := self._body.find(b"\n", self._scanned)) >= 0 or (self.ended and self._body):
+            end = len(self._body) if end < 0 else end + 1
+            event, self._scanned = parse(self._body[:end]), 0
+            del self._body[:end]
+            if "status" in event:
+                return Result.from_json(event)
+            if event.get("event") == "started":
+                return str(event["id"])
+            if event.get("event") == "output":
+                return Output.from_json(event)
+        if self.ended:
+            raise unavailable(f"the server's reply (HTTP status {self._status}) has no result")
+        self._scanned = len(self._body)
+        return None
+
+
+def parse(text: bytes | bytearray) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise unavailable(f"what answered is not `runtier serve`: {bytes(text[:100])!r}")
+    return value

@@ -1,0 +1,84 @@
+import base64
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from ._errors import raise_if_refused
+
+_EXIT_CODES = {"timeout": 124, "cancelled": 130, "out_of_memory": 137}
+
+
+def _bytes_of(source: Mapping[str, Any], text: str, encoded: str) -> bytes:
+    return base64.b64decode(source[encoded]) if encoded in source else str(source[text]).encode()
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of a running job's output. Where `data` is not UTF-8, `text` has replacement characters."""
+
+    stream: Literal["stdout", "stderr"]
+    text: str
+    data: bytes
+
+    @classmethod
+    def from_json(cls, event: Mapping[str, Any]) -> Self:
+        return cls(event["stream"], event["text"], _bytes_of(event, "text", "base64"))
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a job ended. `raw` is the whole JSON result."""
+
+    id: str
+    status: Literal["exited", "signaled", "timeout", "out_of_memory", "cancelled", "exec_failed"]
+    exit_code: int | None
+    signal: str | None
+    stdout: str
+    stderr: str
+    stdout_truncated: bool
+    stderr_truncated: bool
+    role: str | None
+    tier: str | None
+    runtime_class: str | None
+    backend: str | None
+    warm: bool
+    state_lost: bool
+    files: dict[str, bytes] = field(repr=False)
+    skipped_files: dict[str, str]
+    raw: Mapping[str, Any] = field(repr=False)
+
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> Self:
+        raise_if_refused(raw)
+        made = {
+            "state_lost": raw.get("state_lost", False),
+            "files": {file["path"]: _bytes_of(file, "text", "base64") for file in raw["files"]},
+            "skipped_files": {file["path"]: file["reason"] for file in raw["skipped_files"]},
+            "raw": raw,
+        }
+        return cls(**{name: made[name] if name in made else raw[name] for name in cls.__dataclass_fields__})
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def stdout_data(self) -> bytes:
+        return _bytes_of(self.raw, "stdout", "stdout_base64")
+
+    @property
+    def stderr_data(self) -> bytes:
+        return _bytes_of(self.raw, "stderr", "stderr_base64")
+
+    @property
+    def returncode(self) -> int:
+        """What `runtier run` would exit with, such as 124 for a timeout."""
+        if self.exit_code is not None:
+            return self.exit_code
+        if self.status == "signaled":
+            name, _, more = (self.signal or "").partition("+")
+            return 128 + (signal.Signals.__members__.get(name) or int(name.removeprefix("SIG"))) + int(more or 0)
+        if self.status == "exec_failed":
+            return 127 if self.raw["error"]["code"] == "command_not_found" else 126
+        return _EXIT_CODES[self.status]

@@ -1,0 +1,171 @@
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self, Unpack
+
+from . import _calls
+from ._calls import Call, Contents, JobOptions, Terms
+from ._endpoint import Connection, Endpoint
+from ._errors import InvalidError, invalid
+from ._http import READ_BYTES, Exchange, parse
+from ._results import Output, Result
+
+
+class _Link:
+    def __init__(self, endpoint: Endpoint, call: Call) -> None:
+        self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
+        try:
+            self._socket = endpoint.connect()
+        except OSError as error:
+            raise endpoint.failure(error) from error
+
+    def advance(self) -> None:
+        try:
+            if data := self.exchange.outgoing():
+                # If the server stops reading, its reply says why.
+                with contextlib.suppress(ConnectionError):
+                    self._socket.sendall(data)
+            self.exchange.feed(self._socket.recv(READ_BYTES))
+        except OSError as error:
+            raise self._endpoint.failure(error) from error
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _ask(endpoint: Endpoint, call: Call) -> bytes:
+    with contextlib.closing(_Link(endpoint, call)) as link:
+        while not link.exchange.ended:
+            link.advance()
+        return link.exchange.body()
+
+
+def _ask_if_there(endpoint: Endpoint, call: Call) -> bool:
+    try:
+        return endpoint.has_started() and bool(_ask(endpoint, call))
+    except InvalidError as error:
+        if error.code != "not_found":
+            raise
+        return False
+
+
+class Stream:
+    """A running job. Iterate for its output. Leaving the `with` block before its end cancels it."""
+
+    def __init__(self, endpoint: Endpoint, call: Call) -> None:
+        self._endpoint, self._link, self._closed = endpoint, _Link(endpoint, call), False
+        self._result: Result | None = None
+        self.id = ""
+        while not self.id:
+            self._next()
+
+    def _next(self) -> Output | None:
+        if self._closed:
+            raise invalid("the stream was closed before the job ended")
+        try:
+            while (event := self._link.exchange.event()) is None:
+                self._link.advance()
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(event, Result):
+            self._result, self.id = event, event.id
+            self.close()
+        elif isinstance(event, str):
+            self.id = event
+        return event if isinstance(event, Output) else None
+
+    def __iter__(self) -> Iterator[Output]:
+        while not self._result:
+            if output := self._next():
+                yield output
+
+    def result(self) -> Result:
+        """Waits for the job's end."""
+        while not self._result:
+            self._next()
+        return self._result
+
+    def cancel(self) -> None:
+        """Ends the job, whose result is then `cancelled`. Any thread may call it."""
+        _ask_if_there(self._endpoint, _calls.cancel(self.id))
+
+    def close(self) -> None:
+        self._closed = True
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Runner:
+    def __init__(self, endpoint: Endpoint, role: str | None, session: str | None) -> None:
+        self._endpoint, self._role, self._session = endpoint, role, session
+
+    def run(self, code: str | None = None, **options: Unpack[JobOptions]) -> Result:
+        """Runs `code`, which is Python unless `language` says otherwise, or the command `argv`."""
+        return Result.from_json(parse(_ask(self._endpoint, _calls.run(self._session, self._role, code, options))))
+
+    def stream(self, code: str | None = None, **options: Unpack[JobOptions]) -> Stream:
+        """As `run`, but returns once the job has started."""
+        return Stream(self._endpoint, _calls.run(self._session, self._role, code, options, streams=True))
+
+
+class Session(_Runner):
+    """One sandbox whose workspace lasts from job to job. Leaving a `with` block ends it."""
+
+    def __init__(self, endpoint: Endpoint, description: dict[str, Any]) -> None:
+        self.id: str = description["id"]
+        self.description = description
+        super().__init__(endpoint, None, self.id)
+
+    def put_file(self, path: str, contents: Contents) -> None:
+        _ask(self._endpoint, _calls.put_file(self.id, path, contents))
+
+    def get_file(self, path: str) -> bytes:
+        return _ask(self._endpoint, _calls.get_file(self.id, path))
+
+    def close(self) -> None:
+        _ask_if_there(self._endpoint, _calls.end_session(self.id))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Client(_Runner):
+    """Runs jobs through the configured server, or else through the `runtier` program. Threads may share it."""
+
+    def __init__(self, role: str | None = None, **connection: Unpack[Connection]) -> None:
+        super().__init__(Endpoint(connection), role, None)
+
+    def session(self, name: str | None = None, *, keep_variables: bool = False, **terms: Unpack[Terms]) -> Session:
+        """Creates a session, or gets yours of that name."""
+        call = _calls.create_session(self._role, name, keep_variables, terms)
+        return Session(self._endpoint, parse(_ask(self._endpoint, call)))
+
+    def sessions(self) -> list[Session]:
+        listed = parse(_ask(self._endpoint, _calls.list_sessions()))["sessions"]
+        return [Session(self._endpoint, description) for description in listed]
+
+    def describe(self, role: str | None = None) -> dict[str, Any]:
+        """A role's tier, languages, limits, network and secrets."""
+        return parse(_ask(self._endpoint, _calls.describe(role or self._role)))
+
+    def cancel(self, run_id: str) -> bool:
+        """Returns whether the job was still running."""
+        return _ask_if_there(self._endpoint, _calls.cancel(run_id))
+
+    def close(self) -> None:
+        """Without a server, this ends the client's jobs and sessions. It can be used again."""
+        self._endpoint.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,70 @@
+"""Results and roles in words that a model can act on."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ._results import Result
+
+_END_CHARACTERS = 4000
+
+
+def _size(count: int) -> str:
+    return f"{count / (1 << 20):g} MiB"
+
+
+def printed(result: Result) -> str:
+    """Stdout and then stderr, each cut to its head and tail, with binary data as escapes."""
+    parts = []
+    for data, cut in (result.stdout_data, result.stdout_truncated), (result.stderr_data, result.stderr_truncated):
+        text = data.decode(errors="backslashreplace").replace("\0", "\\x00")
+        if (extra := len(text) - 2 * _END_CHARACTERS) > 0:
+            text = f"{text[:_END_CHARACTERS]}\n[... {extra} characters left out ...]\n{text[-_END_CHARACTERS:]}"
+        parts.append(text + ("\n[... the rest was beyond the output limit]\n" if cut else ""))
+    return "".join(parts)
+
+
+def remarks(result: Result) -> list[str]:
+    """What the exit code and the output do not say."""
+    limits, lines = result.raw["limits"], []
+    if result.status == "timeout":
+        lines.append(f"Timeout: it was stopped after {limits['timeout_ms'] / 1000:g} s.")
+    elif result.status == "out_of_memory":
+        lines.append(f"Out of memory: the limit is {_size(limits['memory_bytes'])}, and files count too.")
+    elif result.status == "signaled":
+        lines.append(f"It was ended by {result.signal}.")
+    elif result.status == "exec_failed":
+        lines.append(f"It could not start: {result.raw['error']['message']}")
+    elif result.status == "cancelled":
+        lines.append("Code execution was cancelled.")
+    if result.state_lost:
+        lines.append("Variables or files from earlier calls did not survive.")
+    if denied := result.raw["network"]["denied"][:10]:
+        places = (entry["host"] + (f":{entry['port']}" if entry.get("port") else "") for entry in denied)
+        lines.append(f"The network policy denied: {', '.join(places)}.")
+    return lines
+
+
+def tool_description(terms: Mapping[str, Any]) -> str:
+    limits, network = terms["limits"], ", ".join(terms["network"])
+    sentences = [
+        "Run a program in a Linux sandbox, and get its exit code and what it printed.",
+        f"Languages: {', '.join(terms['languages'])}.",
+        f"Limits: {limits['timeout_ms'] / 1000:g} s and {_size(limits['memory_bytes'])} of memory.",
+        f"The network reaches only: {network}." if network else "There is no network.",
+        *(
+            f"The environment variable {secret['env']} holds "
+            f"{'a working URL for the API' if secret['delivery'] == 'route' else 'the secret'} {secret['name']}."
+            for secret in terms["secrets"]
+        ),
+        *(f"Read-only data is in {path}." for path in terms["mounts"]),
+        "Each call waits for approval." if terms["approval"] else "Files in the working directory last between calls.",
+        *(["So do Python's variables."] if terms.get("keep_variables") else []),
+    ]
+    return " ".join(sentences)
+
+
+def named_file(code: str) -> str | None:
+    """The name in a first line such as `# filename: plot.py`."""
+    match = re.match(r"(?:#|//) filename:[ \t]*(\S.*)", code)
+    return match[1].strip() if match else None

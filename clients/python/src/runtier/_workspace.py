@@ -1,0 +1,193 @@
+"""What the frameworks' adapters share: a model's code, run in one lasting sandbox, with the outcome in words."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, Self, Unpack, cast
+
+from . import _words
+from ._calls import JobOptions, Terms
+from ._endpoint import Connection, StrPath
+from ._errors import DeniedError, InvalidError, RuntierError, invalid
+from ._mirror import Mirror
+from ._results import Result
+from ._sync import Client, Session, Stream
+
+CANNOT_RUN = 125
+
+
+class Options(Terms, Connection, total=False):
+    work_dir: StrPath | None
+    keep_variables: bool
+
+
+class Outcome(NamedTuple):
+    exit_code: int
+    output: str
+    code_file: str | None = None
+
+    def __str__(self) -> str:
+        return f"{'Failed' if self.exit_code else 'Succeeded'} with exit code {self.exit_code}.\n{self.output}"
+
+
+class _Attempt:
+    """Lets another thread cancel a series of jobs."""
+
+    cancelled = False
+    stream: Stream | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self.stream:
+            self.stream.cancel()
+
+
+def _end(session: Session) -> None:
+    with contextlib.suppress(RuntierError):
+        session.close()
+
+
+class Workspace:
+    """It starts when first needed, and again after `close` or the loss of its sandbox."""
+
+    def __init__(self, *, always_mirrored: bool = False, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self.options = options
+        self._terms = cast(Terms, {name: value for name, value in options.items() if name in Terms.__annotations__})
+        self._client = Client(**cast(Connection, {k: v for k, v in options.items() if k in Connection.__annotations__}))
+        directory = options.get("work_dir")
+        self._scratch = None
+        if always_mirrored and directory is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="runtier-")
+            weakref.finalize(self, self._scratch.cleanup)
+            directory = self._scratch.name
+        self._mirror = None if directory is None else Mirror(Path(directory).absolute())
+        if self._mirror:
+            self._mirror.root.mkdir(parents=True, exist_ok=True)
+        self._session: Session | None = None
+        self._description: dict[str, Any] | None = None
+        self._lock = threading.RLock()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy their tools, and every copy is to use the one sandbox."""
+        return self
+
+    @property
+    def directory(self) -> Path:
+        assert self._mirror
+        return self._mirror.root
+
+    def start(self) -> dict[str, Any]:
+        """Returns what its jobs get. A role with approval has no session, so each of its jobs runs alone."""
+        with self._lock:
+            if self._description:
+                return self._description
+            if self._mirror:
+                self._mirror.forget()
+            try:
+                keeps = self.options.get("keep_variables", False)
+                self._session = self._client.session(keep_variables=keeps, **self._terms)
+            except DeniedError:
+                role = self._terms.get("role")
+                if not role or not (description := self._client.describe(role))["approval"]:
+                    raise
+            else:
+                description = self._session.description
+                self._end_session = weakref.finalize(self, _end, self._session)
+            self._description = description
+            return description
+
+    def _drop_session(self) -> None:
+        if self._session:
+            self._end_session()
+        self._session = self._description = None
+
+    def close(self) -> None:
+        """It does not wait for a job that is running, but ends it."""
+        self._drop_session()
+        self._client.close()
+
+    def restart(self) -> None:
+        self._drop_session()
+        self.start()
+
+    def _run_job(self, code: str, language: str, attempt: _Attempt) -> tuple[Result, list[str]]:
+        session, mirror = self._session, self._mirror
+        job = JobOptions() if session else cast(JobOptions, dict(self._terms))
+        job["language"] = language
+        if mirror:
+            if not session:
+                mirror.forget()
+            files, removed = mirror.changes(code, language)
+            job |= {"files": files, "collect": ["**"]}
+            if session and removed:
+                session.run(argv=["rm", "-f", "--", *removed])
+                mirror.note_removed(removed)
+        with (session or self._client).stream(code, **job) as attempt.stream:
+            if attempt.cancelled:
+                attempt.stream.cancel()
+            result = attempt.stream.result()
+        return result, _words.remarks(result) + (mirror.absorb(result) if mirror else [])
+
+    def _run_block(self, code: str, language: str, attempt: _Attempt) -> Outcome:
+        notes = []
+        for is_retry in False, True:
+            self.start()
+            try:
+                result, remarks = self._run_job(code, language or "python", attempt)
+                break
+            except RuntierError as error:
+                if error.code in ("session_ended", "not_found") and self._session and not is_retry:
+                    self._drop_session()
+                    kept = "only the working directory was kept" if self._mirror else "its files are lost"
+                    notes.append(f"The earlier sandbox had ended, so this ran in a new one; {kept}.")
+                elif isinstance(error, DeniedError | InvalidError):
+                    return Outcome(CANNOT_RUN, f"The code was not run: {error}\n")
+                else:
+                    raise
+        output, notes = _words.printed(result), notes + remarks
+        separator = "\n" if notes and output and not output.endswith("\n") else ""
+        return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
+
+    def _save(self, name: str, code: str) -> str:
+        path = os.path.relpath(self.directory / name.removeprefix("/workspace/"), self.directory)
+        assert self._mirror
+        try:
+            self._mirror.write(path, code.encode(errors="replace"))
+        except (OSError, ValueError) as error:
+            raise invalid(f"Filename is not in the workspace: {name!r}: {error.args[-1]}\n") from None
+        return os.fspath(self.directory / path)
+
+    def run(self, blocks: Iterable[tuple[str, str]], attempt: _Attempt | None = None) -> Outcome:
+        """Runs each (code, language) in turn, up to the first that fails."""
+        attempt, outcome, outputs, saved = attempt or _Attempt(), Outcome(0, ""), [], []
+        with self._lock:
+            for code, language in blocks:
+                if attempt.cancelled or outcome.exit_code:
+                    break
+                try:
+                    if self._mirror and (name := _words.named_file(code)):
+                        saved.append(self._save(name, code))
+                except InvalidError as error:
+                    outcome = Outcome(1, str(error))
+                else:
+                    outcome = self._run_block(code, language, attempt)
+                outputs.append(outcome.output)
+        return Outcome(outcome.exit_code, "".join(outputs), saved[0] if saved else None)
+
+    async def run_async(self, blocks: Iterable[tuple[str, str]]) -> Outcome:
+        """Cancelling the task cancels the job."""
+        attempt = _Attempt()
+        try:
+            return await asyncio.to_thread(self.run, blocks, attempt)
+        except asyncio.CancelledError:
+            # Here and now, since the loop's threads may all be waiting for jobs.
+            with contextlib.suppress(RuntierError):
+                attempt.cancel()
+            raise

@@ -1,0 +1,213 @@
+#include "cmd/mcp/tools.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cmd/mcp/words.h"
+#include "runtime/base/digest.h"
+#include "runtime/base/text.h"
+#include "runtime/policy/limits.h"
+#include "runtime/wire/layout.h"
+
+#define TIMEOUT \
+    { \
+        "timeout", "number", "Seconds after which to stop it, if sooner than the limit" \
+    }
+#define PATH \
+    { \
+        "path", "string", "Relative to " SANDBOX_WORKSPACE, true \
+    }
+#define ENCODING \
+    { \
+        "encoding", "string", "utf-8 (the default), or base64 for binary data" \
+    }
+
+enum { PARAMETERS_MAX = 3 };
+
+static const char *const encodings[] = {"utf-8", "base64", NULL};
+
+static const struct {
+    const char *name, *summary;
+    struct parameter {
+        const char *name, *type, *description;
+        bool required;
+    } parameters[PARAMETERS_MAX];
+} tools[] = {
+    [RUN_CODE] = {"run_code",
+                  "Run a program in a Linux sandbox, and get its exit code and what it printed. The code is saved as "
+                  "main.py, main.sh and so on, so give files of your own other names.",
+                  {{"code", "string", "The whole program. Print what you want to see", true},
+                   {"language", "string", "python by default"},
+                   TIMEOUT}},
+    [RUN_COMMAND] = {"run_command",
+                     "Run a command line with sh in the sandbox of run_code, and get its exit code and output.",
+                     {{"command", "string", "Such as: ls -l", true}, TIMEOUT}},
+    [READ_FILE] = {"read_file",
+                   "Read a file in the sandbox's workspace. An image comes back as an image, and a long file in parts.",
+                   {PATH, {"offset", "integer", "The byte to start at"}, ENCODING}},
+    [WRITE_FILE] = {"write_file",
+                    "Create or replace a file in the sandbox's workspace, and any directories that it needs.",
+                    {PATH, {"content", "string", "The whole file", true}, ENCODING}},
+};
+
+static bool has_workspace(const struct node *terms)
+{
+    return node_get(terms, "id") != NULL;
+}
+
+static size_t tool_count(const struct node *terms)
+{
+    return has_workspace(terms) ? COUNT_OF(tools) : READ_FILE;
+}
+
+/* Adds nothing for an empty list. */
+static bool add_list(struct buffer *text, const char *lead, const struct node *list)
+{
+    for (size_t i = 0; list && i < list->count; i++)
+        buffer_format(text, "%s%s%s", i ? ", " : lead, list->members[i].value->text, i + 1 == list->count ? "." : "");
+    return list && list->count;
+}
+
+static void describe_sandbox(struct buffer *text, const struct node *terms)
+{
+    const struct node *limits = node_get(terms, "limits"), *secrets = node_get(terms, "secrets");
+    buffer_format(text, " Limits: %s of time, %s of memory, %s CPU, %s processes, %s of disk, %s of output.",
+                  LIMIT_TEXT(LIMIT_TIMEOUT, number_in(limits, "timeout_ms")),
+                  LIMIT_TEXT(LIMIT_MEMORY, number_in(limits, "memory_bytes")), node_text(limits, "cpus", ""),
+                  node_text(limits, "pids", ""), LIMIT_TEXT(LIMIT_DISK, number_in(limits, "disk_bytes")),
+                  LIMIT_TEXT(LIMIT_OUTPUT, number_in(limits, "output_bytes")));
+    if (!add_list(text, " The network reaches only: ", node_get(terms, "network")))
+        buffer_add(text, " There is no network, so packages cannot be downloaded.");
+    for (size_t i = 0; secrets && i < secrets->count; i++) {
+        const struct node *secret = secrets->members[i].value;
+        bool is_route = strcmp(node_text(secret, "delivery", ""), "route") == 0;
+        buffer_format(text, " The environment variable %s holds %s %s%s.", node_text(secret, "env", ""),
+                      is_route ? "a working URL for the API" : "the secret", node_text(secret, "name", ""),
+                      is_route ? ", which needs no credentials" : "");
+    }
+    add_list(text, " Read-only data is in: ", node_get(terms, "mounts"));
+    if (!has_workspace(terms))
+        buffer_add(text, " Each call waits for approval, and starts in an empty " SANDBOX_WORKSPACE ".");
+    else
+        buffer_format(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls; %s.",
+                      is_true(terms, "keep_variables") ? "so do Python's variables, but background processes do not"
+                                                       : "variables and background processes do not");
+    buffer_add(text, " To see a plot, save it there as PNG or JPEG.");
+}
+
+static void write_parameter(struct json *json, const struct parameter *parameter, const struct node *terms)
+{
+    struct names choices = names_of(encodings);
+    json_object(json, parameter->name);
+    json_string(json, "type", parameter->type);
+    json_string(json, "description", parameter->description);
+    if (strcmp(parameter->name, "language") == 0)
+        json_node(json, "enum", node_get(terms, "languages"));
+    else if (strcmp(parameter->name, "encoding") == 0)
+        json_strings(json, "enum", &choices);
+    json_object_end(json);
+}
+
+static void write_tool(struct json *json, enum tool tool, const struct node *terms)
+{
+    AUTO_BUFFER struct buffer description = {0};
+    const struct parameter *parameters = tools[tool].parameters;
+    buffer_add(&description, tools[tool].summary);
+    if (tool == RUN_CODE)
+        add_list(&description, " Languages: ", node_get(terms, "languages"));
+    if (tool == RUN_CODE || tool == RUN_COMMAND)
+        describe_sandbox(&description, terms);
+    json_object(json, NULL);
+    json_string(json, "name", tools[tool].name);
+    json_string(json, "description", description.data);
+    json_object(json, "inputSchema");
+    json_string(json, "type", "object");
+    json_object(json, "properties");
+    for (size_t i = 0; i < PARAMETERS_MAX && parameters[i].name; i++)
+        write_parameter(json, &parameters[i], terms);
+    json_object_end(json);
+    json_list(json, "required");
+    for (size_t i = 0; i < PARAMETERS_MAX; i++)
+        if (parameters[i].required)
+            json_string(json, NULL, parameters[i].name);
+    json_list_end(json);
+    json_bool(json, "additionalProperties", false);
+    json_object_end(json);
+    json_object(json, "annotations");
+    json_bool(json, "readOnlyHint", tool == READ_FILE);
+    json_object_end(json);
+    json_object_end(json);
+}
+
+void tools_write_list(struct json *json, const struct node *terms)
+{
+    json_list(json, "tools");
+    for (enum tool tool = 0; tool < tool_count(terms); tool++)
+        write_tool(json, tool, terms);
+    json_list_end(json);
+}
+
+int tool_find(const struct node *terms, const char *name, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names known = {0};
+    for (enum tool tool = 0; tool < tool_count(terms); tool++)
+        names_add(&arena, &known, tools[tool].name);
+    long found = names_find(&known, name);
+    return found >= 0 ? (int)found
+                      : fail(err, ERROR_INVALID_REQUEST, "unknown tool \"%.100s\"; %s", name, SUGGEST(name, &known));
+}
+
+static int read_job(enum tool tool, const struct field *root, struct tool_use *use, struct error *err)
+{
+    const char *code = "", *language = tool == RUN_CODE ? "python" : "sh";
+    size_t length = 0;
+    if (field_bytes(MEMBER(root, tools[tool].parameters[0].name), &code, &length, err) < 0 ||
+        field_name(MEMBER(root, "language"), &language, err) < 0 ||
+        limit_read(MEMBER(root, "timeout"), LIMIT_TIMEOUT, &use->order.timeout_ms, err) < 0)
+        return -1;
+    use->order.operation = TOOL_RUN;
+    snprintf(use->order.name, sizeof(use->order.name), "%.200s", language);
+    buffer_append(&use->payload, code, length);
+    return 0;
+}
+
+static int read_transfer(enum tool tool, const struct field *root, struct tool_use *use, struct error *err)
+{
+    struct arena *arena = root->document->arena;
+    struct names choices = names_of(encodings);
+    const char *path = "", *content = "";
+    size_t length = 0, encoding = 0;
+    if (field_name(MEMBER(root, "path"), &path, err) < 0 ||
+        field_bytes(MEMBER(root, "content"), &content, &length, err) < 0 ||
+        field_unsigned(MEMBER(root, "offset"), INT64_MAX, &use->order.offset, err) < 0 ||
+        field_choice(MEMBER(root, "encoding"), "encoding", &choices, &encoding, err) < 0)
+        return -1;
+    path = path_clean(arena, path);
+    path += starts_with(path, SANDBOX_WORKSPACE "/") ? strlen(SANDBOX_WORKSPACE "/") : 0;
+    const char *fault = path_workspace_fault(path);
+    if (fault)
+        return field_fail(MEMBER(root, "path"), err, "\"%.200s\" %s", path, fault);
+    use->in_base64 = encoding == 1;
+    if (use->in_base64 && length && !(content = base64_to_bytes(arena, content, length, &length)))
+        return field_fail(MEMBER(root, "content"), err, "this is not base64; leave out encoding to write text");
+    use->order.operation = tool == READ_FILE ? TOOL_READ : TOOL_WRITE;
+    snprintf(use->order.name, sizeof(use->order.name), "%s", path);
+    buffer_append(&use->payload, content, length);
+    return 0;
+}
+
+int tool_read_arguments(enum tool tool, const struct node *arguments, struct tool_use *use, struct error *err)
+{
+    static const struct node none = {.kind = NODE_MAP};
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &arena};
+    const struct parameter *parameters = tools[tool].parameters;
+    struct field root = field_root(&document, arguments && arguments->kind != NODE_NULL ? arguments : &none);
+    if (field_map(&root, KEYS(parameters[0].name, parameters[1].name, parameters[2].name), err) < 0)
+        return fail_within(err, "arguments");
+    for (size_t i = 0; i < PARAMETERS_MAX; i++)
+        if (parameters[i].required && field_require(MEMBER(&root, parameters[i].name), err) < 0)
+            return -1;
+    return (tool == RUN_CODE || tool == RUN_COMMAND ? read_job : read_transfer)(tool, &root, use, err);
+}

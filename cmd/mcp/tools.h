@@ -1,0 +1,19 @@
+/* The tools as the model sees them. `terms` is the server's description of the session, or of a role that has none. */
+#pragma once
+
+#include "runtime/base/json.h"
+#include "runtime/serving/tool_channel.h"
+
+enum tool { RUN_CODE, RUN_COMMAND, READ_FILE, WRITE_FILE };
+
+struct tool_use {
+    struct tool_order order;
+    struct buffer payload;
+    bool in_base64;
+};
+
+void tools_write_list(struct json *json, const struct node *terms);
+/* Returns the tool, or -1. */
+int tool_find(const struct node *terms, const char *name, struct error *err);
+/* `use` must start zeroed, and its payload is the caller's to free. */
+int tool_read_arguments(enum tool tool, const struct node *arguments, struct tool_use *use, struct error *err);

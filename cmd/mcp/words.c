@@ -1,0 +1,159 @@
+#include "cmd/mcp/words.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/base/digest.h"
+#include "runtime/base/text.h"
+#include "runtime/policy/limits.h"
+#include "runtime/sandbox/result.h"
+
+/* Of each stream's start and of its end. */
+enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000, DESTINATIONS_LISTED_MAX = 10 };
+
+uint64_t number_in(const struct node *map, const char *key)
+{
+    return strtoull(node_text(map, key, "0"), NULL, 10);
+}
+
+bool is_true(const struct node *map, const char *key)
+{
+    return strcmp(node_text(map, key, ""), "true") == 0;
+}
+
+/* The nearest place at or before `at` that is not inside a character. */
+static size_t character_start(const char *bytes, size_t at)
+{
+    for (int steps = 0; steps < 3 && at > 0 && (bytes[at] & 0xC0) == 0x80; steps++)
+        at--;
+    return at;
+}
+
+static void add_escaped(struct buffer *text, const char *bytes, size_t length)
+{
+    for (size_t at = 0, taken; at < length; at += taken) {
+        int32_t character;
+        taken = utf8_next(bytes + at, length - at, &character);
+        if (character >= ' ' || character == '\n' || character == '\t' || character == '\r')
+            buffer_append(text, bytes + at, taken);
+        else
+            for (size_t i = 0; i < taken; i++)
+                buffer_format(text, "\\x%02x", (unsigned char)bytes[at + i]);
+    }
+}
+
+static void add_stream(struct buffer *text, const struct node *result, const char *name)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *exact = node_get(result, arena_format(&arena, "%s_base64", name));
+    uint64_t total = number_in(result, arena_format(&arena, "%s_bytes", name));
+    const char *bytes = node_text(result, name, NULL);
+    size_t length = bytes ? node_get(result, name)->length : 0;
+    if (exact && exact->text)
+        bytes = base64_to_bytes(&arena, exact->text, exact->length, &length);
+    if (!bytes || total == 0)
+        return;
+    bool is_binary = exact || memchr(bytes, '\0', length);
+    buffer_format(text, "\n%s", name);
+    if (is_binary)
+        buffer_format(text, " (%" PRIu64 " bytes of binary data, shown with escapes; write such data to a file)",
+                      total);
+    buffer_add(text, ":\n");
+    size_t end = is_binary && memchr(bytes, '\0', length) ? BINARY_END_BYTES : END_BYTES;
+    size_t head = length > 2 * end ? character_start(bytes, end) : length;
+    size_t tail = length > 2 * end ? character_start(bytes, length - end) : length;
+    add_escaped(text, bytes, head);
+    if (tail > head)
+        buffer_format(text, "\n[... %zu bytes left out; print less, or write to a file and read parts ...]\n",
+                      tail - head);
+    add_escaped(text, bytes + tail, length - tail);
+    if (text->data[text->length - 1] != '\n')
+        buffer_add(text, "\n");
+    if (total > length)
+        buffer_format(text, "[... %" PRIu64 " more bytes were beyond the output limit, and are lost]\n",
+                      total - length);
+}
+
+static void add_status(struct buffer *text, const struct node *result)
+{
+    const char *status = node_text(result, "status", "");
+    const struct node *limits = node_get(result, "limits");
+    uint64_t exit_code = number_in(result, "exit_code");
+    if (strcmp(status, "exited") == 0)
+        buffer_format(text, "%s: it exited with code %" PRIu64 ".\n", exit_code ? "Failed" : "Succeeded", exit_code);
+    else if (strcmp(status, "timeout") == 0)
+        buffer_format(text, "Failed: timeout. It was stopped after %s. Do less in one call, or look for a hang.\n",
+                      LIMIT_TEXT(LIMIT_TIMEOUT, number_in(limits, "timeout_ms")));
+    else if (strcmp(status, "out_of_memory") == 0)
+        buffer_format(text, "Failed: out of memory. The limit is %s, and files count too. Work in smaller pieces.\n",
+                      LIMIT_TEXT(LIMIT_MEMORY, number_in(limits, "memory_bytes")));
+    else if (strcmp(status, "signaled") == 0)
+        buffer_format(text, "Failed: it was ended by the signal %s.\n", node_text(result, "signal", ""));
+    else
+        buffer_format(text, "Failed: %s. %s\n", status, node_text(node_get(result, "error"), "message", ""));
+}
+
+static void add_denials(struct buffer *text, const struct node *denied)
+{
+    size_t count = denied ? MIN(denied->count, DESTINATIONS_LISTED_MAX) : 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *port = node_text(denied->members[i].value, "port", "");
+        buffer_format(text, "%s%s%s%s",
+                      i ? ", " : "The network policy denied: ", node_text(denied->members[i].value, "host", ""),
+                      *port ? ":" : "", port);
+    }
+    if (count)
+        buffer_add(text, ". Trying again will not help.\n");
+}
+
+bool words_for_result(struct buffer *text, const struct node *result)
+{
+    add_status(text, result);
+    if (is_true(result, "state_lost"))
+        buffer_add(text, "Variables or files from earlier calls did not survive; make again what you need.\n");
+    add_denials(text, node_get(node_get(result, "network"), "denied"));
+    if (number_in(result, "stdout_bytes") + number_in(result, "stderr_bytes") == 0)
+        buffer_add(text, "It printed nothing.\n");
+    add_stream(text, result, "stdout");
+    add_stream(text, result, "stderr");
+    return strcmp(node_text(result, "exit_code", ""), "0") == 0;
+}
+
+void words_for_error(struct buffer *text, const struct error *err)
+{
+    enum status status = status_of_error(err->code);
+    buffer_format(text, "Failed: %s: %s\n",
+                  status == STATUS_INVALID  ? "invalid call"
+                  : status == STATUS_DENIED ? "denied by policy"
+                                            : "the sandbox had an error",
+                  err->message);
+}
+
+bool words_for_file(struct buffer *text, const struct buffer *contents, uint64_t offset, uint64_t total, bool in_base64)
+{
+    const char *bytes = buffer_text(contents);
+    size_t length = MIN(contents->length, FILE_PART_BYTES), start = 0;
+    if (!in_base64 && length < contents->length)
+        length = character_start(bytes, length);
+    while (!in_base64 && offset && start < MIN(length, 3) && (bytes[start] & 0xC0) == 0x80)
+        start++;
+    if (!in_base64 && (memchr(bytes, '\0', length) || !utf8_is_valid(bytes + start, length - start))) {
+        buffer_format(text,
+                      "Failed: the file is %" PRIu64 " bytes of binary data, not UTF-8 text. Examine it with code, or "
+                      "set encoding to base64.\n",
+                      total);
+        return false;
+    }
+    if (in_base64)
+        base64_append(text, bytes, length);
+    else
+        buffer_append(text, bytes + start, length - start);
+    if (length == 0)
+        buffer_format(text, "[Nothing to read: the file has %" PRIu64 " bytes.]", total);
+    else if (offset + length < total)
+        buffer_format(text, "\n[The file has %" PRIu64 " bytes. For more, read again with offset %" PRIu64 ".]", total,
+                      offset + length);
+    return true;
+}

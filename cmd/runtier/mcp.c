@@ -1,0 +1,158 @@
+/*
+ * `runtier mcp`. This process holds the operator's choices and calls the server, which is a private one of its own
+ * unless one is configured. Stdin and stdout belong to the front (cmd/mcp), which has no privilege.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cmd/runtier/mcp_calls.h"
+#include "cmd/runtier/verbs.h"
+#include "cmd/serve/serve.h"
+#include "runtime/base/field.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+
+struct child {
+    pid_t pid;
+    int channel;
+};
+
+static volatile sig_atomic_t front_pid;
+
+/* Like fork. Each side gets its end of a new channel. */
+static pid_t child_start(struct child *child, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(err, "cannot make a socket");
+    child->pid = fork();
+    if (child->pid < 0)
+        error_set_errno(err, "cannot start a process");
+    child->channel = ends[child->pid == 0];
+    close(ends[child->pid != 0]);
+    return child->pid;
+}
+
+/* Each child ends when its channel does. Returns its wait status. */
+static int child_finish(struct child *child)
+{
+    int status = 0;
+    close_fd(&child->channel);
+    if (child->pid > 0)
+        waitpid(child->pid, &status, 0);
+    return status;
+}
+
+static _Noreturn void become_server(const struct invocation *invocation, int channel)
+{
+    const struct serve_options options = {option_policy_path(invocation), option_state_path(invocation),
+                                          .is_private = true};
+    struct error err;
+    dup2(channel, STDIN_FILENO);
+    dup2(channel, STDOUT_FILENO);
+    close(channel);
+    setsid();
+    if (serve(&options, &err) < 0)
+        say("%s", err.message);
+    _exit(0);
+}
+
+/* If it fails without setting the error, the server has said why. */
+static int find_server(struct toolbox *toolbox, struct child *server, struct error *err)
+{
+    struct invocation *invocation = toolbox->invocation;
+    toolbox->socket_path = option_socket_path(invocation);
+    if (toolbox->socket_path && option_value(invocation, OPTION_POLICY))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "--policy: a server runs jobs under its own policy; remove it, or --socket");
+    if (toolbox->socket_path)
+        return 0;
+    if (option_value(invocation, OPTION_SESSION))
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "--session: only a server can keep one after this process; give its --socket, or remove --session");
+    unsetenv("RUNTIER_TOKEN");
+    if (child_start(server, err) == 0)
+        become_server(invocation, server->channel);
+    char line[128];
+    ssize_t got = server->pid < 0 ? -1 : read(server->channel, line, sizeof(line));
+    if (got <= 0)
+        return -1;
+    toolbox->socket_path = arena_copy(&invocation->arena, line, (size_t)got - 1);
+    return 0;
+}
+
+/* It gets no environment, which may hold a token or secrets. */
+static _Noreturn void become_front(struct invocation *invocation, int channel)
+{
+    const char *program = helper_path(&invocation->arena, "runtier-mcp");
+    dup2(channel, TOOL_CHANNEL_FD);
+    fcntl(TOOL_CHANNEL_FD, F_SETFD, 0);
+    close_all_except((const int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, TOOL_CHANNEL_FD}, 4);
+    const char *const *argv = KEYS(program, option_value(invocation, OPTION_SESSION) ? "joined" : "new");
+    execve(program, (char *const *)argv, (char *const[]){NULL});
+    say("cannot execute %.300s; install runtier again", program);
+    _exit(EXIT_CANNOT_RUN);
+}
+
+/* The front's end cancels the job that is running, and all else unwinds from there. */
+static void on_stop(int number)
+{
+    (void)number;
+    if (front_pid > 0)
+        kill(front_pid, SIGTERM);
+}
+
+static bool take_order(struct toolbox *toolbox, int channel)
+{
+    AUTO_BUFFER struct buffer payload = {0}, body = {0};
+    struct tool_answer answer = {0};
+    struct tool_order order;
+    if (tool_receive(channel, &order, sizeof(order), TOOL_MESSAGE_MAX, &payload) < 0)
+        return false;
+    if (order.operation >= TOOL_CANCEL)
+        return order.operation == TOOL_CANCEL;
+    order.name[sizeof(order.name) - 1] = '\0';
+    toolbox_carry_out(toolbox, &order, &payload, channel, &answer, &body);
+    return tool_send(channel, &answer, sizeof(answer), &body) == 0;
+}
+
+static int serve_front(struct toolbox *toolbox, struct error *err)
+{
+    struct child front = {.channel = -1};
+    if (child_start(&front, err) == 0)
+        become_front(toolbox->invocation, front.channel);
+    front_pid = front.pid;
+    for (const int *number = (const int[]){SIGTERM, SIGINT, SIGHUP, 0}; *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = on_stop, .sa_flags = SA_RESTART}, NULL);
+    bool lives = tool_send(front.channel, &(struct tool_answer){0}, sizeof(struct tool_answer), &toolbox->terms) == 0;
+    while (lives)
+        lives = take_order(toolbox, front.channel);
+    front_pid = 0;
+    int status = child_finish(&front), signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal && signal != SIGTERM && signal != SIGINT && signal != SIGHUP)
+        return fail(err, ERROR_SYSTEM, "runtier-mcp was ended by signal %d", signal);
+    return front.pid < 0 || (!signal && status != 0) ? -1 : 0;
+}
+
+int verb_mcp(struct invocation *invocation)
+{
+    struct toolbox toolbox = {invocation};
+    struct child server = {.channel = -1};
+    struct error err = {0};
+    int outcome = -1;
+    if (!option_value(invocation, OPTION_ROLE))
+        error_set(&err, ERROR_INVALID_REQUEST, "mcp needs --role ROLE; `runtier policy show` lists the roles");
+    else if (find_server(&toolbox, &server, &err) == 0 && toolbox_open(&toolbox, &err) == 0)
+        outcome = serve_front(&toolbox, &err);
+    /* Never on stdout, which is the protocol's. */
+    if (outcome < 0 && err.code != ERROR_NONE)
+        say("%s", err.message);
+    toolbox_close(&toolbox);
+    child_finish(&server);
+    return outcome < 0 ? EXIT_CANNOT_RUN : 0;
+}

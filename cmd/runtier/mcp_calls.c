@@ -1,0 +1,174 @@
+#include "cmd/runtier/mcp_calls.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "cmd/runtier/verbs.h"
+#include "runtime/base/digest.h"
+#include "runtime/policy/limits.h"
+#include "runtime/serving/client.h"
+
+/* Not deeper, where installed packages keep theirs. */
+static void write_image_patterns(struct json *json)
+{
+    json_list(json, "collect");
+    for (const char *const *depth = KEYS("", "*/", "*/*/"); *depth; depth++) {
+        for (const char *const *ending = KEYS("png", "jpg", "jpeg", "gif", "webp"); *ending; ending++) {
+            AUTO_FREE char *pattern = xformat("%s*.%s", *depth, *ending);
+            json_string(json, NULL, pattern);
+        }
+    }
+    json_list_end(json);
+}
+
+/* The name makes this a look-up while the session lives, and replaces one that has ended. */
+static int join_session(struct toolbox *toolbox, int cancel_fd, bool *is_another, struct error *err)
+{
+    AUTO_BUFFER struct buffer wanted = {0};
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *session;
+    session_write_terms(&wanted, toolbox->invocation, toolbox->session_name);
+    buffer_truncate(&toolbox->terms, 0);
+    if (server_call(&(struct http_request){toolbox->socket_path, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
+                    &toolbox->terms, err) < 0 ||
+        json_parse(&arena, &toolbox->terms, &session, err) < 0)
+        return -1;
+    const char *id = node_text(session, "id", "");
+    *is_another = !toolbox->session_id || strcmp(id, toolbox->session_id) != 0;
+    if (*is_another)
+        toolbox->session_id = arena_string(&toolbox->invocation->arena, id);
+    toolbox->timeout_ms = strtoull(node_text(node_get(session, "limits"), "timeout_ms", "0"), NULL, 10);
+    return 0;
+}
+
+int toolbox_open(struct toolbox *toolbox, struct error *err)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    struct invocation *invocation = toolbox->invocation;
+    const struct node *role;
+    buffer_add(&url, "/v1/roles/");
+    url_append(&url, option_value(invocation, OPTION_ROLE), false);
+    if (server_call(&(struct http_request){toolbox->socket_path, "GET", url.data, .cancel = -1}, &toolbox->terms, err) <
+            0 ||
+        json_parse(&invocation->arena, &toolbox->terms, &role, err) < 0)
+        return -1;
+    if (strcmp(node_text(role, "approval", ""), "true") != 0) {
+        char id[RANDOM_ID_LENGTH + 1];
+        const char *name = option_value(invocation, OPTION_SESSION);
+        random_id(id);
+        toolbox->session_name = name ? name : arena_format(&invocation->arena, "mcp-%s", id);
+        return join_session(toolbox, -1, &(bool){false}, err);
+    }
+    for (enum option option = OPTION_TIER; option <= OPTION_KEEP_VARIABLES; option++)
+        if (option != OPTION_SOCKET && option_value(invocation, option))
+            return fail(err, ERROR_INVALID_REQUEST, "%s is for a session, and a role with approval has none; remove it",
+                        option_flag(option));
+    toolbox->timeout_ms = strtoull(node_text(node_get(role, "limits"), "timeout_ms", "0"), NULL, 10);
+    return 0;
+}
+
+static int write_job(struct buffer *out, const struct toolbox *toolbox, const struct tool_order *order,
+                     const struct buffer *code, struct error *err)
+{
+    if (order->timeout_ms > toolbox->timeout_ms)
+        return fail(err, ERROR_LIMIT_DENIED, "timeout: the most allowed is %s; ask for less, or leave it out",
+                    LIMIT_TEXT(LIMIT_TIMEOUT, toolbox->timeout_ms));
+    struct json json = json_to_buffer(out, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "role", option_value(toolbox->invocation, OPTION_ROLE));
+    if (order->operation == TOOL_SURVEY) {
+        struct names argv = names_of(KEYS("true"));
+        json_strings(&json, "argv", &argv);
+    } else {
+        json_string(&json, "language", order->name);
+        json_bytes(&json, "code", buffer_text(code), code->length);
+    }
+    if (order->timeout_ms) {
+        json_object(&json, "limits");
+        json_thousandths(&json, "timeout", order->timeout_ms);
+        json_object_end(&json);
+    }
+    write_image_patterns(&json);
+    json_object_end(&json);
+    json_finish(&json);
+    return 0;
+}
+
+/* Takes the reply's body from `offset` on, until there is more than `max`. Hanging up is what cancels a job. */
+static int call(const struct http_request *request, uint64_t offset, size_t max, uint64_t *total, struct buffer *body,
+                struct error *err)
+{
+    CLEANUP(http_close) struct http_reply reply;
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *refusal;
+    if (http_begin(&reply, request, err) < 0)
+        return -1;
+    *total = reply.remaining;
+    while (!reply.ended && reply.body.length <= max) {
+        if (http_read(&reply, request->cancel, err) < 0)
+            return -1;
+        size_t passed = reply.status == 200 ? MIN(offset, reply.body.length) : 0;
+        buffer_drop_front(&reply.body, passed);
+        offset -= passed;
+    }
+    if (reply.status != 200) {
+        error_from_result(json_parse(&arena, &reply.body, &refusal, err) == 0 ? refusal : NULL, err);
+        return -1;
+    }
+    *body = reply.body;
+    reply.body = (struct buffer){0};
+    return 0;
+}
+
+static int run(const struct toolbox *toolbox, const struct tool_order *order, const struct buffer *code, int cancel_fd,
+               struct buffer *body, struct error *err)
+{
+    AUTO_BUFFER struct buffer job = {0};
+    AUTO_FREE char *url = toolbox->session_id ? xformat("/v1/sessions/%s/run", toolbox->session_id) : NULL;
+    const struct http_request request = {toolbox->socket_path, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
+    if (write_job(&job, toolbox, order, code, err) < 0 ||
+        call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err) < 0)
+        return -1;
+    if (body->length > TOOL_ANSWER_MAX)
+        return fail(err, ERROR_DELIVERY_FAILED,
+                    "the job ran, but its output and the workspace's images are too large to return; remove the "
+                    "largest images");
+    return 0;
+}
+
+static int transfer(const struct toolbox *toolbox, const struct tool_order *order, const struct buffer *contents,
+                    int cancel_fd, struct tool_answer *answer, struct buffer *body)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    bool writes = order->operation == TOOL_WRITE;
+    if (!toolbox->session_id)
+        return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
+    buffer_format(&url, "/v1/sessions/%s/files/", toolbox->session_id);
+    url_append(&url, order->name, true);
+    const struct http_request request = {toolbox->socket_path, writes ? "PUT" : "GET", url.data,
+                                         writes ? contents : NULL, .cancel = cancel_fd};
+    return call(&request, order->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
+}
+
+void toolbox_carry_out(struct toolbox *toolbox, const struct tool_order *order, const struct buffer *payload,
+                       int cancel_fd, struct tool_answer *answer, struct buffer *body)
+{
+    bool is_another = false, runs = order->operation == TOOL_RUN || order->operation == TOOL_SURVEY;
+    if (toolbox->session_id && join_session(toolbox, cancel_fd, &is_another, &answer->error) < 0)
+        return;
+    answer->workspace_was_lost = is_another;
+    if ((runs ? run(toolbox, order, payload, cancel_fd, body, &answer->error)
+              : transfer(toolbox, order, payload, cancel_fd, answer, body)) < 0)
+        buffer_free(body);
+}
+
+void toolbox_close(struct toolbox *toolbox)
+{
+    if (toolbox->session_id && !option_value(toolbox->invocation, OPTION_SESSION)) {
+        AUTO_FREE char *url = xformat("/v1/sessions/%s", toolbox->session_name);
+        server_call(&(struct http_request){toolbox->socket_path, "DELETE", url, .cancel = -1}, NULL,
+                    &(struct error){0});
+    }
+    buffer_free(&toolbox->terms);
+}

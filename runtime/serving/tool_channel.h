@@ -1,0 +1,45 @@
+/*
+ * Between `runtier mcp` and its front, which reads the model's JSON-RPC. An order has no room for a role, a session or
+ * a limit other than a shorter timeout, so a front that has been taken over can do only what the model could.
+ *
+ * The front first gets one answer, with the role's terms. Then it sends one order at a time, and each but a cancel
+ * gets one answer. Both are a head, followed by `length` bytes.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/buffer.h"
+#include "runtime/base/error.h"
+#include "runtime/base/path.h"
+
+enum {
+    TOOL_CHANNEL_FD = 3,
+    TOOL_MESSAGE_MAX = 32 << 20,
+    TOOL_ANSWER_MAX = 512 << 20,
+    /* Of a file, only this much is read at once. It is also the largest image that is shown. */
+    TOOL_READ_MAX = 3 << 20,
+};
+
+enum tool_operation {
+    TOOL_RUN,    /* the code follows; a result comes back, with the workspace's images */
+    TOOL_SURVEY, /* the same for a job that does nothing */
+    TOOL_WRITE,  /* the contents follow */
+    TOOL_READ,   /* the contents from `offset` on come back */
+    TOOL_CANCEL,
+};
+
+struct tool_order {
+    uint64_t length, operation, timeout_ms, offset;
+    char name[WORKSPACE_PATH_MAX + 8]; /* the language or the path */
+};
+
+struct tool_answer {
+    uint64_t length, file_bytes;
+    uint32_t workspace_was_lost; /* before this order, which got a new one */
+    struct error error;
+};
+
+/* `head` is an order or an answer, whose `length` this sets. These wait, and fail once the other end has gone. */
+int tool_send(int channel, void *head, size_t head_size, const struct buffer *rest);
+int tool_receive(int channel, void *head, size_t head_size, size_t rest_max, struct buffer *rest);

@@ -1,0 +1,206 @@
+"""The Python clients, without a server and with one."""
+
+import asyncio
+import os
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import runtier
+from runtier._calls import Call
+from runtier._http import Exchange
+from support import ON_GVISOR, PATIENCE, TOKEN, Case, children_of, has_ended, is_running, unique_seconds, wait_until
+
+
+class WithoutServer(Case):
+    @classmethod
+    def connection(cls):
+        return {}
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.settings = cls.connection()
+        cls.client = cls.enterClassContext(runtier.Client(**cls.settings))
+
+    def test_a_verdict_is_a_value(self):
+        for options, expected in (
+            ({"code": "raise SystemExit(3)"}, ("exited", 3)),
+            ({"code": "kill -TERM $$", "language": "sh"}, ("signaled", 143)),
+            ({"code": "kill -35 $$", "language": "sh"}, ("signaled", 163)),
+            ({"argv": ["sleep", "600"], "timeout": 0.1 + 0.2}, ("timeout", 124)),
+            ({"code": "b'x' * (1 << 28)", "memory": "64Mi"}, ("out_of_memory", 137)),
+            ({"argv": ["absent"]}, ("exec_failed", 127)),
+        ):
+            result = self.client.run(**options)
+            self.assertEqual((result.status, result.returncode, result.ok), (*expected, False))
+
+    def test_the_role_decides(self):
+        result = self.client.run(ON_GVISOR, role="coder")
+        self.assertEqual((result.stdout, result.backend, result.ok), ("True\n", "runsc", True))
+        self.assertEqual(self.client.describe("online")["network"], ["api.test:443"])
+
+    def test_refusals_are_distinct(self):
+        for options, kind, words in (
+            ({"role": "coder", "tier": "container"}, runtier.DeniedError, "tier"),
+            ({"role": "refused"}, runtier.DeniedError, "approv"),
+            ({"memory": "lots"}, runtier.InvalidError, "memory"),
+            ({"timout": 3}, runtier.InvalidError, "timout"),
+            ({"collect": "*.csv"}, runtier.InvalidError, "collect"),
+            ({"env": {"A": object()}}, runtier.InvalidError, "JSON"),
+            ({"files": {"../a": ""}}, runtier.InvalidError, "files"),
+            ({"files": {"a": self.root / "absent"}}, runtier.InvalidError, "absent"),
+            ({"role": "broken"}, runtier.SandboxError, "broken"),
+        ):
+            with self.subTest(options):
+                self.assertRaisesRegex(kind, words, self.client.run, "", **options)
+                with self.assertRaisesRegex(kind, words):
+                    self.client.stream("", **options).result()
+
+    def test_bytes_and_files(self):
+        data, tools = b"\0" + random.Random(1).randbytes(300000), self.directory()
+        (tools / "copy").write_text("#!/bin/sh\ntee out; cat text >&2; ln -s out link")
+        (tools / "copy").chmod(0o755)
+        result = self.client.run(
+            argv=["bin/copy"], stdin=data, files={"bin": tools, "text": "é"}, collect=["out", "l*"]
+        )
+        self.assertEqual((result.stdout_data, result.stderr), (data, "é"))
+        self.assertEqual((result.files, result.skipped_files), ({"out": data}, {"link": "symlink"}))
+
+    def test_streaming_and_cancelling(self):
+        with self.client.stream(r"printf '\0a'; sleep 6000", language="sh") as job:
+            self.assertEqual(next(iter(job)), runtier.Output("stdout", "\0a", b"\0a"))
+            job.cancel()
+            self.assertEqual((job.result().status, job.result().id), ("cancelled", job.id))
+        seconds = unique_seconds()
+        with self.client.stream(argv=["sleep", seconds]):
+            wait_until(lambda: is_running(seconds))
+        wait_until(lambda: not is_running(seconds))
+        self.assertFalse(self.client.cancel("0" * 24))
+
+    def test_sessions(self):
+        with self.client.session("mine", role="small", keep_variables=True) as session:
+            session.put_file("a b/%41?.bin", b"\0\xff" * 100000)
+            session.run("data = open('a b/%41?.bin', 'rb').read()")
+            again = self.client.session("mine", role="small", keep_variables=True)
+            again.run("open('out', 'wb').write(data[:3])")
+            self.assertEqual(session.get_file("out"), b"\0\xff\0")
+            self.assertEqual([each.id for each in self.client.sessions()], [session.id])
+            self.assertRaisesRegex(runtier.InvalidError, "no file", session.get_file, "absent")
+            self.assertRaisesRegex(runtier.InvalidError, "8Mi", session.put_file, "big", bytes(9 << 20))
+            self.assertRaises(runtier.DeniedError, session.run, "", memory="32Mi")
+            self.assertTrue(session.run("b'x' * (1 << 28)").state_lost)
+            self.assertRaises(runtier.SessionEndedError, session.run, "")
+        self.assertEqual(self.client.sessions(), [])
+
+    def test_threads_share_a_client(self):
+        with ThreadPoolExecutor(4) as pool:
+            outputs = pool.map(lambda word: self.client.run(argv=["printf", word]).stdout, "abcd")
+        self.assertEqual("".join(outputs), "abcd")
+
+    def test_asyncio(self):
+        async def use(client):
+            results = await asyncio.gather(*(client.run(argv=["printf", word]) for word in "abc"))
+            self.assertEqual([result.stdout for result in results], list("abc"))
+            with self.assertRaises(runtier.DeniedError):
+                await client.run("", role="coder", tier="container")
+            async with client.stream("echo a; sleep 6000", language="sh") as job:
+                async for _ in job:
+                    await job.cancel()
+                self.assertEqual((await job.result()).status, "cancelled")
+            async with client.session(role="small") as session:
+                await session.put_file("a", bytes(1 << 20))
+                with self.assertRaisesRegex(runtier.InvalidError, "8Mi"):
+                    await session.put_file("big", bytes(9 << 20))
+                seconds = unique_seconds()
+                task = asyncio.create_task(session.run(argv=["sleep", seconds]))
+                await asyncio.to_thread(wait_until, lambda: is_running(seconds))
+                task.cancel()
+                self.assertEqual(await session.get_file("a"), bytes(1 << 20))
+                self.assertFalse(is_running(seconds))
+            self.assertEqual(await client.sessions(), [])
+
+        async def main():
+            async with runtier.AsyncClient(**self.settings) as client:
+                await use(client)
+
+        asyncio.run(main())
+
+
+class WithServer(WithoutServer):
+    @classmethod
+    def connection(cls):
+        return {"socket": cls.start_server()[0]}
+
+    def test_it_uses_the_pool(self):
+        wait_until(lambda: self.client.run(argv=["true"], role="pooled").warm)
+
+
+class Connections(Case):
+    def test_tls_and_a_token(self):
+        certificate, key = self.root / "certificate.pem", self.root / "key.pem"
+        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        command += ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        self.output_of(*command, "-keyout", key, "-out", certificate)
+        _, port = self.start_server("--listen", "127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key)
+        good = {"url": f"https://127.0.0.1:{port}", "token": TOKEN, "ca_file": certificate}
+        self.assertEqual(runtier.Client(**good).run(argv=["cat"], stdin="a" * 100000).stdout, "a" * 100000)
+        self.assertTrue(asyncio.run(runtier.AsyncClient(**good).run(argv=["true"])).ok)
+        self.assertRaises(runtier.DeniedError, runtier.Client(**good | {"token": "wrong"}).run, "")
+        self.assertRaisesRegex(runtier.SandboxError, "certificate", runtier.Client(**good | {"ca_file": None}).run, "")
+
+    def test_mistakes(self):
+        absent = self.root / "absent"
+        for settings, kind, words in (
+            ({"program": absent}, runtier.SandboxError, "cannot find the program.*RUNTIER_PROGRAM"),
+            ({"program": "true"}, runtier.SandboxError, "did not start as runtier does"),
+            ({"policy": absent}, runtier.InvalidError, "absent"),
+            ({"socket": absent}, runtier.SandboxError, "absent.*runtier serve"),
+            ({"socket": absent, "policy": absent}, runtier.InvalidError, "its own policy"),
+            ({"socket": absent, "token": "a\r\nb"}, runtier.InvalidError, "line break"),
+            ({"url": "127.0.0.1:1"}, runtier.InvalidError, "URL"),
+            ({"sokcet": absent}, TypeError, "sokcet"),
+        ):
+            with self.subTest(settings):
+                with self.assertRaisesRegex(kind, words):
+                    runtier.Client(**settings).run("")
+                with self.assertRaisesRegex(kind, words):
+                    asyncio.run(runtier.AsyncClient(**settings).run(""))
+
+    def test_a_killed_program_leaves_nothing_running(self):
+        seconds = unique_seconds()
+        code = f"import runtier; runtier.Client().session().run(argv=['sleep', '{seconds}'])"
+        with subprocess.Popen([sys.executable, "-B", "-c", code]) as program:
+            wait_until(lambda: is_running(seconds))
+            [server] = children_of(program.pid)
+            program.kill()
+        wait_until(lambda: has_ended(server) and not is_running(seconds))
+
+    def test_a_private_server_is_for_its_own_user(self):
+        with subprocess.Popen(
+            ["runtier", "serve", "--private"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as server:
+            client = runtier.Client(socket=server.stdout.readline().decode().strip(), token=TOKEN)
+            self.assertEqual(client.describe("planner")["tier"], "container")
+            os.seteuid(65534)
+            try:
+                self.assertRaises(runtier.SandboxError, client.describe, "planner")
+            finally:
+                os.seteuid(0)
+            server.stdin.close()
+            self.assertEqual(server.wait(PATIENCE), 0)
+
+    def test_a_reply_may_be_split_anywhere(self):
+        chance, body = random.Random(2), b"\r\n0\r\n\r\n" * 9
+        chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:20], body[20:], b""))
+        for framing in b"Transfer-Encoding: chunked\r\n\r\n" + chunks, b"Content-Length: 63\r\n\r\n" + body:
+            for _ in range(200):
+                exchange = Exchange(Call("GET", "/"), "runtier", None)
+                rest = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n" + framing
+                while not exchange.ended:
+                    size = chance.randint(1, 12)
+                    exchange.feed(rest[:size])
+                    rest = rest[size:]
+                self.assertEqual(exchange.body(), body)
+        self.assertRaises(runtier.SandboxError, Exchange(Call("GET", "/"), "runtier", None).feed, b"SSH-2.0\r\n")

@@ -1,0 +1,263 @@
+"""`runtier mcp`, spoken to line by line."""
+
+import base64
+import itertools
+import json
+import subprocess
+from pathlib import Path
+
+import runtier
+from support import (
+    ON_GVISOR,
+    PATIENCE,
+    PNG,
+    RUNTIER,
+    Case,
+    children_of,
+    has_ended,
+    is_running,
+    unique_seconds,
+    wait_until,
+)
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+
+
+class Peer:
+    def __init__(self, *flags):
+        self.process = subprocess.Popen([RUNTIER, "mcp", *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.ids = itertools.count(1)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if failure:
+            self.process.terminate()
+        self.process.communicate(timeout=PATIENCE)
+
+    def write(self, line):
+        self.process.stdin.write(line + b"\n")
+        self.process.stdin.flush()
+
+    def send(self, method, **params):
+        number = next(self.ids)
+        self.write(json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode())
+        return number
+
+    def cancel(self, number):
+        message = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}}
+        self.write(json.dumps(message).encode())
+
+    def receive(self):
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self, method, **params):
+        number, answer = self.send(method, **params), self.receive()
+        assert answer["id"] == number, answer
+        return answer.get("result", answer.get("error"))
+
+    def call(self, tool, **arguments):
+        return self.ask("tools/call", name=tool, arguments=arguments)
+
+    def text(self, tool, fails=False, **arguments):
+        result = self.call(tool, **arguments)
+        assert result["isError"] == fails, result
+        return result["content"][0]["text"]
+
+    def tools(self):
+        return {tool["name"]: tool for tool in self.ask("tools/list")["tools"]}
+
+
+class Protocol(Case):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.peer = cls.enterClassContext(Peer("--role", "small"))
+
+    def test_the_older_handshake(self):
+        for asked, agreed in ("2024-11-05", "2024-11-05"), ("2025-06-18", "2025-06-18"), ("1999", "2025-11-25"):
+            answer = self.peer.ask("initialize", protocolVersion=asked)
+            self.assertEqual((answer["protocolVersion"], answer["capabilities"]), (agreed, {"tools": {}}))
+        self.peer.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
+        self.assertEqual(self.peer.ask("ping"), {})
+
+    def test_the_current_protocol(self):
+        meta = {VERSION_KEY: "2026-07-28"}
+        self.assertIn("2026-07-28", self.peer.ask("server/discover", _meta=meta)["supportedVersions"])
+        self.assertEqual(self.peer.ask("tools/list", _meta=meta)["resultType"], "complete")
+        refusal = self.peer.ask("tools/list", _meta={VERSION_KEY: "2099-01-01"})
+        self.assertEqual((refusal["code"], refusal["data"]["requested"]), (-32022, "2099-01-01"))
+
+    def test_malformed_messages_get_errors(self):
+        for line, code, words in (
+            (b"{", -32700, "not JSON"),
+            (b"\0\xff", -32700, "not JSON"),
+            (b"[" * 100000, -32700, "not JSON"),
+            (b'{"id":1,"id":2}', -32700, "not JSON"),
+            (b"[]", -32600, "batches"),
+            (b"7", -32600, "object"),
+            (b'{"id":1,"method":"ping"}', -32600, "jsonrpc"),
+            (b'{"jsonrpc":"2.0","id":{},"method":"ping"}', -32600, "id"),
+            (b'{"jsonrpc":"2.0","id":1,"method":4}', -32600, "method"),
+            (b'{"jsonrpc":"2.0","id":1,"method":"ping","params":3}', -32602, "params"),
+            (b'{"jsonrpc":"2.0","id":1,"method":"tools/call"}', -32602, "run_code"),
+            (b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_cod"}}', -32602, "run_code"),
+            (b'{"jsonrpc":"2.0","id":1,"method":"prompts/list"}', -32601, "prompts/list"),
+            (b"x" * (33 << 20), -32600, "32Mi"),
+        ):
+            with self.subTest(line[:80]):
+                self.peer.write(line)
+                error = self.peer.receive()["error"]
+                self.assertEqual(error["code"], code)
+                self.assertIn(words, error["message"])
+        self.peer.write(b'\r\n{"jsonrpc":"2.0","id":9,"result":{}}\n{"jsonrpc":"2.0","method":"unheard-of"}')
+        self.peer.cancel({})
+        self.assertIn("alive", self.peer.text("run_command", command="echo alive"))
+
+    def test_bad_arguments_are_told_to_the_model(self):
+        for tool, arguments, words in (
+            ("run_code", {}, "code"),
+            ("run_code", {"code": 3}, "code"),
+            ("run_code", {"code": "", "language": "cobol"}, "python"),
+            ("run_code", {"code": "", "timeout": -1}, "timeout"),
+            ("run_code", {"code": "", "timeout": PATIENCE + 1}, "the most allowed is 10m"),
+            ("run_code", {"code": "", "role": "planner"}, "role"),
+            ("run_command", {"command": "", "network": ["api.test:443"]}, "network"),
+            ("read_file", {"path": "../outside"}, "../outside"),
+            ("read_file", {"path": "/etc/passwd"}, "/etc/passwd"),
+            ("read_file", {"path": "absent"}, 'no file "absent"'),
+            ("write_file", {"path": "a", "content": "!", "encoding": "base64"}, "base64"),
+            ("write_file", {"path": "a", "content": "x" * (9 << 20)}, "8Mi"),
+        ):
+            with self.subTest(tool=tool, words=words):
+                self.assertIn(words, self.peer.text(tool, fails=True, **arguments))
+        self.assertTrue(self.peer.ask("tools/call", name="run_code", arguments=[])["isError"])
+
+    def test_verdicts_are_in_words(self):
+        text = self.peer.text("run_code", fails=True, code="print('before'); 1 / 0")
+        self.assertRegex(text, r"(?s)^Failed: it exited with code 1.*stdout:\nbefore.*stderr:.*ZeroDivisionError")
+        self.assertIn(
+            "stopped after 200ms", self.peer.text("run_command", fails=True, command="sleep 600", timeout=0.2)
+        )
+        self.assertIn("SIGSEGV", self.peer.text("run_command", fails=True, command="kill -SEGV $$"))
+        self.assertIn("printed nothing", self.peer.text("run_command", command="true"))
+
+    def test_long_output_keeps_its_head_and_tail(self):
+        text = self.peer.text("run_code", code="print('first', '€' * 20000, 'last')")
+        self.assertRegex(text, r"stdout:\nfirst €+\n\[\.\.\. \d+ bytes left out.*\]\n€+ last\n$")
+        self.assertLess(len(text), 4000)
+        self.assertIn("34464 more bytes were beyond", self.peer.text("run_code", code="print('x' * 99999)"))
+
+    def test_binary_output(self):
+        text = self.peer.text("run_command", command=r"printf '\0after'; printf 'a\377' >&2")
+        self.assertRegex(text, r"(?s)stdout \(6 bytes of binary.*\\x00after.*stderr \(2 bytes of binary.*a\\xff")
+
+    def test_files(self):
+        self.peer.text("write_file", path="/workspace/in dir/ü%41?.txt", content="é" * 20000)
+        self.assertIn("40000", self.peer.text("run_command", command="wc -c in*/*%41*; printf '\\0' > binary"))
+        self.assertRegex(self.peer.text("read_file", path="in dir/ü%41?.txt"), r"^é{15000}\n.*offset 30000")
+        self.assertEqual(self.peer.text("read_file", path="in dir/ü%41?.txt", offset=39996), "éé")
+        self.assertIn("binary", self.peer.text("read_file", fails=True, path="binary"))
+        self.assertEqual(self.peer.text("read_file", path="binary", encoding="base64"), "AA==")
+
+    def test_links_and_huge_sparse_files_are_not_read(self):
+        self.peer.text("run_command", command="ln -s /etc/passwd link; truncate -s 100G sparse.png")
+        for path in "link", "sparse.png":
+            self.assertIn("not a readable, regular file", self.peer.text("read_file", fails=True, path=path))
+        self.peer.text("run_command", command="rm sparse.png")
+
+    def test_each_new_image_comes_back_once(self):
+        self.peer.text("write_file", path="given.png", content=base64.b64encode(PNG).decode(), encoding="base64")
+        text, image = self.peer.call("run_command", command="mkdir p; cp given.png p/plot.png; date > no.jpg")[
+            "content"
+        ]
+        self.assertRegex(text["text"], r"(?s)no.jpg was saved, but is not attached.*p/plot.png was saved, and is")
+        self.assertEqual((image["mimeType"], base64.b64decode(image["data"])), ("image/png", PNG))
+        self.assertEqual(len(self.peer.call("run_command", command="true")["content"]), 1)
+        self.assertEqual(len(self.peer.call("run_command", command="echo >> p/plot.png")["content"]), 2)
+        self.assertEqual(self.peer.call("read_file", path="given.png")["content"][1], image)
+
+    def test_cancelling(self):
+        seconds = unique_seconds()
+        running = self.peer.send("tools/call", name="run_command", arguments={"command": f"> kept; sleep {seconds}"})
+        waiting = self.peer.send("tools/call", name="run_command", arguments={"command": "rm kept"})
+        wait_until(lambda: is_running(seconds))
+        self.assertEqual(self.peer.ask("ping"), {})
+        self.peer.cancel(waiting)
+        self.peer.cancel(running)
+        self.assertRegex(self.peer.text("run_command", command="ls kept"), "^Succeeded")
+        self.assertFalse(is_running(seconds))
+
+    def test_the_reader_has_no_privilege(self):
+        self.peer.ask("ping")
+        pids = [Path(f"/proc/{pid}") for pid in children_of(self.peer.process.pid)]
+        [front] = [pid for pid in pids if (pid / "comm").read_text() == "runtier-mcp\n"]
+        self.assertRegex((front / "status").read_text(), r"(?s)Uid:(\t65534){4}.*CapEff:\t0+\n.*Seccomp:\t2")
+
+
+class Roles(Case):
+    def test_the_description_is_the_real_one(self):
+        with Peer("--role", "online", "--memory", "100Mi", "--timeout", "90s") as peer:
+            tools = peer.tools()
+            self.assertCountEqual(tools, ["run_code", "run_command", "read_file", "write_file"])
+            self.assertRegex(tools["run_code"]["description"], "javascript.*90s of time, 100Mi .*only: api.test:443")
+            code = "import socket; socket.getaddrinfo('other.test', 443)"
+            self.assertIn("network policy denied: other.test", peer.text("run_code", fails=True, code=code))
+
+    def test_gvisor_with_lasting_variables(self):
+        with Peer("--role", "coder", "--keep-variables") as peer:
+            self.assertIn("stdout:\nTrue", peer.text("run_code", code=f"kept = 41; {ON_GVISOR}"))
+            self.assertIn("stdout:\n42", peer.text("run_code", code="print(kept + 1)"))
+
+    def test_running_out_of_memory_gives_a_new_workspace(self):
+        with Peer("--role", "small") as peer:
+            self.assertIn(
+                "out of memory. The limit is 64Mi", peer.text("run_code", fails=True, code="b'x' * (1 << 28)")
+            )
+            self.assertRegex(peer.text("run_command", command="true"), "^Note: .*new, empty workspace.\nSucceeded")
+
+    def test_approval(self):
+        with Peer("--role", "approved") as peer:
+            self.assertCountEqual(peer.tools(), ["run_code", "run_command"])
+            self.assertIn("stdout:\nran", peer.text("run_command", command="echo ran"))
+        with Peer("--role", "refused") as peer:
+            self.assertIn("denied by policy", peer.text("run_command", fails=True, command="echo ran"))
+
+    def test_an_operators_mistake_stops_it(self):
+        for flags, words in (
+            ([], "--role"),
+            (["--role", "codr"], "coder"),
+            (["--role", "coder", "--tier", "container"], "tier"),
+            (["--role", "broken"], "broken"),
+            (["--role", "coder", "--session", "a"], "--socket"),
+            (["--role", "approved", "--memory", "64Mi"], "--memory"),
+            (["--role", "coder", "--policy", str(self.root / "absent")], "absent"),
+            (["--role", "coder", "--socket", str(self.root / "absent")], "runtier serve"),
+        ):
+            with self.subTest(flags):
+                done = subprocess.run([RUNTIER, "mcp", *flags], input="", capture_output=True, text=True)
+                self.assertEqual((done.returncode, done.stdout), (125, ""))
+                self.assertIn(words, done.stderr)
+
+    def test_nothing_outlives_it(self):
+        for ending in "terminate", "kill":
+            with self.subTest(ending), Peer("--role", "planner") as peer:
+                seconds = unique_seconds()
+                peer.send("tools/call", name="run_command", arguments={"command": f"sleep {seconds}"})
+                wait_until(lambda seconds=seconds: is_running(seconds))
+                children = children_of(peer.process.pid)
+                getattr(peer.process, ending)()
+                wait_until(lambda children=children: all(map(has_ended, children)))
+                wait_until(lambda seconds=seconds: not is_running(seconds))
+
+    def test_with_a_server_only_a_named_session_lasts(self):
+        path, _ = self.start_server()
+        with Peer("--role", "pooled", "--socket", path, "--session", "crew") as peer:
+            self.assertEqual(len(peer.call("run_code", code=f"open('plot.png', 'wb').write({PNG!r})")["content"]), 2)
+        with Peer("--role", "pooled", "--socket", path, "--session", "crew") as peer:
+            [text] = peer.call("run_command", command="ls")["content"]
+            self.assertIn("plot.png", text["text"])
+        with Peer("--role", "pooled", "--socket", path) as peer:
+            self.assertNotIn("plot.png", peer.text("run_command", command="ls"))
+        self.assertEqual([session.description["name"] for session in runtier.Client(socket=path).sessions()], ["crew"])
