@@ -25,24 +25,27 @@ static bool takes_a_slot(const struct task *task)
     return !is_refusal(task) && operation != OPERATION_GET_FILE && operation != OPERATION_PUT_FILE;
 }
 
-/* An idle session counts what it holds, and a busy one its limit. */
+/* An idle session counts what it holds, and a busy one its limit. Reading a file adds nothing. */
 static uint64_t memory_to_add(const struct task *task)
 {
     const struct session *session = task->session;
-    return is_refusal(task) ? 0 : session ? session->memory - MIN(session->memory, session->memory_held) : task->memory;
+    if (is_refusal(task) || task->order.call.operation == OPERATION_GET_FILE)
+        return 0;
+    return session ? session->memory - MIN(session->memory, session->memory_held) : task->memory;
 }
 
 struct load admission_load(const struct monitor *monitor)
 {
     struct load load = {0};
     for (const struct worker *worker = monitor->workers; worker; worker = worker->next) {
-        load.memory += worker->session ? worker->session->memory_held : 0;
+        load.held_by_sessions += worker->session ? worker->session->memory_held : 0;
         if (!worker->task)
             continue;
         load.running += takes_a_slot(worker->task);
         load.refusing += is_refusal(worker->task);
         load.memory += memory_to_add(worker->task);
     }
+    load.memory += load.held_by_sessions;
     for (const struct task *task = monitor->queue; task; task = task->next)
         load.waiting++;
     return load;
@@ -110,19 +113,23 @@ static bool comes_before(const struct account *one, const struct account *other)
     return one->running != other->running ? one->running < other->running : one->last_turn < other->last_turn;
 }
 
-/* A large job whose turn it is holds back the small ones, or it would never start. */
+/*
+ * A large job whose turn it is holds back the small ones, or it would never start. That is no use if it would not fit
+ * beside the sessions even with nothing running, so then it is passed over.
+ */
 static struct task *next_to_start(const struct monitor *monitor)
 {
     const struct server_settings *settings = &monitor->policy->server;
     struct load load = admission_load(monitor);
     struct task *best = NULL;
     for (struct task *task = monitor->queue; task; task = task->next) {
-        if (waits_for_its_session(task))
+        uint64_t more = memory_to_add(task);
+        if (waits_for_its_session(task) || (more && load.held_by_sessions + more > settings->memory_bytes))
             continue;
         if (takes_a_slot(task))
             best = !best || comes_before(task->account, best->account) ? task : best;
         else if (is_refusal(task) ? load.refusing < REFUSALS_AT_ONCE
-                                  : load.memory + memory_to_add(task) <= settings->memory_bytes)
+                                  : more == 0 || load.memory + more <= settings->memory_bytes)
             return task;
     }
     bool fits =

@@ -155,7 +155,7 @@ void task_answer(struct monitor *monitor, struct task *task, enum content conten
 void task_free(struct monitor *monitor, struct task *task);
 struct load {
     size_t running, refusing, waiting;
-    uint64_t memory;
+    uint64_t memory, held_by_sessions; /* the second is a part of the first */
 };
 struct load admission_load(const struct monitor *monitor);
 

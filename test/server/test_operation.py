@@ -45,6 +45,18 @@ class Admission(ServerTest):
         running.close()
         self.assertEqual(self.receive(waiting)[0], 200)
 
+    def test_a_job_that_cannot_fit_beside_idle_sessions_holds_nobody_back(self):
+        self.start({"limits": {"memory": "100Mi"}}, callers=TWO_CALLERS, server={"memory": "200Mi"})
+        self.call("POST", "/v1/sessions", {"name": "s"})
+        self.output(shell("head -c 60M /dev/zero >big; echo a >small"), "/v1/sessions/s/run")
+        large = self.enqueue(shell("", limits={"memory": "160Mi"}), 1001)
+        running = self.sleeper(uid=1002)
+        self.assertEqual(self.call("GET", "/v1/sessions/s/files/small"), (200, b"a\n"))
+        running.close()
+        self.assertEqual(self.metric("queued"), 1)
+        self.call("DELETE", "/v1/sessions/s")
+        self.assertEqual(self.receive(large)[0], 200)
+
     def test_a_wait_is_bounded(self):
         self.start(server={"concurrency": 1, "queue_timeout": "300ms"})
         self.sleeper()
