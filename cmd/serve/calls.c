@@ -12,7 +12,7 @@ static int plan_head(struct monitor *monitor, struct task *task, struct outline 
     bool creates = task->order.call.operation == OPERATION_CREATE_SESSION;
     if ((creates ? outline_of_session : outline_of_run)(outline, &task->head, err) < 0)
         return -1;
-    if (task->session)
+    if (task->session && !creates)
         return 0;
     /* Before the plan, whose refusals would tell of roles that are not the caller's. */
     const char *role = outline->request.role;
@@ -20,6 +20,8 @@ static int plan_head(struct monitor *monitor, struct task *task, struct outline 
     if (caller_check_role(known, role, err) < 0 || outline_plan(outline, &monitor->engine, policy, err) < 0)
         return -1;
     const struct plan *plan = &outline->plan;
+    if (task->session && strcmp(plan->role->name, task->session->role) != 0)
+        return fail(err, ERROR_CONFLICT, "role: a new policy changed the default while the request waited; try again");
     if (creates && plan->role->needs_approval)
         return fail(err, ERROR_ROLE_DENIED,
                     "role: %s needs approval of exactly what runs, so it has no sessions; run each job by itself",

@@ -120,6 +120,9 @@ static bool carry_out(struct post *post, struct assignment *assignment, bool is_
         assignment_refuse(assignment, &gone);
     } else if (operation == OPERATION_SESSION_RUN) {
         carry_out_job(post, assignment);
+    } else if (assignment->order.refusal.code != ERROR_NONE) {
+        assignment_refuse(assignment, &assignment->order.refusal);
+        session_take_stock(post, &assignment->report);
     } else {
         (operation == OPERATION_PUT_FILE ? put_file : get_file)(post, assignment);
     }

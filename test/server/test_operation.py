@@ -13,9 +13,9 @@ TWO_CALLERS = [{"name": name, "uid": uid, "roles": ["job"]} for name, uid in (("
 
 
 class Admission(ServerTest):
-    def enqueue(self, request, uid):
+    def enqueue(self, request, uid, path="/v1/run", method="POST"):
         before = self.metric("queued")
-        connection = self.send("POST", "/v1/run", request, uid=uid)
+        connection = self.send(method, path, request, uid=uid)
         until(lambda: self.metric("queued") > before, "its place in the queue")
         return connection
 
@@ -68,6 +68,27 @@ class Admission(ServerTest):
         waiting = self.enqueue(shell(""), 1001)
         self.reload(server={"concurrency": 1})
         self.assert_refused(self.receive(waiting), 401, "unknown_caller")
+
+    def test_so_does_a_transfer(self):
+        self.start(callers=TWO_CALLERS)
+        self.call("POST", "/v1/sessions", {"name": "s"}, uid=1001)
+        running = self.sleeper("/v1/sessions/s/run", uid=1001)
+        path = "/v1/sessions/s/files/a"
+        waiting = self.enqueue(b"late", 1001, path, "PUT")
+        self.reload(callers=[{**TWO_CALLERS[0], "uid": 1003}])
+        running.close()
+        self.assert_refused(self.receive(waiting, "PUT", path), 401, "unknown_caller")
+        self.assert_refused(self.call("GET", path, uid=1003), 404, "not_found", "no file")
+
+    def test_a_new_default_role_does_not_reach_a_session_that_waits(self):
+        rest = {"roles": {"other": {}}, "callers": TWO_CALLERS, "server": {"concurrency": 1}}
+        self.start(**rest)
+        running = self.sleeper()
+        waiting = self.enqueue({}, 1001, "/v1/sessions")
+        self.reload(default_role="other", **rest)
+        running.close()
+        self.assert_refused(self.receive(waiting, path="/v1/sessions"), 403, "role_denied", "other")
+        self.assertEqual(self.call("GET", "/v1/sessions", uid=1001)[1], {"sessions": []})
 
 
 class Life(ServerTest):
