@@ -79,6 +79,14 @@ void task_answer(struct monitor *monitor, struct task *task, enum content conten
     task_free(monitor, task);
 }
 
+static bool is_still_wanted(const struct monitor *monitor, const struct session *session)
+{
+    for (const struct task *task = monitor->queue; task; task = task->next)
+        if (task->session == session && task->order.call.operation == OPERATION_CREATE_SESSION)
+            return true;
+    return session->worker != NULL;
+}
+
 void task_refuse(struct monitor *monitor, struct task *task, const struct error *err)
 {
     enum http_status status = reply_error(task->reply.fd, err);
@@ -88,7 +96,7 @@ void task_refuse(struct monitor *monitor, struct task *task, const struct error 
         log_task(task, status, NULL, err);
     key_settle(monitor, task, 0, false, err);
     task_free(monitor, task);
-    if (unborn && !unborn->worker)
+    if (unborn && !is_still_wanted(monitor, unborn))
         session_end(monitor, unborn, err->message);
 }
 

@@ -101,6 +101,7 @@ static void take_retry(struct monitor *monitor, struct task *task, struct kept_k
     } else {
         close_fd(&task->body);
         task->key = key;
+        task->session = NULL; /* which may be freed before the run ends */
         task->next = key->retries;
         key->retries = task;
         task->account->waiting++;

@@ -52,6 +52,8 @@ static int place(struct monitor *monitor, struct task *task, struct error *err)
         if (strcmp(buffer_text(&wanted), buffer_text(&named->description)) != 0)
             return fail(err, ERROR_CONFLICT, "your session \"%s\" has other settings; end it, or choose another name",
                         named->name);
+        /* It is this request that creates the session if the first one leaves the queue. */
+        memcpy(task->order.id, named->id, sizeof(named->id));
         task->session = named;
         return 0;
     }

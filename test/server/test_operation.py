@@ -57,6 +57,18 @@ class Admission(ServerTest):
         self.call("DELETE", "/v1/sessions/s")
         self.assertEqual(self.receive(large)[0], 200)
 
+    def test_of_several_who_wait_to_create_one_session_any_may_leave(self):
+        self.start(server={"concurrency": 1})
+        running = self.sleeper()
+        first, second, third = (self.enqueue({"name": "s"}, 0, "/v1/sessions") for _ in range(3))
+        first.close()
+        third.close()
+        until(lambda: self.metric("queued") <= 1, "their removal")
+        running.close()
+        status, session = self.receive(second, path="/v1/sessions")
+        self.assertEqual(status, 200, session)
+        self.assertEqual(self.output(shell("echo in"), f"/v1/sessions/{session['id']}/run"), "in\n")
+
     def test_a_wait_is_bounded(self):
         self.start(server={"concurrency": 1, "queue_timeout": "300ms"})
         self.sleeper()
