@@ -4,10 +4,11 @@
 #include <poll.h>
 #include <sys/param.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/text.h"
 
 /* A client must take a piece within this time. Its job holds a slot meanwhile. */
-enum { STALL_MS = 30000, EVENT_BYTES_MAX = 64 * 1024 };
+enum { STALL_MS = 30000, AFTER_DISMISSAL_SECONDS = 5, EVENT_BYTES_MAX = 64 * 1024 };
 
 void sender_push(struct sender *sender, bool last)
 {
@@ -30,8 +31,13 @@ void sender_flush(struct sender *sender, bool last, int cancel_fd)
 {
     for (sender_push(sender, last); !sender->is_lost && (sender->pending.length || (last && !sender->next.last));
          sender_push(sender, last)) {
-        struct pollfd watched[] = {{sender->socket, POLLOUT, 0}, {cancel_fd, POLLIN, 0}};
-        sender->is_lost = poll(watched, COUNT_OF(watched), STALL_MS) == 0 || watched[1].revents;
+        struct pollfd watched[] = {{sender->socket, POLLOUT, 0},
+                                   {cancel_fd, POLLIN, 0},
+                                   {sender->last_moment ? -1 : sender->control, POLLRDHUP, 0}};
+        int patience = sender->last_moment ? clock_ms_until(sender->last_moment) : STALL_MS;
+        sender->is_lost = poll(watched, COUNT_OF(watched), patience) == 0 || watched[1].revents;
+        if (watched[2].revents)
+            sender->last_moment = clock_now() + AFTER_DISMISSAL_SECONDS * SECOND;
     }
 }
 

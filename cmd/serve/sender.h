@@ -6,9 +6,11 @@
 
 struct sender {
     int socket;
+    int control;       /* the worker's; once the monitor has ended it, the client has a few more seconds */
     struct piece next; /* has a status until the first piece is out */
     struct buffer pending;
     size_t sent;
+    int64_t last_moment; /* 0 until then */
     bool is_lost;
 };
 

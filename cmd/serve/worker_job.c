@@ -90,7 +90,7 @@ void carry_out_job(struct post *post, struct assignment *assignment)
     struct job job = {0};
     struct result *result = &job.result;
     struct report *report = &assignment->report;
-    struct event_stream events = {{assignment->fds[ORDER_FD_REPLY]}, result};
+    struct event_stream events = {{assignment->fds[ORDER_FD_REPLY], post->control}, result};
     memcpy(result->id, assignment->order.id, sizeof(result->id));
     run(post, assignment, &job, &events);
     if (post->session[0]) {

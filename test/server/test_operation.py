@@ -120,6 +120,17 @@ class Life(ServerTest):
         self.assertEqual(self.process.wait(PATIENCE), 0)
         until(lambda: not list(self.state.glob("runs/*")), "the end of every sandbox")
 
+    def test_a_slow_reader_cannot_hold_up_the_end_of_a_drain(self):
+        self.start(server={"drain_timeout": "100ms"})
+        connection = self.send("POST", "/v1/run", shell("yes | head -c 16M", limits={"output": "16Mi"}))
+        with connection.getresponse() as response:
+            self.process.terminate()
+            while self.process.poll() is None:
+                self.assertGreater(response.length, 16 << 20, "the server waits for its client")
+                response.read(16384)
+                time.sleep(0.2)
+        self.assertEqual(self.process.returncode, 0)
+
     def test_a_killed_server_takes_its_sandboxes_with_it_and_a_restart_clears_up(self):
         self.start({"pool": {"size": 2, "language": "python"}})
         self.assertEqual(self.call("POST", "/v1/sessions")[0], 200)
