@@ -1,5 +1,6 @@
 #include "cmd/runtier/remote.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,28 +55,40 @@ static struct bytes contents_of(struct arena *arena, const struct node *map)
     return base64 || !text ? contents : (struct bytes){text->text, text->length};
 }
 
-static void take_output(const struct node *event, const struct job_io *io, struct arena *arena, struct result *result)
+/* The server gives up on a client that stops reading, so a slow reader's output, which has a limit, waits here. */
+static void pass_on(int output, struct buffer *pending, struct http_reply *reply, int cancel_fd)
 {
-    struct output_stream *stream = &result->streams[strcmp(node_text(event, "stream", ""), "stderr") == 0];
+    struct pollfd watched[] = {{output, POLLOUT, 0}, {cancel_fd, POLLIN, 0}, {reply->fd, POLLIN, 0}};
+    while (output >= 0 && outlet_push(output, pending) == 0 && pending->length && !watched[1].revents)
+        if (poll(watched, COUNT_OF(watched), -1) > 0 && watched[2].revents && !http_read_ahead(reply))
+            watched[2].fd = -1;
+}
+
+static void take_output(const struct node *event, struct http_reply *reply, const struct job_io *io,
+                        struct arena *arena, struct result *result)
+{
+    int number = strcmp(node_text(event, "stream", ""), "stderr") == 0;
+    struct output_stream *stream = &result->streams[number];
     struct bytes bytes = contents_of(arena, event);
     if (io->files.in_result || bytes.length == 0)
         return;
     buffer_append(&stream->kept, bytes.data, bytes.length);
     stream->mid_line = bytes.data[bytes.length - 1] != '\n';
-    outlet_flush(io->output, result, io->cancel);
+    pass_on(io->output[number], &stream->kept, reply, io->cancel);
 }
 
 /* Takes the whole lines that have come. `*scanned` spares a long line from being searched again and again. */
-static int take_events(struct buffer *body, size_t *scanned, const struct job_io *io, struct result *result,
+static int take_events(struct http_reply *reply, size_t *scanned, const struct job_io *io, struct result *result,
                        const struct node **answer, struct error *err)
 {
+    struct buffer *body = &reply->body;
+    size_t taken = 0;
     for (char *end; body->length > *scanned && (end = memchr(body->data + *scanned, '\n', body->length - *scanned));) {
         CLEANUP(arena_free) struct arena arena = {0};
         AUTO_BUFFER struct buffer line = {0};
         const struct node *event;
-        buffer_append(&line, body->data, (size_t)(end - body->data));
-        buffer_drop_front(body, line.length + 1);
-        *scanned = 0;
+        buffer_append(&line, body->data + taken, (size_t)(end - body->data) - taken);
+        *scanned = taken += line.length + 1;
         bool is_result = !memmem(line.data, MIN(line.length, 16), "\"event\"", strlen("\"event\""));
         if (json_parse(is_result ? &result->arena : &arena, &line, &event, err) < 0)
             return fail_as(err, ERROR_SERVER_UNAVAILABLE, "the server's reply");
@@ -84,8 +97,10 @@ static int take_events(struct buffer *body, size_t *scanned, const struct job_io
         if (is_result)
             *answer = event;
         else
-            take_output(event, io, &arena, result);
+            take_output(event, reply, io, &arena, result);
     }
+    if (taken)
+        buffer_drop_front(body, taken);
     *scanned = body->length;
     return 0;
 }
@@ -109,8 +124,7 @@ static int follow(const struct http_request *call, const struct job_io *io, stru
         return -1;
     while (!reply.ended) {
         bool has_read = http_read(&reply, cancelled ? -1 : io->cancel, err) == 0;
-        if ((!has_read && err->code != ERROR_CANCELLED) ||
-            take_events(&reply.body, &scanned, io, result, answer, err) < 0)
+        if ((!has_read && err->code != ERROR_CANCELLED) || take_events(&reply, &scanned, io, result, answer, err) < 0)
             return -1;
         if (!cancelled && !*answer && (!has_read || outlet_is_closed(io->caller))) {
             ask_to_cancel(call->socket_path, result->id);

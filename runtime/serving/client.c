@@ -44,13 +44,18 @@ static int send_all(int fd, const struct buffer *bytes, int cancel_fd, struct er
     return 0;
 }
 
+bool http_read_ahead(struct http_reply *reply)
+{
+    ssize_t got = recv(reply->fd, buffer_reserve(&reply->raw, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
+    buffer_commit(&reply->raw, (size_t)MAX(got, 0));
+    return got > 0 || (got < 0 && errno == EAGAIN);
+}
+
 static int read_raw(struct http_reply *reply, int cancel_fd, struct error *err)
 {
     if (await(reply->fd, POLLIN, cancel_fd, err) < 0)
         return -1;
-    ssize_t got = recv(reply->fd, buffer_reserve(&reply->raw, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
-    buffer_commit(&reply->raw, (size_t)MAX(got, 0));
-    return got > 0 ? 0 : lost(err);
+    return http_read_ahead(reply) ? 0 : lost(err);
 }
 
 static int read_headers(struct http_reply *reply, int cancel_fd, struct error *err)

@@ -25,6 +25,8 @@ struct http_reply {
 int http_begin(struct http_reply *reply, const struct http_request *request, struct error *err);
 /* Waits for more of the body, unless it has ended. It can be called again after ERROR_CANCELLED. */
 int http_read(struct http_reply *reply, int cancel_fd, struct error *err);
+/* Takes what has come, for a later http_read. False once no more can come. */
+bool http_read_ahead(struct http_reply *reply);
 void http_close(struct http_reply *reply);
 
 /* One whole call. A status other than 200 is the error that it carries. `answer` may be NULL. */

@@ -206,6 +206,15 @@ class CommandLine(ServerTest):
             refused = self.cli("run", "--json", *flags, "--", "true")
             self.assertEqual((refused.returncode, json.loads(refused.stdout)["status"]), (125, status))
 
+    def test_a_reader_that_pauses_loses_nothing(self):
+        self.start()
+        command = [RUNTIER, "run", "--socket", self.socket, "--max-output", "8Mi", "--", "seq", "500000"]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as run:
+            until(lambda: self.events("run"), "the end of the reply")
+            text = run.stdout.read().decode()
+        self.assertEqual(run.returncode, 0)
+        self.assertTrue(text == "".join(f"{number}\n" for number in range(1, 500001)))
+
     def test_ctrl_c_cancels(self):
         self.start()
         command = [RUNTIER, "run", "--socket", self.socket, "--", *SLEEP["argv"]]
