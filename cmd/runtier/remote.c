@@ -105,20 +105,19 @@ static int take_events(struct http_reply *reply, size_t *scanned, const struct j
     return 0;
 }
 
-static void ask_to_cancel(const char *socket_path, const char *id)
+static int ask_to_cancel(const char *socket_path, const char *id, struct error *err)
 {
     AUTO_BUFFER struct buffer url = {0};
-    struct error ignored;
     buffer_add(&url, "/v1/runs/");
     url_append(&url, id, false);
-    server_call(&(struct http_request){socket_path, "DELETE", url.data, .cancel = -1}, NULL, &ignored);
+    return server_call(&(struct http_request){socket_path, "DELETE", url.data, .cancel = -1}, NULL, err);
 }
 
 static int follow(const struct http_request *call, const struct job_io *io, struct result *result,
                   const struct node **answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
-    bool cancelled = false;
+    bool cancelled = false, has_begun = false;
     size_t scanned = 0;
     if (http_begin(&reply, call, err) < 0)
         return -1;
@@ -126,8 +125,11 @@ static int follow(const struct http_request *call, const struct job_io *io, stru
         bool has_read = http_read(&reply, cancelled ? -1 : io->cancel, err) == 0;
         if ((!has_read && err->code != ERROR_CANCELLED) || take_events(&reply, &scanned, io, result, answer, err) < 0)
             return -1;
+        has_begun |= has_read;
         if (!cancelled && !*answer && (!has_read || outlet_is_closed(io->caller))) {
-            ask_to_cancel(call->socket_path, result->id);
+            /* A draining server takes no new connection, but closing this one cancels too. */
+            if (!has_begun || (ask_to_cancel(call->socket_path, result->id, err) < 0 && err->code != ERROR_NOT_FOUND))
+                return fail(err, ERROR_CANCELLED, "cancelled");
             cancelled = true;
         }
     }

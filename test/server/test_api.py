@@ -223,3 +223,14 @@ class CommandLine(ServerTest):
             run.send_signal(signal.SIGINT)
             self.assertEqual((run.wait(PATIENCE), run.stderr.read()), (130, b"runtier: cancelled\n"))
         self.assertEqual(self.audit("result")[0]["status"], "cancelled")
+
+    def test_ctrl_c_cancels_during_a_drain(self):
+        self.start(server={"drain_timeout": "1h"})
+        command = [RUNTIER, "run", "--socket", self.socket, "--", *SLEEP["argv"]]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+            self.assertEqual(run.stdout.readline(), b"ready\n")
+            self.process.terminate()
+            until(lambda: self.events("draining"), "the drain")
+            run.send_signal(signal.SIGINT)
+            self.assertEqual((run.wait(PATIENCE), run.stderr.read()), (130, b"runtier: cancelled\n"))
+        self.assertEqual(self.process.wait(PATIENCE), 0)
