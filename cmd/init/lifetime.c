@@ -22,7 +22,7 @@ static bool holds_variables; /* the main process does */
 static pid_t main_process, resident;
 static int64_t started;
 static struct wire_exit verdict;
-static volatile sig_atomic_t over = true;
+static volatile sig_atomic_t over = true, resident_woke;
 
 /* The first ending counts. */
 static void end_job(enum job_ending ending, int value)
@@ -72,15 +72,20 @@ static void on_signal(int number)
     errno = saved_errno;
 }
 
+static void handle_as_in_a_job(int number)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_mask = handled, .sa_flags = SA_RESTART | SA_NOCLDSTOP};
+    sigaction(number, &action, NULL);
+}
+
 int lifetime_setup(struct channel *channel)
 {
     static const int numbers[] = {SIGCHLD, SIGALRM, SIGTERM, SIGINT, SIGHUP};
     sigemptyset(&handled);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         sigaddset(&handled, numbers[i]);
-    struct sigaction action = {.sa_handler = on_signal, .sa_mask = handled, .sa_flags = SA_RESTART | SA_NOCLDSTOP};
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        sigaction(numbers[i], &action, NULL);
+        handle_as_in_a_job(numbers[i]);
     signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_BLOCK, &handled, NULL);
     if (pipe2(wake, O_CLOEXEC) < 0)
@@ -103,6 +108,19 @@ static uint64_t count_oom_kills(void)
     return line ? strtoull(line + strlen("\noom_kill "), NULL, 10) : 0;
 }
 
+static void stop_guarding_resident(void)
+{
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    handle_as_in_a_job(SIGCHLD);
+    if (resident_woke) {
+        resident = 0;
+        verdict.flags |= EXIT_LOST_VARIABLES;
+        lifetime_end_all();
+        verdict.peak_resident_bytes = 0;
+    }
+    resident_woke = false;
+}
+
 void lifetime_begin(const struct job *job)
 {
     /* An alarm left from the last job must not end this one. */
@@ -113,6 +131,8 @@ void lifetime_begin(const struct job *job)
 
     verdict = (struct wire_exit){0};
     main_process = 0;
+    if (resident)
+        stop_guarding_resident();
     while (resident && reap_one(WNOHANG))
         continue;
     /* Its variables are lost unless it finishes the job by itself. */
@@ -194,6 +214,33 @@ void lifetime_end_all(void)
     do
         kill(-1, SIGKILL);
     while (reap_one(0));
+}
+
+static void end_resident_if_awake(int number, siginfo_t *news, void *context)
+{
+    (void)number, (void)context;
+    int saved_errno = errno;
+    siginfo_t stopped = {0};
+    waitid(P_PID, (id_t)resident, &stopped, WSTOPPED | WNOHANG | WNOWAIT);
+    if (news->si_code == CLD_CONTINUED || stopped.si_pid != resident) {
+        resident_woke = true;
+        kill(-1, SIGKILL);
+    }
+    errno = saved_errno;
+}
+
+void lifetime_guard_resident(void)
+{
+    sigset_t child_only;
+    if (!resident)
+        return;
+    sigemptyset(&child_only);
+    sigaddset(&child_only, SIGCHLD);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_sigaction = end_resident_if_awake, .sa_flags = SA_SIGINFO | SA_RESTART},
+              NULL);
+    /* It may have woken already, when that raised no signal. */
+    end_resident_if_awake(SIGCHLD, &(siginfo_t){0}, NULL);
+    sigprocmask(SIG_UNBLOCK, &child_only, NULL);
 }
 
 struct wire_exit lifetime_finish(void)

@@ -21,3 +21,5 @@ pid_t lifetime_resident(void);
 struct wire_exit lifetime_finish(void);
 /* The same between jobs. */
 void lifetime_end_all(void);
+/* Until the next job, kills the resident if it runs again: a timer of its own can send it SIGCONT. */
+void lifetime_guard_resident(void);

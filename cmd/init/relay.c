@@ -164,6 +164,7 @@ struct wire_exit relay_run_job(struct channel *channel, struct job *job, int wak
     struct wire_exit verdict = lifetime_finish();
     if (python_finished_fd() >= 0)
         python_take_finish();
+    lifetime_guard_resident();
     close_fd(&relay.pipes[0]);
     finish_output(&relay, STDOUT_FILENO);
     finish_output(&relay, STDERR_FILENO);

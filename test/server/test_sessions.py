@@ -1,8 +1,11 @@
 """One sandbox across jobs."""
 
+import contextlib
 import json
 import os
 import random
+import signal
+from pathlib import Path
 
 from serving import ServerTest, python, shell, until
 
@@ -184,6 +187,22 @@ class Rules(SessionTest):
         run = self.create(keep_variables=True) + "/run"
         self.output(python("import threading, time; threading.Thread(target=time.sleep, args=(500,)).start()"), run)
         self.assertIn("T (stopped)", self.output(shell("grep -h State /proc/[0-9]*/status"), run))
+
+    def test_an_interpreter_that_wakes_between_jobs_is_ended(self):
+        self.start()
+        run, name = self.create(keep_variables=True) + "/run", os.urandom(7).hex()
+        self.output(python(f"x = open('kept', 'w'); print(file=open('/proc/self/comm', 'w'), end='{name}')"), run)
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                if f"({name}) T ".encode() in stat.read_bytes():
+                    break
+        else:
+            self.fail("the interpreter is not stopped")
+        os.kill(int(stat.parent.name), signal.SIGCONT)
+        until(lambda: f"({name}) Z " in stat.read_text(), "its end")
+        result = self.run_job(python("open('kept'); print('x' in globals())"), run)
+        self.assertEqual((result["stdout"], result["state_lost"]), ("False\n", True))
+        self.assertFalse(self.run_job(python(""), run)["state_lost"])
 
     def test_the_command_line_drives_them(self):
         self.start()
