@@ -10,6 +10,7 @@
 #include "backends/table.h"
 #include "cmd/runtier/request_flags.h"
 #include "runtime/base/files.h"
+#include "runtime/egress/ledger.h"
 #include "runtime/policy/request_write.h"
 #include "runtime/sandbox/outlet.h"
 #include "runtime/serving/client.h"
@@ -137,6 +138,25 @@ static int follow(const struct http_request *call, const struct job_io *io, stru
                    : fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply.status);
 }
 
+static void read_passages(const struct node *list, const char *why, struct ledger *ledger)
+{
+    for (size_t i = 0; list && i < list->count; i++) {
+        const struct node *entry = list->members[i].value;
+        for (enum passage passage = PASSAGE_ALLOWED + 1; passage < PASSAGE_END; passage++)
+            if (strcmp(passage_name(passage), node_text(entry, why, "")) == 0)
+                ledger_add(ledger, node_text(entry, "host", ""), (uint16_t)number_of(entry, "port"), passage);
+    }
+}
+
+static void read_network(const struct node *network, struct result *result)
+{
+    struct ledger *ledger = arena_alloc(&result->arena, 1, sizeof(*ledger));
+    read_passages(node_get(network, "allowed"), "error", ledger);
+    read_passages(node_get(network, "denied"), "reason", ledger);
+    result->network = ledger;
+    result->broker_lost = node_get(network, "broker_lost") != NULL;
+}
+
 static void read_verdict(const struct node *answer, struct result *result)
 {
     const struct node *limits = node_get(answer, "limits"), *skipped = node_get(answer, "skipped_files");
@@ -216,6 +236,7 @@ int remote_run(const struct invocation *invocation, const struct request *reques
         return -1;
     }
     read_verdict(*answer, result);
+    read_network(node_get(*answer, "network"), result);
     if (io->files.dir >= 0 && node_get(*answer, "files"))
         deliver(node_get(*answer, "files"), request, io, result);
     return 0;

@@ -206,6 +206,11 @@ class CommandLine(ServerTest):
             refused = self.cli("run", "--json", *flags, "--", "true")
             self.assertEqual((refused.returncode, json.loads(refused.stdout)["status"]), (125, status))
 
+    def test_a_denied_destination_is_named(self):
+        self.start({"network": ["listed.test:443"]})
+        done = self.cli("run", "--lang", "py", "-c", "import socket; socket.gethostbyname('other.test')")
+        self.assertIn(b"runtier: network: denied other.test (", done.stderr)
+
     def test_a_reader_that_pauses_loses_nothing(self):
         self.start()
         command = [RUNTIER, "run", "--socket", self.socket, "--max-output", "8Mi", "--", "seq", "500000"]
