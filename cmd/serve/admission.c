@@ -163,7 +163,8 @@ static void start_task(struct monitor *monitor, struct task *task)
         session->worker = worker;
     }
     leave_queue(monitor, task);
-    task->account->last_turn = ++monitor->turns;
+    if (takes_a_slot(task))
+        task->account->last_turn = ++monitor->turns;
     worker_give(monitor, worker, task);
 }
 
