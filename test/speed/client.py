@@ -44,13 +44,17 @@ async def measure(path, rounds):
     for _ in range(rounds):
         for way, taken in times.items():
             time.sleep(SETTLE_SECONDS)
-            started = time.perf_counter()
+            started, used = time.perf_counter(), time.process_time()
             if await way():
-                taken.append((time.perf_counter() - started) * 1000)
-    floor = statistics.median(times[bare])
+                taken.append(((time.perf_counter() - started) * 1000, (time.process_time() - used) * 1000))
+    if not all(times.values()):
+        raise SystemExit("the pool never refilled in time; measure on an idle machine")
+    floor = statistics.median(wall for wall, _ in times[bare])
     for way, taken in times.items():
-        median = statistics.median(taken)
-        print(f"{way.__name__:12} {median:6.2f} ms  {median - floor:+.2f} ms  (median of {len(taken)} warm calls)")
+        wall, cpu = map(statistics.median, zip(*taken, strict=True))
+        print(
+            f"{way.__name__:12} {wall:6.2f} ms {wall - floor:+6.2f} ms, own CPU {cpu:.2f} ms; {len(taken)} warm calls"
+        )
 
 
 def main():

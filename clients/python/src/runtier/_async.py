@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
 
@@ -17,29 +18,50 @@ class _Link:
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
         self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._socket: socket.socket | None = None
+        self._reading = False
 
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        endpoint = self._endpoint
-        if endpoint.tcp:
-            return await asyncio.wait_for(asyncio.open_connection(*endpoint.tcp, ssl=endpoint.tls), PATIENCE_SECONDS)
-        if not endpoint.has_started():
-            await asyncio.to_thread(endpoint.unix_address)
-        # Blocking, for asyncio mistakes a full backlog for a connection. Otherwise a unix socket connects at once.
-        return await asyncio.open_unix_connection(sock=endpoint.connect())
+    async def _trade_over_tcp(self, address: tuple[str, int], data: bytes) -> bytes:
+        if not self._streams:
+            opening = asyncio.open_connection(*address, ssl=self._endpoint.tls)
+            self._streams = await asyncio.wait_for(opening, PATIENCE_SECONDS)
+        self._streams[1].write(data)
+        return await self._streams[0].read(READ_BYTES)
+
+    async def _trade_locally(self, data: bytes) -> bytes:
+        """On a bare socket, since setting up streams would cost more than the rest of a call."""
+        loop = asyncio.get_running_loop()
+        if not self._socket:
+            if not self._endpoint.has_started():
+                await asyncio.to_thread(self._endpoint.unix_address)
+            # Blocking, for asyncio mistakes a full backlog for a connection. Otherwise this takes no time.
+            self._socket = self._endpoint.connect()
+            self._socket.setblocking(False)
+        if data:
+            # If the server stops reading, its reply says why.
+            with contextlib.suppress(ConnectionError):
+                await loop.sock_sendall(self._socket, data)
+        return await loop.sock_recv(self._socket, READ_BYTES)
 
     async def advance(self) -> None:
+        address, data = self._endpoint.tcp, self.exchange.outgoing()
+        self._reading = True
         try:
-            reader, writer = self._streams = self._streams or await self._connect()
-            if data := self.exchange.outgoing():
-                writer.write(data)
-            self.exchange.feed(await reader.read(READ_BYTES))
+            self.exchange.feed(await (self._trade_over_tcp(address, data) if address else self._trade_locally(data)))
         except OSError as error:
             raise self._endpoint.failure(error) from error
+        finally:
+            self._reading = False
 
     def close(self) -> None:
         if self._streams:
             self._streams[1].transport.abort()
-            self._streams = None
+        if self._socket:
+            # Unlike closing, this wakes a task that is still reading.
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            if not self._reading:
+                self._socket.close()
 
 
 async def _ask(endpoint: Endpoint, call: Call) -> bytes:

@@ -10,7 +10,7 @@ from ._calls import Call
 from ._errors import raise_if_refused, unavailable
 from ._results import Output, Result
 
-READ_BYTES = 1 << 18
+READ_BYTES = 1 << 16
 _HEAD_MAX = 1 << 14
 # A larger body waits for the server's word, or a refusal would be lost in a broken pipe.
 _UNASKED_MAX = 1 << 16
