@@ -1,5 +1,5 @@
 EGRESS_SOURCES := $(wildcard cmd/egress/*.c runtime/base/*.c runtime/egress/*.c) runtime/secrets/mask.c \
-	runtime/wire/tunnel.c runtime/policy/destination.c runtime/policy/egress_settings.c
+	runtime/wire/tunnel.c runtime/policy/destination.c runtime/policy/egress_settings.c seccomp/networked.c
 
 all: $(BUILD)/libexec/runtier/runtier-egress
 

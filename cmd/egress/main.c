@@ -12,6 +12,7 @@
 #include "cmd/egress/broker.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
+#include "seccomp/networked.h"
 
 enum { CHARTER_BYTES_MAX = 512 << 20 };
 
@@ -38,7 +39,7 @@ static int give_up_root(uid_t user, struct error *err)
         setresuid(user, user, user) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(err, "cannot become the user %u", user);
-    return 0;
+    return confine_networked(err);
 }
 
 static int prepare(struct broker *broker, struct error *err)

@@ -104,6 +104,11 @@ def brokers_of(supervisor: int) -> list[int]:
     return [pid for pid, parent, name in rows if parent in keepers and name == "runtier-egress"]
 
 
+def status_of(pid: int) -> dict[str, str]:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
 class OnRunc(Case):
     def test_ordinary_clients_work_unchanged(self) -> None:
         require("curl", "git", "node", "psql")
@@ -261,9 +266,11 @@ print(works(lambda: kept), works(lambda: socket.create_connection(address, 2)))"
             assert job.stdout
             self.assertEqual(job.stdout.readline(), "True\n")
             [broker] = brokers_of(job.pid)
-            status = dict(line.split(":\t", 1) for line in Path(f"/proc/{broker}/status").read_text().splitlines())
-            self.assertGreater(min(int(uid) for uid in status["Uid"].split()), 1 << 30)
-            self.assertEqual((int(status["CapPrm"], 16), status["NoNewPrivs"]), (0, "1"))
+            status = status_of(broker)
+            self.assertGreater(min(int(number) for number in f"{status['Uid']} {status['Gid']}".split()), 1 << 30)
+            self.assertEqual((int(status["CapPrm"], 16), status["NoNewPrivs"], status["Groups"]), (0, "1", ""))
+            # The tests may run under a filter themselves.
+            self.assertEqual(int(status["Seccomp_filters"]), int(status_of(job.pid)["Seccomp_filters"]) + 1)
             os.kill(broker, signal.SIGKILL)
             while Path(f"/proc/{broker}").exists():
                 time.sleep(0.01)
