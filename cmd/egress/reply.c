@@ -1,10 +1,15 @@
 #include "cmd/egress/reply.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/files.h"
+
+#define PAUSE (200 * MILLISECOND)
 
 static bool is_header(const char *line, const char *name)
 {
@@ -52,33 +57,55 @@ bool reply_take_line(struct reply *reply, const char *line, size_t length)
     return reply->head.length < HTTP_HEAD_MAX;
 }
 
-static bool send_piece(const struct reply *reply, const struct buffer *piece)
+static bool send_waiting(struct reply *reply, size_t length)
 {
-    if (!reply->chunked || piece->length == 0)
-        return write_all(reply->fd, piece->data, piece->length) == 0;
-    AUTO_BUFFER struct buffer chunk = {0};
-    buffer_format(&chunk, "%zx\r\n", piece->length);
-    buffer_append(&chunk, piece->data, piece->length);
-    buffer_add(&chunk, "\r\n");
-    return write_all(reply->fd, chunk.data, chunk.length) == 0;
+    if (length == 0)
+        return true;
+    AUTO_BUFFER struct buffer piece = {0};
+    if (reply->chunked)
+        buffer_format(&piece, "%zx\r\n", length);
+    buffer_append(&piece, reply->waiting.data, length);
+    buffer_add(&piece, reply->chunked ? "\r\n" : "");
+    buffer_drop_front(&reply->waiting, length);
+    return write_all(reply->fd, piece.data, piece.length) == 0;
+}
+
+/* As a line of JSON or a server-sent event does. The value is one line, and only its base64 and hex are sought across.
+ */
+static bool ends_a_record(struct reply *reply, const char *bytes, size_t length)
+{
+    size_t end = length;
+    while (end && isspace((unsigned char)bytes[end - 1]))
+        end--;
+    if (end)
+        reply->after_punctuation = strchr("}])>\"'.,;!?", bytes[end - 1]) != NULL;
+    return length && bytes[length - 1] == '\n' && reply->after_punctuation;
 }
 
 bool reply_take_body(struct reply *reply, const char *bytes, size_t length)
 {
-    AUTO_BUFFER struct buffer masked = {0};
-    mask_stream_add(&reply->masking, bytes, length, &masked);
-    return reply->started && send_piece(reply, &masked);
+    mask_stream_add(&reply->masking, bytes, length, &reply->waiting);
+    size_t unsent = reply->waiting.length + reply->masking.held.length;
+    size_t kept = ends_a_record(reply, bytes, length) ? 0 : MIN(unsent, reply->masking.mask->span);
+    bool sent = reply->started && send_waiting(reply, MIN(unsent - kept, reply->waiting.length));
+    reply->last_piece_at = clock_now();
+    return sent;
+}
+
+bool reply_note_silence(struct reply *reply)
+{
+    return clock_now() - reply->last_piece_at < PAUSE || send_waiting(reply, reply->waiting.length);
 }
 
 bool reply_finish(struct reply *reply)
 {
-    AUTO_BUFFER struct buffer masked = {0};
-    mask_stream_finish(&reply->masking, &masked);
-    return send_piece(reply, &masked) && (!reply->chunked || write_all(reply->fd, "0\r\n\r\n", 5) == 0);
+    mask_stream_finish(&reply->masking, &reply->waiting);
+    return send_waiting(reply, reply->waiting.length) && (!reply->chunked || write_all(reply->fd, "0\r\n\r\n", 5) == 0);
 }
 
 void reply_free(struct reply *reply)
 {
     buffer_free(&reply->head);
+    buffer_free(&reply->waiting);
     buffer_free(&reply->masking.held);
 }

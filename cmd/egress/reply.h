@@ -1,4 +1,10 @@
-/* Passing a route's reply on to the client as it arrives, with the secret masked in its head and its body. */
+/*
+ * Passing a route's reply on to the client as it arrives, with the secret masked in its head and its body.
+ *
+ * A job can often make the server echo a guess at the end of a piece. If only what might begin the secret were held
+ * back, the size of that piece would show how much of the guess was right. So the same number of bytes waits whatever
+ * they are, until the reply ends, the server pauses, or a line ends where no secret could go on.
+ */
 #pragma once
 
 #include "runtime/egress/http.h"
@@ -11,7 +17,9 @@ struct reply {
     struct mask_stream masking;
     bool closes; /* the connection ends with this reply */
 
-    struct buffer head;
+    struct buffer head, waiting; /* the second is masked, but not yet sent */
+    int64_t last_piece_at;
+    bool after_punctuation; /* the last byte that was not blank belongs to no encoding of a secret */
     long status;
     uint64_t length;
     bool has_length, recoded, started, chunked;
@@ -20,5 +28,7 @@ struct reply {
 /* Each returns false if the client cannot be written to. */
 bool reply_take_line(struct reply *reply, const char *line, size_t length);
 bool reply_take_body(struct reply *reply, const char *bytes, size_t length);
+/* To be called when the server has nothing more for now. */
+bool reply_note_silence(struct reply *reply);
 bool reply_finish(struct reply *reply);
 void reply_free(struct reply *reply);

@@ -156,6 +156,8 @@ static CURLcode transfer(CURLM *transfers, CURL *curl, struct exchange *exchange
     if (curl_multi_add_handle(transfers, curl))
         return CURLE_FAILED_INIT;
     while (!exchange->client_gone && curl_multi_perform(transfers, &running) == CURLM_OK && running) {
+        if ((exchange->client_gone = !reply_note_silence(&exchange->reply)))
+            break;
         struct curl_waitfd more = {fd, CURL_WAIT_POLLIN, 0};
         curl_multi_poll(transfers, &more, exchange->paused, TICK_MS, NULL);
         if (exchange->paused) {

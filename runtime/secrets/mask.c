@@ -16,6 +16,8 @@ enum {
      * occurrence that is broken there is found by a second pattern, which leaves these characters out.
      */
     UNBROKEN_START = 4,
+    /* JSON's, with four hex digits. */
+    ESCAPE_MAX = 6,
     NO_MATCH = 0,
     UNDECIDED = -1,
 };
@@ -96,6 +98,7 @@ static void add_pattern(struct arena *arena, struct mask *mask, enum spelling sp
 {
     struct mask_pattern *pattern = ARENA_PUSH(arena, mask->patterns, mask->count);
     *pattern = (struct mask_pattern){spelling, arena_copy(arena, text, length), length};
+    mask->span = MAX(mask->span, length * (GAP_MAX + ESCAPE_MAX));
     for (int byte = 0; byte < 256; byte++)
         mask->may_start[byte] |= match(pattern, (char[]){(char)byte}, 1) != NO_MATCH;
 }

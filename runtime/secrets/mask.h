@@ -12,6 +12,7 @@
 struct mask {
     struct mask_pattern *patterns;
     size_t count;
+    size_t span; /* no occurrence is longer */
     bool may_start[256];
 };
 

@@ -40,7 +40,9 @@ static int read_value(struct secrets *secrets, const struct secret_source *sourc
     if (for_header && !is_header_text(text.data))
         return fail(err, ERROR_SYSTEM, "its value goes in a header, so it must be one line of printable ASCII");
     *value = arena_string(&secrets->arena, text.data);
-    mask_add(&secrets->arena, &secrets->mask, *value);
+    /* The job never gets a header's value. Masking it would tell a caller how much of a guess at it was right. */
+    if (!for_header)
+        mask_add(&secrets->arena, &secrets->mask, *value);
     return 0;
 }
 

@@ -15,7 +15,7 @@ struct secrets {
     struct secret_value *items;
     size_t count;
     const char *proxy_credentials; /* user:password, or NULL */
-    struct mask mask;
+    struct mask mask;              /* of the values that the job gets */
 };
 
 /* Free the set whether or not this fails. */

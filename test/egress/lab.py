@@ -118,6 +118,10 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.reply(200, None)
             for letter in [*secret, ""]:
                 self.send_chunk(letter.encode())
+        elif self.path.endswith("/halves"):
+            half = b"".join(self.chunks())
+            self.reply(200, None)
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(half), half) * 2 + b"0\r\n\r\n")
         elif self.path.endswith("/duplex"):
             self.reply(200, None)
             for chunk in self.chunks():
@@ -153,7 +157,9 @@ class Lab:
     def build_network(self) -> None:
         call("unshare", CLONE_NEWNS | CLONE_NEWNET)
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-        for name, text in ("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "passwd: files\nhosts: dns\n"):
+        # The tests count questions, and a resolver that loses patience asks again.
+        resolver = "nameserver 127.0.0.1\noptions timeout:30\n"
+        for name, text in ("resolv.conf", resolver), ("nsswitch.conf", "passwd: files\nhosts: dns\n"):
             (self.root / name).write_text(text)
             (self.root / name).chmod(0o644)
             subprocess.run(["mount", "--bind", self.root / name, f"/etc/{name}"], check=True)

@@ -8,7 +8,7 @@ STATUS = "status() { curl -s --path-as-is -o /dev/null -w '%{http_code}\\n' \"$@
 
 
 class RouteCase(Case):
-    def give_route(self, egress: dict[str, str] | None = None, **keys: object) -> None:
+    def give_route(self, egress: dict[str, object] | None = None, **keys: object) -> None:
         (self.lab.root / "billing").write_text(f"{VALUE}\n")
         (self.lab.root / "billing").chmod(0o600)
         route = {"url": "https://api.test/base/", "prefix": "Bearer ", "env": "URL", "ca_file": "ca.pem", **keys}
@@ -86,6 +86,27 @@ class Rules(RouteCase):
         )
         self.assertEqual([request[2] for request in self.lab.requests], ["api.test"] * 3)
         self.expect_listed(result, "denied", "api.test 443 method", "api.test 443 path")
+
+    def test_the_pieces_of_a_reply_do_not_show_how_much_of_a_guess_is_right(self) -> None:
+        self.give_route()
+        spellings = "{}", "." * 1000 + "{}", "{}\n"
+        pairs = (VALUE[:8], "sk-Wrong"), (VALUE[:8].encode().hex(), b"sk-Wrong".hex())
+        guesses = [spelling.format(guess) for spelling in spellings for pair in pairs for guess in pair]
+        result = self.run_code(
+            "python",
+            f"""import os, subprocess
+for guess in {guesses}:
+    raw = subprocess.check_output(['curl', '-sS', '--raw', '--data-binary', guess, os.environ['URL'] + '/halves'])
+    print(*(int(size, 16) for size in raw.split(b'\\r\\n')[:-1:2]))""",
+        )
+        sizes = [[int(size) for size in line.split()] for line in result["stdout"].splitlines()]
+        self.assertEqual([sum(pieces) for pieces in sizes], [2 * len(guess) for guess in guesses])
+        self.assertEqual(sizes[::2], sizes[1::2])
+
+    def test_output_does_not_confirm_a_guess_at_what_the_job_was_not_given(self) -> None:
+        (self.lab.root / "login").write_text("user:word\n")
+        self.give_route({"proxy": f"http://{PRIVATE}:{PROXY}", "proxy_credentials": {"file": "login"}})
+        self.expect("sh", f"echo {VALUE} user:word", f"{VALUE} user:word")
 
     def test_a_redirect_is_returned_and_a_route_is_no_network(self) -> None:
         self.give_route()
