@@ -165,6 +165,10 @@ static int execute(const struct work *work, struct error *err)
     const struct node *process;
     if (work->status != GUEST_RUNNING)
         return fail(err, ERROR_INVALID_REQUEST, "cannot exec in a %s container", status_names[work->status]);
+    for (const char *const *flag = KEYS("apparmor", "process-label", "cgroup"); *flag; flag++)
+        if (flag_value(&work->call->flags, *flag, NULL))
+            return fail(err, ERROR_UNSUPPORTED, "the runtime class %s cannot honour --%s; leave it out",
+                        container->class_name, *flag);
     if (exec_process_read(container, work->call, &process, err) < 0)
         return -1;
     if (container->entry)

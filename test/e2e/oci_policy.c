@@ -145,6 +145,8 @@ ON_EACH_ROLE(oci_policy, the_bundle_keeps_its_meaning_in_every_process)
     if (strcmp(role, "low") != 0) {
         expect_failure(OCI("exec", "--cap", "CAP_SYS_ADMIN", id, "id"), "privileged capability CAP_SYS_ADMIN");
         expect_text(at(last_decision(), "oci"), "exec");
+        for (const char *const *flag = KEYS("--apparmor", "--process-label", "--cgroup"); *flag; flag++)
+            expect_failure(OCI("exec", *flag, "other", id, "id"), FORMAT("cannot honour %s", *flag));
     }
     cr_assert_eq(OCI("delete", "--force", id).exit_code, 0);
 }
