@@ -197,6 +197,17 @@ Test(images, the_policy_decides_which_images_a_role_may_use)
     expect_nothing_left();
 }
 
+Test(images, a_digest_does_not_run_while_its_names_cannot_be_read)
+{
+    use_backend("runc");
+    const char *digest = add_image("risky", WITH_SHELL, "--author=test");
+    write_policy(FORMAT("image: '%s'", digest), "");
+    expect_output(SH("echo ran"), "ran\n");
+    /* An `escalate` rule for its name would not match now. */
+    on_host("echo junk >>state/images/names");
+    expect_refusal(SH("echo ran"), "error", "system_error", "images/names is damaged");
+}
+
 Test(images, without_id_mapped_mounts_a_job_reads_only_what_everyone_may)
 {
     use_backend("runc");
