@@ -76,7 +76,7 @@ demo:
 test:
 	@$(MAKE) --no-print-directory deps
 	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/replay $(BUILD)/test/e2e
-	@$(MAKE) --no-print-directory test-unit test-fuzz-inputs test-e2e test-soak test-server test-egress test-agents
+	@$(MAKE) --no-print-directory test-deps test-unit test-fuzz-inputs test-e2e test-soak test-server test-egress test-agents
 
 # A leak is reported after Criterion has passed the test, so any sanitizer report fails the run.
 test-unit: $(BUILD)/test/unit
