@@ -80,6 +80,17 @@ static void notify(const struct driver *driver, enum backend_notice notice)
     send(driver->launch->line, &(char){(char)notice}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+static void describe_ending(const struct shim_call *wait, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    ProtobufCBinaryData answer = {wait->answer.length, (uint8_t *)wait->answer.data};
+    const Pb__Waited *waited = wait->status ? NULL : message_unpack(&arena, &pb__waited__descriptor, answer);
+    if (waited)
+        error_set(err, ERROR_SANDBOX_FAILED, "the shim says that its task ended with status %u", waited->exit_status);
+    else
+        error_set(err, ERROR_SANDBOX_FAILED, "Wait: the shim says: %.600s", buffer_text(&wait->answer));
+}
+
 /* Returns once the supervisor is done with the sandbox. Until then its cgroups must stay, to be read. */
 static void watch_task(struct driver *driver)
 {
@@ -93,7 +104,9 @@ static void watch_task(struct driver *driver)
         if (ended || (!failed && !driver->wait.answered))
             continue;
         ended = true;
-        dprintf(STDERR_FILENO, "%s\n", failed ? err.message : "the shim reports that its task has ended");
+        if (!failed)
+            describe_ending(&driver->wait, &err);
+        dprintf(STDERR_FILENO, "%s\n", err.message);
         notify(driver, NOTICE_ENDED);
     }
 }

@@ -36,7 +36,7 @@ Test(systemd, limits_hold_while_systemd_rearranges_its_own_cgroups)
     expect_contains(before, "\n10\n50000 100000\n");
 
     /* systemd turns controllers on for such a unit, and off again once it is gone. */
-    succeed(KEYS("systemd-run", "--wait", "-p", "DefaultDependencies=no", "-p", "CPUQuota=50%", "true"));
+    succeed(KEYS("systemd-run", "--scope", "-p", "CPUQuota=50%", "true"));
     succeed(KEYS("systemctl", "daemon-reload"));
     expect_text(limits_of(id), before);
     cr_assert_eq(sandbox_pids(id).count, processes);
@@ -47,10 +47,9 @@ Test(systemd, limits_hold_while_systemd_rearranges_its_own_cgroups)
 Test(systemd, stopping_the_callers_unit_ends_the_job)
 {
     require_own_systemd();
-    const char *unit = basename(scratch);
-    struct process run = start_program(KEYS(
-        "systemd-run", "--quiet", "--pipe", "--unit", unit, "-p", "DefaultDependencies=no", "-E", "RUNTIER_POLICY",
-        "-E", "RUNTIER_STATE_DIR", runtier_path, "run", "--timeout", "1h", "--", "sh", "-c", "echo ready; sleep 500"));
+    const char *unit = FORMAT("%s.scope", basename(scratch));
+    struct process run = start_program(KEYS("systemd-run", "--quiet", "--scope", "--unit", unit, runtier_path, "run",
+                                            "--timeout", "1h", "--", "sh", "-c", "echo ready; sleep 500"));
     await_output(run, "ready");
     running_sandbox();
     succeed(KEYS("systemctl", "stop", unit));
