@@ -13,6 +13,7 @@
 #include "bundles/stored_root.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
+#include "runtime/base/user.h"
 
 #define ROOTFS STAGE_PATH "/rootfs"
 #define MOUNT_POINTS STAGE_PATH "/points"
@@ -42,8 +43,9 @@ static int mount_view(struct arena *arena, int rootfs, const struct view *view, 
         return fail_errno(err, "cannot show %.300s to the job", view->source);
     if (S_ISDIR(status.st_mode)) {
         if (mount_overlay(arena, fd_path(arena, source), EMPTY, fd_path(arena, point), flags) < 0)
-            return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; overlayfs must accept its file system",
-                        view->source, strerror(errno));
+            return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; overlayfs must accept its file system%s",
+                        view->source, strerror(errno),
+                        user_is_namespaced() ? ", and without root nothing may be mounted inside it" : "");
         return 0;
     }
     if (!S_ISREG(status.st_mode))

@@ -145,7 +145,9 @@ static void write_files(struct json *json, const struct result *result)
         json_integer(json, "bytes", (int64_t)file->size);
         if (file->executable)
             json_bool(json, "executable", true);
-        if (file->data && utf8_is_valid(file->data, file->size))
+        /* As text each NUL takes six bytes, and a sparse file has nothing else. */
+        bool is_bulky = file->data && file->size > (1 << 20) && memchr(file->data, 0, file->size);
+        if (file->data && !is_bulky && utf8_is_valid(file->data, file->size))
             json_bytes(json, "text", file->data, file->size);
         else if (file->data)
             json_base64(json, "base64", file->data, file->size);

@@ -61,7 +61,7 @@ class Callers(ServerTest):
 
     def test_tls(self):
         key, certificate = self.dir / "key.pem", self.dir / "cert.pem"
-        make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=t -addext".split()
+        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=t", "-addext"]
         subprocess.run(
             [*make, "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate], check=True, capture_output=True
         )

@@ -71,7 +71,8 @@ with tempfile.TemporaryDirectory(prefix="runtier-scale-") as scratch:
     for work, size in (files, 1000), (file_bytes, 10 << 20), (output, 6 << 20), (roles, 1000), (audit_records, 20000):
         (_, small_cpu, small_peak), (_, cpu, peak) = work(size), work(10 * size)
         print(
-            f"{work.__name__:14} {size:>9} and ten times that: CPU {small_cpu:.2f} and {cpu:.2f} s, {small_peak >> 10} and {peak >> 10} MiB"
+            f"{work.__name__:14} {size:>9} and ten times that: "
+            f"CPU {small_cpu:.2f} and {cpu:.2f} s, {small_peak >> 10} and {peak >> 10} MiB"
         )
         in_proportion &= cpu <= MOST_GROWTH * max(small_cpu, 0.02) and peak <= MOST_GROWTH * small_peak
     for name, refused in (

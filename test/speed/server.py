@@ -161,7 +161,8 @@ def drained(directory):
         own, other = (3 * jobs / each for each in seconds)
         p99 = statistics.quantiles(times, n=100, method="inclusive")[98]
         print(
-            f"drained {runtime}, {concurrency} at once: {own:.1f} jobs/s (p99 {p99:.0f} ms) against {other:.1f}: {own / other:.2f}",
+            f"drained {runtime}, {concurrency} at once: {own:.1f} jobs/s (p99 {p99:.0f} ms) "
+            f"against {other:.1f}: {own / other:.2f}",
             flush=True,
         )
 
