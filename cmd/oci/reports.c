@@ -38,7 +38,7 @@ int state_of(const struct container *container, const struct node **state, struc
 
 static void print_table(const struct node *states, size_t id_width)
 {
-    const char *const format = "%-*s  %-8s  %-8s  %-12s  %-12s  %-30s  %s\n";
+    static const char format[] = "%-*s  %-8s  %-8s  %-12s  %-12s  %-30s  %s\n";
     printf(format, (int)id_width, "ID", "PID", "STATUS", "ROLE", "CLASS", "CREATED", "BUNDLE");
     for (size_t i = 0; i < states->count; i++) {
         const struct node *state = states->members[i].value;
