@@ -88,7 +88,7 @@ class FromSource(Case):
         trusting = self.scratch / "gitconfig"
         trusting.write_text("[safe]\ndirectory = *\n")
         run("git", "clone", "--quiet", SOURCE.as_uri(), clone, env=os.environ | {"GIT_CONFIG_GLOBAL": str(trusting)})
-        run("make", "-C", clone, "install", "CFLAGS=-pipe", umask=0o077)
+        run("make", "-C", clone, "install", "CFLAGS=-O2 -g", umask=0o077)
         self.addCleanup(run, "make", "-C", SOURCE, "uninstall")
         check_hardening(self, prefix, clone / "build")
         self.assertEqual(programs(prefix), programs(clone / "build"))
