@@ -3,7 +3,7 @@
 FUZZ ?= $(notdir $(wildcard test/fuzz/inputs/*))
 FUZZ_SECONDS ?= 120
 FUZZ_SOURCES := $(wildcard test/fuzz/*.c) cmd/front/routes.c $(patsubst %,cmd/image/%.c,manifest source stream tree) \
-	$(filter-out runtime/base/memory.c cmd/common/%,$(LIBRARY_SOURCES))
+	$(patsubst %,cmd/mcp/%.c,images rpc tools words) $(filter-out runtime/base/memory.c cmd/common/%,$(LIBRARY_SOURCES))
 FUZZ_LINKING = -DEXACT_ARENAS $(LANGUAGE) $(SANITIZERS) $^ $(LIBRARIES) -larchive -o $@
 
 $(BUILD)/fuzzed/%.o: %.c Makefile | $(MESSAGES).h

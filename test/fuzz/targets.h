@@ -13,6 +13,7 @@
     X(ttrpc) \
     X(tree) \
     X(routes) \
+    X(mcp) \
     X(dns) \
     X(proxy) \
     X(tls) \
