@@ -28,6 +28,11 @@ static const struct verb {
      verb_doctor, 0, false},
     {"verify", "Try each promise for each role on this host, with harmless probes", "runtier verify [FLAGS]",
      verb_verify, GROUP_VERIFY, false},
+    {"bench", "Measure what each runtime class costs on this host",
+     "runtier bench [--quick] [--out DIR] [FLAGS]\n"
+     "       runtier bench compare BEFORE AFTER [FLAGS]\n"
+     "       runtier bench report|overhead RESULTS [FLAGS]",
+     verb_bench, GROUP_BENCH, true},
     {"policy", "Check a policy, or show the one in force", "runtier policy check|show [FILE] [FLAGS]", verb_policy, 0,
      true},
     {"image", "Import, pull, list, inspect and remove the images that jobs run in",

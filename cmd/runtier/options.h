@@ -40,6 +40,14 @@ enum option {
     OPTION_ONLY_ROLE,
     OPTION_ONLY,
     OPTION_STRICT,
+    OPTION_QUICK,
+    OPTION_OUT,
+    OPTION_CLASS,
+    OPTION_NO_PEERS,
+    OPTION_ROUNDS,
+    OPTION_WORKLOAD,
+    OPTION_UNSANDBOXED,
+    OPTION_FAIL_IF_WORSE,
     OPTION_LAST,
     OPTION_HEAD,
     OPTION_MAP,
@@ -63,8 +71,9 @@ enum option_group {
     GROUP_MCP = 256,
     GROUP_K8S = 32,
     GROUP_ENGINE = 64,
+    GROUP_VERIFY = 1024,
+    GROUP_BENCH = 2048,
 };
-enum { GROUP_VERIFY = 1 << 14, GROUP_BENCH = 1 << 15 };
 
 struct invocation {
     struct arena arena;

@@ -12,6 +12,7 @@ int verb_explain(struct invocation *invocation);
 int verb_bundle(struct invocation *invocation);
 int verb_doctor(struct invocation *invocation);
 int verb_verify(struct invocation *invocation);
+int verb_bench(struct invocation *invocation);
 int verb_policy(struct invocation *invocation);
 int verb_image(struct invocation *invocation);
 int verb_k8s(struct invocation *invocation);
