@@ -74,7 +74,7 @@ struct pool {
     const struct role *role;
     size_t starting, waiting;
     unsigned failures;
-    int64_t retry_at;
+    int64_t retry_at, last_taken;
     bool has_filled;
     struct error problem;
 };

@@ -8,6 +8,7 @@
 #include "cmd/serve/monitor.h"
 
 #define FIRST_BACK_OFF (250 * MILLISECOND)
+#define LOW_POOL_PATIENCE (50 * MILLISECOND)
 #define LONGEST_BACK_OFF (60 * SECOND)
 
 void pools_open(struct monitor *monitor)
@@ -69,6 +70,7 @@ struct worker *pool_take(struct monitor *monitor, const struct task *task)
     }
     if (oldest) {
         oldest->pool->failures = 0;
+        oldest->pool->last_taken = clock_now();
         leave_pool(oldest);
     } else if (passed_over) {
         retire_outdated(monitor, passed_over);
@@ -112,7 +114,11 @@ static struct pool *neediest(const struct monitor *monitor, int64_t *wake)
     int64_t now = clock_now();
     for (struct pool *pool = monitor->pools; pool < monitor->pools + monitor->pool_count; pool++) {
         size_t members = pool->starting + pool->waiting, size = pool->role->pool.size;
-        int64_t earliest = MAX(pool->retry_at, 2 * (members + 1) < size ? 0 : monitor->refill_after);
+        /* A small pool is low after one job, and still keeps out of that job's way. */
+        int64_t latest = 2 * (members + 1) < size ? 0
+                         : 2 * members < size     ? pool->last_taken + LOW_POOL_PATIENCE
+                                                  : NEVER;
+        int64_t earliest = MAX(pool->retry_at, MIN(latest, monitor->refill_after));
         if (members == size || (pool->problem.code != ERROR_NONE && pool->starting))
             continue;
         if (now < earliest)
