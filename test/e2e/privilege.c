@@ -82,7 +82,7 @@ ON_EACH_BARE_RUNTIME(privilege, without_root_limits_hold_in_a_delegated_cgroup)
     struct outcome run = as_user("yes", "id -un; for i in 1 2 3 4 5 6 7 8; do sleep 500 & echo $i; done");
     expect_verdict(run, "exited", 2);
     expect_text(at(run, "stdout"), "agent\n1\n2\n3\n4\n5\n6\n7\n");
-    expect_verdict(as_user("yes", "head -c 100M /dev/zero >/tmp/big"), "out_of_memory", 137);
+    expect_verdict(as_user("yes", "dd if=/dev/zero of=/tmp/big bs=4M count=25"), "out_of_memory", 137);
     expect_contains(get_file("state/audit.jsonl"), "\"uid\":" USER ",\"name\":\"user\"");
     cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
 }
