@@ -245,9 +245,9 @@ int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct err
 void cgroup_set_background(const struct cgroup *cgroup, bool background)
 {
     if (cgroup->unified)
-        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.weight", background ? 1 : 100);
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.weight", background ? 10 : 100);
     else
-        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.shares", background ? 10 : 1024);
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.shares", background ? 102 : 1024);
 }
 
 /* v1 counts a kill only in the victim's own cgroup. */

@@ -47,7 +47,7 @@ int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct erro
 int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err);
 int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err);
 
-/* In the background it gets the CPU only as far as no other sandbox wants it. */
+/* In the background it has a tenth of the weight of any other sandbox: little, but enough to start beside busy ones. */
 void cgroup_set_background(const struct cgroup *cgroup, bool background);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
