@@ -25,10 +25,10 @@ static int allow(scmp_filter_ctx filter, const char *const *calls)
     return outcome;
 }
 
-static int load_filter(const char *const *more_calls)
+int allow_only(const char *const *calls, const char *const *more_calls)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    int outcome = filter ? allow(filter, basic_calls) : -ENOMEM;
+    int outcome = filter ? allow(filter, calls) : -ENOMEM;
     if (outcome == 0)
         outcome = allow(filter, more_calls);
     if (outcome == 0)
@@ -47,7 +47,7 @@ int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
     if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         mount("tmpfs", "/proc", "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555") < 0 ||
         chroot("/proc") < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ||
-        setresuid(id, id, id) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || load_filter(more_calls) < 0)
+        setresuid(id, id, id) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || allow_only(basic_calls, more_calls) < 0)
         return fail_errno(err, "cannot give up root");
     return 0;
 }
@@ -57,7 +57,7 @@ int confine_in_place(struct error *err)
     enum { NOBODY = 65534 };
     if ((geteuid() == 0 &&
          (setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0)) ||
-        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || load_filter((const char *const[]){NULL}) < 0)
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || allow_only(basic_calls, (const char *const[]){NULL}) < 0)
         return fail_errno(err, "cannot give up privileges");
     return 0;
 }

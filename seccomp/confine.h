@@ -6,6 +6,11 @@
 #include "runtime/base/error.h"
 
 /*
+ * Loads a filter that allows the calls of both NULL-terminated lists, and memory that is not executable: the C library
+ * loads modules on demand, and a confined process could find a stranger's. Sets errno.
+ */
+int allow_only(const char *const *calls, const char *const *more_calls);
+/*
  * Leaves the caller as user and group `id`, with no capability, an empty root, no network of its own, and a filter that
  * allows memory, clocks, waiting, and reading and writing open descriptors. `more_calls` is NULL-terminated.
  */

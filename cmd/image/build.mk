@@ -1,5 +1,5 @@
 IMAGE_SOURCES := $(wildcard cmd/image/*.c runtime/base/*.c) bundles/accounts.c bundles/image_record.c \
-	runtime/policy/image_names.c
+	runtime/policy/image_names.c seccomp/confine.c
 
 all: $(BUILD)/libexec/runtier/runtier-image
 

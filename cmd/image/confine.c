@@ -5,10 +5,8 @@
 #include <iconv.h>
 #include <linux/capability.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <stdint.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,34 +15,18 @@
 #include <unistd.h>
 
 #include "cmd/image/protocol.h"
+#include "seccomp/confine.h"
 
 /* Room for the largest windows that zstd and xz use unasked. Ordinary layers touch a tenth of it. */
 enum { ADDRESS_SPACE_BYTES = 384 << 20 };
 
 static const char *const allowed_calls[] = {
-    "brk",        "close",           "exit_group", "fchmod",    "fchmodat",   "fchown",     "fchownat",
-    "fcntl",      "fstat",           "futex",      "ftruncate", "getdents64", "getrandom",  "linkat",
-    "lseek",      "madvise",         "mkdirat",    "mknodat",   "mremap",     "munmap",     "openat",
-    "newfstatat", "pread64",         "pwrite64",   "read",      "recvmsg",    "readlinkat", "sendto",
-    "statx",      "sync_file_range", "write",      "symlinkat", "unlinkat",   "utimensat",  "clock_gettime",
+    "brk",      "close",     "exit_group",    "fchmod",     "fchmodat",  "fchown",          "fchownat", "fcntl",
+    "fstat",    "futex",     "ftruncate",     "getdents64", "getrandom", "linkat",          "lseek",    "madvise",
+    "mkdirat",  "mknodat",   "mremap",        "munmap",     "openat",    "newfstatat",      "pread64",  "pwrite64",
+    "read",     "recvmsg",   "readlinkat",    "sendto",     "statx",     "sync_file_range", "write",    "symlinkat",
+    "unlinkat", "utimensat", "clock_gettime", NULL,
 };
-
-static int load_filter(void)
-{
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    int outcome = filter ? 0 : -ENOMEM;
-    for (size_t i = 0; outcome == 0 && i < COUNT_OF(allowed_calls); i++)
-        outcome = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(allowed_calls[i]), 0);
-    /* The C library loads modules on demand, and from here on it would find the image's. */
-    if (outcome == 0)
-        outcome =
-            seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1, SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
-    if (outcome == 0)
-        outcome = seccomp_load(filter);
-    seccomp_release(filter);
-    errno = -outcome;
-    return outcome < 0 ? -1 : 0;
-}
 
 static int lower_limit(int resource, rlim_t most)
 {
@@ -73,7 +55,8 @@ int confine(struct error *err)
         setns(UNPACKER_USER_NAMESPACE, CLONE_NEWUSER) < 0 || setgroups(0, NULL) < 0 || setresgid(0, 0, 0) < 0 ||
         setresuid(0, 0, 0) < 0 || syscall(SYS_capset, &header, sets) < 0 ||
         prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
-        close(UNPACKER_ROOT) < 0 || close(UNPACKER_USER_NAMESPACE) < 0 || load_filter() < 0)
+        close(UNPACKER_ROOT) < 0 || close(UNPACKER_USER_NAMESPACE) < 0 ||
+        allow_only(allowed_calls, (const char *const[]){NULL}) < 0)
         return fail_errno(err, "cannot confine the unpacker");
     return 0;
 }
