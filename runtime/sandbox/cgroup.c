@@ -267,6 +267,11 @@ uint64_t cgroup_oom_kills(const struct cgroup *cgroup)
     return cgroup->unified ? read_number(dir, "memory.events", "\noom_kill ") : oom_kills_v1(&arena, dir, ".");
 }
 
+uint64_t cgroup_tasks_now(const struct cgroup *cgroup)
+{
+    return read_number(cgroup->dirs[CONTROLLER_PIDS], "pids.current", NULL);
+}
+
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup)
 {
     int dir = cgroup->dirs[CONTROLLER_CPUACCT];

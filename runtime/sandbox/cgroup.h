@@ -51,6 +51,7 @@ int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct err
 void cgroup_set_background(const struct cgroup *cgroup, bool background);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
+uint64_t cgroup_tasks_now(const struct cgroup *cgroup);
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup);
 bool cgroup_has_cpu_quota(const struct cgroup *cgroup);
 /* In how many periods it has used up its quota. */

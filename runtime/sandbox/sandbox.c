@@ -12,7 +12,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-enum { SAID_MAX = 700, KEEPER_WAIT_SECONDS = BACKEND_STOP_SECONDS + 10 };
+enum { SAID_MAX = 700, STRAGGLER_SECONDS = 2, KEEPER_WAIT_SECONDS = BACKEND_STOP_SECONDS + 10 };
 
 /* Runtimes chown what they get as stdio, so they get nothing but pipes. */
 static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties, int *backend_line)
@@ -165,6 +165,14 @@ static int read_runtime_exit(struct sandbox *sandbox, struct error *err)
     return sandbox_fail(sandbox, what, err);
 }
 
+/* A helper of the runtime can outlast it by a moment, and until it is reaped it would take one of the job's pids. */
+static void await_init_alone(const struct sandbox *sandbox)
+{
+    int64_t deadline = clock_now() + STRAGGLER_SECONDS * SECOND;
+    while (!sandbox->class->backend->host_tasks && cgroup_tasks_now(&sandbox->cgroup) > 1 && clock_now() < deadline)
+        clock_sleep(MILLISECOND / 10);
+}
+
 int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
 {
     /* The runtime must have left the cgroup too, or its threads and memory would count against the job. */
@@ -195,6 +203,7 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
         if (watched[4].revents)
             sandbox_read_notices(sandbox);
     }
+    await_init_alone(sandbox);
     return egress_await(&sandbox->egress, sandbox->start_deadline, err);
 }
 
