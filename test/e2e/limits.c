@@ -1,4 +1,6 @@
 /* Each limit means the same on every backend. */
+#include <stdlib.h>
+
 #include "test/e2e/harness.h"
 
 SUITE(limits);
@@ -54,7 +56,9 @@ ON_EACH_BACKEND(limits, ended_processes_do_not_count)
 
 ON_EACH_BACKEND(limits, cpu_time_stays_within_the_quota)
 {
-    struct outcome run = BASH("while :; do :; done & while :; do :; done", "--cpus", "0.2", "--timeout", "3s");
+    /* Ending the job is not held to the quota, and takes an emulated gVisor seconds. */
+    const char *timeout = !getenv("RUNTIER_TEST_VM") ? "3s" : strcmp(backend, "runsc") == 0 ? "40s" : "6s";
+    struct outcome run = BASH("while :; do :; done & while :; do :; done", "--cpus", "0.2", "--timeout", timeout);
     expect_verdict(run, "timeout", 124);
     cr_assert_gt(number_at(run, "usage.cpu_ms"), 100);
     cr_assert_lt(number_at(run, "usage.cpu_ms"), 0.35 * number_at(run, "usage.wall_ms"), "%s", run.out);
