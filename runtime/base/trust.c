@@ -1,19 +1,28 @@
 #include "runtime/base/trust.h"
 
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/base/files.h"
 #include "runtime/base/user.h"
+
+/* Such as runtier's own without root, or rootless Podman's. */
+static bool in_user_namespace(void)
+{
+    char map[64] = "";
+    return read_line_file(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) == 0 && !strstr(map, " 4294967295");
+}
 
 static bool is_ours(uint32_t id, uint32_t own, const char *sudo_variable)
 {
     const char *sudoer = getenv(sudo_variable);
-    /* Without root, the host's root has no id of its own in runtier's user namespace. */
+    /* In a user namespace, the host's root has no id of its own. */
     return id == 0 || id == own || (sudoer && *sudoer && strtoul(sudoer, NULL, 10) == id) ||
-           (user_is_namespaced() && id == OVERFLOW_ID);
+           (id == OVERFLOW_ID && in_user_namespace());
 }
 
 static int check_one(const char *path, const char *whole, struct error *err)
