@@ -1,5 +1,6 @@
 /* What is particular to the backends `shim` and `kata`. Everything else runs on them in the other suites. */
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -18,8 +19,9 @@ static void write_class(const char *keys)
 
 Test(shims, real_kata_has_a_kernel_of_its_own)
 {
+    /* Criterion gives the reason only with --verbose, and fails a run for a warning. */
     if (why_no_kata())
-        cr_log_warn("every test named *_on_kata is skipped: %s", why_no_kata());
+        fprintf(stderr, "Every test named *_on_kata is skipped: %s\n", why_no_kata());
     use_backend("kata");
     struct outcome run = BASH("cat /proc/sys/kernel/random/boot_id");
     expect_verdict(run, "exited", 0);
