@@ -12,6 +12,12 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
+#include "runtime/base/text.h"
+
+struct process_status {
+    char state;
+    pid_t parent;
+};
 
 static sigset_t handled;
 static int wake[2];
@@ -179,6 +185,18 @@ pid_t lifetime_resident(void)
     return resident;
 }
 
+/* The state is 0 if the process has gone. */
+static struct process_status read_status(pid_t pid)
+{
+    AUTO_FREE char *path = xformat("/proc/%d/stat", pid);
+    char line[256] = "";
+    read_line_file(AT_FDCWD, path, line, sizeof(line));
+    const char *after_name = strrchr(line, ')');
+    if (!after_name || strlen(after_name) < strlen(") S 1"))
+        return (struct process_status){0};
+    return (struct process_status){after_name[2], (pid_t)strtol(after_name + 3, NULL, 10)};
+}
+
 /* The resident's own dead children stay until it runs again. Returns whether any other process was still there. */
 static bool kill_all_but_resident(void)
 {
@@ -188,14 +206,27 @@ static bool kill_all_but_resident(void)
     list_directory(&arena, AT_FDCWD, "/proc", &entries);
     for (size_t i = 0; i < entries.count; i++) {
         pid_t pid = (pid_t)strtol(entries.items[i], NULL, 10);
-        char status[256] = "";
         if (pid <= 1 || pid == resident || kill(pid, SIGKILL) < 0)
             continue;
-        read_line_file(AT_FDCWD, arena_format(&arena, "/proc/%d/stat", pid), status, sizeof(status));
-        const char *after_name = strrchr(status, ')');
-        found |= after_name && (after_name[2] != 'Z' || strtol(after_name + 3, NULL, 10) != resident);
+        struct process_status status = read_status(pid);
+        found |= status.state && (status.state != 'Z' || status.parent != resident);
     }
     return found;
+}
+
+/* The job may have killed it just now. gVisor goes on reporting a stop until the killed process has run, so its state
+ * has to agree. That is bounded, since a job can leave it with a dead first thread, which never shows as stopped. */
+static void await_stop_or_end_of_resident(void)
+{
+    for (int64_t deadline = clock_now() + 2 * SECOND; resident && clock_now() < deadline;) {
+        /* Its stop is never taken, so that it can be looked at again and again. */
+        waitid(P_PID, (id_t)resident, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT);
+        while (resident && reap_one(WNOHANG))
+            continue;
+        if (!resident || read_status(resident).state == 'T')
+            return;
+        clock_sleep(MILLISECOND / 10);
+    }
 }
 
 void lifetime_end_all(void)
@@ -203,11 +234,7 @@ void lifetime_end_all(void)
     while (resident && kill_all_but_resident())
         if (!reap_one(WNOHANG))
             clock_sleep(MILLISECOND);
-    /* The job may have killed it just now. Its stop is never taken, so that it can be looked at again and again. */
-    if (resident)
-        waitid(P_PID, (id_t)resident, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT);
-    while (resident && reap_one(WNOHANG))
-        continue;
+    await_stop_or_end_of_resident();
     if (resident)
         return;
     /* Again after each one, in case a fork slipped past the last round. */

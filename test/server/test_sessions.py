@@ -54,14 +54,20 @@ class Sessions(SessionTest):
         self.assertFalse(self.run_job(shell("sleep 500", limits={"timeout": "200ms"}), run)["state_lost"])
         self.assertEqual(self.output(python("print(x)"), run), "41\n")
 
-        for ending in (
-            python("while True: pass", limits={"timeout": "1s"}),
-            python("import os; os._exit(3)"),
-            shell("kill -9 -1"),
-        ):
+        for ending in python("while True: pass", limits={"timeout": "1s"}), python("import os; os._exit(3)"):
             self.output(python("x = 1"), run)
             self.assertTrue(self.run_job(ending, run)["state_lost"], ending)
             self.assertEqual(self.output(python("import m; print('x' in globals())"), run), "False\n")
+
+    def test_the_job_that_kills_the_interpreter_is_the_one_that_reports_it(self):
+        """The interpreter's death races with the job's end, and its threads make it die slowly."""
+        self.start()
+        run = self.create(keep_variables=True) + "/run"
+        threads = "import _thread, time\nfor _ in range(20): _thread.start_new_thread(time.sleep, (500,))"
+        for _ in range(10):
+            result = self.run_job(python(f"print('time' in globals())\n{threads}"), run)
+            self.assertEqual((result["stdout"], result["state_lost"]), ("False\n", False))
+            self.assertTrue(self.run_job(shell("kill -9 -1"), run)["state_lost"])
 
     def test_files_stream_in_and_out(self):
         self.start()
