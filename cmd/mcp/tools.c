@@ -34,8 +34,7 @@ static const struct {
     } parameters[PARAMETERS_MAX];
 } tools[] = {
     [RUN_CODE] = {"run_code",
-                  "Run a program in a Linux sandbox, and get its exit code and what it printed. The code is saved as "
-                  "main.py, main.sh and so on, so give files of your own other names.",
+                  "Run a program in a Linux sandbox, and get its exit code and what it printed.",
                   {{"code", "string", "The whole program. Print what you want to see", true},
                    {"language", "string", "python by default"},
                    TIMEOUT}},

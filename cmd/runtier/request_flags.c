@@ -94,7 +94,7 @@ static int take_program(struct building *building, struct error *err)
     } else if (words.count && invocation->after_dashes) {
         request->argv = words;
         request->has_argv = true;
-        request->code.data = request->language = NULL;
+        request->code.data = request->language = request->filename = NULL;
         request->has_args = false;
         request->interpreter_args.count = 0;
         return 0;

@@ -73,6 +73,8 @@ static void write_request(struct json *json, const struct plan *plan)
     if (plan->language) {
         json_string(json, "language", plan->language->name);
         write_contents(json, "code", "code_base64", request->code.data, request->code.length);
+        if (request->filename)
+            json_string(json, "filename", request->filename);
         json_strings(json, "args", &request->args);
     } else {
         json_strings(json, "argv", &request->argv);

@@ -8,6 +8,12 @@ bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+bool ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
 size_t utf8_next(const char *bytes, size_t length, int32_t *character)
 {
     unsigned char lead = (unsigned char)bytes[0];

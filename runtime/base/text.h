@@ -8,6 +8,7 @@
 #include "runtime/base/error.h"
 
 bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
 
 /*
  * Reads one character and returns how many bytes it took, at least one. `*character` is -1 for a malformed sequence:

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/base/path.h"
+#include "runtime/base/text.h"
 #include "runtime/wire/layout.h"
 
 /* Half of what Linux allows a new program with the job's stack size; gVisor allows no less. */
@@ -96,12 +97,20 @@ static int plan_code(struct plan *plan, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST, "language: unknown language \"%.100s\"; %s", request->language,
                     SUGGEST(request->language, &known));
     }
-    const char *name = arena_format(&plan->arena, "main.%s", plan->language->extension);
-    for (size_t i = 0; i < request->file_count; i++)
-        if (path_is_within(request->files[i].path, name))
-            return fail(err, ERROR_INVALID_REQUEST,
-                        "files: \"%.200s\" collides with %s, which holds the code; rename it, or run it as a command",
-                        request->files[i].path, name);
+    const char *name = request->filename ?: "main.*";
+    if (ends_with(name, ".*"))
+        name = arena_format(&plan->arena, "%.*s%s", (int)strlen(name) - 1, name, plan->language->extension);
+    const char *fault = path_workspace_fault(name);
+    if (fault)
+        return fail(err, ERROR_INVALID_REQUEST, "filename: \"%.200s\" %s", name, fault);
+    for (size_t i = 0; i < request->file_count; i++) {
+        const struct input_file *file = &request->files[i];
+        if (path_is_within(file->path, name) || (!file->directory && path_is_within(name, file->path)))
+            return fail(
+                err, ERROR_INVALID_REQUEST,
+                "files: \"%.200s\" collides with %.200s, which holds the code; rename one, or run it as a command",
+                file->path, name);
+    }
     plan->files[plan->file_count++] =
         (struct input_file){.path = name, .data = request->code.data, .size = request->code.length};
     add_arguments(plan, &plan->language->command);

@@ -19,13 +19,18 @@ static int clean_workspace_path(struct arena *arena, const struct field *where, 
     return 0;
 }
 
+static int clean_file_path(struct arena *arena, const struct field *where, const char **path, struct error *err)
+{
+    if (ends_with(*path, "/"))
+        return field_fail(where, err, "\"%.200s\" names a directory; add the file's name", *path);
+    return clean_workspace_path(arena, where, path, err);
+}
+
 int request_add_file(struct request *request, const struct field *where, struct input_file file, struct error *err)
 {
     if (request->file_count == REQUEST_FILES_MAX)
         return fail(err, ERROR_TOO_LARGE, "files: there are more than the maximum of %d", REQUEST_FILES_MAX);
-    if (file.path[0] && file.path[strlen(file.path) - 1] == '/')
-        return field_fail(where, err, "\"%.200s\" names a directory; add the file's name", file.path);
-    if (clean_workspace_path(&request->arena, where, &file.path, err) < 0)
+    if (clean_file_path(&request->arena, where, &file.path, err) < 0)
         return -1;
     *ARENA_PUSH(&request->arena, request->files, request->file_count) = file;
     return 0;
@@ -38,7 +43,7 @@ int request_add_pattern(struct request *request, const struct field *pattern, st
         return field_fail(pattern, err, "there are more than the maximum of %d patterns", PATTERNS_MAX);
     if (field_name(pattern, &text, err) < 0)
         return -1;
-    if (text[0] && text[strlen(text) - 1] == '/')
+    if (ends_with(text, "/"))
         text = arena_format(&request->arena, "%s**", text);
     if (clean_workspace_path(&request->arena, pattern, &text, err) < 0)
         return -1;
@@ -164,14 +169,17 @@ int request_read(struct request *request, const struct node *tree, struct error 
         if (node_get(tree, limit_name(key)))
             return field_fail(MEMBER(&root, limit_name(key)), err, "unknown field; it belongs inside \"limits\"");
     if (field_map(&root,
-                  KEYS("role", "tier", "image", "language", "code", "args", "interpreter_args", "argv", "stdin",
-                       "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key"),
+                  KEYS("role", "tier", "image", "language", "code", "filename", "args", "interpreter_args", "argv",
+                       "stdin", "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key"),
                   err) < 0 ||
         field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
         field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
         field_name(MEMBER(&root, "image"), &request->image, err) < 0 ||
         field_name(MEMBER(&root, "language"), &request->language, err) < 0 ||
         field_name(MEMBER(&root, "key"), &request->key, err) < 0 ||
+        field_name(MEMBER(&root, "filename"), &request->filename, err) < 0 ||
+        (request->filename &&
+         clean_file_path(&request->arena, MEMBER(&root, "filename"), &request->filename, err) < 0) ||
         field_bytes(MEMBER(&root, "code"), &request->code.data, &request->code.length, err) < 0 ||
         read_contents(&root, "stdin", "stdin_base64", &request->input, err) < 0 ||
         variables_read(MEMBER(&root, "env"), &request->env, err) < 0 ||
@@ -217,6 +225,8 @@ static const char *program_fault(const struct request *request)
         return "there is nothing to run; give code with its language, or argv";
     if (request->language)
         return "language: it goes with code, not with argv";
+    if (request->filename)
+        return "filename: it goes with code, not with argv";
     if (request->has_args || request->interpreter_args.count)
         return "args: they go with code; with argv, put them in that list";
     if (request->argv.count == 0 || !request->argv.items[0][0])

@@ -33,6 +33,7 @@ struct variables {
 struct request {
     struct arena arena;
     const char *role, *tier, *image, *language, *key;
+    const char *filename; /* for the code; a final ".*" stands for the language's extension */
     struct bytes code, input;
     struct names args, argv, collect, secrets;
     struct names interpreter_args; /* from a script's #! line */

@@ -99,6 +99,7 @@ int request_write(struct buffer *out, const struct request *request, struct erro
     write_name(&writer, "tier", request->tier);
     write_name(&writer, "image", request->image);
     write_name(&writer, "language", request->language);
+    write_name(&writer, "filename", request->filename);
     write_name(&writer, "key", request->key);
     if (request->code.data)
         write_text(&writer, "code", "code", request->code.data, request->code.length);

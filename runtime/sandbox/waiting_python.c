@@ -92,7 +92,7 @@ bool python_can_serve(const struct waiting_python *python, const struct backend 
     const struct plan *started = python->plan;
     const uint64_t *limits = plan->limits.value;
     if (!python->is_waiting || plan->language != started->language || plan->request->interpreter_args.count ||
-        limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
+        plan->request->filename || limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
         (backend->host_tasks && limits[LIMIT_PIDS] > started->limits.value[LIMIT_PIDS]))
         return false;
     for (size_t i = 0; i < plan->env.count; i++)

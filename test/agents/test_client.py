@@ -50,6 +50,9 @@ class WithoutServer(Case):
             ({"collect": "*.csv"}, runtier.InvalidError, "collect"),
             ({"env": {"A": object()}}, runtier.InvalidError, "JSON"),
             ({"files": {"../a": ""}}, runtier.InvalidError, "files"),
+            ({"files": {self.root: ""}}, runtier.InvalidError, "path.*is str"),
+            ({"files": {"a": "\ud800"}}, runtier.InvalidError, "Unicode"),
+            ({"filename": "../a.py"}, runtier.InvalidError, "filename"),
             ({"files": {"a": self.root / "absent"}}, runtier.InvalidError, "absent"),
             ({"role": "broken"}, runtier.SandboxError, "broken"),
         ):

@@ -161,6 +161,10 @@ class Protocol(Case):
         self.assertIn("binary", self.peer.text("read_file", fails=True, path="binary"))
         self.assertEqual(self.peer.text("read_file", path="binary", encoding="base64"), "AA==")
 
+    def test_the_models_own_main_is_kept(self):
+        self.peer.text("write_file", path="main.py", content="x = 'mine'")
+        self.assertIn("stdout:\nmine", self.peer.text("run_code", code="import main; print(main.x)"))
+
     def test_links_and_huge_sparse_files_are_not_read(self):
         self.peer.text("run_command", command="ln -s /etc/passwd link; truncate -s 100G sparse.png")
         for path in "link", "sparse.png":

@@ -40,11 +40,21 @@ class Mirrored(Case):
         self.assertRegex(self.workspace.run([("", "cobol")]).output, "not run.*cobol")
 
     def test_the_users_own_main_is_kept(self):
+        blocks = [("# filename: main.py\nx = 'mine'", "python"), ("import main; print(main.x)", "python")]
+        for role in "small", "approved":
+            self.open(role)
+            self.assertEqual(self.workspace.run(blocks)[:2], (0, "mine\n"))
+            self.assertEqual((self.work / "main.py").read_text(), blocks[0][0])
+            self.assertEqual([name for name in self.listing() if "pycache" not in name], ["main.py"])
+        with contextlib.closing(Workspace(role="small")) as unmirrored:
+            self.assertEqual(unmirrored.run(blocks)[:2], (0, "mine\n"))
+
+    def test_a_named_block_runs_as_its_file(self):
         self.open()
-        self.workspace.run([("# filename: main.py\nprint('mine')", "python"), ("print('other')", "python")])
-        self.assertEqual(self.sh("python3 main.py"), (0, "mine\n"))
-        self.assertEqual(self.listing(), ["main.py"])
-        self.assertIn("mine", (self.work / "main.py").read_text())
+        for word in "first", "second":
+            beside = (f"# filename: app/beside.py\nword = '{word}'", "python")
+            named = ("# filename: /workspace/app/run.py\nimport beside; print(__file__, beside.word)", "python")
+            self.assertEqual(self.workspace.run([beside, named])[:2], (0, f"/workspace/app/run.py {word}\n"))
 
     def test_nothing_passes_through_a_link(self):
         self.open()
@@ -53,7 +63,7 @@ class Mirrored(Case):
         (self.work / "door").symlink_to(outside)
         (self.work / "window").symlink_to(outside / "private")
         code, output = self.sh("ls; mkdir door; echo x > door/private; echo x > window; ln -s /etc link")
-        self.assertRegex(output, r"^main.sh\nlink stays in the sandbox only.*\ndoor/private stays")
+        self.assertRegex(output, r"^runtier_job.sh\nlink stays in the sandbox only.*\ndoor/private stays")
         for name in "../escaped", f"{outside}/escaped", "door/escaped":
             self.assertEqual(self.sh(f"# filename: {name}\ntrue")[0], 1)
         self.assertEqual([(path.name, path.read_text()) for path in outside.iterdir()], [("private", "private")])
@@ -92,7 +102,7 @@ class Mirrored(Case):
             task.cancel()
             return await self.workspace.run_async([("ls", "sh")])
 
-        self.assertEqual(asyncio.run(main()).output, "early\nmain.sh\n")
+        self.assertEqual(asyncio.run(main()).output, "early\nruntier_job.sh\n")
 
     def test_a_wrong_role_is_for_the_developer_and_a_refusal_for_the_model(self):
         self.open("absent")

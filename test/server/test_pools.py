@@ -109,6 +109,7 @@ class Upkeep(ServerTest):
         self.assertEqual(self.warm(package)["stdout"], "2\n")
         self.assertEqual(self.warm(python("print(__debug__)", env={"PYTHONOPTIMIZE": "1"}))["stdout"], "False\n")
         self.assertEqual(self.warm(python("print(__debug__)", interpreter_args=["-O"]))["stdout"], "False\n")
+        self.assertEqual(self.warm(python("print(__file__)", filename="a/b.*"))["stdout"], "/workspace/a/b.py\n")
         self.assertEqual(self.warm(python(IS_PRELOADED, env={"TZ": "EST5"}))["stdout"], "False\n")
         self.assertEqual(self.warm(shell("set -- /proc/[0-9]*; echo $#"))["stdout"], "2\n")
         self.assertEqual(self.warm(shell("echo small", limits={"memory": "4Mi"}))["stdout"], "small\n")

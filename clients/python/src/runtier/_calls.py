@@ -36,6 +36,7 @@ class Terms(TypedDict, total=False):
 
 class JobOptions(Terms, total=False):
     language: str | None
+    filename: str | None
     argv: Sequence[str] | None
     args: Sequence[str] | None
     stdin: str | bytes | None
@@ -62,10 +63,15 @@ def _read(contents: Contents) -> bytes:
             raise invalid(f"cannot read {contents}: {error.strerror}") from None
     if not isinstance(contents, str | bytes):
         raise invalid(f"a file is str, bytes or a Path, not {type(contents).__name__}")
-    return contents.encode() if isinstance(contents, str) else contents
+    try:
+        return contents.encode() if isinstance(contents, str) else contents
+    except UnicodeEncodeError as error:
+        raise invalid(f"a file's text is not valid Unicode at character {error.start}; give it as bytes") from None
 
 
 def _file_entries(path: str, contents: Contents) -> Iterator[dict[str, object]]:
+    if not isinstance(path, str):
+        raise invalid(f"a file's path in the workspace is str, not {type(path).__name__}")
     if path.endswith("/"):
         yield {"path": path.rstrip("/"), "directory": True}
     elif isinstance(contents, Path) and contents.is_dir():

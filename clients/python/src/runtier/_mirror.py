@@ -13,7 +13,8 @@ from ._errors import invalid
 from ._results import Result
 
 _SENT_BYTES_MAX = 180 << 20
-_EXTENSIONS = {"python": "py", "python3": "py", "bash": "sh", "shell": "sh", "javascript": "js", "node": "js"}
+UNNAMED_CODE = "runtier_job.*"
+"""Not main.py, which the user may have."""
 
 
 class _Copy(NamedTuple):
@@ -27,6 +28,10 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def _is_unnamed_code(path: str) -> bool:
+    return path.startswith(UNNAMED_CODE.removesuffix("*"))
 
 
 def _scan(directory: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -48,8 +53,6 @@ class Mirror:
         """The sandbox is new, and has nothing."""
         self._shared: dict[str, _Copy] = {}
         self._directories: set[str] = set()
-        # runtier writes each job's code as main.py or the like. Those are not the user's files.
-        self._programs: dict[str, bytes] = {}
 
     @contextlib.contextmanager
     def _parent_of(self, path: str) -> Iterator[tuple[int, str]]:
@@ -86,14 +89,10 @@ class Mirror:
                     os.unlink(staged, dir_fd=directory)
             return _stamp(os.stat(name, dir_fd=directory, follow_symlinks=False))
 
-    def changes(self, code: str, language: str) -> tuple[dict[str, Contents], list[str]]:
-        """What to send with the next job, and what to remove from the sandbox before it."""
+    def changes(self, code_path: str) -> tuple[dict[str, Contents], list[str]]:
+        """What to send beside the next job's code, and what to remove from the sandbox before it."""
         self.root.mkdir(parents=True, exist_ok=True)
-        found = dict(_scan(os.fspath(self.root)))
-        program = f"main.{_EXTENSIONS.get(language.lower(), language.lower())}"
-        self._programs[program] = _digest(code.encode(errors="replace"))
-        self._shared.pop(program, None)
-        found.pop(program, None)
+        found = {path: status for path, status in _scan(os.fspath(self.root)) if not _is_unnamed_code(path)}
         self._directories &= found.keys()
         changed = {
             path: status
@@ -107,7 +106,8 @@ class Mirror:
             path: _Copy(_stamp(status), b"" if path.endswith("/") else _digest((self.root / path).read_bytes()))
             for path, status in changed.items()
         }
-        return {path: self.root / path for path in changed}, [path for path in self._shared if path not in found]
+        removed = [path for path in self._shared if path not in found]
+        return {path: self.root / path for path in changed if path != code_path}, removed
 
     def note_removed(self, paths: list[str]) -> None:
         for path in paths:
@@ -130,7 +130,6 @@ class Mirror:
         if result.status not in ("exited", "signaled", "timeout") or result.state_lost:
             return []
         for path, copy in self._sending.items():
-            self._programs.pop(path, None)
             if path.endswith("/"):
                 self._directories.add(path)
             else:
@@ -139,7 +138,7 @@ class Mirror:
         faults = dict(result.skipped_files)
         for file in result.raw["files"]:
             path, digest = file["path"], _digest(result.files[file["path"]])
-            if digest == self._programs.get(path) or (path in self._shared and self._shared[path].digest == digest):
+            if _is_unnamed_code(path) or (path in self._shared and self._shared[path].digest == digest):
                 continue
             try:
                 self._shared[path] = _Copy(self.write(path, result.files[path], file.get("executable", False)), digest)

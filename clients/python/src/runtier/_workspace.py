@@ -14,7 +14,7 @@ from . import _words
 from ._calls import JobOptions, Terms
 from ._endpoint import Connection, StrPath
 from ._errors import DeniedError, InvalidError, RuntierError, invalid
-from ._mirror import Mirror
+from ._mirror import UNNAMED_CODE, Mirror
 from ._results import Result
 from ._sync import Client, Session, Stream
 
@@ -33,6 +33,12 @@ class Outcome(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'Failed' if self.exit_code else 'Succeeded'} with exit code {self.exit_code}.\n{self.output}"
+
+
+class _Block(NamedTuple):
+    code: str
+    language: str
+    path: str
 
 
 class _Attempt:
@@ -117,30 +123,30 @@ class Workspace:
         self._drop_session()
         self.start()
 
-    def _run_job(self, code: str, language: str, attempt: _Attempt) -> tuple[Result, list[str]]:
+    def _run_job(self, block: _Block, attempt: _Attempt) -> tuple[Result, list[str]]:
         session, mirror = self._session, self._mirror
         job = JobOptions() if session else cast(JobOptions, dict(self._terms))
-        job["language"] = language
+        job |= {"language": block.language, "filename": block.path}
         if mirror:
             if not session:
                 mirror.forget()
-            files, removed = mirror.changes(code, language)
+            files, removed = mirror.changes(block.path)
             job |= {"files": files, "collect": ["**"]}
             if session and removed:
                 session.run(argv=["rm", "-f", "--", *removed])
                 mirror.note_removed(removed)
-        with (session or self._client).stream(code, **job) as attempt.stream:
+        with (session or self._client).stream(block.code, **job) as attempt.stream:
             if attempt.cancelled:
                 attempt.stream.cancel()
             result = attempt.stream.result()
         return result, _words.remarks(result) + (mirror.absorb(result) if mirror else [])
 
-    def _run_block(self, code: str, language: str, attempt: _Attempt) -> Outcome:
+    def _run_block(self, block: _Block, attempt: _Attempt) -> Outcome:
         notes = []
         for is_retry in False, True:
             self.start()
             try:
-                result, remarks = self._run_job(code, language or "python", attempt)
+                result, remarks = self._run_job(block, attempt)
                 break
             except RuntierError as error:
                 if error.code in ("session_ended", "not_found") and self._session and not is_retry:
@@ -156,13 +162,16 @@ class Workspace:
         return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
 
     def _save(self, name: str, code: str) -> str:
-        path = os.path.relpath(self.directory / name.removeprefix("/workspace/"), self.directory)
-        assert self._mirror
+        """Returns its path in the workspace. It is on the host at once, so that it outlasts the loss of the sandbox."""
+        path = name.removeprefix("/workspace/")
+        if not self._mirror:
+            return path
+        path = os.path.relpath(self.directory / path, self.directory)
         try:
             self._mirror.write(path, code.encode(errors="replace"))
         except (OSError, ValueError) as error:
             raise invalid(f"Filename is not in the workspace: {name!r}: {error.args[-1]}\n") from None
-        return os.fspath(self.directory / path)
+        return path
 
     def run(self, blocks: Iterable[tuple[str, str]], attempt: _Attempt | None = None) -> Outcome:
         """Runs each (code, language) in turn, up to the first that fails."""
@@ -171,13 +180,15 @@ class Workspace:
             for code, language in blocks:
                 if attempt.cancelled or outcome.exit_code:
                     break
+                name = _words.named_file(code)
                 try:
-                    if self._mirror and (name := _words.named_file(code)):
-                        saved.append(self._save(name, code))
+                    path = self._save(name, code) if name else UNNAMED_CODE
                 except InvalidError as error:
                     outcome = Outcome(1, str(error))
                 else:
-                    outcome = self._run_block(code, language, attempt)
+                    if name and self._mirror:
+                        saved.append(os.fspath(self.directory / path))
+                    outcome = self._run_block(_Block(code, language or "python", path), attempt)
                 outputs.append(outcome.output)
         return Outcome(outcome.exit_code, "".join(outputs), saved[0] if saved else None)
 
