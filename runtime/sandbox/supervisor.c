@@ -10,6 +10,8 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/sandbox/exchange.h"
+#include "runtime/sandbox/job_input.h"
+#include "runtime/sandbox/job_output.h"
 #include "runtime/sandbox/meter.h"
 #include "runtime/sandbox/outlet.h"
 #include "runtime/sandbox/upload.h"
@@ -44,18 +46,14 @@ struct job {
     struct upload upload;
     bool uploaded, has_written;
     struct collector collector;
-    struct mask_stream masks[2];
-    bool watcher_is_behind;
+    struct job_input input;
+    struct job_output output;
     struct error not_stored;
-
-    size_t input_offset, input_unacknowledged;
-    bool input_ended;
     unsigned caller_gone_ticks, ticks_since_end;
 
     enum stop stop;
     bool ended;
     struct wire_exit exit;
-    struct error lost_output;
 };
 
 static void relax_limits(struct job *job)
@@ -83,12 +81,6 @@ static int64_t transfer_deadline(const struct job *job, uint64_t bytes, size_t f
     return clock_now() + (int64_t)(job->sandbox->class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
 }
 
-static void notify_watcher(struct job *job)
-{
-    const struct output_watcher *watcher = &job->io->watcher;
-    job->watcher_is_behind = watcher->catch_up && watcher->catch_up(watcher->context);
-}
-
 static int start_job(struct job *job, struct error *err)
 {
     struct wire_start start = describe_start(job->plan, job->sandbox->class);
@@ -99,7 +91,7 @@ static int start_job(struct job *job, struct error *err)
     meter_start_clock(&job->meter);
     job->deadline = job->meter.started + (int64_t)job->plan->limits.value[LIMIT_TIMEOUT] * MILLISECOND;
     job->phase = PHASE_RUNNING;
-    notify_watcher(job);
+    job_output_notify(&job->output);
     /* A session's job that was cancelled while it was loading. */
     if (job->stop == STOP_CANCEL) {
         job->stop = STOP_NONE;
@@ -108,54 +100,17 @@ static int start_job(struct job *job, struct error *err)
     return 0;
 }
 
-static void lose_output(struct job *job, const char *where)
-{
-    if (errno != EPIPE)
-        error_set(&job->lost_output, ERROR_DELIVERY_FAILED, "cannot write the job's output to %s: %s", where,
-                  strerror(errno));
-    stop_job(job, STOP_CANCEL);
-}
-
-static void push_output(struct job *job, int stream)
-{
-    if (job->io->output[stream] >= 0 && outlet_push(job->io->output[stream], &job->result->streams[stream].kept) < 0)
-        lose_output(job, stream ? "stderr" : "stdout");
-}
-
-/* With no frame, it is the end of the stream. */
 static void take_output(struct job *job, int stream, const struct frame *frame)
 {
-    struct output_stream *output = &job->result->streams[stream];
-    size_t before = output->kept.length;
-    /* Before the cap, which could otherwise cut a secret in two and keep its beginning. */
-    AUTO_BUFFER struct buffer masked = {0};
-    if (frame)
-        mask_stream_add(&job->masks[stream], frame->payload, frame->length, &masked);
-    else
-        mask_stream_finish(&job->masks[stream], &masked);
-    output_cap_add(&output->cap, masked.data, masked.length, &output->kept);
-    if (!frame)
-        output_cap_finish(&output->cap, &output->kept);
-    if (output->kept.length > before)
-        output->mid_line = output->kept.data[output->kept.length - 1] != '\n';
-    int copy = job->io->copies[stream];
-    if (copy >= 0 && write_all(copy, buffer_text(&output->kept) + before, output->kept.length - before) < 0)
-        lose_output(job, "the state directory");
-    push_output(job, stream);
-    if (frame)
-        notify_watcher(job);
-}
-
-static bool is_waiting_for_reader(const struct job *job, int stream)
-{
-    return job->io->output[stream] >= 0 && job->result->streams[stream].kept.length > 0;
+    if (job_output_take(&job->output, stream, frame) < 0)
+        stop_job(job, STOP_CANCEL);
 }
 
 /* A slow reader slows the job, as it would any command, until the job has to stop. */
 static bool is_held_up(const struct job *job)
 {
     return job->phase == PHASE_RUNNING && job->stop == STOP_NONE &&
-           (is_waiting_for_reader(job, 0) || is_waiting_for_reader(job, 1) ||
+           (job_output_waits_for_reader(&job->output, 0) || job_output_waits_for_reader(&job->output, 1) ||
             egress_is_backed_up(&job->sandbox->egress));
 }
 
@@ -197,18 +152,13 @@ static int take_exit(struct job *job, const struct frame *frame, struct error *e
 
 static int take_running_frame(struct job *job, const struct frame *frame, struct error *err)
 {
-    struct wire_ack ack;
     switch (frame->kind) {
     case FRAME_STDOUT:
     case FRAME_STDERR:
         take_output(job, frame->kind == FRAME_STDERR, frame);
         return 0;
     case FRAME_STDIN_ACK:
-        frame_head(frame, &ack, sizeof(ack));
-        if (ack.bytes > job->input_unacknowledged)
-            return sandbox_violation(job->sandbox, err);
-        job->input_unacknowledged -= ack.bytes;
-        return 0;
+        return job_input_acknowledge(&job->input, frame) < 0 ? sandbox_violation(job->sandbox, err) : 0;
     case FRAME_TUNNEL:
         egress_take_frame(&job->sandbox->egress, frame);
         return 0;
@@ -252,33 +202,6 @@ static int take_frames(struct job *job, struct error *err)
     return 0;
 }
 
-static bool wants_input(const struct job *job)
-{
-    return job->phase == PHASE_RUNNING && !job->input_ended && job->outgoing.length < FRAME_CHUNK_BYTES &&
-           job->input_unacknowledged + FRAME_CHUNK_BYTES <= STDIN_WINDOW_BYTES;
-}
-
-static bool reads_caller_input(const struct job *job)
-{
-    return !job->plan->request->input.data && job->io->input >= 0;
-}
-
-static void send_input(struct job *job, const char *bytes, size_t length)
-{
-    job->input_ended = length == 0;
-    job->input_offset += length;
-    job->input_unacknowledged += length;
-    frame_append(&job->outgoing, length ? FRAME_STDIN : FRAME_STDIN_END, NULL, 0, bytes, length);
-}
-
-static void read_caller_input(struct job *job)
-{
-    char chunk[FRAME_CHUNK_BYTES];
-    ssize_t got = read(job->io->input, chunk, sizeof(chunk));
-    if (got >= 0 || (errno != EINTR && errno != EAGAIN))
-        send_input(job, chunk, got > 0 ? (size_t)got : 0);
-}
-
 static int fill_outgoing(struct job *job, struct error *err)
 {
     while (!job->uploaded && job->outgoing.length < FRAME_CHUNK_BYTES) {
@@ -293,10 +216,8 @@ static int fill_outgoing(struct job *job, struct error *err)
         else if (job->uploaded && start_job(job, err) < 0)
             return -1;
     }
-    const struct bytes *input = &job->plan->request->input;
-    while (wants_input(job) && !reads_caller_input(job))
-        send_input(job, input->data ? input->data + job->input_offset : NULL,
-                   MIN(input->length - job->input_offset, FRAME_CHUNK_BYTES));
+    if (job->phase == PHASE_RUNNING)
+        job_input_send_given(&job->input, &job->outgoing);
     return 0;
 }
 
@@ -345,13 +266,13 @@ static int wait_and_handle(struct job *job, struct error *err)
         [CANCEL] = {job->stop >= STOP_CANCEL && cancel_can_wait ? -1 : job->io->cancel, POLLIN, 0},
         [FROM_INIT] = {is_held_up(job) ? -1 : sandbox->from_init, POLLIN, 0},
         [TO_INIT] = {job->outgoing.length ? sandbox->to_init : -1, POLLOUT, 0},
-        [INPUT] = {wants_input(job) && reads_caller_input(job) ? job->io->input : -1, POLLIN, 0},
+        [INPUT] = {job->phase == PHASE_RUNNING ? job_input_to_watch(&job->input, &job->outgoing) : -1, POLLIN, 0},
         [DIAGNOSTICS] = {sandbox->diagnostics, POLLIN, 0},
         [BROKER] =
             job->phase == PHASE_RUNNING ? egress_watch(&sandbox->egress, &job->outgoing) : (struct pollfd){.fd = -1},
-        [WATCHER] = {job->watcher_is_behind ? job->io->watcher.fd : -1, POLLOUT, 0},
-        [OUTPUT] = {is_waiting_for_reader(job, 0) ? job->io->output[0] : -1, POLLOUT, 0},
-        [OUTPUT + 1] = {is_waiting_for_reader(job, 1) ? job->io->output[1] : -1, POLLOUT, 0},
+        [WATCHER] = {job->output.watcher_is_behind ? job->io->watcher.fd : -1, POLLOUT, 0},
+        [OUTPUT] = {job_output_waits_for_reader(&job->output, 0) ? job->io->output[0] : -1, POLLOUT, 0},
+        [OUTPUT + 1] = {job_output_waits_for_reader(&job->output, 1) ? job->io->output[1] : -1, POLLOUT, 0},
     };
     if (poll(watched, COUNT_OF(watched), clock_ms_until(MIN(job->deadline, job->next_tick))) <= 0)
         return 0;
@@ -361,18 +282,18 @@ static int wait_and_handle(struct job *job, struct error *err)
             return fail(err, ERROR_CANCELLED, "cancelled");
     }
     if (watched[INPUT].revents)
-        read_caller_input(job);
+        job_input_send_callers(&job->input, &job->outgoing);
     if (watched[BROKER].revents)
         egress_handle(&sandbox->egress, watched[BROKER].revents, &job->outgoing);
     if (watched[TO_INIT].revents)
         write_outgoing(job);
     if (watched[WATCHER].revents)
-        notify_watcher(job);
+        job_output_notify(&job->output);
     if (watched[DIAGNOSTICS].revents)
         sandbox_read_diagnostics(sandbox);
     for (int stream = 0; stream < 2; stream++)
-        if (watched[OUTPUT + stream].revents)
-            push_output(job, stream);
+        if (watched[OUTPUT + stream].revents && job_output_push(&job->output, stream) < 0)
+            stop_job(job, STOP_CANCEL);
     if (watched[FROM_INIT].revents && frame_reader_fill(&sandbox->reader, sandbox->from_init) == 0)
         return sandbox_fail(sandbox, "the sandbox ended unexpectedly", err);
     return 0;
@@ -422,8 +343,8 @@ static void give_verdict(const struct job *job, const struct error *failure)
         result->status = STATUS_OUT_OF_MEMORY;
     } else if (job->not_stored.code != ERROR_NONE) {
         result_fail(result, &job->not_stored);
-    } else if (job->lost_output.code != ERROR_NONE) {
-        result_fail(result, &job->lost_output);
+    } else if (job->output.lost.code != ERROR_NONE) {
+        result_fail(result, &job->output.lost);
     } else if (job->stop == STOP_CANCEL) {
         result->status = STATUS_CANCELLED;
     } else if (failure && (job->ended || job->stop == STOP_NONE)) {
@@ -448,7 +369,9 @@ void supervise(struct sandbox *sandbox, const struct plan *plan, const struct bu
 {
     struct job job = {sandbox, plan, io, result, .collector = {.parent = -1, .fd = -1}};
     result->streams[0].cap.limit = result->streams[1].cap.limit = plan->limits.value[LIMIT_OUTPUT];
-    job.masks[0].mask = job.masks[1].mask = &sandbox->secrets->mask;
+    job.input = (struct job_input){plan->request->input, io->input};
+    job.output = (struct job_output){io, result->streams};
+    job.output.masks[0].mask = job.output.masks[1].mask = &sandbox->secrets->mask;
     upload_begin(&job.upload, plan, filter, &job.outgoing);
     upload_secrets(plan, sandbox->secrets, &job.outgoing);
     egress_begin_job(&sandbox->egress, plan, sandbox->secrets, &job.outgoing);

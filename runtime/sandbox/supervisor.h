@@ -4,30 +4,8 @@
  */
 #pragma once
 
-#include "runtime/sandbox/collector.h"
+#include "runtime/sandbox/job_io.h"
 #include "runtime/sandbox/sandbox.h"
-
-/* Follows the result's streams as they grow. A zeroed one does nothing. */
-struct output_watcher {
-    /* Called when the job starts and when there is more. If it returns true, it is also called once `fd` is writable.
-     */
-    bool (*catch_up)(void *context);
-    void *context;
-    int fd;
-};
-
-/* Where a job's input comes from and its output goes. Any descriptor may be -1, and none is closed here. */
-struct job_io {
-    int input;     /* read only if the request brings no input */
-    int output[2]; /* streamed to; with -1 the result holds the stream */
-    int copies[2]; /* regular files that also get the output */
-    int cancel;    /* readable once the caller cancels */
-    int caller;    /* shows an error once the caller has gone */
-    struct file_destination files;
-    bool may_use_terminal; /* to ask for approval */
-    struct output_watcher watcher;
-    enum python_use python;
-};
 
 /*
  * Sets the result's verdict, output, files and usage. When it returns, no process of the job is left. Streamed output

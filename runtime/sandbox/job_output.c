@@ -1,0 +1,58 @@
+#include "runtime/sandbox/job_output.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+#include "runtime/sandbox/outlet.h"
+
+static int lose(struct job_output *output, const char *where)
+{
+    if (errno != EPIPE)
+        error_set(&output->lost, ERROR_DELIVERY_FAILED, "cannot write the job's output to %s: %s", where,
+                  strerror(errno));
+    return -1;
+}
+
+int job_output_push(struct job_output *output, int stream)
+{
+    int fd = output->io->output[stream];
+    return fd >= 0 && outlet_push(fd, &output->streams[stream].kept) < 0 ? lose(output, stream ? "stderr" : "stdout")
+                                                                         : 0;
+}
+
+int job_output_take(struct job_output *output, int stream, const struct frame *frame)
+{
+    struct output_stream *taken = &output->streams[stream];
+    size_t before = taken->kept.length;
+    /* Before the cap, which could otherwise cut a secret in two and keep its beginning. */
+    AUTO_BUFFER struct buffer masked = {0};
+    if (frame)
+        mask_stream_add(&output->masks[stream], frame->payload, frame->length, &masked);
+    else
+        mask_stream_finish(&output->masks[stream], &masked);
+    output_cap_add(&taken->cap, masked.data, masked.length, &taken->kept);
+    if (!frame)
+        output_cap_finish(&taken->cap, &taken->kept);
+    if (taken->kept.length > before)
+        taken->mid_line = taken->kept.data[taken->kept.length - 1] != '\n';
+    int copy = output->io->copies[stream], outcome = 0;
+    if (copy >= 0 && write_all(copy, buffer_text(&taken->kept) + before, taken->kept.length - before) < 0)
+        outcome = lose(output, "the state directory");
+    if (job_output_push(output, stream) < 0)
+        outcome = -1;
+    if (frame)
+        job_output_notify(output);
+    return outcome;
+}
+
+void job_output_notify(struct job_output *output)
+{
+    const struct output_watcher *watcher = &output->io->watcher;
+    output->watcher_is_behind = watcher->catch_up && watcher->catch_up(watcher->context);
+}
+
+bool job_output_waits_for_reader(const struct job_output *output, int stream)
+{
+    return output->io->output[stream] >= 0 && output->streams[stream].kept.length > 0;
+}

@@ -1,0 +1,19 @@
+/* A job's stdout and stderr on their way to the result and the caller: masked, capped, copied and passed on. */
+#pragma once
+
+#include "runtime/sandbox/job_io.h"
+
+struct job_output {
+    const struct job_io *io;
+    struct output_stream *streams; /* the result's */
+    struct mask_stream masks[2];
+    bool watcher_is_behind;
+    struct error lost; /* why some could not be written, unless the reader only went away */
+};
+
+/* These two fail if output could not be written, after which the job is to be cancelled. No frame ends the stream. */
+int job_output_take(struct job_output *output, int stream, const struct frame *frame);
+int job_output_push(struct job_output *output, int stream);
+
+void job_output_notify(struct job_output *output);
+bool job_output_waits_for_reader(const struct job_output *output, int stream);
