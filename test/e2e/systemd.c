@@ -1,6 +1,7 @@
 /* runtier's cgroups beside systemd's. These reload systemd and make units, so they run only in the emulated machine. */
 #include <stdlib.h>
 
+#include "runtime/base/files.h"
 #include "test/e2e/harness.h"
 
 SUITE(systemd);
@@ -54,6 +55,62 @@ Test(systemd, stopping_the_callers_unit_ends_the_job)
     running_sandbox();
     succeed(KEYS("systemctl", "stop", unit));
     finish(run, "", 0);
+    expect_nothing_left();
+    cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
+}
+
+/* The emulated machine has not reached the targets that units wait for by default. */
+static void install_unit(const char *name, const char *more)
+{
+    const char *shipped = FORMAT("%s/packaging/systemd/%s", getenv("PWD"), name);
+    const char *prefix = FORMAT("s|@PREFIX@/bin/runtier|%s|", runtier_path);
+    put_file(FORMAT("/run/systemd/system/%s", name), run_with_input("", KEYS("sed", prefix, shipped)).out);
+    put_file(FORMAT("/run/systemd/system/%s.d/test.conf", name), FORMAT("[Unit]\nDefaultDependencies=no\n%s", more));
+}
+
+static const char *service_property(const char *name)
+{
+    return run_with_input("", KEYS("systemctl", "show", "--value", "--property", name, "runtier.service")).out;
+}
+
+#define SERVED(...) "run", "--socket", "/run/runtier.sock", __VA_ARGS__
+
+static struct process start_served(const char *script)
+{
+    struct process run = START(SERVED("--", "sh", "-c", FORMAT("echo ready; %s", script)));
+    close_fd(&run.in);
+    await_output(run, "ready");
+    running_sandbox();
+    return run;
+}
+
+Test(systemd, the_shipped_units_start_reload_restart_and_drain_the_server)
+{
+    require_own_systemd();
+    install_unit("runtier.socket", "");
+    install_unit("runtier.service", FORMAT("[Service]\nEnvironment=RUNTIER_POLICY=%s RUNTIER_STATE_DIR=%s\n",
+                                           getenv("RUNTIER_POLICY"), getenv("RUNTIER_STATE_DIR")));
+    succeed(KEYS("systemctl", "daemon-reload"));
+    succeed(KEYS("systemctl", "start", "runtier.socket"));
+    expect_text(service_property("ActiveState"), "inactive\n");
+    expect_output(RUNTIER(SERVED("--json", "--", "echo", "first")), "first\n");
+    expect_text(service_property("ActiveState"), "active\n");
+
+    write_policy("limits: {timeout: 8m}", "");
+    succeed(KEYS("systemctl", "reload", "runtier"));
+    for (int tries = 0; number_at(RUNTIER(SERVED("--json", "--", "true")), "limits.timeout_ms") != 480000; tries++)
+        cr_assert_lt(tries, 10, "the policy was not reloaded");
+
+    struct process lost = start_served("sleep 500");
+    succeed(KEYS("systemctl", "kill", "--kill-whom=main", "--signal=KILL", "runtier"));
+    cr_assert_neq(finish(lost, "", 0).exit_code, 0);
+
+    struct process last = start_served("sleep 5; echo done");
+    succeed(KEYS("systemctl", "stop", "runtier.socket", "runtier.service"));
+    struct outcome drained = finish(last, "", 0);
+    cr_assert_eq(drained.exit_code, 0, "%s", drained.err);
+    expect_contains(drained.out, "done");
+    expect_text(service_property("Result"), "success\n");
     expect_nothing_left();
     cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
 }
