@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cmd/serve/monitor.h"
@@ -18,7 +17,7 @@
 #include "runtime/base/sockets.h"
 #include "runtime/wire/layout.h"
 
-enum { STRANGERS_MAX = 32, START_SECONDS = 60, STOP_SECONDS = 15, PEM_BYTES_MAX = 1 << 20, CHANNEL_BYTES = 4 << 20 };
+enum { STRANGERS_MAX = 32, START_SECONDS = 60, PEM_BYTES_MAX = 1 << 20, CHANNEL_BYTES = 4 << 20 };
 
 static void drop_front(struct monitor *monitor, struct front *front)
 {
@@ -114,7 +113,7 @@ static int start_front(struct monitor *monitor, struct front *front, struct erro
         return fail_errno(err, "cannot make a socket");
     AUTO_CLOSE int ours = ends[0];
     setsockopt(ours, SOL_SOCKET, SO_SNDBUFFORCE, &(int){CHANNEL_BYTES}, sizeof(int));
-    pid_t child = fork();
+    pid_t child = children_fork(monitor);
     if (child == 0)
         become_front(monitor, front, ends[1]);
     close_fd(&ends[1]);
@@ -182,8 +181,4 @@ void fronts_close(struct monitor *monitor)
 {
     while (monitor->fronts)
         drop_front(monitor, monitor->fronts);
-    int64_t deadline = clock_now() + STOP_SECONDS * SECOND;
-    for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) >= 0 && clock_now() < deadline;)
-        if (child == 0)
-            clock_sleep(MILLISECOND);
 }

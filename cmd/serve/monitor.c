@@ -9,7 +9,6 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "backends/table.h"
@@ -103,8 +102,7 @@ static void take_signal(struct monitor *monitor, struct watch *watch)
         reload(monitor);
     else if (received.ssi_signo != SIGCHLD)
         begin_drain(monitor);
-    while (waitpid(-1, NULL, WNOHANG) > 0)
-        continue;
+    children_reap(monitor);
 }
 
 static int64_t tend_drain(struct monitor *monitor)
@@ -194,6 +192,7 @@ int serve(const struct serve_options *options, struct error *err)
     }
     listeners_close(&monitor);
     fronts_close(&monitor);
+    children_close(&monitor);
     keys_close(&monitor);
     engine_close(&monitor.engine);
     free_policy(monitor.policy);

@@ -103,6 +103,7 @@ struct monitor {
     int certificate, key, id_lock;
     uint32_t first_front_id;
 
+    struct child *children;
     struct front *fronts;
     struct account *accounts;
     struct task *queue; /* oldest first */
@@ -121,6 +122,12 @@ struct monitor {
 /* monitor.c */
 void watch_add(struct monitor *monitor, struct watch *watch, uint32_t events);
 void watch_close(struct monitor *monitor, struct watch *watch);
+
+/* children.c */
+pid_t children_fork(struct monitor *monitor);
+void children_reap(struct monitor *monitor);
+/* Waits a bounded time for them to end. */
+void children_close(struct monitor *monitor);
 
 /* listeners.c */
 int listeners_open(struct monitor *monitor, struct error *err);

@@ -73,7 +73,7 @@ struct worker *worker_start(struct monitor *monitor, struct pool *pool, struct e
         return NULL;
     }
     AUTO_CLOSE int ours = ends[0], theirs = ends[1];
-    pid_t child = fork();
+    pid_t child = children_fork(monitor);
     if (child == 0)
         worker_main(monitor->policy, monitor->options->state_path, theirs, pool ? pool->role : NULL);
     if (child < 0) {
