@@ -159,6 +159,10 @@ void bench_close(struct bench *bench)
                     -1, &ignored, &unreported);
         buffer_free(&ignored.output);
         bench_await_teardown(bench);
+        if (bench->peers_lease.id[0]) {
+            lease_clear(&bench->peers_lease, &bench->engine.mounts, &bench->engine.audit, &unreported);
+            lease_close(&bench->peers_lease);
+        }
         remove_tree(AT_FDCWD, bench->state_path);
         umount2(bench->scratch, MNT_DETACH);
         rmdir(bench->scratch);

@@ -20,6 +20,7 @@ struct runner {
     struct command bare;               /* runs /bin/true */
     const char *program;               /* of a peer */
     const char *runtime;               /* that a peer is to use instead of its default */
+    const char *cgroup;                /* beneath which a peer is to make its own */
     /* Appends the words that come before a job's command. */
     void (*wrap)(struct arena *arena, const struct runner *peer, const struct plan *plan, const char *scratch,
                  struct names *argv);
@@ -39,10 +40,11 @@ struct bench {
     bool quick;
     unsigned rounds; /* 0 to leave that to each measurement */
     const char *self;
-    const char *scratch;     /* a tmpfs that only this process and its children see */
-    const char *policy_path; /* `policy`, for `runtier run` and `serve` */
-    const char *state_path;  /* theirs too, so that their records stay out of the real audit log */
-    struct names own_env;    /* for those, and for runtimes and peers */
+    const char *scratch;      /* a tmpfs that only this process and its children see */
+    const char *policy_path;  /* `policy`, for `runtier run` and `serve` */
+    const char *state_path;   /* theirs too, so that their records stay out of the real audit log */
+    struct names own_env;     /* for those, and for runtimes and peers */
+    struct lease peers_lease; /* for that cgroup; its id is empty until it is taken */
     int cancel, lock;
 };
 

@@ -157,6 +157,7 @@ static void wrap_in_podman(struct arena *arena, const struct runner *peer, const
                    arena_format(arena, "--tmpdir=%s/podman/tmp", scratch), "--storage-driver=vfs",
                    "--cgroup-manager=cgroupfs", "--events-backend=none", "run", "--rm", "--network=none",
                    "--user=65534:65534", "--ulimit=nofile=1024:1024", "--ulimit=nproc=2048:2048",
+                   arena_format(arena, "--cgroup-parent=%s", peer->cgroup),
                    arena_format(arena, "--memory=%" PRIu64, limits[LIMIT_MEMORY]),
                    arena_format(arena, "--cpus=%.3f", (double)limits[LIMIT_CPUS] / 1000),
                    arena_format(arena, "--pids-limit=%" PRIu64, limits[LIMIT_PIDS]), "--volume=/usr:/usr:ro",
@@ -210,6 +211,9 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
         return fail(err, ERROR_UNSUPPORTED, "%s is not installed", name);
     if (write_peers_root(bench, err) < 0 || plan_make(&plan, &bench->policy, &request, err) < 0)
         return -1;
+    if (!bench->peers_lease.id[0] && lease_take(&bench->peers_lease, &bench->engine.state, err) < 0)
+        return -1;
+    peer->cgroup = arena_format(&bench->arena, "/" CGROUP_PARENT "/%s", bench->peers_lease.id);
     peer->about.version = program_version(&bench->arena, peer->program);
     int outcome = outside_run(bench, peer, &plan, &timing, err);
     /* Podman's default runtime may refuse a host with hybrid cgroups, so it gets those of the classes next. */

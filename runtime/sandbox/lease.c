@@ -20,6 +20,7 @@ static bool lock_if_still_there(int fd)
 int lease_take(struct lease *lease, const struct state *state, struct error *err)
 {
     *lease = LEASE_CLOSED;
+    lease->state_path = state->path;
     if ((lease->runs = state_directory(state, "runs", err)) < 0 ||
         (lease->id_block = host_ids_take(state, &lease->first_host_id, err)) < 0)
         return -1;
@@ -41,7 +42,7 @@ int lease_note_open_run(const struct lease *lease, const char *run_id, struct er
     /* Blanked rather than truncated, which would make ext4 flush the file. */
     static const char none[RANDOM_ID_LENGTH] = {0};
     if (pwrite(lease->file, run_id ? run_id : none, RANDOM_ID_LENGTH, 0) != RANDOM_ID_LENGTH)
-        return fail_errno(err, "cannot record the run in the state directory");
+        return fail_errno(err, "cannot record the run in %.300s/runs", lease->state_path);
     return 0;
 }
 

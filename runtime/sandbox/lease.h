@@ -13,6 +13,7 @@ struct lease {
     char id[RANDOM_ID_LENGTH + 1];
     int runs, file, id_block;
     uint32_t first_host_id;
+    const char *state_path;
 };
 
 #define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
