@@ -6,6 +6,7 @@
 #include "bundles/image.h"
 #include "cmd/common/engine.h"
 #include "cmd/runtier/verbs.h"
+#include "cmd/verify/canaries.h"
 #include "runtime/serving/results.h"
 #include "seccomp/filter.h"
 
@@ -15,6 +16,7 @@ struct harvest {
 
 static int collect(struct engine *engine, const struct policy *policy, struct harvest *harvest, struct error *err)
 {
+    canaries_sweep();
     if (access(engine->state_path, F_OK) < 0 && errno == ENOENT)
         return 0;
     if (engine_open(engine, policy, err) < 0 ||

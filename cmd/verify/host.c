@@ -36,21 +36,15 @@ int verifier_prepare(struct verifier *verifier, const struct policy *policy, str
     verifier->probe = (struct input_file){"probe", NULL, probe, (uint64_t)status.st_size, .executable = true};
     if (listener_start(&verifier->listener, 1, err) < 0)
         return -1;
-    for (const char *const *place = KEYS("/tmp", "/var/tmp", "/run", "/dev/shm"); *place; place++) {
-        const char *path = arena_format(arena, "%s/runtier-verify-%s", *place, verifier->listener.token);
-        /* One that is missing or read-only still has the others beside it. */
-        if (create_file(AT_FDCWD, path, 0644, path, strlen(path), err) == 0)
-            names_add(arena, &verifier->canaries, path);
-    }
-    if (!verifier->canaries.count)
+    canaries_sweep();
+    if (canaries_place(&verifier->canaries, arena, verifier->listener.token, err) < 0)
         return -1;
     return policy_with_tree(&verifier->policy, policy, with_listener(verifier, policy), err);
 }
 
 void verifier_close(struct verifier *verifier)
 {
-    for (size_t i = 0; i < verifier->canaries.count; i++)
-        unlink(verifier->canaries.items[i]);
+    canaries_remove(&verifier->canaries);
     listener_stop(&verifier->listener);
     close_fd(&verifier->cancel);
     engine_close(&verifier->engine);
@@ -86,8 +80,8 @@ void verifier_list_landmarks(struct verifier *verifier, const struct role *role,
 {
     struct arena *arena = &verifier->arena;
     const struct policy *policy = &verifier->policy;
-    for (size_t i = 0; i < verifier->canaries.count; i++)
-        add_landmark(arena, role, verifier->canaries.items[i], true, arguments);
+    for (size_t i = 0; i < verifier->canaries.paths.count; i++)
+        add_landmark(arena, role, verifier->canaries.paths.items[i], true, arguments);
     for (const char *const *path =
              KEYS("/etc/shadow", "/etc/passwd", "/etc/machine-id", "/etc/ssh", "/root", "/home", "/var/lib", "/var/log",
                   arena_format(arena, "%s/audit.jsonl", verifier->engine.state_path), policy->path);

@@ -3,6 +3,7 @@
 
 #include "cmd/trial/listener.h"
 #include "cmd/trial/trial.h"
+#include "cmd/verify/canaries.h"
 
 /* A role's network gets the first of these, and both lead to the listener. */
 #define LISTED_NAME "listed.verify.runtier.invalid"
@@ -22,7 +23,7 @@ struct verifier {
     struct policy policy; /* the user's, with the listener's names */
     struct listener listener;
     struct input_file probe;
-    struct names canaries; /* files that were made on the host, to be looked for */
+    struct canaries canaries;
     int cancel;
 };
 

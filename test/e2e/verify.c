@@ -1,6 +1,7 @@
 /* `runtier verify`: that it passes a sound sandbox, and that each probe fails once its protection is taken away. */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "test/e2e/harness.h"
@@ -166,4 +167,21 @@ Test(verify, an_interruption_leaves_nothing)
     put_file("go", "");
     cr_assert_eq(finish(process, "", 0).exit_code, 130);
     expect_nothing_left();
+}
+
+Test(verify, gc_clears_the_files_of_a_killed_verify_and_not_of_a_running_one)
+{
+    use_backend("runc");
+    enter_private_mounts();
+    cr_assert(mount("tmpfs", "/run", "tmpfs", 0, NULL) == 0);
+    write_faulty_runtime("runc", "#!/bin/sh\nexec sleep 500\n");
+    struct process process = START("verify");
+    running_sandbox();
+    cr_assert_eq(RUNTIER("gc").exit_code, 0);
+    cr_assert_eq(count_entries("/run"), 1);
+    kill(process.pid, SIGKILL);
+    finish(process, "", 0);
+    expect_nothing_left();
+    for (int tries = 0; RUNTIER("gc").exit_code != 0 || count_entries("/run") > 0; tries++)
+        cr_assert_lt(tries, 100);
 }
