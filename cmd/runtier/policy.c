@@ -1,11 +1,15 @@
 /* `runtier policy check` and `runtier policy show`. */
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backends/table.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/text.h"
+#include "runtime/base/trust.h"
 #include "runtime/base/yaml.h"
 #include "runtime/policy/exposure.h"
+#include "runtime/policy/named_files.h"
 #include "seccomp/filter.h"
 
 struct review {
@@ -28,6 +32,25 @@ static int review_profile(struct review *review, const struct settings *settings
     return 0;
 }
 
+/* These are only warnings, since the policy may be for another machine. */
+static void review_files(struct review *review)
+{
+    struct arena *arena = &review->arena;
+    const struct policy *policy = review->policy;
+    struct named_files files = policy_named_files(arena, policy);
+    struct error err;
+    for (size_t i = 0; i < policy->secret_names.count; i++)
+        if (policy->secrets[i].source.file)
+            *ARENA_PUSH(arena, files.items, files.count) = (struct named_file){
+                arena_format(arena, "secrets.%s.file", policy->secrets[i].name), policy->secrets[i].source.file};
+    for (const struct named_file *file = files.items; file && file < files.items + files.count; file++) {
+        if (access(file->path, F_OK) < 0 && errno == ENOENT)
+            names_add(arena, &review->warnings, arena_format(arena, "%s: there is no %s here", file->key, file->path));
+        else if (check_not_writable_by_others(file->path, &err) < 0)
+            names_add(arena, &review->warnings, arena_format(arena, "%s: %s", file->key, err.message));
+    }
+}
+
 static int review_policy(struct review *review, const char *state_path, struct error *err)
 {
     const struct policy *policy = review->policy;
@@ -35,6 +58,7 @@ static int review_policy(struct review *review, const char *state_path, struct e
     struct mount_table mounts;
     for (size_t i = 0; i < policy->warnings.count; i++)
         names_add(arena, &review->warnings, policy->warnings.items[i]);
+    review_files(review);
     if (policy->role_names.count == 0)
         names_add(arena, &review->warnings, "there are no roles, so every request is denied");
     if (mount_table_read(arena, &mounts, err) < 0 || review_profile(review, &policy->settings, err) < 0 ||

@@ -10,6 +10,7 @@
 #include "runtime/base/path.h"
 #include "runtime/base/trust.h"
 #include "runtime/base/yaml.h"
+#include "runtime/policy/named_files.h"
 #include "runtime/policy/policy_sections.h"
 
 #define SYSTEM_POLICY "/etc/runtier/policy.yaml"
@@ -142,7 +143,9 @@ int policy_load(struct policy *policy, const char *path, const struct backend *c
 
     AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
     AUTO_FREE char *absolute = xformat("%s/%s", here ? here : "", path);
-    return policy_parse(policy, path_clean(&policy->arena, absolute), &text, backends, err);
+    if (policy_parse(policy, path_clean(&policy->arena, absolute), &text, backends, err) < 0)
+        return -1;
+    return policy_check_named_files(policy, err);
 }
 
 void policy_free(struct policy *policy)

@@ -30,12 +30,17 @@ Test(privilege, a_policy_secret_or_state_that_another_user_can_write_is_refused)
     put_file("real/key", "the-value");
     cr_assert(symlink("real/key", "link") == 0 && mkdir("above", 0755) == 0);
     setenv("RUNTIER_STATE_DIR", FORMAT("%s/above/state", scratch), 1);
-    write_policy("secrets: [key]", "secrets: {key: {file: link, env: KEY}}");
+    put_script("approve", "#!/bin/sh\n");
+    put_file("profile.json", "{\"defaultAction\": \"SCMP_ACT_ALLOW\"}");
+    write_policy("secrets: [key], approval: {command: [./approve]}, seccomp: ./profile.json",
+                 "secrets: {key: {file: link, env: KEY}}");
     expect_output(BASH("true"), "");
 
     expect_refused_while("policy.yaml", 0666, 0, 0, "invalid_policy");
     expect_refused_while("policy.yaml", 0664, 0, 4242, "invalid_policy");
     expect_refused_while("policy.yaml", 0600, 4242, 0, "invalid_policy");
+    expect_refused_while("approve", 0777, 0, 0, "invalid_policy");
+    expect_refused_while("profile.json", 0666, 0, 0, "invalid_policy");
     expect_refused_while("real/key", 0602, 0, 0, "secret_unavailable");
     expect_refused_while("real", 0777, 0, 0, "secret_unavailable");
     expect_refused_while("above", 0755, 4242, 0, "system_error");
@@ -44,6 +49,11 @@ Test(privilege, a_policy_secret_or_state_that_another_user_can_write_is_refused)
     setenv("SUDO_UID", USER, 1);
     cr_assert(chown("policy.yaml", 4242, 0) == 0 && chmod("real", 01777) == 0);
     expect_output(BASH("true"), "");
+
+    cr_assert(chmod("real/key", 0666) == 0 && unlink("approve") == 0);
+    struct outcome check = RUNTIER("policy", "check");
+    expect_contains(check.err, "secrets.key.file: another user can write");
+    expect_contains(check.err, "roles.job.approval.command: there is no");
 }
 
 /* Gives a user a copy of the build, a home, subordinate ids, and a name, all in this test's own mounts. */
