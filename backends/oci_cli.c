@@ -9,6 +9,7 @@
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -23,6 +24,8 @@
 /* Needed under a supervisor and without one. */
 #define RUNSC_ISOLATION "--network=none"
 
+enum { RUNSC_LEAST_OPEN_FILES = 512 };
+
 static int probe(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
 {
     const char *name = class->backend->name;
@@ -34,6 +37,17 @@ static int probe(struct arena *arena, const struct runtime_class *class, const c
     return fail(err, ERROR_TIER_UNAVAILABLE,
                 "%s is not installed; install it (on Debian: apt-get install %s), or set runtime_classes.%s.path", name,
                 name, class->name);
+}
+
+/* runsc moves some descriptors to 256 and beyond, and dies without a word if it may not. */
+static int probe_runsc(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
+{
+    struct rlimit open_files;
+    if (getrlimit(RLIMIT_NOFILE, &open_files) == 0 && open_files.rlim_max < RUNSC_LEAST_OPEN_FILES)
+        return fail(err, ERROR_TIER_UNAVAILABLE,
+                    "gVisor needs %d open files, but the hard limit is %llu; raise `ulimit -Hn`",
+                    RUNSC_LEAST_OPEN_FILES, (unsigned long long)open_files.rlim_max);
+    return probe(arena, class, program, err);
 }
 
 static struct names command_line(struct arena *arena, const struct launch *launch, const char *const *own_arguments)
@@ -182,7 +196,7 @@ const struct backend runsc_backend = {
     .host_tasks = runsc_host_tasks,
     /* gVisor counts a process for the user who made it, and the init makes the first. */
     .uncounted_processes = 1,
-    .probe = probe,
+    .probe = probe_runsc,
     .takes_veth = runsc_takes_veth,
     .start = start_runsc,
     .write_bundle = write_bundle,

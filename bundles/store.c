@@ -160,8 +160,8 @@ static int fail_not_found(struct arena *arena, const struct image_catalog *catal
     for (size_t i = 0; i < catalog->count; i++)
         names_add(arena, &known, catalog->items[i].name);
     return fail(err, ERROR_IMAGE_NOT_FOUND,
-                "there is no image \"%.400s\"; add it with `runtier image import` or `runtier image pull`%s%s",
-                reference, known.count ? ", or " : "", known.count ? SUGGEST(reference, &known) : "");
+                "there is no image \"%.400s\"; images are added with `runtier image import` or `pull`%s%s", reference,
+                known.count ? "; " : "", known.count ? SUGGEST(reference, &known) : "");
 }
 
 int store_hold_reference(const struct store *store, const char *reference, struct digest *digest, struct error *err)

@@ -32,7 +32,13 @@ def texts(build: Path, prefix: str) -> dict[str, str]:
         files[f"share/man/man{name[-1]}/{name}"] = page
     for unit in (HERE / "systemd").iterdir():
         files[f"lib/systemd/system/{unit.name}"] = fill(unit, PREFIX=prefix)
-    for path in [DOCS.parent / "README.md", *DOCS.rglob("*.md"), *DOCS.glob("*.json"), *DOCS.glob("example/*.*")]:
+    for path in [
+        DOCS.parent / "README.md",
+        *DOCS.rglob("*.md"),
+        *DOCS.glob("*.json"),
+        *DOCS.glob("*.svg"),
+        *DOCS.glob("example/*.*"),
+    ]:
         files[f"share/doc/runtier/{path.relative_to(DOCS.parent)}"] = path.read_text()
     return files
 

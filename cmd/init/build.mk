@@ -13,4 +13,4 @@ $(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
 # Linked against nothing, so that it loads beside any C library.
 $(BUILD)/libexec/runtier/runtier-compat.so: cmd/init/compat/stat.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -nostdlib -s -Wl,-z,noseparate-code $< -o $@
+	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -nostdlib -s -Wl,-z,noseparate-code,-z,relro,-z,now $< -o $@

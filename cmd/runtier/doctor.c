@@ -1,4 +1,6 @@
 /* `runtier doctor`. A class counts as working only once it has started a sandbox and run a job under limits. */
+#include <errno.h>
+#include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
 
@@ -6,6 +8,7 @@
 #include "cmd/common/execution.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/files.h"
 #include "runtime/base/process.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/exposure.h"
@@ -82,6 +85,17 @@ static void check_host_ids(struct examination *exam)
     endpwent();
 }
 
+/* The trial jobs leave no record, so they can work where a real one could not. */
+static void check_room_for_records(struct examination *exam)
+{
+    static const char block[4096];
+    AUTO_CLOSE int fd = openat(exam->engine.state.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if ((fd < 0 || write_all(fd, block, sizeof(block)) < 0) && (errno == ENOSPC || errno == EDQUOT))
+        names_add(&exam->arena, &exam->problems,
+                  arena_format(&exam->arena, "the disk of %s is full, so no job can be recorded or run; make room",
+                               exam->engine.state_path));
+}
+
 static int check_role(struct examination *exam, const struct role *role, struct error *err)
 {
     struct request request = {.role = role->name, .argv = names_of(KEYS("true")), .has_argv = true};
@@ -138,6 +152,7 @@ static int examine(struct examination *exam, const struct invocation *invocation
     }
     check_roles(exam);
     check_host_ids(exam);
+    check_room_for_records(exam);
     return 0;
 }
 

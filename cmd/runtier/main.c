@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/version.h"
@@ -134,9 +135,10 @@ static int dispatch(struct invocation *invocation, char **arguments)
 
 int main(int argc, char **argv)
 {
-    /* Otherwise the next file to be opened, perhaps the audit log, would be taken for a standard stream. */
+    /* Otherwise the next file to be opened, perhaps the audit log, would be taken for a standard stream. Writing to a
+     * closed stdout must still fail. */
     for (int fd = 0; fd < 3; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDERR_FILENO ? O_WRONLY : O_RDONLY) != fd)
             return EXIT_CANNOT_RUN;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -92,9 +92,8 @@ int cgroup_make_leaf(const char *root, const char *id, struct error *err)
         if ((errno != ENOENT && errno != ENODEV) || (mkdir(parent, 0755) < 0 && errno != EEXIST))
             break;
     }
-    return fail(err, ERROR_SYSTEM,
-                "cannot make the cgroup %s: %s; runtier needs root and a writable cgroup file system", leaf,
-                strerror(errno));
+    return fail(err, ERROR_SYSTEM, "cannot make the cgroup %s: %s; %s", leaf, strerror(errno),
+                errno == EMFILE ? "raise `ulimit -n`" : "runtier needs root and a writable cgroup file system");
 }
 
 static int enable_controllers(int leaf, struct error *err)

@@ -175,7 +175,7 @@ int rootless_enter(struct error *err)
         enter_user_namespace(&arena, kinds, err) < 0) {
         const struct error cause = *err;
         return fail(err, ERROR_SYSTEM,
-                    "%.1500s. Run runtier with sudo, or have root run `runtier serve` and give its --socket",
+                    "%.1500s. Run runtier with sudo, or send jobs to root's `runtier serve` with --socket",
                     cause.message);
     }
     if (mount(cgroup, CGROUP_ROOT, NULL, MS_BIND, NULL) < 0)

@@ -43,7 +43,7 @@ class Package(Case):
         git = "git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"
         for arguments in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "test"]:
             self.clean(*git, *arguments)
-        self.install_and_use(f"git+file://{repository}#subdirectory=clients/python")
+        self.install_and_use(f"runtier @ git+file://localhost{repository}#subdirectory=clients/python")
 
     def test_the_compliance_assistant(self):
         self.assertEqual(

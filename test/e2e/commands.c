@@ -129,7 +129,7 @@ Test(commands, without_root_it_refuses_and_says_why)
     cr_assert_eq(run_with_input("", KEYS("sh", "-c", "cp \"$0\" . && chmod 755 . runtier", runtier_path)).exit_code, 0);
     expect_refusal(run_with_input("", KEYS("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "./runtier",
                                            "run", "--json", "--", "true")),
-                   "error", "system_error", "with sudo, or have root run `runtier serve`");
+                   "error", "system_error", "with sudo, or send jobs to root's `runtier serve`");
 }
 
 Test(commands, gc_removes_only_roots_that_are_out_of_date)

@@ -37,6 +37,7 @@ Test(hardship, on_a_full_disk_nothing_runs_unrecorded_and_all_works_again_afterw
         expect_verdict(run, "error", 125);
         expect_contains(at(run, "error.message"), "No space left");
         expect_text(at(run, "stdout"), "");
+        expect_contains(RUNTIER("doctor").out, "is full");
         cr_assert(ftruncate(filler, 0) == 0);
         expect_output(BASH("echo ran"), "ran\n");
         expect_log_is_whole();
@@ -87,10 +88,20 @@ Test(hardship, with_any_number_of_descriptors_it_works_or_says_why)
     expect_log_is_whole();
 }
 
+Test(hardship, gvisor_says_how_many_descriptors_it_needs)
+{
+    use_backend("runsc");
+    expect_refusal(in_shell("ulimit -n 256; exec \"$0\" run --json -- echo ran"), "error", "tier_unavailable",
+                   "ulimit");
+    expect_output(in_shell("ulimit -n 512; ulimit -Sn 64; exec \"$0\" run --json -- echo ran"), "ran\n");
+    expect_log_is_whole();
+}
+
 ON_EACH_BACKEND(hardship, a_strict_umask_and_closed_streams_change_nothing)
 {
-    struct outcome run = in_shell("umask 777; exec \"$0\" run --collect a --into into --lang sh -c 'cat; echo x; ls "
-                                  "/etc/passwd >a' <&- >&- 2>&-");
+    struct outcome run =
+        in_shell("umask 777; exec \"$0\" run --collect a --into into --lang sh -c 'cat; echo x >&2; ls "
+                 "/etc/passwd >a' <&- >&- 2>&-");
     cr_assert_eq(run.exit_code, 0);
     expect_text(get_file("into/a"), "/etc/passwd\n");
     expect_output(BASH("echo ran"), "ran\n");
@@ -104,6 +115,9 @@ Test(hardship, output_that_cannot_be_written_is_an_error)
         struct outcome run = in_shell(FORMAT("\"$0\" run %s -- echo lost >/dev/full", *flag));
         cr_assert_eq(run.exit_code, 125);
         expect_contains(run.err, "No space left");
+        run = in_shell(FORMAT("\"$0\" run %s -- echo lost >&-", *flag));
+        cr_assert_eq(run.exit_code, 125);
+        expect_contains(run.err, "stdout");
     }
     expect_log_is_whole();
 }

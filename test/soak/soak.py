@@ -88,6 +88,7 @@ class Soak:
             Path("/proc/mounts").read_text(),
         )
 
+        self.struck_at = self.longest_stay = 0
         self.bystander = start("run", "--role", "runc", "--timeout", "1h", "--", "cat")
         self.check_bystander()
         self.lasting, self.lasting_leases = set(processes()), os.listdir(self.state / "runs")
@@ -106,6 +107,7 @@ class Soak:
 
     def strike(self, victim, run, delay):
         time.sleep(delay)
+        self.struck_at = time.monotonic()
         while run.poll() is None:
             targets = [pid for pid, name in self.strays().items() if re.match(VICTIMS[victim], name)]
             hits = 0
@@ -121,6 +123,7 @@ class Soak:
 
     def check_nothing_is_left(self):
         until(lambda: not self.strays(), lambda: f"these outlived their run: {self.strays()}")
+        self.longest_stay = max(self.longest_stay, time.monotonic() - self.struck_at)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -179,3 +182,4 @@ with tempfile.TemporaryDirectory(prefix="runtier-soak-") as scratch:
         soak.round()
     soak.check_audit_log()
     print(f"{KILLS} kills left nothing behind: {dict(soak.kills)}")
+    print(f"every process of a run had ended within {soak.longest_stay:.2f} s of the kill, its 0.15 s timeout included")
