@@ -128,7 +128,7 @@ Test(streams, closed_or_full_standard_streams_are_handled)
 {
     use_backend("runc");
     cr_assert_eq(run_with_input("", KEYS("sh", "-c", "\"$0\" run -- echo hello <&- >&- 2>&-", runtier_path)).exit_code,
-                 0);
+                 125);
     cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
     struct outcome full = run_with_input("", KEYS("sh", "-c", "\"$0\" run -- echo hello >/dev/full", runtier_path));
     cr_assert_eq(full.exit_code, 125);
