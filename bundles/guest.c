@@ -22,6 +22,11 @@ static int mount_as_stranger(struct arena *arena, const struct launch *launch, c
     const struct view *view = &shown->views->items[index];
     struct stat status;
     int source = shown->sources[index];
+    /* Kata's agent opens a file's mount point for writing, and this one lies in a read-only view. */
+    if (!view->is_directory && view->nested)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "Kata cannot show the file that is mounted at %.300s; unmount it, or use another mount or image",
+                    view->source);
     if (!view->is_directory) {
         bool readable = fstat(source, &status) == 0 && (status.st_mode & S_IROTH);
         AUTO_CLOSE int closed = readable ? -1 : open(CLOSED_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bundles/changes.h"
 #include "bundles/config.h"
 #include "bundles/guest.h"
 #include "bundles/image.h"
@@ -24,12 +25,6 @@ static const char *fd_path(struct arena *arena, int fd)
     return arena_format(arena, "/proc/self/fd/%d", fd);
 }
 
-static int mount_overlay(struct arena *arena, const char *top, const char *bottom, const char *target,
-                         unsigned long flags)
-{
-    return mount("overlay", target, "overlay", MS_RDONLY | flags, arena_format(arena, "lowerdir=%s:%s", top, bottom));
-}
-
 /*
  * A directory is shown through an overlay rather than a bind. The overlay has inodes of its own, so a socket or FIFO
  * in it, even one made later, leads nowhere, and a lock taken in it is not felt on the host.
@@ -42,7 +37,8 @@ static int mount_view(struct arena *arena, int rootfs, const struct view *view, 
     if (point < 0 || fstat(source, &status) < 0)
         return fail_errno(err, "cannot show %.300s to the job", view->source);
     if (S_ISDIR(status.st_mode)) {
-        if (mount_overlay(arena, fd_path(arena, source), EMPTY, fd_path(arena, point), flags) < 0)
+        const char *layers = arena_format(arena, "lowerdir=%s:" EMPTY, fd_path(arena, source));
+        if (mount("overlay", fd_path(arena, point), "overlay", MS_RDONLY | flags, layers) < 0)
             return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; overlayfs must accept its file system%s",
                         view->source, strerror(errno),
                         user_is_namespaced() ? ", and without root nothing may be mounted inside it" : "");
@@ -69,8 +65,13 @@ static int mount_root(struct arena *arena, const struct launch *launch, struct r
     AUTO_CLOSE int points = open(MOUNT_POINTS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (views_make_mount_points(points, views, err) < 0)
         return -1;
+    const char *changes = changes_mount(arena, launch, views, points);
+    if (!changes)
+        return fail_errno(err, "cannot make the layers of the sandbox's root");
+    const char *options =
+        arena_format(arena, "lowerdir=" MOUNT_POINTS ":%s%s", fd_path(arena, layers.generated), changes);
     /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
-    if (mount_overlay(arena, MOUNT_POINTS, fd_path(arena, layers.generated), ROOTFS, 0) < 0)
+    if (mount("overlay", ROOTFS, "overlay", *changes ? 0 : MS_RDONLY, options) < 0)
         return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
     return 0;
 }

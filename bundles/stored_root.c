@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bundles/changes.h"
 #include "bundles/fittings.h"
 #include "bundles/host_root.h"
 #include "bundles/image.h"
@@ -18,47 +18,32 @@
 #include "runtime/wire/layout.h"
 
 #define SHIFTED STAGE_PATH "/image"
-#define CHANGES STAGE_PATH "/changes"
-
-/* Gives the overlay's options for it. Its root decides the owner and mode of the sandbox's. */
-static const char *mount_changes(struct arena *arena, const struct launch *launch, int fittings)
-{
-    struct stat root;
-    const char *options = arena_format(arena, "mode=700,size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]);
-    if (mkdir(CHANGES, 0700) < 0 || mount("tmpfs", CHANGES, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
-        mkdir(CHANGES "/upper", 0755) < 0 || mkdir(CHANGES "/work", 0700) < 0 || fstat(fittings, &root) < 0 ||
-        chown(CHANGES "/upper", root.st_uid, root.st_gid) < 0)
-        return NULL;
-    /* Without redirects, a directory of the image could not be renamed. */
-    return ",upperdir=" CHANGES "/upper,workdir=" CHANGES "/work,redirect_dir=on";
-}
 
 int stored_root_mount(struct arena *arena, const struct launch *launch, struct root_layers layers,
                       const struct views *views, const char *fittings, const char *target, struct error *err)
 {
     struct owners owners = image_owners(launch);
-    bool writable = launch->plan->role->writable_root;
     AUTO_CLOSE int dir = open(fittings, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fittings_write(dir, layers.stored, &owners, views, err) < 0)
         return -1;
-    const char *changes = writable ? mount_changes(arena, launch, dir) : "";
+    const char *changes = changes_mount(arena, launch, views, dir);
     if (!changes || mkdir(SHIFTED, 0755) < 0)
         return fail_errno(err, "cannot make the layers of the sandbox's root");
 
     /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
     const char *above = arena_format(arena, "lowerdir=%s:/proc/self/fd/%d", fittings, layers.generated);
+    unsigned long flags = *changes ? 0 : MS_RDONLY;
     if (owners_mount(&owners, layers.stored, SHIFTED) == 0 &&
-        mount("overlay", target, "overlay", writable ? 0 : MS_RDONLY,
-              arena_format(arena, "%s:" SHIFTED "%s", above, changes)) == 0)
+        mount("overlay", target, "overlay", flags, arena_format(arena, "%s:" SHIFTED "%s", above, changes)) == 0)
         return 0;
-    if (writable)
+    if (launch->plan->role->writable_root)
         return fail(err, ERROR_UNSUPPORTED,
                     "cannot mount a writable root: %s; writable_root needs Linux 5.19, and the state directory on a "
                     "file system with id-mapped mounts, such as ext4, XFS or Btrfs",
                     strerror(errno));
     /* Unshifted, the files belong to nobody that the job knows, so it may read only what everyone may. */
-    if (mount("overlay", target, "overlay", MS_RDONLY,
-              arena_format(arena, "%s:/proc/self/fd/%d", above, layers.stored)) < 0)
+    if (mount("overlay", target, "overlay", flags,
+              arena_format(arena, "%s:/proc/self/fd/%d%s", above, layers.stored, changes)) < 0)
         return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
     return 0;
 }

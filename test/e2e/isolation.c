@@ -102,8 +102,9 @@ ON_EACH_BACKEND(isolation, mounts_are_read_only_all_the_way_down)
     write_policy("mounts: [{source: data, path: /data}, {source: single, path: /etc/app/single}]", "");
     expect_output(BASH("cat /data/top /data/in*/deep /etc/app/single /data/private; "
                        "for p in /data/top /data/new '/data/in ner/new' /etc/app/single; do "
-                       "(echo x >>\"$p\") && echo wrote $p; done; true"),
-                  "top\ndeep\nsingle\n");
+                       "(echo x >>\"$p\") && echo wrote $p; done; "
+                       "grep -c '^[^ ]* / [^ ]* ro' /proc/mounts"),
+                  "top\ndeep\nsingle\n1\n");
 }
 
 ON_EACH_BACKEND(isolation, a_mount_leads_to_no_host_socket_or_fifo)

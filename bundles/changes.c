@@ -1,0 +1,37 @@
+#include "bundles/changes.h"
+
+#include <inttypes.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bundles/stage.h"
+
+#define CHANGES STAGE_PATH "/changes"
+
+enum { MOUNT_POINTS_BYTES = 64 << 10 };
+
+/* Kata's agent opens a file's mount point for writing. It makes the root read-only afterwards, as the bundle asks. */
+static bool guest_writes_mount_points(const struct launch *launch, const struct views *views)
+{
+    for (size_t i = 0; launch->class->backend->guest_memory && i < views->count; i++)
+        if (!views->items[i].is_directory)
+            return true;
+    return false;
+}
+
+const char *changes_mount(struct arena *arena, const struct launch *launch, const struct views *views, int top_layer)
+{
+    bool job_writes = launch->plan->role->writable_root;
+    if (!job_writes && !guest_writes_mount_points(launch, views))
+        return "";
+    struct stat root;
+    uint64_t bytes = job_writes ? launch->plan->limits.value[LIMIT_DISK] : MOUNT_POINTS_BYTES;
+    const char *options = arena_format(arena, "mode=700,size=%" PRIu64, bytes);
+    if (mkdir(CHANGES, 0700) < 0 || mount("tmpfs", CHANGES, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
+        mkdir(CHANGES "/upper", 0755) < 0 || mkdir(CHANGES "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
+        chown(CHANGES "/upper", root.st_uid, root.st_gid) < 0)
+        return NULL;
+    /* Without redirects, a directory of the image could not be renamed. */
+    return ",upperdir=" CHANGES "/upper,workdir=" CHANGES "/work,redirect_dir=on";
+}
