@@ -14,6 +14,8 @@
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
 
+#define OOM_CHECK_INTERVAL (100 * MILLISECOND)
+
 struct process_status {
     char state;
     pid_t parent;
@@ -21,7 +23,8 @@ struct process_status {
 
 static sigset_t handled;
 static int wake[2];
-static uint64_t earlier_oom_kills;
+static uint64_t earlier_oom_kills; /* UINT64_MAX outside a guest */
+static int64_t next_oom_check;
 static bool holds_variables; /* the main process does */
 
 /* Outside the handlers these are written only while `handled` is blocked. */
@@ -147,6 +150,7 @@ void lifetime_begin(const struct job *job)
     earlier_oom_kills = job->start.in_guest ? count_oom_kills() : UINT64_MAX;
     over = false;
     started = clock_now();
+    next_oom_check = started + OOM_CHECK_INTERVAL;
     set_alarm(job->start.timeout_ms);
 }
 
@@ -168,6 +172,18 @@ bool lifetime_is_over(void)
 void lifetime_kill(void)
 {
     kill(getpid(), SIGTERM);
+}
+
+int lifetime_watch_memory(void)
+{
+    if (earlier_oom_kills == UINT64_MAX)
+        return -1;
+    if (clock_now() >= next_oom_check) {
+        if (count_oom_kills() > earlier_oom_kills)
+            lifetime_kill();
+        next_oom_check = clock_now() + OOM_CHECK_INTERVAL;
+    }
+    return clock_ms_until(next_oom_check);
 }
 
 void lifetime_end_sparing_main(int exit_code)

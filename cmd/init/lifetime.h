@@ -13,6 +13,9 @@ void lifetime_begin(const struct job *job);
 void lifetime_follow(pid_t process, int exec_errno);
 bool lifetime_is_over(void);
 void lifetime_kill(void);
+/* Kata does not tell the host that its guest killed a process for memory, so the init ends the job for that.
+ * Returns the milliseconds until it should look again, or -1. */
+int lifetime_watch_memory(void);
 /* Ends the job but not its main process, which stays as the resident: stopped, and spared when other jobs end. */
 void lifetime_end_sparing_main(int exit_code);
 /* 0 if there is none. */

@@ -122,7 +122,7 @@ static void relay_once(struct relay *relay, int wake_fd)
         {python_finished_fd(), POLLIN, 0},
         {wake_fd, POLLIN, 0},
     };
-    if (poll(watched, COUNT_OF(watched), -1) <= 0)
+    if (poll(watched, COUNT_OF(watched), lifetime_watch_memory()) <= 0)
         return;
     if (watched[0].revents)
         feed_input(relay);

@@ -103,7 +103,7 @@ struct wire_start {
     uint64_t timeout_ms;
     uint64_t process_limit; /* for RLIMIT_NPROC; UINT64_MAX where a cgroup counts processes */
     uint64_t output_limit;  /* for a written bundle, which has no host to keep it */
-    uint64_t in_guest;      /* the kernel is a guest's, whose OOM kills are all the job's and reach the host late */
+    uint64_t in_guest;      /* the kernel is a guest's, whose OOM kills are all the job's, and unknown to the host */
     uint64_t disk_to_check; /* if not 0, the init makes sure that the runtime has kept this limit */
     uint32_t python;        /* enum python_use */
     uint32_t script_index;  /* among the arguments */
