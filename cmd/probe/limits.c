@@ -41,7 +41,9 @@ void probe_memory(char **arguments)
 {
     size_t bytes = number(arguments[0]);
     announce();
-    volatile char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    /* It may be more than a small guest has in all. */
+    volatile char *memory =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         UNTESTED("cannot map memory: %s", strerror(errno));
     for (size_t at = 0; at < bytes; at += PAGE_BYTES)
