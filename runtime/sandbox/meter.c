@@ -4,12 +4,13 @@
 
 #include "runtime/base/clock.h"
 
-void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory)
+void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory, bool in_guest)
 {
     cgroup_reset_peak(cgroup);
     *meter = (struct meter){
         .cgroup = cgroup,
         .idle_memory = idle_memory,
+        .in_guest = in_guest,
         .earlier_peak = cgroup_memory_peak(cgroup),
     };
 }
@@ -42,5 +43,7 @@ void meter_read(const struct meter *meter, const struct wire_exit *exit, uint64_
         uint64_t estimate = MAX(meter->sampled_peak, meter->idle_memory + MIN(exit->peak_resident_bytes, memory_limit));
         peak = peak ? MIN(peak, estimate) : estimate;
     }
-    usage->peak_memory_bytes = MIN(peak - MIN(peak, meter->idle_memory), memory_limit);
+    peak -= MIN(peak, meter->idle_memory);
+    /* A guest hands out again the pages that it has freed, which the host does not see. */
+    usage->peak_memory_bytes = MIN(MAX(peak, meter->in_guest ? exit->peak_resident_bytes : 0), memory_limit);
 }

@@ -8,11 +8,12 @@
 struct meter {
     struct cgroup *cgroup;
     uint64_t idle_memory, earlier_peak, sampled_peak, earlier_cpu_ns;
+    bool in_guest;
     int64_t started; /* 0 until the job runs */
 };
 
 /* Before the job's files arrive, since they count as its memory. */
-void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory);
+void meter_begin(struct meter *meter, struct cgroup *cgroup, uint64_t idle_memory, bool in_guest);
 void meter_start_clock(struct meter *meter);
 void meter_sample(struct meter *meter);
 /* `exit` is zeroed or the init's word, which is believed only as far as the host's own figures allow. */

@@ -307,7 +307,8 @@ static int drive(struct job *job, struct error *err)
     loading.value[LIMIT_CPUS] = 0;
     if (sandbox_limit(sandbox, &loading, err) < 0)
         return -1;
-    meter_begin(&job->meter, &sandbox->cgroup, sandbox->idle_memory + sandbox->preloaded_memory);
+    meter_begin(&job->meter, &sandbox->cgroup, sandbox->idle_memory + sandbox->preloaded_memory,
+                sandbox->class->backend->guest_memory > 0);
     uint64_t bytes = 0;
     for (size_t i = 0; i < job->plan->file_count; i++)
         bytes += job->plan->files[i].size;
