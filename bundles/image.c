@@ -13,6 +13,8 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
+enum { LOCK_WAIT_SECONDS = 60 };
+
 /*
  * An entry is CACHE/STAMP/{root,digest}. The digest is written last and removed first, so an entry that has one is
  * whole. Users hold a shared lock on the entry; making or removing entries needs the lock on CACHE.
@@ -76,7 +78,12 @@ static int make_entry(const struct cache *kind, int cache, const char *name, str
 
 static int lock_cache(int cache, struct error *err)
 {
-    return lock_until(cache, LOCK_EX, clock_now() + 60 * SECOND) < 0 ? fail_errno(err, "cannot lock the cache") : 0;
+    if (lock_until(cache, LOCK_EX, clock_now() + LOCK_WAIT_SECONDS * SECOND) == 0)
+        return 0;
+    if (errno != EWOULDBLOCK)
+        return fail_errno(err, "cannot lock the cache");
+    return fail(err, ERROR_SYSTEM, "another runtier has kept the cache locked for %d s; let it finish, or end it",
+                LOCK_WAIT_SECONDS);
 }
 
 static int open_generated(struct image *image, const struct state *state, const struct cache *kind, struct error *err)

@@ -22,6 +22,13 @@ void clock_sleep(int64_t duration)
     nanosleep(&(struct timespec){.tv_sec = duration / SECOND, .tv_nsec = duration % SECOND}, NULL);
 }
 
+void clock_back_off(int64_t since)
+{
+    const int64_t shortest = MILLISECOND / 10, longest = 50 * MILLISECOND;
+    int64_t pause = (clock_now() - since) / 8;
+    clock_sleep(pause < shortest ? shortest : pause > longest ? longest : pause);
+}
+
 const char *clock_timestamp(char out[40])
 {
     struct timespec now;

@@ -10,6 +10,9 @@ int64_t clock_now(void);
 /* A timeout for poll: rounded up, and 0 once the deadline has passed. */
 int clock_ms_until(int64_t deadline);
 void clock_sleep(int64_t duration);
+/* The pause between two looks at something awaited from `since`. It grows with the wait, so that a crowd of waiters
+ * leaves the CPU to what they are waiting for. */
+void clock_back_off(int64_t since);
 
 /* The time of day in UTC, as RFC 3339 with milliseconds. It lives until the end of the enclosing block. */
 #define TIMESTAMP() clock_timestamp((char[40]){0})

@@ -141,11 +141,9 @@ bool is_same_file(int fd, int dir, const char *path)
 
 int lock_until(int fd, int operation, int64_t deadline)
 {
-    while (flock(fd, operation | LOCK_NB) < 0) {
+    for (int64_t began = clock_now(); flock(fd, operation | LOCK_NB) < 0; clock_back_off(began))
         if (errno != EWOULDBLOCK || clock_now() >= deadline)
             return -1;
-        clock_sleep(MILLISECOND / 2);
-    }
     return 0;
 }
 

@@ -168,9 +168,9 @@ static int read_runtime_exit(struct sandbox *sandbox, struct error *err)
 /* A helper of the runtime can outlast it by a moment, and until it is reaped it would take one of the job's pids. */
 static void await_init_alone(const struct sandbox *sandbox)
 {
-    int64_t deadline = clock_now() + STRAGGLER_SECONDS * SECOND;
+    int64_t began = clock_now(), deadline = began + STRAGGLER_SECONDS * SECOND;
     while (!sandbox->class->backend->host_tasks && cgroup_tasks_now(&sandbox->cgroup) > 1 && clock_now() < deadline)
-        clock_sleep(MILLISECOND / 10);
+        clock_back_off(began);
 }
 
 int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)

@@ -73,8 +73,9 @@ void await_output(struct process process, const char *text)
 {
     AUTO_BUFFER struct buffer seen = {0};
     while (!strstr(buffer_text(&seen), text)) {
-        cr_assert(process.out >= 0 && poll(&(struct pollfd){process.out, POLLIN, 0}, 1, PATIENCE_MS) > 0,
-                  "[%s] never appeared", text);
+        if (process.out < 0)
+            cr_assert_fail("it ended before [%s] appeared: %s", text, finish(process, "", 0).err);
+        cr_assert(poll(&(struct pollfd){process.out, POLLIN, 0}, 1, PATIENCE_MS) > 0, "[%s] never appeared", text);
         drain(&process.out, &seen);
     }
 }
