@@ -16,7 +16,7 @@ $(KUBERNETES)/bin/kubelet:
 		{ echo "install micromamba, or set KUBERNETES to a directory with etcd, kube-apiserver, kubelet and kubectl in bin/"; exit 1; }
 	micromamba create -q -y -p $(KUBERNETES) -c conda-forge etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 
-.PHONY: test-engines test-k8s
+.PHONY: test-engines test-k8s test-k8s-vm
 test-engines:
 	@packaging/install-deps demo test engines
 	@$(MAKE) -s -j$(JOBS) all $(DOCKER)/usr/sbin/dockerd
@@ -26,3 +26,10 @@ test-k8s:
 	@packaging/install-deps demo test engines
 	@$(MAKE) -s -j$(JOBS) all $(KUBERNETES)/bin/kubelet
 	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_k8s.py $(TESTFLAGS)
+
+# Debian's runsc takes a pod's veth only on an older kernel, such as the emulated machine's.
+test-k8s-vm:
+	@packaging/install-deps demo test engines vm
+	@$(MAKE) -s -j$(JOBS) all $(KUBERNETES)/bin/kubelet
+	$(AS_ROOT) test/vm/run $(BUILD) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_k8s.py \
+		-k its_network $(TESTFLAGS)

@@ -234,7 +234,7 @@ class Cluster(unittest.TestCase):
 
     def test_a_gvisor_pod_has_its_network(self) -> None:
         if not runsc_takes_a_veth():
-            self.skipTest("this runsc takes no veth on this kernel; put release 20240807 or later first in PATH")
+            self.skipTest("this runsc takes no veth on this kernel; use release 20240807 or later, or make test-k8s-vm")
         pod = Pod(
             "agents-1", "served", containers=[container("main", "trap exit TERM; nc -ll -p 8000 -e echo served & wait")]
         )
