@@ -13,8 +13,6 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
-enum { LOCK_WAIT_SECONDS = 60 };
-
 /*
  * An entry is CACHE/STAMP/{root,digest}. The digest is written last and removed first, so an entry that has one is
  * whole. Users hold a shared lock on the entry; making or removing entries needs the lock on CACHE.
@@ -78,12 +76,9 @@ static int make_entry(const struct cache *kind, int cache, const char *name, str
 
 static int lock_cache(int cache, struct error *err)
 {
-    if (lock_until(cache, LOCK_EX, clock_now() + LOCK_WAIT_SECONDS * SECOND) == 0)
-        return 0;
-    if (errno != EWOULDBLOCK)
-        return fail_errno(err, "cannot lock the cache");
-    return fail(err, ERROR_SYSTEM, "another runtier has kept the cache locked for %d s; let it finish, or end it",
-                LOCK_WAIT_SECONDS);
+    if (lock_until(cache, LOCK_EX, clock_now() + 60 * SECOND) < 0)
+        return fail(err, ERROR_SYSTEM, "cannot lock the cache: %s", lock_failure());
+    return 0;
 }
 
 static int open_generated(struct image *image, const struct state *state, const struct cache *kind, struct error *err)

@@ -32,7 +32,7 @@ static int lock_store(const struct store *store, struct error *err)
 {
     AUTO_CLOSE int lock = open_directory(store->fd, ".");
     if (lock < 0 || lock_until(lock, LOCK_EX, clock_now() + 300 * SECOND) < 0)
-        return fail_errno(err, "cannot lock %.300s/images", store->state_path);
+        return fail(err, ERROR_SYSTEM, "cannot lock %.300s/images: %s", store->state_path, lock_failure());
     return take_fd(&lock);
 }
 

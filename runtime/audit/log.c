@@ -139,7 +139,7 @@ int audit_append(const struct audit_log *log, const struct buffer *body, enum au
 {
     AUTO_BUFFER struct buffer line = {0};
     if (lock_current_file(log) < 0)
-        return fail_to_write(log, errno == EWOULDBLOCK ? "another process keeps it locked" : strerror(errno), err);
+        return fail_to_write(log, lock_failure(), err);
     int cause = append_locked(log->fd, body, &line) < 0 ? errno : 0;
     flock(log->fd, LOCK_UN);
     if (!cause && durability == AUDIT_ON_DISK && fdatasync(log->fd) < 0)

@@ -34,7 +34,7 @@ static int read_one(const struct reading *reading, int fd, const char *name, str
     struct stat status;
     if (fd < 0 || lock_until(fd, LOCK_SH, clock_now() + 20 * SECOND) < 0 || fstat(fd, &status) < 0 ||
         flock(fd, LOCK_UN) < 0)
-        return fail_errno(err, "cannot read %.300s/%s", reading->state->path, name);
+        return fail(err, ERROR_SYSTEM, "cannot read %.300s/%s: %s", reading->state->path, name, lock_failure());
 
     AUTO_BUFFER struct buffer line = {0};
     char chunk[65536];

@@ -147,6 +147,11 @@ int lock_until(int fd, int operation, int64_t deadline)
     return 0;
 }
 
+const char *lock_failure(void)
+{
+    return errno == EWOULDBLOCK ? "another process keeps it locked; let that finish, or end it" : strerror(errno);
+}
+
 int read_fd(int fd, const char *name, size_t max, struct buffer *out, struct error *err)
 {
     struct stat status;

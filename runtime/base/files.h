@@ -32,6 +32,8 @@ int remove_tree(int dir, const char *path);
 bool is_same_file(int fd, int dir, const char *path);
 /* flock, with a deadline. */
 int lock_until(int fd, int operation, int64_t deadline);
+/* errno in words for the user, after lock_until has failed. */
+const char *lock_failure(void);
 
 /* Appends to `out`. More than `max` bytes is ERROR_TOO_LARGE. A handled signal interrupts it. */
 int read_fd(int fd, const char *name, size_t max, struct buffer *out, struct error *err);

@@ -20,7 +20,7 @@ static int open_and_clear(const struct state *state, size_t *removed, struct err
     if (parent < 0)
         return -1;
     if (lock_until(parent, LOCK_EX, clock_now() + 60 * SECOND) < 0 || list_directory(&arena, parent, ".", &servers) < 0)
-        return fail_errno(err, "cannot list %.300s/" RESULTS, state->path);
+        return fail(err, ERROR_SYSTEM, "cannot list %.300s/" RESULTS ": %s", state->path, lock_failure());
     for (size_t i = 0; i < servers.count; i++) {
         AUTO_CLOSE int server = openat(parent, servers.items[i], O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         *removed += flock(server, LOCK_EX | LOCK_NB) == 0 && remove_tree(parent, servers.items[i]) == 0;

@@ -1,6 +1,7 @@
 /* Waiting for a file lock. */
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 
@@ -27,6 +28,7 @@ Test(locks, a_long_wait_wakes_seldom_and_ends_at_its_deadline)
     long before = sleeps_so_far();
     int64_t deadline = clock_now() + SECOND / 2;
     cr_assert(lock_until(waiter, LOCK_EX, deadline) < 0 && errno == EWOULDBLOCK);
+    cr_assert(strstr(lock_failure(), "another process keeps it locked"));
     cr_assert_geq(clock_now(), deadline);
     cr_assert_lt(sleeps_so_far() - before, 200);
 
