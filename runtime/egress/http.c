@@ -5,13 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-bool http_is_token(const char *text)
-{
-    const char *at = text;
-    while (*at && (isalnum((unsigned char)*at) || strchr("!#$%&'*+-.^_`|~", *at)))
-        at++;
-    return at > text && !*at;
-}
+#include "runtime/egress/route_rules.h"
 
 long http_head_length(const char *bytes, size_t length)
 {

@@ -31,7 +31,6 @@ struct http_request {
     struct http_body body;
 };
 
-bool http_is_token(const char *text);
 /* The length of the head with its empty line, 0 if it is unfinished, -1 if it is too long or has a bare LF. */
 long http_head_length(const char *bytes, size_t length);
 bool http_request_parse(struct arena *arena, const char *head, size_t length, struct http_request *request);

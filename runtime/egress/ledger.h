@@ -5,7 +5,7 @@
 #pragma once
 
 #include "runtime/base/json.h"
-#include "runtime/egress/packets.h"
+#include "runtime/policy/destination.h"
 #include "runtime/secrets/mask.h"
 
 enum { LEDGER_ENTRIES_MAX = 64 };

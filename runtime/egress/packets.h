@@ -4,7 +4,7 @@
 #include "runtime/base/buffer.h"
 #include "runtime/policy/destination.h"
 
-enum { HOST_BYTES_MAX = 256, DNS_TYPE_A = 1, DNS_TYPE_AAAA = 28 };
+enum { DNS_TYPE_A = 1, DNS_TYPE_AAAA = 28 };
 enum dns_outcome { DNS_OK = 0, DNS_SERVER_FAILURE = 2, DNS_NO_SUCH_NAME = 3 };
 
 struct dns_query {

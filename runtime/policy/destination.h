@@ -3,6 +3,8 @@
 
 #include "runtime/base/field.h"
 
+enum { HOST_BYTES_MAX = 256 };
+
 enum destination_kind { DESTINATION_NAME, DESTINATION_WILDCARD, DESTINATION_RANGE };
 
 struct destination {
