@@ -35,11 +35,12 @@ export PATH := $(RUNTIER_TEST_RUNTIMES):$(PATH)
 endif
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI$(if $(RUNTIMES),$(comma)RUNTIER_TEST_RUNTIMES env PATH="$$PATH"))
 
-MESSAGES := $(BUILD)/generated/backends/shim/messages.pb-c
-LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c backends/*.c backends/*/*.c cmd/common/*.c) \
-	$(MESSAGES).c
-RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c cmd/serve/*.c)
-UNIT_SOURCES := $(wildcard test/unit/*.c) cmd/front/request_reader.c
+MESSAGES := $(BUILD)/generated/backends/local/shim/messages.pb-c
+LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c bundles/*/*.c backends/*.c backends/*/*.c \
+	backends/*/*/*.c engine/*.c server/protocol/*.c server/client/*.c server/keys/*.c) $(MESSAGES).c
+RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c cmd/runtier/*/*.c server/monitor/*.c server/worker/*.c)
+UNIT_SOURCES := $(wildcard test/unit/*.c) cmd/front/request_reader.c $(wildcard cmd/broker/parsers/*.c) \
+	cmd/oci/bundle/container_spec.c
 E2E_SOURCES := $(wildcard test/e2e/*.c)
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
@@ -51,7 +52,7 @@ all: $(BUILD)/bin/runtier
 
 include $(wildcard cmd/*/build.mk test/*/build.mk packaging/build.mk)
 
-$(MESSAGES).c $(MESSAGES).h &: backends/shim/messages.proto
+$(MESSAGES).c $(MESSAGES).h &: backends/local/shim/messages.proto
 	@mkdir -p $(BUILD)/generated
 	protoc-c --c_out=$(BUILD)/generated $<
 
@@ -111,4 +112,4 @@ speed:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)
+-include $(wildcard $(foreach depth,*/* */*/* */*/*/*,$(BUILD)/*/$(depth).d))

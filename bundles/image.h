@@ -1,9 +1,9 @@
 /* What a job's root is made from: the generated root of `host`, or a stored image beneath runtier's own helpers. */
 #pragma once
 
-#include "bundles/image_record.h"
-#include "bundles/owners.h"
-#include "bundles/store.h"
+#include "bundles/images/image_record.h"
+#include "bundles/images/owners.h"
+#include "bundles/images/store.h"
 #include "runtime/sandbox/backend.h"
 
 /* While it is open, its directories stay. */

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "bundles/changes.h"
-#include "bundles/fittings.h"
 #include "bundles/host_root.h"
 #include "bundles/image.h"
+#include "bundles/image_overrides.h"
 #include "bundles/stage.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"

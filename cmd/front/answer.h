@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/front/links.h"
-#include "runtime/serving/reply.h"
+#include "server/protocol/reply.h"
 
 struct answer {
     struct link *link;

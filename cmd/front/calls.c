@@ -8,7 +8,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
-#include "runtime/serving/tree.h"
+#include "server/protocol/tree.h"
 
 enum { MONITOR_PATIENCE_MS = 30000 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/front/request_reader.h"
-#include "runtime/serving/protocol.h"
+#include "server/protocol/protocol.h"
 
 int call_plainly(const struct call *call);
 /* Uses up the request's JSON text. If that is malformed, the call is a refusal. */

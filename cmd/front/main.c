@@ -19,9 +19,9 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "runtime/policy/request.h"
-#include "runtime/serving/protocol.h"
 #include "runtime/wire/layout.h"
 #include "seccomp/confine.h"
+#include "server/protocol/protocol.h"
 
 #define IDLE_NOTICE_AFTER (10 * SECOND)
 #define LAST_ANSWERS_PATIENCE (10 * SECOND)

@@ -1,7 +1,7 @@
 /* From a method and a URL to a call. */
 #pragma once
 
-#include "runtime/serving/protocol.h"
+#include "server/protocol/protocol.h"
 
 enum { OPERATION_OPENAPI = OPERATION_COUNT }; /* the front answers this one itself */
 

@@ -1,4 +1,4 @@
-IMAGE_SOURCES := $(wildcard cmd/image/*.c runtime/base/*.c) bundles/accounts.c bundles/image_record.c \
+IMAGE_SOURCES := $(wildcard cmd/image/*.c runtime/base/*.c) bundles/images/accounts.c bundles/images/image_record.c \
 	runtime/policy/image_names.c seccomp/confine.c
 
 all: $(BUILD)/libexec/runtier/runtier-image

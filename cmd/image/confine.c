@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cmd/image/protocol.h"
+#include "bundles/images/unpacker_protocol.h"
 #include "seccomp/confine.h"
 
 /* Room for the largest windows that zstd and xz use unasked. Ordinary layers touch a tenth of it. */

@@ -1,6 +1,7 @@
 /*
  * The unpacker: the only process that reads an image's JSON, compression and tar. It confines itself before it looks at
- * a byte of them. `runtier image` starts it (cmd/image/protocol.h), and moves the result into the store if it exits 0.
+ * a byte of them. `runtier image` starts it (bundles/images/unpacker_protocol.h), and moves the result into the store
+ * if it exits 0.
  */
 #include <elf.h>
 #include <fcntl.h>
@@ -9,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "bundles/accounts.h"
+#include "bundles/images/accounts.h"
 #include "cmd/image/confine.h"
 #include "cmd/image/manifest.h"
 #include "cmd/image/parent.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cmd/image/protocol.h"
+#include "bundles/images/unpacker_protocol.h"
 #include "runtime/base/field.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/image_names.h"

@@ -1,7 +1,7 @@
 /* From a source's indexes, manifest and configuration, each verified, to the list of layers for this machine. */
 #pragma once
 
-#include "bundles/image_record.h"
+#include "bundles/images/image_record.h"
 #include "cmd/image/source.h"
 
 #if defined(__x86_64__)

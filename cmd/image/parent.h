@@ -1,7 +1,7 @@
-/* The unpacker's end of cmd/image/protocol.h. */
+/* The unpacker's end of bundles/images/unpacker_protocol.h. */
 #pragma once
 
-#include "cmd/image/protocol.h"
+#include "bundles/images/unpacker_protocol.h"
 
 /* The descriptor that came with the answer, or 0 if none did. -1 with errno for a refusal. */
 int parent_ask(enum message_kind kind, const char *text);

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cmd/image/protocol.h"
+#include "bundles/images/unpacker_protocol.h"
 #include "cmd/image/stream.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"

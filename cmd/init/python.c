@@ -21,8 +21,8 @@
 
 enum { LAST_WORDS_MAX = 600 };
 
-EMBED(waiting_source, "cmd/init/python/waiting.py");
-EMBED(lasting_source, "cmd/init/python/lasting.py");
+EMBED(waiting_source, "cmd/init/python/warm_interpreter.py");
+EMBED(lasting_source, "cmd/init/python/session_interpreter.py");
 
 static struct {
     pid_t pid;

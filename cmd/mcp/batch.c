@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/serving/tool_channel.h"
+#include "server/protocol/tool_channel.h"
 
 struct batch *batch_begin(void)
 {

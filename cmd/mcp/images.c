@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "runtime/base/text.h"
-#include "runtime/serving/tool_channel.h"
+#include "server/protocol/tool_channel.h"
 
 enum { UNSHOWN_LISTED_MAX = 20 };
 

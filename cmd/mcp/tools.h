@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/base/json.h"
-#include "runtime/serving/tool_channel.h"
+#include "server/protocol/tool_channel.h"
 
 enum tool { RUN_CODE, RUN_COMMAND, READ_FILE, WRITE_FILE };
 

@@ -8,7 +8,7 @@
 #include "runtime/base/digest.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/limits.h"
-#include "runtime/sandbox/result.h"
+#include "runtime/result/result.h"
 
 /* Of each stream's start and of its end. */
 enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000, DESTINATIONS_LISTED_MAX = 10 };

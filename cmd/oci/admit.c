@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/containers/stand_in.h"
-#include "bundles/container_command.h"
-#include "bundles/container_traits.h"
+#include "cmd/oci/bundle/container_command.h"
+#include "cmd/oci/bundle/container_traits.h"
+#include "cmd/oci/containers/stand_in.h"
 #include "cmd/oci/oci.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"

@@ -1,4 +1,4 @@
-OCI_SOURCES := $(wildcard cmd/oci/*.c) $(LIBRARY_SOURCES)
+OCI_SOURCES := $(wildcard cmd/oci/*.c cmd/oci/*/*.c) $(LIBRARY_SOURCES)
 
 # An engine starts this program for every call, and loading shared libraries would be over a third of what it adds to
 # runc's time. So it takes the static ones where they are installed; OCI_LIBRARIES='$(LIBRARIES)' turns that off.

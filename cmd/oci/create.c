@@ -1,11 +1,11 @@
 /* The calls that need a decision, and their records in the audit log. */
 #include <unistd.h>
 
-#include "backends/containers/direct.h"
-#include "backends/containers/exec_process.h"
-#include "backends/containers/lifecycle.h"
 #include "backends/table.h"
-#include "bundles/container_traits.h"
+#include "cmd/oci/bundle/container_traits.h"
+#include "cmd/oci/containers/direct.h"
+#include "cmd/oci/containers/exec_process.h"
+#include "cmd/oci/containers/lifecycle.h"
 #include "cmd/oci/oci.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/node_edit.h"

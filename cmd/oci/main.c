@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "backends/containers/direct.h"
-#include "backends/containers/lifecycle.h"
+#include "cmd/oci/containers/direct.h"
+#include "cmd/oci/containers/lifecycle.h"
 #include "cmd/oci/oci.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"

@@ -1,7 +1,7 @@
 /* The parts of the program runtier-oci. A verb gives its exit code, or -1 with an error. */
 #pragma once
 
-#include "backends/containers/driver.h"
+#include "cmd/oci/containers/driver.h"
 #include "runtime/base/state.h"
 
 struct setting {

@@ -1,9 +1,9 @@
 /* `state`, `list`, `features` and `spec`. */
 #include <string.h>
 
-#include "backends/containers/direct.h"
-#include "backends/containers/lifecycle.h"
 #include "backends/table.h"
+#include "cmd/oci/containers/direct.h"
+#include "cmd/oci/containers/lifecycle.h"
 #include "cmd/oci/oci.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"

@@ -1,5 +1,5 @@
 /* `runtier bench`, and its actions on results that are already there. */
-#include "cmd/bench/bench.h"
+#include "cmd/runtier/bench/bench.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "backends/table.h"
-#include "cmd/bench/present.h"
+#include "cmd/runtier/bench/present.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"

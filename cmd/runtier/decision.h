@@ -1,8 +1,8 @@
 /* From the command line to a plan: the start of `run`, `explain` and `bundle`. */
 #pragma once
 
-#include "cmd/common/execution.h"
 #include "cmd/runtier/options.h"
+#include "engine/execution.h"
 
 struct decision {
     struct engine engine;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "backends/table.h"
-#include "cmd/common/execution.h"
 #include "cmd/runtier/verbs.h"
+#include "engine/execution.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"

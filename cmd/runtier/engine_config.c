@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backends/runtime_class_import.h"
 #include "backends/table.h"
+#include "cmd/runtier/runtime_class_import.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/state.h"

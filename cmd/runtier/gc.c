@@ -4,11 +4,11 @@
 
 #include "backends/table.h"
 #include "bundles/image.h"
-#include "cmd/common/engine.h"
 #include "cmd/runtier/verbs.h"
-#include "cmd/verify/canaries.h"
-#include "runtime/serving/key_directory.h"
+#include "cmd/runtier/verify/canaries.h"
+#include "engine/engine.h"
 #include "seccomp/filter.h"
+#include "server/keys/key_directory.h"
 
 struct harvest {
     size_t sandboxes, cache_entries;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "backends/table.h"
-#include "bundles/image_record.h"
+#include "bundles/images/image_record.h"
 #include "cmd/runtier/image_import.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/files.h"

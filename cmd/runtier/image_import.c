@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cmd/image/protocol.h"
+#include "bundles/images/unpacker_protocol.h"
 #include "runtime/base/field.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"

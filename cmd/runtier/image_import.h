@@ -1,11 +1,11 @@
 /* Bringing an image into the store. These fill in `named->digest`, and say whether the store had that image already. */
 #pragma once
 
-#include "bundles/store.h"
+#include "bundles/images/store.h"
 #include "cmd/runtier/image_child.h"
 
 struct import_source {
-    const char *form, *tag; /* as in cmd/image/protocol.h */
+    const char *form, *tag; /* as in bundles/images/unpacker_protocol.h */
     int fd;                 /* a file, a pipe or a directory; borrowed */
     struct child *producer; /* what writes to the pipe, and must succeed; may be NULL */
 };

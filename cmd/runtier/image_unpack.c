@@ -10,9 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "bundles/image_record.h"
-#include "bundles/owners.h"
-#include "cmd/image/protocol.h"
+#include "bundles/images/image_record.h"
+#include "bundles/images/owners.h"
+#include "bundles/images/unpacker_protocol.h"
 #include "cmd/runtier/image_import.h"
 #include "runtime/base/field.h"
 #include "runtime/base/files.h"

@@ -12,10 +12,10 @@
 
 #include "cmd/runtier/mcp_calls.h"
 #include "cmd/runtier/verbs.h"
-#include "cmd/serve/serve.h"
 #include "runtime/base/field.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
+#include "server/monitor/serve.h"
 
 struct child {
     pid_t pid;

@@ -7,7 +7,7 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/digest.h"
 #include "runtime/policy/limits.h"
-#include "runtime/serving/client.h"
+#include "server/client/client.h"
 
 /* Not deeper, where installed packages keep theirs. */
 static void write_image_patterns(struct json *json)

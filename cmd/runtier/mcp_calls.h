@@ -3,7 +3,7 @@
 
 #include "cmd/runtier/options.h"
 #include "runtime/base/node.h"
-#include "runtime/serving/tool_channel.h"
+#include "server/protocol/tool_channel.h"
 
 struct toolbox {
     struct invocation *invocation;

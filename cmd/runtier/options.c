@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/base/state.h"
-#include "runtime/serving/connection.h"
+#include "server/client/connection.h"
 
 /* What a job asks for, and a session fixes. */
 #define TERMS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)

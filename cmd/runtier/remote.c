@@ -11,11 +11,11 @@
 #include "cmd/runtier/remote_cancel.h"
 #include "cmd/runtier/request_flags.h"
 #include "runtime/base/files.h"
-#include "runtime/egress/ledger.h"
 #include "runtime/policy/attribute_fields.h"
 #include "runtime/policy/request_write.h"
-#include "runtime/sandbox/outlet.h"
-#include "runtime/serving/client.h"
+#include "runtime/result/connection_log.h"
+#include "runtime/sandbox/nonblocking_output.h"
+#include "server/client/client.h"
 
 int remote_prepare(struct request *request, const struct invocation *invocation, struct error *err)
 {

@@ -1,7 +1,7 @@
 /* Cancelling a job that has a key. Unlike any other, it goes on when its connection closes. */
 #pragma once
 
-#include "runtime/serving/client.h"
+#include "server/client/client.h"
 
 /*
  * `call` is the request, which has been sent whole, and `reply` its reply, which need not have begun. On success the

@@ -1,6 +1,6 @@
 #include "cmd/runtier/verbs.h"
 
-#include "runtime/sandbox/result.h"
+#include "runtime/result/result.h"
 
 bool wants_json(const struct invocation *invocation)
 {

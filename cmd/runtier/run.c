@@ -14,7 +14,7 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/outlet.h"
+#include "runtime/sandbox/nonblocking_output.h"
 
 enum { SKIPPED_LISTED_MAX = 10 };
 

@@ -1,5 +1,5 @@
 /* `runtier serve`. */
-#include "cmd/serve/serve.h"
+#include "server/monitor/serve.h"
 
 #include "cmd/runtier/verbs.h"
 

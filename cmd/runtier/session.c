@@ -4,7 +4,7 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/limits.h"
-#include "runtime/serving/client.h"
+#include "server/client/client.h"
 
 enum action { CREATE, LIST, REMOVE };
 

@@ -1,5 +1,5 @@
 /* `runtier verify`: every promise, for every role, on every class that could get that role's jobs. */
-#include "cmd/verify/verify.h"
+#include "cmd/runtier/verify/verify.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/audit/log.h"
-#include "runtime/sandbox/result.h"
+#include "runtime/result/result.h"
 
 /* What a run's role has asked to keep, under kept/ID in the state directory. The descriptors are -1 if unused. */
 struct kept_copies {

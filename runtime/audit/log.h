@@ -1,9 +1,9 @@
 /* Appending to the audit log, safely beside other processes that do the same. */
 #pragma once
 
-#include "runtime/audit/settings.h"
 #include "runtime/base/buffer.h"
 #include "runtime/base/state.h"
+#include "runtime/policy/audit_settings.h"
 #include "runtime/policy/server_settings.h"
 
 /* One who calls through a server. */

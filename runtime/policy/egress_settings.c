@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/base/text.h"
-#include "runtime/egress/route_rules.h"
+#include "runtime/policy/route_rules.h"
 
 enum { ROUTE_LIST_MAX = 1000 };
 

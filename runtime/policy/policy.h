@@ -1,8 +1,8 @@
 /* A policy that has been read and checked. It never changes after that; its arena holds all that it points to. */
 #pragma once
 
-#include "runtime/audit/settings.h"
 #include "runtime/base/digest.h"
+#include "runtime/policy/audit_settings.h"
 #include "runtime/policy/egress_settings.h"
 #include "runtime/policy/request.h"
 #include "runtime/policy/server_settings.h"

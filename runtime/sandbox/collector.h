@@ -1,7 +1,7 @@
 /* Taking in the files that a job made. Every name and size is checked again: the init is inside the sandbox. */
 #pragma once
 
-#include "runtime/sandbox/result.h"
+#include "runtime/result/result.h"
 #include "runtime/secrets/mask.h"
 #include "runtime/wire/frame.h"
 

@@ -6,9 +6,9 @@
 
 #include <poll.h>
 
-#include "runtime/egress/charter.h"
+#include "runtime/egress/broker_config.h"
+#include "runtime/result/result.h"
 #include "runtime/sandbox/backend.h"
-#include "runtime/sandbox/result.h"
 #include "runtime/wire/frame.h"
 
 /* Every function here does nothing for a sandbox without a broker. */

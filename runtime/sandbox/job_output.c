@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "runtime/base/files.h"
-#include "runtime/sandbox/outlet.h"
+#include "runtime/sandbox/nonblocking_output.h"
 
 static int lose(struct job_output *output, const char *where)
 {

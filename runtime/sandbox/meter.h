@@ -1,7 +1,7 @@
 /* What a job used, apart from what its sandbox had used before it. The page cache is not counted as its memory. */
 #pragma once
 
-#include "runtime/sandbox/result.h"
+#include "runtime/result/result.h"
 #include "runtime/sandbox/sandbox.h"
 
 struct meter {

@@ -13,7 +13,7 @@
 #include "runtime/sandbox/job_input.h"
 #include "runtime/sandbox/job_output.h"
 #include "runtime/sandbox/meter.h"
-#include "runtime/sandbox/outlet.h"
+#include "runtime/sandbox/nonblocking_output.h"
 #include "runtime/sandbox/room.h"
 #include "runtime/sandbox/upload.h"
 

@@ -2,8 +2,8 @@
 # make test-fuzz-inputs, part of make test, gives the targets what is in inputs/: the seeds, and each past finding.
 FUZZ ?= $(notdir $(wildcard test/fuzz/inputs/*))
 FUZZ_SECONDS ?= 120
-FUZZ_SOURCES := $(wildcard test/fuzz/*.c) cmd/front/request_reader.c cmd/front/routes.c $(patsubst %,cmd/image/%.c,manifest source stream tree) \
-	$(patsubst %,cmd/mcp/%.c,images rpc tools words) $(filter-out runtime/base/memory.c cmd/common/%,$(LIBRARY_SOURCES))
+FUZZ_SOURCES := $(wildcard test/fuzz/*.c cmd/broker/parsers/*.c) cmd/front/request_reader.c cmd/front/routes.c $(patsubst %,cmd/image/%.c,manifest source stream tree) \
+	$(patsubst %,cmd/mcp/%.c,images rpc tools words) $(filter-out runtime/base/memory.c,$(LIBRARY_SOURCES))
 FUZZ_LINKING = -DEXACT_ARENAS $(LANGUAGE) $(SANITIZERS) $^ $(LIBRARIES) -larchive -lz -o $@
 
 $(BUILD)/fuzzed/%.o: %.c Makefile | $(MESSAGES).h

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "runtime/egress/address.h"
-#include "runtime/egress/inspector.h"
-#include "runtime/egress/route_rules.h"
+#include "cmd/broker/parsers/address.h"
+#include "cmd/broker/parsers/inspector.h"
+#include "runtime/policy/route_rules.h"
 #include "test/fuzz/targets.h"
 
 void fuzz_dns(const char *bytes, size_t length)

@@ -3,7 +3,7 @@
 
 #include "cmd/front/request_reader.h"
 #include "cmd/front/routes.h"
-#include "runtime/serving/tree.h"
+#include "server/protocol/tree.h"
 #include "test/fuzz/targets.h"
 
 static bool are_the_same(struct bytes one, struct bytes other)

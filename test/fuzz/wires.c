@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "backends/shim/events.h"
+#include "backends/local/shim/events.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"

@@ -1,7 +1,7 @@
 /* The benchmark's statistics, its file and what it shows, on samples that are given rather than measured. */
 #include <stdlib.h>
 
-#include "cmd/bench/present.h"
+#include "cmd/runtier/bench/present.h"
 #include "test/expect.h"
 
 #define SAMPLES(...) (const double[]){__VA_ARGS__}, sizeof((const double[]){__VA_ARGS__}) / sizeof(double)

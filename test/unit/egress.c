@@ -1,9 +1,9 @@
 /* The broker's rules and parsers, as pure functions. Nothing here opens a socket. */
 #include <sys/param.h>
 
-#include "runtime/egress/address.h"
-#include "runtime/egress/inspector.h"
-#include "runtime/egress/route_rules.h"
+#include "cmd/broker/parsers/address.h"
+#include "cmd/broker/parsers/inspector.h"
+#include "runtime/policy/route_rules.h"
 #include "test/unit/support.h"
 
 SUITE(egress);

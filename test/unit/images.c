@@ -1,5 +1,5 @@
-#include "bundles/accounts.h"
 #include "bundles/image.h"
+#include "bundles/images/accounts.h"
 #include "test/unit/support.h"
 
 SUITE(images);

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
-#include "runtime/serving/results.h"
+#include "server/keys/results.h"
 #include "test/unit/support.h"
 
 SUITE(kept_results);

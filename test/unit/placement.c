@@ -1,7 +1,7 @@
 /* Where an engine's container goes, and how its command line is read. */
 #include "runtime/policy/placement.h"
-#include "backends/containers/call.h"
-#include "bundles/container_spec.h"
+#include "cmd/oci/bundle/container_spec.h"
+#include "cmd/oci/containers/call.h"
 #include "runtime/base/node_edit.h"
 #include "test/unit/support.h"
 

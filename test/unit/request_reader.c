@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "runtime/base/digest.h"
-#include "runtime/serving/tree.h"
+#include "server/protocol/tree.h"
 #include "test/unit/support.h"
 
 SUITE(request_reader);

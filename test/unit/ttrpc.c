@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "backends/shim/events.h"
+#include "backends/local/shim/events.h"
 #include "runtime/base/digest.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"

@@ -1,8 +1,0 @@
-/* What `update` asks for, in the form of config.json's linux.resources. */
-#pragma once
-
-#include "backends/containers/call.h"
-#include "runtime/base/node.h"
-
-/* As in runc, --resources names a file or "-" for stdin, and the other flags count only without it. */
-int limit_update_read(const struct call *call, const struct node **resources, struct error *err);

@@ -1,0 +1,78 @@
+/*
+ * Releases before 20240807 refuse a network namespace that has rmem_default, taking it for the host's. Newer kernels
+ * have that file in every namespace.
+ */
+#include "backends/local/runsc_veth.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/digest.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+#include "runtime/egress/gateway.h"
+#include "runtime/wire/frame.h"
+
+#define DIGITS "0123456789"
+
+enum { FIRST_MENDED_RELEASE = 20240807, DATE_DIGITS = 8 };
+
+/* 1 or 0, or -1 if it cannot be told just now. */
+static int find_out(const char *program)
+{
+    int misleads = new_namespace_has_file("/proc/sys/net/core/rmem_default");
+    if (misleads == 0)
+        return 1;
+    AUTO_BUFFER struct buffer version = {0};
+    struct error ignored;
+    if (run_for_output(KEYS(program, "--version"), clock_now() + 20 * SECOND, &version, &ignored) < 0)
+        return -1;
+    /* As in "release-20240807.0" and Debian's "0.0~20221219.0". */
+    for (const char *at = buffer_text(&version); *(at += strcspn(at, DIGITS)); at += strspn(at, DIGITS))
+        if (strspn(at, DIGITS) == DATE_DIGITS && strtol(at, NULL, 10) >= FIRST_MENDED_RELEASE)
+            return 1;
+    /* A build from source may name no release. The command `features` came after the mend. */
+    buffer_truncate(&version, 0);
+    if (run_for_output(KEYS(program, "features"), clock_now() + 20 * SECOND, &version, &ignored) == 0 &&
+        strstr(buffer_text(&version), "ociVersionMin"))
+        return 1;
+    return misleads < 0 ? -1 : 0;
+}
+
+/* Changes with the program, and with each start of the host. */
+static struct digest stamp_of(const char *program)
+{
+    struct kernel_identity kernel;
+    struct stat status = {0};
+    struct sha256_ctx hash;
+    kernel_identify(&kernel);
+    stat(program, &status);
+    sha256_init(&hash);
+    digest_add_text(&hash, kernel.boot_id);
+    digest_add_piece(&hash, &status.st_ino, sizeof(status.st_ino));
+    digest_add_piece(&hash, &status.st_ctim, sizeof(status.st_ctim));
+    return digest_finish(&hash);
+}
+
+bool runsc_takes_veth(const char *program, const struct state *state)
+{
+    struct error ignored;
+    AUTO_CLOSE int cache = state ? state_directory(state, "cache/veth", &ignored) : -1;
+    struct digest name = digest_of(program, strlen(program)), stamp = stamp_of(program);
+    char known[DIGEST_HEX_LENGTH + 8] = "";
+    if (cache >= 0 && read_line_file(cache, name.hex, known, sizeof(known)) == 0 &&
+        strlen(known) == DIGEST_HEX_LENGTH + 1 && strcmp(known + 1, stamp.hex) == 0)
+        return known[0] == '1';
+
+    int takes = find_out(program);
+    if (cache >= 0 && takes >= 0) {
+        AUTO_FREE char *answer = xformat("%d%s", takes, stamp.hex);
+        unlinkat(cache, name.hex, 0);
+        create_file(cache, name.hex, 0600, answer, strlen(answer), &ignored);
+    }
+    return takes > 0;
+}

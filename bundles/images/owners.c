@@ -1,0 +1,117 @@
+#include "bundles/images/owners.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "runtime/wire/layout.h"
+
+static uint32_t exchanged(uint32_t id, uint32_t one, uint32_t other)
+{
+    return id == one ? other : id == other ? one : id;
+}
+
+static bool is_stored_id(uint32_t id)
+{
+    return id - STORE_FIRST_ID < SANDBOX_ID_COUNT;
+}
+
+int owners_apply(const struct owners *owners, int dir, const char *path, uint32_t stored_uid, uint32_t stored_gid)
+{
+    return fchownat(dir, path, owners->first_host_id + exchanged(stored_uid - STORE_FIRST_ID, owners->uid, SANDBOX_UID),
+                    owners->first_host_id + exchanged(stored_gid - STORE_FIRST_ID, owners->gid, SANDBOX_GID),
+                    AT_SYMLINK_NOFOLLOW);
+}
+
+int owners_shift_tree(const struct owners *owners, int dir, const char *path)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct stat status;
+    struct names entries;
+    /* A file with several links is met again after it has been shifted. */
+    if (fstatat(dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        (is_stored_id(status.st_uid) && owners_apply(owners, dir, path, status.st_uid, status.st_gid) < 0))
+        return -1;
+    if (!S_ISDIR(status.st_mode))
+        return 0;
+    AUTO_CLOSE int inner = openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (inner < 0 || list_directory(&arena, inner, ".", &entries) < 0)
+        return -1;
+    for (size_t i = 0; i < entries.count; i++)
+        if (owners_shift_tree(owners, inner, entries.items[i]) < 0)
+            return -1;
+    return 0;
+}
+
+static int open_of_process(pid_t process, const char *name, int flags)
+{
+    AUTO_FREE char *path = xformat("/proc/%d/%s", process, name);
+    return open(path, flags | O_CLOEXEC);
+}
+
+static int write_map(pid_t process, const char *name, const char *map)
+{
+    AUTO_CLOSE int fd = open_of_process(process, name, O_WRONLY);
+    return fd < 0 ? -1 : write_all(fd, map, strlen(map));
+}
+
+/* Only a process can make a user namespace, but a descriptor keeps it. */
+static int make_user_namespace(const char *uid_map, const char *gid_map)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    AUTO_CLOSE int waiting = ends[0], release = ends[1];
+    pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (holder == 0) {
+        close_fd(&release);
+        _exit(TEMP_FAILURE_RETRY(read(waiting, (char[1]){0}, 1)) != 0);
+    }
+    if (holder < 0)
+        return -1;
+    int made = write_map(holder, "uid_map", uid_map) < 0 || write_map(holder, "gid_map", gid_map) < 0
+                   ? -1
+                   : open_of_process(holder, "ns/user", O_RDONLY);
+    int cause = errno;
+    close_fd(&release);
+    TEMP_FAILURE_RETRY(waitpid(holder, NULL, 0));
+    errno = cause;
+    return made;
+}
+
+int store_user_namespace(void)
+{
+    AUTO_FREE char *map = xformat("0 %d %d\n", STORE_FIRST_ID, SANDBOX_ID_COUNT);
+    return make_user_namespace(map, map);
+}
+
+static void describe_shift(struct buffer *map, uint32_t first_host_id, uint32_t one, uint32_t other)
+{
+    uint32_t low = one < other ? one : other, high = one < other ? other : one;
+    const uint32_t edges[] = {0, low, low + 1, low == high ? low + 1 : high, high + 1, SANDBOX_ID_COUNT};
+    for (size_t i = 0; i + 1 < COUNT_OF(edges); i++)
+        if (edges[i] < edges[i + 1])
+            buffer_format(map, "%u %u %u\n", STORE_FIRST_ID + edges[i], first_host_id + exchanged(edges[i], one, other),
+                          edges[i + 1] - edges[i]);
+}
+
+int owners_mount(const struct owners *owners, int source, const char *target)
+{
+    AUTO_BUFFER struct buffer uids = {0}, gids = {0};
+    describe_shift(&uids, owners->first_host_id, owners->uid, SANDBOX_UID);
+    describe_shift(&gids, owners->first_host_id, owners->gid, SANDBOX_GID);
+    AUTO_CLOSE int mapping = make_user_namespace(buffer_text(&uids), buffer_text(&gids));
+    AUTO_CLOSE int tree = mapping < 0 ? -1 : open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY, .userns_fd = (uint64_t)mapping};
+    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof(attributes)) < 0)
+        return -1;
+    return move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH);
+}

@@ -1,0 +1,52 @@
+/*
+ * The broker is a sandbox's only way out. It runs in the host's network namespace, as a user of its own.
+ *
+ * Its first process answers DNS: each allowed name gets a stand-in address, without being looked up, and any other
+ * does not exist. Connections come from the gateway's sockets or through the init's tunnel, and the address that one
+ * was made to tells which name it is for. Each gets a process of its own, which resolves the name, checks the address,
+ * connects and copies. So that code can block, and a slow name or server holds up nothing else.
+ */
+#pragma once
+
+#include "runtime/egress/broker_config.h"
+#include "runtime/result/connection_log.h"
+
+enum { NAMES_MAX = 1024, ADDRESSES_MAX = 16 };
+
+struct known_name {
+    char name[HOST_BYTES_MAX];
+    unsigned resolved_for; /* the number of the job */
+    size_t address_count;
+    uint8_t addresses[ADDRESSES_MAX][16];
+};
+
+/* What the broker's processes have in common. */
+struct shared {
+    unsigned job; /* counts from 1 */
+    size_t name_count;
+    struct known_name names[NAMES_MAX];
+    volatile bool delivered[CONNECTIONS_MAX]; /* by connection: nothing from the client is still on its way */
+    volatile bool is_idle[CONNECTIONS_MAX];   /* a route's process has read nothing of its next request */
+};
+
+struct broker {
+    struct charter charter;
+    struct ledger *ledger;
+    struct shared *shared;
+};
+
+/* One connection, in its own process. */
+struct client {
+    const struct broker *broker;
+    int fd;
+    volatile bool *delivered, *is_idle;
+    struct buffer unread; /* received, but not yet used */
+};
+
+/* A lock among the broker's processes, which ends with its holder: 0 for the ledger and the list of names, 1 + N for
+ * name N. */
+void broker_lock(const struct broker *broker, size_t which, bool locked);
+void broker_record(const struct broker *broker, const struct destination *target, enum passage passage);
+/* Reads a charter from a memory file. */
+int broker_read_charter(struct charter *charter, int fd, struct error *err);
+_Noreturn void broker_serve(struct broker *broker);

@@ -1,0 +1,109 @@
+#include "cmd/broker/fake_addresses.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+/* 198.18.0.1 leads to the gateway, and 127.64.0.1 to the init. */
+#define FIRST_OVER_VETH UINT32_C(0xC6120001)
+#define FIRST_RELAYED UINT32_C(0x7F400001)
+
+static bool is_relayed(const struct broker *broker)
+{
+    return broker->charter.files.gateway.watcher < 0;
+}
+
+static uint32_t first_address(const struct broker *broker)
+{
+    return is_relayed(broker) ? FIRST_RELAYED : FIRST_OVER_VETH;
+}
+
+struct known_name *stand_in_for(const struct broker *broker, const char *name)
+{
+    struct shared *shared = broker->shared;
+    size_t index = 0;
+    broker_lock(broker, 0, true);
+    while (index < shared->name_count && strcmp(shared->names[index].name, name) != 0)
+        index++;
+    if (index == shared->name_count && index < NAMES_MAX) {
+        snprintf(shared->names[index].name, HOST_BYTES_MAX, "%s", name);
+        shared->name_count++;
+    }
+    broker_lock(broker, 0, false);
+    return index < NAMES_MAX ? &shared->names[index] : NULL;
+}
+
+struct destination stand_in_meaning(const struct broker *broker, const struct destination *address)
+{
+    uint32_t number;
+    memcpy(&number, address->address + 12, sizeof(number));
+    uint32_t index = ntohl(number) - first_address(broker);
+    if (!destination_is_ipv4(address) || index >= broker->shared->name_count)
+        return *address;
+    return (struct destination){
+        .kind = DESTINATION_NAME, .name = broker->shared->names[index].name, .port = address->port};
+}
+
+static bool allows_on_any_port(const struct broker *broker, const char *name)
+{
+    const struct destinations *network = &broker->charter.network;
+    for (size_t i = 0; i < network->count; i++)
+        if (destination_is_within(
+                &(struct destination){.kind = DESTINATION_NAME, .name = name, .port = network->items[i].port},
+                &(struct destinations){&network->items[i], 1}))
+            return true;
+    return false;
+}
+
+/* The init cannot listen on every port. With the plan's and those of the web, the likely mistakes get listed. */
+static void have_init_listen(const struct broker *broker, struct tunnel *tunnel, uint32_t address)
+{
+    static const uint16_t web[] = {80, 443};
+    const struct destinations *network = &broker->charter.network;
+    for (size_t i = 0; i < network->count + COUNT_OF(web); i++) {
+        uint16_t port = i < network->count ? network->items[i].port : web[i - network->count];
+        bool repeated = false;
+        for (size_t earlier = 0; earlier < i && earlier < network->count; earlier++)
+            repeated |= network->items[earlier].port == port;
+        if (!repeated)
+            tunnel_send(tunnel, (struct tunnel_header){TUNNEL_LISTEN, port, 0, address}, NULL);
+    }
+}
+
+static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunnel, const struct dns_query *query,
+                               uint32_t *address)
+{
+    struct destination asked = {.kind = DESTINATION_NAME, .name = query->name};
+    if (!query->name[0])
+        return DNS_NO_SUCH_NAME;
+    if (!allows_on_any_port(broker, query->name)) {
+        if (query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA)
+            broker_record(broker, &asked, PASSAGE_NOT_LISTED);
+        return DNS_NO_SUCH_NAME;
+    }
+    /* An IPv4 stand-in serves for a name that has only IPv6 too. */
+    if (query->type != DNS_TYPE_A)
+        return DNS_OK;
+    const struct known_name *known = stand_in_for(broker, query->name);
+    if (!known) {
+        broker_record(broker, &asked, PASSAGE_TOO_MANY);
+        return DNS_SERVER_FAILURE;
+    }
+    *address = first_address(broker) + (uint32_t)(known - broker->shared->names);
+    if (is_relayed(broker))
+        have_init_listen(broker, tunnel, *address);
+    return DNS_OK;
+}
+
+void stand_in_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from, const char *query)
+{
+    AUTO_BUFFER struct buffer reply = {0};
+    struct dns_query parsed;
+    uint32_t address = 0;
+    if (!dns_query_parse(query, from.length, &parsed))
+        return;
+    enum dns_outcome outcome = decide(broker, tunnel, &parsed, &address);
+    dns_append_reply(&reply, query, &parsed, outcome, address);
+    from.length = (uint32_t)reply.length;
+    tunnel_send(tunnel, from, reply.data);
+}

@@ -1,0 +1,162 @@
+#include "cmd/broker/parsers/http.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/policy/route_rules.h"
+
+long http_head_length(const char *bytes, size_t length)
+{
+    for (size_t at = 0; at < MIN(length, HTTP_HEAD_MAX); at++) {
+        if (bytes[at] != '\n')
+            continue;
+        if (at == 0 || bytes[at - 1] != '\r')
+            return -1;
+        if (at >= 2 && bytes[at - 2] == '\n')
+            return (long)at + 1;
+    }
+    return length < HTTP_HEAD_MAX ? 0 : -1;
+}
+
+/* NULL if the line has a control character other than a tab. */
+static char *next_line(char **rest)
+{
+    char *line = *rest, *end = line;
+    while (*end == '\t' || ((unsigned char)*end >= ' ' && *end != 0x7F))
+        end++;
+    if (end[0] != '\r' || end[1] != '\n')
+        return NULL;
+    *end = '\0';
+    *rest = end + 2;
+    return line;
+}
+
+static bool split_target(struct arena *arena, struct http_request *request)
+{
+    const char *target = request->path = request->target;
+    if (strcmp(request->method, "CONNECT") == 0) {
+        request->authority = target;
+        return true;
+    }
+    if (strncasecmp(target, "http://", strlen("http://")) != 0)
+        return target[0] == '/' || strcmp(target, "*") == 0;
+    target += strlen("http://");
+    size_t length = strcspn(target, "/?");
+    request->authority = arena_copy(arena, target, length);
+    request->path = arena_format(arena, "%s%s", target[length] == '/' ? "" : "/", target + length);
+    return true;
+}
+
+static bool parse_request_line(struct arena *arena, char *line, struct http_request *request)
+{
+    if (!line || strchr(line, '\t'))
+        return false;
+    request->method = strsep(&line, " ");
+    request->target = strsep(&line, " ");
+    if (!line || !http_is_token(request->method))
+        return false;
+    request->is_1_0 = strcmp(line, "HTTP/1.0") == 0;
+    return (request->is_1_0 || strcmp(line, "HTTP/1.1") == 0) && split_target(arena, request);
+}
+
+static bool note_header(struct http_request *request, const char *name, const char *value, bool *framed)
+{
+    if (strcasecmp(name, "Host") == 0) {
+        bool first = !request->host;
+        request->host = value;
+        return first;
+    }
+    bool chunked = strcasecmp(name, "Transfer-Encoding") == 0;
+    if (!chunked && strcasecmp(name, "Content-Length") != 0)
+        return true;
+    if (*framed)
+        return false;
+    *framed = true;
+    if (chunked) {
+        request->body = (struct http_body){.state = BODY_SIZE, .chunked = true};
+        return !request->is_1_0 && strcasecmp(value, "chunked") == 0;
+    }
+    size_t digits = strspn(value, "0123456789");
+    request->body.left = strtoull(value, NULL, 10);
+    request->body.state = request->body.left ? BODY_DATA : BODY_DONE;
+    return digits > 0 && digits <= 18 && !value[digits];
+}
+
+bool http_request_parse(struct arena *arena, const char *head, size_t length, struct http_request *request)
+{
+    char *rest = arena_copy(arena, head, length), *line;
+    bool framed = false;
+    *request = (struct http_request){0};
+    if (!parse_request_line(arena, next_line(&rest), request))
+        return false;
+    while ((line = next_line(&rest)) && *line) {
+        const char *name = strsep(&line, ":");
+        if (!line || !http_is_token(name))
+            return false;
+        line += strspn(line, " \t");
+        for (size_t end = strlen(line); end > 0 && isblank((unsigned char)line[end - 1]); end--)
+            line[end - 1] = '\0';
+        if (!note_header(request, name, line, &framed))
+            return false;
+        *ARENA_PUSH(arena, request->headers, request->header_count) = (struct http_header){name, line};
+    }
+    return line != NULL;
+}
+
+const char *http_header_value(const struct http_request *request, const char *name)
+{
+    for (size_t i = 0; i < request->header_count; i++)
+        if (strcasecmp(request->headers[i].name, name) == 0)
+            return request->headers[i].value;
+    return "";
+}
+
+static bool take_framing(struct http_body *body, unsigned char byte)
+{
+    switch (body->state) {
+    case BODY_SIZE:
+        if (isxdigit(byte)) {
+            body->left = body->left * 16 + (uint64_t)(isdigit(byte) ? byte - '0' : tolower(byte) - 'a' + 10);
+            body->has_digit = true;
+            return body->left < UINT32_MAX / 2;
+        }
+        body->state = byte == ';' ? BODY_EXTENSION : BODY_SIZE_LF;
+        return body->has_digit && (byte == ';' || byte == '\r');
+    case BODY_EXTENSION:
+        body->state = byte == '\r' ? BODY_SIZE_LF : BODY_EXTENSION;
+        return byte == '\r' || (byte >= ' ' && byte != '"');
+    case BODY_SIZE_LF:
+        body->last_chunk = body->left == 0;
+        body->state = body->last_chunk ? BODY_END_CR : BODY_DATA;
+        return byte == '\n';
+    case BODY_END_CR:
+        body->state = BODY_END_LF;
+        return byte == '\r';
+    default:
+        body->state = body->last_chunk ? BODY_DONE : BODY_SIZE;
+        body->has_digit = false;
+        return byte == '\n';
+    }
+}
+
+long http_body_take(struct http_body *body, const char *bytes, size_t length, struct buffer *data)
+{
+    size_t at = 0;
+    while (at < length && body->state != BODY_DONE) {
+        if (body->state != BODY_DATA) {
+            if (!take_framing(body, (unsigned char)bytes[at++]))
+                return -1;
+            continue;
+        }
+        size_t taken = MIN(length - at, body->left);
+        if (data)
+            buffer_append(data, bytes + at, taken);
+        at += taken;
+        body->left -= taken;
+        if (body->left == 0)
+            body->state = body->chunked ? BODY_END_CR : BODY_DONE;
+    }
+    return (long)at;
+}

@@ -1,0 +1,40 @@
+/*
+ * Passing a route's reply on to the client as it arrives, with the secret masked in its head and its body.
+ *
+ * A job can often make the server echo a guess at the end of a piece. If only what might begin the secret were held
+ * back, the size of that piece would show how much of the guess was right. So the same number of bytes waits whatever
+ * they are, until the reply ends, the server pauses, or a line ends where no secret could go on.
+ */
+#pragma once
+
+#include "cmd/broker/decoder.h"
+#include "cmd/broker/parsers/http.h"
+#include "runtime/secrets/mask.h"
+
+enum { CODINGS_MAX = 5 };
+
+/* Zero it, and set the first four. */
+struct reply {
+    int fd;
+    const struct http_request *request;
+    struct mask_stream masking;
+    bool closes; /* the connection ends with this reply */
+
+    struct buffer head, waiting; /* the second is masked, but not yet sent */
+    int64_t last_piece_at;
+    bool after_punctuation; /* the last byte that was not blank belongs to no encoding of a secret */
+    long status;
+    uint64_t length;
+    bool has_length, recoded, started, chunked;
+    bool client_gone;
+    struct decoder *decoders[CODINGS_MAX]; /* the body goes into the last, and each feeds the one before it */
+    size_t decoder_count;
+};
+
+/* Each returns false if the reply cannot be decoded, or the client cannot be written to, which sets `client_gone`. */
+bool reply_take_line(struct reply *reply, const char *line, size_t length);
+bool reply_take_body(struct reply *reply, const char *bytes, size_t length);
+/* To be called when the server has nothing more for now. */
+bool reply_note_silence(struct reply *reply);
+bool reply_finish(struct reply *reply);
+void reply_free(struct reply *reply);

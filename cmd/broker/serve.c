@@ -1,0 +1,319 @@
+/* The broker's first process: DNS, the tunnel, and a new process for each connection that is on the list. */
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cmd/broker/connection.h"
+#include "cmd/broker/dial.h"
+#include "cmd/broker/fake_addresses.h"
+#include "cmd/broker/route.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/process.h"
+#include "runtime/base/sockets.h"
+
+#define SETTLE_TIME (3 * SECOND)
+
+enum { READ_BYTES = 128 << 10, UNSENT_BYTES_MAX = 16 << 20, SETTLE_TICK_MS = 1 };
+enum { CONTROL, TUNNEL, STREAMS, CHILDREN, WATCHER, FIRST_LISTENER };
+
+/* The client's socket stays open here too, to see whether it has more to say and to reset it after a failure. */
+struct connection {
+    pid_t pid; /* 0 in a free slot */
+    int fd;
+    uint32_t stream; /* its id in the tunnel, or 0 */
+    long route;      /* its place in the charter, or -1 */
+};
+
+struct server {
+    struct broker *broker;
+    struct arena renewed; /* of the charter in force, unless that is the first, whose `files` are still in use */
+    struct tunnel tunnel;
+    struct connection connections[CONNECTIONS_MAX];
+    int children;
+    bool has_job;
+    int64_t settle_deadline; /* 0 while the job runs */
+};
+
+static void cut(struct server *server, struct connection *connection)
+{
+    if (connection->stream)
+        tunnel_reset(&server->tunnel, connection->stream);
+    reset_on_close(connection->fd);
+}
+
+static void reap(struct server *server)
+{
+    struct signalfd_siginfo ignored;
+    int status;
+    while (read(server->children, &ignored, sizeof(ignored)) > 0)
+        continue;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+        for (struct connection *at = server->connections; at < server->connections + CONNECTIONS_MAX; at++) {
+            if (at->pid != child)
+                continue;
+            if (status != 0)
+                cut(server, at);
+            close(at->fd);
+            at->pid = 0;
+        }
+    }
+}
+
+static _Noreturn void become_connection(struct client client, const struct destination *target,
+                                        const struct chartered_route *route, bool is_proxy, pid_t parent)
+{
+    /* If the broker is killed, so are its connections. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        _exit(1);
+    close_all_except((const int[]){0, 1, 2, client.fd, client.broker->charter.files.ledger}, 5);
+    bool clean = route      ? route_serve(&client, route)
+                 : is_proxy ? proxy_serve(&client)
+                            : connection_serve(&client, target);
+    if (!clean)
+        client_await_sent(&client);
+    _exit(!clean);
+}
+
+static pid_t fork_connection(const struct server *server, size_t slot, int fd, const struct destination *target,
+                             const struct chartered_route *route, bool is_proxy)
+{
+    struct shared *shared = server->broker->shared;
+    pid_t parent = getpid();
+    shared->delivered[slot] = false;
+    shared->is_idle[slot] = route != NULL;
+    pid_t child = fork();
+    if (child == 0)
+        become_connection((struct client){server->broker, fd, &shared->delivered[slot], &shared->is_idle[slot]}, target,
+                          route, is_proxy, parent);
+    return child;
+}
+
+/* A pool's preloads run before any job has been allowed. The news of a job may have come since the last poll. */
+static bool has_job(const struct server *server)
+{
+    char message = 0;
+    if (!server->has_job)
+        recv(server->broker->charter.files.control, &message, 1, MSG_PEEK | MSG_DONTWAIT);
+    return server->has_job || message == BROKER_BEGIN_JOB;
+}
+
+static void admit(struct server *server, struct connection connection, const struct destination *address, bool is_local)
+{
+    const struct broker *broker = server->broker;
+    const struct charter *charter = &broker->charter;
+    size_t route_index = (size_t)address->port - LOCAL_FIRST_ROUTE_PORT, slot = 0;
+    const struct chartered_route *route =
+        is_local && route_index < charter->route_count ? &charter->routes[route_index] : NULL;
+    bool is_proxy = is_local && address->port == LOCAL_PROXY_PORT;
+    struct destination target = route ? route->route.url.server : stand_in_meaning(broker, address);
+    bool listed = route || is_proxy || destination_is_within(&target, &charter->network);
+    bool is_in_job = has_job(server);
+
+    reap(server);
+    while (slot < charter->settings.max_connections && server->connections[slot].pid)
+        slot++;
+    connection.pid = -1;
+    connection.route = route ? (long)route_index : -1;
+    if (is_in_job && listed && slot < charter->settings.max_connections)
+        connection.pid = fork_connection(server, slot, connection.fd, &target, route, is_proxy);
+    if (connection.pid > 0) {
+        server->connections[slot] = connection;
+        return;
+    }
+    if (is_in_job)
+        broker_record(broker, &target, listed ? PASSAGE_TOO_MANY : PASSAGE_NOT_LISTED);
+    cut(server, &connection);
+    close(connection.fd);
+}
+
+static void accept_from_gateway(struct server *server, int listener)
+{
+    struct sockaddr_storage local = {0};
+    AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0 || getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof(local)}) < 0)
+        return;
+    struct destination address = destination_of_socket_address((struct sockaddr *)&local);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    admit(server, (struct connection){.fd = take_fd(&fd)}, &address, false);
+}
+
+static void accept_from_tunnel(struct server *server, const struct tunnel_header *header)
+{
+    struct sockaddr_in local = {AF_INET, htons(header->port), {htonl(header->address)}};
+    struct destination address = destination_of_socket_address((struct sockaddr *)&local);
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        tunnel_reset(&server->tunnel, header->id);
+        return;
+    }
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    tunnel_attach(&server->tunnel, header->id, ends[0]);
+    admit(server, (struct connection){.fd = ends[1], .stream = header->id}, &address,
+          header->address == INADDR_LOOPBACK);
+}
+
+/* The kernel refuses a connection to a port where nothing listens; this is only so that it gets listed. */
+static void note_attempt(const struct server *server)
+{
+    const struct broker *broker = server->broker;
+    uint8_t packet[128];
+    struct destination address;
+    ssize_t got = read(broker->charter.files.gateway.watcher, packet, sizeof(packet));
+    if (got <= 0 || !has_job(server) || !packet_destination(packet, (size_t)got, &address))
+        return;
+    struct destination target = stand_in_meaning(broker, &address);
+    if (!destination_is_within(&target, &broker->charter.network))
+        broker_record(broker, &target, PASSAGE_NOT_LISTED);
+}
+
+static void exchange_with_init(struct server *server, bool readable)
+{
+    struct tunnel *tunnel = &server->tunnel;
+    struct tunnel_header header;
+    const char *payload;
+    int fd = server->broker->charter.files.tunnel, found;
+    ssize_t got = readable ? read(fd, buffer_reserve(&tunnel->in, READ_BYTES), READ_BYTES) : -1;
+    buffer_commit(&tunnel->in, got > 0 ? (size_t)got : 0);
+    while ((found = tunnel_next(tunnel, &header, &payload)) > 0) {
+        if (header.kind == TUNNEL_OPEN)
+            accept_from_tunnel(server, &header);
+        if (header.kind == TUNNEL_DATAGRAM && tunnel->out.length < UNSENT_BYTES_MAX / 2)
+            stand_in_answer(server->broker, tunnel, header, payload);
+    }
+    if (got == 0 || found < 0 || tunnel->out.length > UNSENT_BYTES_MAX)
+        _exit(got != 0);
+    ssize_t sent = tunnel->out.length ? write(fd, tunnel->out.data, tunnel->out.length) : 0;
+    buffer_drop_front(&tunnel->out, sent > 0 ? (size_t)sent : 0);
+}
+
+/* A connection that a session's interpreter keeps open and quiet is no reason to wait. */
+static bool has_undelivered(const struct server *server)
+{
+    for (size_t slot = 0; slot < CONNECTIONS_MAX; slot++)
+        if (server->connections[slot].pid && !server->broker->shared->delivered[slot] &&
+            poll(&(struct pollfd){server->connections[slot].fd, POLLIN | POLLRDHUP, 0}, 1, 0) > 0)
+            return true;
+    return tunnel_has_unwritten(&server->tunnel);
+}
+
+static void tell_supervisor(const struct server *server, char message)
+{
+    if (write(server->broker->charter.files.control, &message, 1) != 1)
+        _exit(1);
+}
+
+/* An idle connection to a route gets a new process, and any other is reset. */
+static void end_process(struct server *server, size_t slot)
+{
+    struct connection *connection = &server->connections[slot];
+    kill(connection->pid, SIGKILL);
+    waitpid(connection->pid, NULL, 0);
+    if (server->broker->shared->is_idle[slot]) {
+        const struct chartered_route *route = &server->broker->charter.routes[connection->route];
+        connection->pid = fork_connection(server, slot, connection->fd, &route->route.url.server, route, false);
+        if (connection->pid > 0)
+            return;
+    }
+    cut(server, connection);
+    close(connection->fd);
+    connection->pid = 0;
+}
+
+/* A session's interpreter can keep a connection open, and that connection's process has a copy of the old charter. */
+static void renew_charter(struct server *server, int fd)
+{
+    struct charter *charter = &server->broker->charter, new;
+    struct error err;
+    if (broker_read_charter(&new, fd, &err) < 0 || new.route_count != charter->route_count)
+        _exit(1);
+    bool keeps_connections = charter_keeps_connections(charter, &new);
+    arena_free(&server->renewed);
+    server->renewed = new.arena;
+    new.arena = charter->arena;
+    new.files = charter->files;
+    *charter = new;
+    for (size_t slot = 0; slot < CONNECTIONS_MAX; slot++)
+        if (server->connections[slot].pid && (server->connections[slot].route >= 0 || !keeps_connections))
+            end_process(server, slot);
+    exchange_with_init(server, false);
+    tell_supervisor(server, BROKER_READY);
+}
+
+static void hear_supervisor(struct server *server)
+{
+    char message;
+    AUTO_CLOSE int fd = -1;
+    if (receive_with_fds(server->broker->charter.files.control, &message, 1, &fd, 1) != 1)
+        _exit(0);
+    if (message == BROKER_BEGIN_JOB)
+        server->has_job = true;
+    else if (message == BROKER_RENEW)
+        renew_charter(server, fd);
+    else
+        server->settle_deadline = clock_now() + SETTLE_TIME;
+}
+
+static void serve_once(struct server *server, struct pollfd *watched, size_t count)
+{
+    const struct broker *broker = server->broker;
+    bool settling = server->settle_deadline != 0, unsettled = settling && has_undelivered(server);
+    watched[TUNNEL].events = (short)(POLLIN | (server->tunnel.out.length ? POLLOUT : 0));
+    watched[STREAMS].events = tunnel_has_room(&server->tunnel) ? POLLIN : 0;
+    int ready = poll(watched, count, !settling ? -1 : unsettled ? SETTLE_TICK_MS : 0);
+    if (settling && ((ready == 0 && !unsettled) || clock_now() >= server->settle_deadline)) {
+        server->settle_deadline = 0;
+        server->has_job = false;
+        broker->shared->job++;
+        tell_supervisor(server, BROKER_SETTLED);
+    }
+    if (ready <= 0)
+        return;
+    if (watched[CONTROL].revents)
+        hear_supervisor(server);
+    if (watched[STREAMS].revents)
+        tunnel_pump(&server->tunnel);
+    if (watched[CHILDREN].revents)
+        reap(server);
+    if (watched[WATCHER].revents)
+        note_attempt(server);
+    for (size_t i = FIRST_LISTENER; i < count; i++)
+        if (watched[i].revents)
+            accept_from_gateway(server, watched[i].fd);
+    exchange_with_init(server, watched[TUNNEL].revents & ~POLLOUT);
+}
+
+void broker_serve(struct broker *broker)
+{
+    static struct server server;
+    const struct broker_files *files = &broker->charter.files;
+    sigset_t child_ended;
+    sigemptyset(&child_ended);
+    sigaddset(&child_ended, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child_ended, NULL);
+    server.broker = broker;
+    server.children = signalfd(-1, &child_ended, SFD_NONBLOCK);
+    if (server.children < 0 || tunnel_begin(&server.tunnel) < 0) {
+        dprintf(files->control, "cannot wait for events: %s", strerror(errno));
+        _exit(1);
+    }
+
+    const int fixed[] = {files->control, files->tunnel, server.tunnel.events, server.children, files->gateway.watcher};
+    size_t count = FIRST_LISTENER + files->gateway.listener_count;
+    struct pollfd *watched = xcalloc(count, sizeof(*watched));
+    for (size_t i = 0; i < count; i++)
+        watched[i] =
+            (struct pollfd){i < FIRST_LISTENER ? fixed[i] : files->gateway.listeners[i - FIRST_LISTENER], POLLIN};
+    tell_supervisor(&server, BROKER_READY);
+    for (;;)
+        serve_once(&server, watched, count);
+}

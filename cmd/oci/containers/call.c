@@ -1,0 +1,195 @@
+#include "cmd/oci/containers/call.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/buffer.h"
+
+/* A flag is "name" or "name|letter", followed by "=" if it takes a value. Each has a space before it. */
+#define GLOBAL_FLAGS \
+    " root= log= log-format= debug systemd-cgroup rootless= criu= cgroup-manager= policy= state-dir= version|v help|h"
+#define START_FLAGS " bundle|b= console-socket= pid-file= no-pivot"
+#define CREATE_FLAGS START_FLAGS " pidfd-socket= no-new-keyring preserve-fds="
+#define CRIU_FLAGS \
+    " image-path= work-path= tcp-established ext-unix-sk shell-job file-locks manage-cgroups-mode= empty-ns=" \
+    " auto-dedup lazy-pages"
+
+static const struct {
+    const char *name, *operands, *summary;
+    size_t least, most;
+    const char *flags;
+} verbs[CALL_NONE] = {
+    [CALL_CREATE] = {"create", "ID", "create a container from a bundle", 1, 1, CREATE_FLAGS},
+    [CALL_RUN] = {"run", "ID", "create and start a container", 1, 1, CREATE_FLAGS " detach|d keep no-subreaper"},
+    [CALL_RESTORE] = {"restore", "ID", "restore a container from a checkpoint", 1, 1,
+                      START_FLAGS CRIU_FLAGS " detach|d no-subreaper lsm-profile= lsm-mount-context="},
+    [CALL_START] = {"start", "ID", "start the process of a created container", 1, 1, ""},
+    [CALL_STATE] = {"state", "ID", "print a container's state", 1, 1, ""},
+    [CALL_KILL] = {"kill", "ID [SIGNAL]", "signal a container, by default with TERM", 1, 2, " all|a"},
+    [CALL_DELETE] = {"delete", "ID", "delete a container", 1, 1, " force|f"},
+    [CALL_EXEC] = {"exec", "ID [COMMAND [ARG...]]", "start another process in a container", 1, -1,
+                   " console-socket= pidfd-socket= cwd= env|e= tty|t user|u= additional-gids|g= process|p= detach|d"
+                   " pid-file= process-label= apparmor= no-new-privs cap|c= preserve-fds= cgroup= ignore-paused"},
+    [CALL_PS] = {"ps", "ID [PS-OPTION...]", "list a container's processes", 1, -1, " format|f="},
+    [CALL_EVENTS] = {"events", "ID", "print a container's events and statistics", 1, 1, " interval= stats"},
+    [CALL_UPDATE] = {"update", "ID", "change a container's limits", 1, 1,
+                     " resources|r= blkio-weight= cpu-period= cpu-quota= cpu-burst= cpu-share= cpu-rt-period="
+                     " cpu-rt-runtime= cpu-idle= cpuset-cpus= cpuset-mems= kernel-memory= kernel-memory-tcp= memory="
+                     " memory-reservation= memory-swap= pids-limit= l3-cache-schema= mem-bw-schema="},
+    [CALL_PAUSE] = {"pause", "ID", "suspend a container's processes", 1, 1, ""},
+    [CALL_RESUME] = {"resume", "ID", "resume a paused container", 1, 1, ""},
+    [CALL_CHECKPOINT] = {"checkpoint", "ID", "checkpoint a running container", 1, 1,
+                         CRIU_FLAGS " parent-path= leave-running status-fd= page-server= pre-dump tcp-skip-in-flight"
+                                    " link-remap"},
+    [CALL_LIST] = {"list", "", "list the containers under --root", 0, 0, " format|f= quiet|q"},
+    [CALL_FEATURES] = {"features", "", "print what this runtime supports", 0, 0, ""},
+    [CALL_SPEC] = {"spec", "", "write a config.json to start from", 0, 0, " bundle|b= rootless"},
+};
+
+struct known_flag {
+    const char *name, *letter;
+    bool takes_value;
+};
+
+static bool next_known(struct arena *arena, const char **list, struct known_flag *flag)
+{
+    if (!**list)
+        return false;
+    const char *entry = *list + 1;
+    size_t length = strcspn(entry, " "), name_length = strcspn(entry, " |=");
+    *flag = (struct known_flag){arena_copy(arena, entry, name_length),
+                                entry[name_length] == '|' ? arena_copy(arena, entry + name_length + 1, 1) : NULL,
+                                entry[length - 1] == '='};
+    *list = entry + length;
+    return true;
+}
+
+/* As in Go, one dash is as good as two, and a switch may be written NAME=true or NAME=false. */
+static int take_flag(struct arena *arena, const char *known, const char *const **words, struct flags *flags,
+                     struct error *err)
+{
+    const char *word = *(*words)++, *start = word + (word[1] == '-' ? 2 : 1), *equals = strchr(start, '=');
+    const char *name = arena_copy(arena, start, strcspn(start, "=")), *value = equals ? equals + 1 : NULL;
+    for (struct known_flag flag; next_known(arena, &known, &flag);) {
+        if (strcmp(name, flag.name) != 0 && (!flag.letter || strcmp(name, flag.letter) != 0))
+            continue;
+        if (flag.takes_value && !value && !**words)
+            return fail(err, ERROR_INVALID_REQUEST, "flag needs an argument: %.100s", word);
+        if (flag.takes_value && !value)
+            value = *(*words)++;
+        if (!flag.takes_value && value && (strcasecmp(value, "false") == 0 || strcmp(value, "0") == 0))
+            return 0;
+        if (!flag.takes_value && value && strcasecmp(value, "true") != 0 && strcmp(value, "1") != 0)
+            return fail(err, ERROR_INVALID_REQUEST, "invalid boolean value in %.100s", word);
+        names_add(arena, &flags->names, flag.name);
+        names_add(arena, &flags->values, flag.takes_value ? value : NULL);
+        return 0;
+    }
+    return fail(err, ERROR_INVALID_REQUEST, "flag provided but not defined: -%.100s; see --help", name);
+}
+
+static bool is_flag(const char *word)
+{
+    return word && word[0] == '-' && word[1];
+}
+
+static int take_arguments(struct call *call, const char *const *words, struct error *err)
+{
+    const char *known = arena_format(call->arena, "%s help|h", verbs[call->verb].flags);
+    bool open_ended = verbs[call->verb].most == (size_t)-1;
+    for (bool flags_allowed = true; *words;) {
+        if (flags_allowed && strcmp(*words, "--") == 0) {
+            flags_allowed = false;
+            words++;
+        } else if (flags_allowed && is_flag(*words)) {
+            if (take_flag(call->arena, known, &words, &call->flags, err) < 0)
+                return -1;
+        } else {
+            names_add(call->arena, &call->operands, *words++);
+            flags_allowed &= !open_ended;
+        }
+    }
+    if (!flag_is_given(&call->flags, "help") &&
+        (call->operands.count < verbs[call->verb].least || call->operands.count > verbs[call->verb].most))
+        return fail(err, ERROR_INVALID_REQUEST, "wrong number of arguments; usage: runtier-oci %s [FLAGS] %s",
+                    call->verb_name, verbs[call->verb].operands);
+    return 0;
+}
+
+int call_parse(struct arena *arena, const char *const *words, struct call *call, struct error *err)
+{
+    *call = (struct call){.arena = arena, .verb = CALL_NONE};
+    while (is_flag(*words))
+        if (take_flag(arena, GLOBAL_FLAGS, &words, &call->globals, err) < 0)
+            return -1;
+    if (*words && strcmp(*words, "help") == 0) {
+        names_add(arena, &call->globals.names, *words++);
+        names_add(arena, &call->globals.values, NULL);
+    }
+    if (!*words)
+        return 0;
+    struct names known = {0};
+    for (enum call_verb verb = 0; verb < CALL_NONE; verb++)
+        names_add(arena, &known, verbs[verb].name);
+    long index = names_find(&known, *words);
+    if (index < 0)
+        return fail(err, ERROR_INVALID_REQUEST, "unknown command %.100s; %s", *words, SUGGEST(*words, &known));
+    call->verb = (enum call_verb)index;
+    call->verb_name = verbs[index].name;
+    return flag_is_given(&call->globals, "help") ? 0 : take_arguments(call, words + 1, err);
+}
+
+const char *call_usage(struct arena *arena, enum call_verb verb)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (verb == CALL_NONE) {
+        buffer_add(&text, "usage: runtier-oci [FLAGS] COMMAND [FLAGS] [ARG...]\n\nAn OCI runtime with runc's command "
+                          "line. runtier's policy chooses the runtime for each container.\n\nCommands:\n");
+        for (size_t i = 0; i < CALL_NONE; i++)
+            buffer_format(&text, "  %-11s %s\n", verbs[i].name, verbs[i].summary);
+    } else {
+        buffer_format(&text, "usage: runtier-oci %s [FLAGS] %s\n\nTo %s.\n", verbs[verb].name, verbs[verb].operands,
+                      verbs[verb].summary);
+    }
+    const char *known = verb == CALL_NONE ? GLOBAL_FLAGS : verbs[verb].flags;
+    if (*known)
+        buffer_format(&text, "\nFlags, as for runc%s:\n", verb == CALL_NONE ? " and runtier" : "");
+    for (struct known_flag flag; next_known(arena, &known, &flag);)
+        buffer_format(&text, "  --%s%s%s%s\n", flag.name, flag.letter ? ", -" : "", flag.letter ? flag.letter : "",
+                      flag.takes_value ? " VALUE" : "");
+    return arena_string(arena, buffer_text(&text));
+}
+
+bool flag_is_given(const struct flags *flags, const char *name)
+{
+    return names_contain(&flags->names, name);
+}
+
+const char *flag_value(const struct flags *flags, const char *name, const char *fallback)
+{
+    for (size_t i = flags->names.count; i-- > 0;)
+        if (strcmp(flags->names.items[i], name) == 0)
+            return flags->values.items[i] && flags->values.items[i][0] ? flags->values.items[i] : fallback;
+    return fallback;
+}
+
+struct names flag_values(struct arena *arena, const struct flags *flags, const char *name)
+{
+    struct names values = {0};
+    for (size_t i = 0; i < flags->names.count; i++)
+        if (strcmp(flags->names.items[i], name) == 0)
+            names_add(arena, &values, flags->values.items[i]);
+    return values;
+}
+
+int signal_by_name(const char *text)
+{
+    if (*text && strlen(text) < 3 && !text[strspn(text, "0123456789")])
+        return strtol(text, NULL, 10) < NSIG ? (int)strtol(text, NULL, 10) : -1;
+    const char *name = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+    for (int number = 1; number < NSIG; number++)
+        if (sigabbrev_np(number) && strcasecmp(sigabbrev_np(number), name) == 0)
+            return number;
+    return strcasecmp(name, "IO") == 0 ? SIGIO : -1;
+}

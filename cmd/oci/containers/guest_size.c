@@ -1,0 +1,43 @@
+#include "cmd/oci/containers/guest_size.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "runtime/base/node_edit.h"
+
+#define CRI "io.kubernetes.cri."
+
+/* More than any machine has. Engines write such a number, or a negative one, for no limit. */
+#define NO_LIMIT (UINT64_C(1) << 50)
+
+static uint64_t stated(const struct node *config, enum pod_part part, const char *annotation, const char *resource,
+                       const char *key)
+{
+    uint64_t value = part == POD_SANDBOX
+                         ? strtoull(node_text(node_get(config, "annotations"), annotation, ""), NULL, 10)
+                         : node_unsigned(node_find(config, KEYS("linux", "resources", resource, key)), 0);
+    return value < NO_LIMIT ? value : 0;
+}
+
+static const struct node *annotated(struct arena *arena, const struct node *config, const char *key, const char *text)
+{
+    return node_with_path(arena, config, KEYS("annotations", key), node_of_text(arena, text));
+}
+
+const struct node *with_guest_size(struct arena *arena, const struct node *config, enum pod_part part,
+                                   const struct backend *backend)
+{
+    uint64_t memory = stated(config, part, CRI "sandbox-memory", "memory", "limit");
+    uint64_t quota = stated(config, part, CRI "sandbox-cpu-quota", "cpu", "quota");
+    uint64_t period = stated(config, part, CRI "sandbox-cpu-period", "cpu", "period");
+    /* With neither limit, the VM has the configuration's default_memory. With only one of CPU, it would have 32 MiB. */
+    if (part == POD_MEMBER || (!memory && !quota))
+        return config;
+    memory = memory ? backend_guest_size(memory) : backend->guest_memory;
+    /* Only a pod's sandbox may state the VM's size apart from its own limit. */
+    config = annotated(arena, config, CRI "container-type", "sandbox");
+    config = annotated(arena, config, CRI "sandbox-memory", arena_format(arena, "%" PRIu64, memory));
+    config = annotated(arena, config, CRI "sandbox-cpu-quota", arena_format(arena, "%" PRIu64, quota));
+    return annotated(arena, config, CRI "sandbox-cpu-period",
+                     arena_format(arena, "%" PRIu64, period ? period : 100000));
+}

@@ -1,0 +1,44 @@
+/*
+ * An engine learns that a container has ended, and how, by waiting for the pid that the runtime gave it. Under gVisor
+ * or a shim no such process is the engine's to wait for, so two are made:
+ *
+ *   stand-in   has that pid. It passes signals on, and exits with the guest's status.
+ *   └─ agent   drives the runtime, and answers later calls on a socket. If the stand-in is killed, it kills the guest.
+ */
+#pragma once
+
+#include "cmd/oci/containers/driver.h"
+
+enum guest_status { GUEST_CREATING, GUEST_CREATED, GUEST_RUNNING, GUEST_PAUSED, GUEST_STOPPED };
+
+struct order {
+    enum { ORDER_START, ORDER_SIGNAL, ORDER_SIGNAL_ALL, ORDER_PAUSE, ORDER_RESUME } kind;
+    int signal;
+};
+
+/* Creates the container, or starts `guest.process` in it. Gives the stand-in, a child of this process. */
+pid_t stand_in_launch(struct guest guest, const struct guest_operations *operations, struct error *err);
+int stand_in_order(const struct container *container, struct order order, struct error *err);
+enum guest_status stand_in_status(const struct container *container);
+/* 0 unless it is created, running or paused. `sandbox` may be NULL. */
+pid_t stand_in_pid(const struct container *container, pid_t *sandbox);
+/* Whether the agent and the stand-in have both gone by the deadline. */
+bool stand_in_ends_by(const struct container *container, int64_t deadline);
+
+/* Between stand_in.c and agent.c */
+
+#define STAND_IN_LOCK "stand-in.lock"
+#define AGENT_LOCK "agent.lock"
+#define AGENT_SOCKET "agent.socket"
+#define STARTED_MARK "started"
+#define PAUSED_MARK "paused"
+
+struct agent_report {
+    pid_t host_pid;
+    struct error err; /* ERROR_NONE for success */
+};
+
+/* Sends one report on `link`, and then takes signal numbers from it. Gives the guest's exit code. */
+int agent_main(struct guest *guest, const struct guest_operations *operations, int link);
+/* Held until this process ends. */
+int hold_lock(const struct container *container, const char *name, struct error *err);

@@ -1,0 +1,264 @@
+/* Setting a benchmark up, taking turns, and clearing it away. */
+#include "cmd/runtier/bench/bench.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/process.h"
+#include "runtime/base/text.h"
+
+enum { SERVED_REPEATS = 2048 };
+
+const char *role_for(struct arena *arena, const char *kind, const struct runner *runner)
+{
+    return arena_format(arena, "%s-%zu", kind, runner->number);
+}
+
+double milliseconds(int64_t nanoseconds)
+{
+    return (double)nanoseconds / MILLISECOND;
+}
+
+static int make_scratch(struct bench *bench, struct error *err)
+{
+    struct engine *engine = &bench->engine;
+    char path[] = "/tmp/runtier-bench-XXXXXX";
+    AUTO_CLOSE int lock = openat(engine->state.fd, "bench.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) < 0)
+        return fail(err, ERROR_BUSY, "another `runtier bench` is running, and each would spoil the other's figures");
+    bench->lock = take_fd(&lock);
+    AUTO_FREE char *state = realpath(engine->state_path, NULL), *self = realpath("/proc/self/exe", NULL);
+    if (!state || !self || unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        !mkdtemp(path))
+        return fail_errno(err, "cannot make a private directory under /tmp");
+    bench->self = arena_string(&bench->arena, self);
+    bench->state_path = arena_format(&bench->arena, "%s/bench", state);
+    bench->scratch = arena_string(&bench->arena, path);
+    if (mount("tmpfs", path, "tmpfs", 0, "mode=755") < 0)
+        return fail_errno(err, "cannot mount a tmpfs at %s", path);
+    const char *search = getenv("PATH");
+    names_add(&bench->arena, &bench->own_env, arena_format(&bench->arena, "PATH=%s", search ? search : SYSTEM_PATH));
+    /* Every mount has a new id in here. */
+    return mount_table_read(&engine->arena, &engine->mounts, err);
+}
+
+static const struct node *with_class(struct bench *bench, const struct node *tree, const struct runner *runner)
+{
+    struct arena *arena = &bench->arena;
+    const struct runtime_class *class = runner->class;
+    const struct node *name = node_of_text(arena, class->name), *plain = node_with(arena, NULL, "tier", name);
+    const struct node *keys = node_find(bench->users_policy.tree, KEYS("runtime_classes", class->name));
+    keys = node_with(arena, keys, "path", node_of_text(arena, class->path));
+    keys = node_with(arena, keys, "config", node_of_text(arena, class->config));
+    tree = node_with_path(arena, tree, KEYS("runtime_classes", class->name), keys);
+
+    const struct node *tier = node_with(arena, NULL, "name", name);
+    tier = node_with(arena, tier, "runtime_classes", node_appended(arena, NULL, name));
+    tree = node_with(arena, tree, "tiers", node_appended(arena, node_get(tree, "tiers"), tier));
+
+    const char *served = arena_format(arena, SERVED_NAME ":%u", bench->listener.ports[0]);
+    const struct node *pool = node_with(arena, NULL, "size", node_of_number(arena, POOL_SIZE));
+    const struct node *pooled = node_with_path(arena, plain, KEYS("limits", "memory"), node_of_text(arena, "64Mi"));
+    pool = node_with(arena, pool, "language", node_of_text(arena, PYTHON_LANGUAGE));
+    tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "plain", runner)), plain);
+    tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "served", runner)),
+                          node_with(arena, plain, "network", node_appended(arena, NULL, node_of_text(arena, served))));
+    return node_with_path(arena, tree, KEYS("roles", role_for(arena, "pooled", runner)),
+                          node_with(arena, pooled, "pool", pool));
+}
+
+static int write_policy(struct bench *bench, struct error *err)
+{
+    struct arena *arena = &bench->arena;
+    AUTO_BUFFER struct buffer text = {0};
+    const struct node *tree = node_with_path(arena, NULL, KEYS("hosts", SERVED_NAME), node_of_text(arena, "127.0.0.1"));
+    tree = node_with_path(arena, tree, KEYS("limits", "timeout"), node_of_text(arena, "10m"));
+    for (size_t i = 0; i < bench->runner_count; i++)
+        if (bench->runners[i].class)
+            tree = with_class(bench, tree, &bench->runners[i]);
+    if (policy_with_tree(&bench->policy, &bench->users_policy, tree, err) < 0)
+        return -1;
+    struct json json = json_to_buffer(&text, JSON_COMPACT);
+    json_node(&json, NULL, tree);
+    json_finish(&json);
+    bench->policy_path = arena_format(arena, "%s/policy.json", bench->scratch);
+    return create_file(AT_FDCWD, bench->policy_path, 0600, text.data, text.length, err);
+}
+
+static int add_class(struct bench *bench, const struct runtime_class *class, struct error *err)
+{
+    const struct policy *users = &bench->users_policy;
+    struct tier tier = {"bench", .classes = &class, .class_count = 1, .settings.place = ""};
+    struct role role = {"bench", &tier, {.place = ""}, .image = HOST_IMAGE};
+    struct policy policy = {.name = "", .default_role = &role, .built_in = users->built_in};
+    struct request request = {.argv = names_of(KEYS("/bin/true")), .has_argv = true};
+    CLEANUP(plan_free) struct plan plan = {0};
+    CLEANUP(trial_free) struct trial trial = {0};
+    const char *program;
+    if (bench->runner_count > CLASSES_MAX)
+        return fail(err, ERROR_TOO_LARGE, "at most %d classes are measured at once; choose with --class", CLASSES_MAX);
+    if (class->backend->probe(&bench->arena, class, &program, err) < 0 || plan_make(&plan, &policy, &request, err) < 0)
+        return -1;
+    trial_run(&trial, &bench->engine, &plan, class, bench->cancel);
+    if (result_exit_code(&trial.result) != 0)
+        return fail(err, ERROR_TIER_UNAVAILABLE, "%s", trial_ending(&bench->arena, &trial));
+    const char *version = program_version(&bench->arena, program);
+    if (version && class->args.count)
+        version = arena_format(&bench->arena, "%s, with %s", version, names_join(&bench->arena, &class->args, " "));
+    bench->runners[bench->runner_count] =
+        (struct runner){{class->name, KIND_CLASS, class->backend->name, version}, class, bench->runner_count};
+    bench->runner_count++;
+    return 0;
+}
+
+int bench_open(struct bench *bench, const struct names *classes, bool with_peers, struct error *err)
+{
+    struct results *results = &bench->results;
+    const struct policy *users = &bench->users_policy;
+    if ((bench->cancel = interruption_watch(err)) < 0 || make_scratch(bench, err) < 0 ||
+        listener_start(&bench->listener, SERVED_REPEATS, err) < 0)
+        return -1;
+    host_describe(bench);
+    host_sample_noise(bench);
+    bench->runners[bench->runner_count++] = (struct runner){{NO_SANDBOX, KIND_UNSANDBOXED}};
+    for (size_t i = 0; i < classes->count; i++)
+        if (add_class(bench, &users->classes[names_find(&users->class_names, classes->items[i])], err) < 0)
+            results_skip(results, classes->items[i], err->message, false);
+    if (interruption_check(bench->cancel, err) < 0)
+        return -1;
+    if (bench->runner_count == 1)
+        return fail(err, ERROR_TIER_UNAVAILABLE, "no runtime class works here%s%s. See `runtier doctor`",
+                    results->skip_count ? ": " : "", results->skip_count ? results->skips[0].reason : "");
+    if (write_policy(bench, err) < 0)
+        return -1;
+    runners_add_bare(bench);
+    if (with_peers)
+        runners_add_peers(bench);
+    for (size_t i = 0; i < bench->runner_count; i++)
+        *ARENA_PUSH(&results->arena, results->contenders, results->contender_count) = bench->runners[i].about;
+    return 0;
+}
+
+void bench_close(struct bench *bench)
+{
+    listener_stop(&bench->listener);
+    if (bench->scratch) {
+        struct timing ignored = {0};
+        struct error unreported;
+        /* What a killed benchmark left is cleared too, before its leases go. */
+        command_run(&(struct command){names_of(KEYS(bench->self, "gc", "--state-dir", bench->state_path)),
+                                      bench->own_env, "/", .timeout = 60 * SECOND},
+                    -1, &ignored, &unreported);
+        buffer_free(&ignored.output);
+        bench_await_teardown(bench);
+        if (bench->peers_lease.id[0]) {
+            lease_clear(&bench->peers_lease, &bench->engine.mounts, &bench->engine.audit, &unreported);
+            lease_close(&bench->peers_lease);
+        }
+        remove_tree(AT_FDCWD, bench->state_path);
+        umount2(bench->scratch, MNT_DETACH);
+        rmdir(bench->scratch);
+    }
+    close_fd(&bench->lock);
+    close_fd(&bench->cancel);
+    results_free(&bench->results);
+    policy_free(&bench->policy);
+    policy_free(&bench->users_policy);
+    engine_close(&bench->engine);
+    arena_free(&bench->arena);
+}
+
+void bench_await_teardown(const struct bench *bench)
+{
+    for (int64_t deadline = clock_now() + 30 * SECOND; clock_now() < deadline; clock_sleep(2 * MILLISECOND)) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct names leases = {0};
+        if (list_directory(&arena, AT_FDCWD, arena_format(&arena, "%s/runs", bench->state_path), &leases) < 0 ||
+            !leases.count)
+            return;
+    }
+}
+
+int bench_run_cli(struct bench *bench, const struct runner *runner, const char *const *arguments, struct timing *timing,
+                  struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct command command = {.env = bench->own_env, .directory = "/", .timeout = 600 * SECOND};
+    for (const char *const *word = KEYS(bench->self, *arguments++, "--policy", bench->policy_path, "--state-dir",
+                                        bench->state_path, "--role", role_for(&arena, "plain", runner));
+         *word; word++)
+        names_add(&arena, &command.argv, *word);
+    for (; *arguments; arguments++)
+        names_add(&arena, &command.argv, *arguments);
+    int outcome = command_run(&command, bench->cancel, timing, err);
+    bench_await_teardown(bench);
+    return outcome;
+}
+
+struct series *bench_record(struct bench *bench, const struct row *row, const struct runner *runner,
+                            const char *baseline, double value)
+{
+    struct results *results = &bench->results;
+    struct series *series = row_series(results, results_row(results, row), runner->about.name, baseline);
+    samples_add(results, &series->samples, value);
+    return series;
+}
+
+static void show_progress(const struct measurement *measurement, unsigned round, unsigned rounds)
+{
+    if (!isatty(STDERR_FILENO)) {
+        if (round == measurement->is_single)
+            fprintf(stderr, "runtier: measuring %s\n", PRINTABLE(measurement->name));
+    } else if (round > rounds) {
+        fputs("\r\033[K", stderr);
+    } else {
+        fprintf(stderr, "\r\033[Kmeasuring %.50s: round %u of %u", PRINTABLE(measurement->name), round, rounds);
+    }
+}
+
+/* Its earlier samples go too: they no longer pair with the baseline's. */
+static void drop(struct bench *bench, const struct measurement *measurement, const struct runner *runner,
+                 size_t first_row, const struct error *cause)
+{
+    struct results *results = &bench->results;
+    AUTO_FREE char *what = xformat("%s on %s", measurement->name, runner->about.name);
+    bool is_ours = runner->about.kind == KIND_CLASS || runner->about.kind == KIND_UNSANDBOXED;
+    results_skip(results, what, cause->message, is_ours && cause->code != ERROR_UNSUPPORTED);
+    for (size_t i = first_row; i < results->row_count; i++)
+        row_drop_series(results->rows[i], runner->about.name);
+}
+
+int bench_measure(struct bench *bench, const struct measurement *measurement, struct error *err)
+{
+    bool is_out[RUNNERS_MAX] = {0};
+    size_t first_row = bench->results.row_count, count = bench->runner_count;
+    unsigned usual = bench->quick ? measurement->quick_rounds : measurement->rounds;
+    unsigned rounds = measurement->is_single ? 1 : bench->rounds ? bench->rounds : usual;
+    for (unsigned round = measurement->is_single; round <= rounds; round++) {
+        show_progress(measurement, round, rounds);
+        for (size_t turn = 0; turn < count; turn++) {
+            /* Forwards and backwards by turns, so that none always follows the same one. */
+            size_t index = round % 2 ? turn : count - 1 - turn;
+            const struct runner *runner = &bench->runners[index];
+            struct error cause;
+            if (is_out[index] || !(measurement->kinds >> runner->about.kind & 1))
+                continue;
+            int outcome = measurement->take(bench, runner, measurement->context, round > 0, &cause);
+            if (interruption_check(bench->cancel, err) < 0)
+                return -1;
+            is_out[index] = outcome < 0;
+            if (outcome < 0)
+                drop(bench, measurement, runner, first_row, &cause);
+        }
+    }
+    show_progress(measurement, rounds + 1, rounds);
+    return 0;
+}

@@ -1,0 +1,69 @@
+/* A cold start: as a caller sees it, by phase, and the memory that it leaves an idle sandbox with. */
+#include "cmd/runtier/bench/bench.h"
+#include "runtime/base/clock.h"
+
+static int plan_true(struct bench *bench, const char *role, struct request *request, struct plan *plan,
+                     struct error *err)
+{
+    static const char *const argv[] = {"/bin/true", NULL};
+    *request = (struct request){.role = role, .argv = names_of(argv), .has_argv = true};
+    return plan_make(plan, &bench->policy, request, err);
+}
+
+static int take_whole(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+{
+    static const struct row row = {"cold", "/bin/true, from the command's start to its exit", TOPIC_COLD, UNIT_MS};
+    CLEANUP(plan_free) struct plan plan = {0};
+    struct request request;
+    struct timing timing = {0};
+    const char *baseline = NO_SANDBOX;
+    int outcome;
+    (void)context;
+    /* The kernel goes on freeing the last one's namespaces after it has gone. */
+    clock_sleep(25 * MILLISECOND);
+    if (runner->about.kind == KIND_CLASS)
+        outcome = bench_run_cli(bench, runner, KEYS("run", "--", "/bin/true"), &timing, err);
+    else if (runner->about.kind == KIND_BARE)
+        outcome = command_run(&runner->bare, bench->cancel, &timing, err);
+    else if ((outcome = plan_true(bench, "plain-1", &request, &plan, err)) == 0)
+        outcome = outside_run(bench, runner, &plan, &timing, err);
+    buffer_free(&timing.output);
+    for (const struct runner *other = bench->runners; other < bench->runners + bench->runner_count; other++)
+        if (runner->about.kind == KIND_CLASS && other->about.kind == KIND_BARE && other->class == runner->class)
+            baseline = other->about.name;
+    if (outcome == 0 && counts)
+        bench_record(bench, &row, runner, baseline, milliseconds(timing.wall_ns));
+    return outcome;
+}
+
+static int take_phases(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+{
+    static const struct row rows[] = {
+        {"cold-prepare", "Opening the image and the seccomp filter", TOPIC_PHASES, UNIT_MS},
+        {"cold-start", "The cgroup, the bundle and the runtime, up to a waiting init", TOPIC_PHASES, UNIT_MS},
+        {"cold-job", "Setting the limits and running /bin/true", TOPIC_PHASES, UNIT_MS},
+        {"cold-teardown", "Clearing up, which a caller does not wait for", TOPIC_PHASES, UNIT_MS},
+        {"memory", "An idle sandbox", TOPIC_MEMORY, UNIT_MIB},
+    };
+    CLEANUP(plan_free) struct plan plan;
+    CLEANUP(trial_free) struct trial trial = {0};
+    struct request request;
+    (void)context;
+    if (plan_true(bench, role_for(&bench->arena, "plain", runner), &request, &plan, err) < 0)
+        return -1;
+    trial_run(&trial, &bench->engine, &plan, runner->class, bench->cancel);
+    if (result_exit_code(&trial.result) != 0)
+        return fail(err, ERROR_SANDBOX_FAILED, "%s", trial_ending(&bench->arena, &trial));
+    const double values[] = {milliseconds(trial.prepare_ns), milliseconds(trial.start_ns), milliseconds(trial.job_ns),
+                             milliseconds(trial.teardown_ns), (double)trial.idle_memory / (1 << 20)};
+    for (size_t i = 0; counts && i < COUNT_OF(rows); i++)
+        bench_record(bench, &rows[i], runner, NULL, values[i]);
+    return 0;
+}
+
+int measure_cold(struct bench *bench, struct error *err)
+{
+    if (bench_measure(bench, &(struct measurement){"cold", 30, 6, ~0U, take_whole}, err) < 0)
+        return -1;
+    return bench_measure(bench, &(struct measurement){"cold by phase", 20, 6, 1 << KIND_CLASS, take_phases}, err);
+}

@@ -1,0 +1,132 @@
+/* `bench compare`. */
+#include <string.h>
+
+#include "cmd/runtier/bench/present.h"
+#include "runtime/base/text.h"
+
+enum verdict { SAME, BETTER, WORSE, UNCLEAR, HOST_MOVED, REMOVED, ADDED, VERDICT_COUNT };
+
+static const char *const verdict_names[] = {"same", "better", "worse", "unclear", "host_moved", "removed", "added"};
+
+struct comparison {
+    struct arena arena;
+    FILE *out;
+    struct json *json; /* NULL for text */
+    size_t totals[VERDICT_COUNT];
+};
+
+/* A figure that moved along with its baseline says more about the host than about the sandbox. */
+static enum verdict judge(const struct summary *before, const struct summary *after, enum unit unit, bool is_host)
+{
+    enum change change = estimate_change(&before->value, &after->value);
+    if (change == CHANGE_NONE)
+        return before->is_noisy || after->is_noisy ? UNCLEAR : SAME;
+    if (is_host)
+        return HOST_MOVED;
+    if (before->has_ratio && after->has_ratio && estimate_change(&before->ratio, &after->ratio) != change)
+        return before->is_noisy || after->is_noisy ? UNCLEAR : HOST_MOVED;
+    return (change == CHANGE_HIGHER) == (unit == UNIT_RATE) ? BETTER : WORSE;
+}
+
+static void note(struct comparison *comparison, const struct row *row, const char *contender, enum verdict verdict,
+                 const struct summary *before, const struct summary *after)
+{
+    struct json *json = comparison->json;
+    comparison->totals[verdict]++;
+    if (json) {
+        json_object(json, NULL);
+        json_string(json, "row", row->name);
+        json_string(json, "contender", contender);
+        json_string(json, "unit", unit_names[row->unit]);
+        json_string(json, "verdict", verdict_names[verdict]);
+        before ? json_real(json, "before", before->value.median) : json_null(json, "before");
+        after ? json_real(json, "after", after->value.median) : json_null(json, "after");
+        json_object_end(json);
+    } else if ((verdict == BETTER || verdict == WORSE) && before && after) {
+        fprintf(comparison->out, "%-6s  %s on %s: %s -> %s %s (%+.0f%%)", verdict_names[verdict], PRINTABLE(row->name),
+                PRINTABLE(contender), FIGURE(before->value.median), FIGURE(after->value.median), unit_names[row->unit],
+                100 * (after->value.median / before->value.median - 1));
+        if (before->has_ratio && after->has_ratio)
+            fprintf(comparison->out, ", ratio %s -> %s", FIGURE(before->ratio.median), FIGURE(after->ratio.median));
+        fputc('\n', comparison->out);
+    }
+}
+
+static void compare_row(struct comparison *comparison, const struct row *row, const struct row *earlier)
+{
+    for (const struct series *series = row->series; series < row->series + row->series_count; series++) {
+        const struct series *old = row_find_series(earlier, series->contender);
+        struct summary after = summarise(row, series), before = old ? summarise(earlier, old) : after;
+        bool is_host = strcmp(series->contender, NO_SANDBOX) == 0;
+        note(comparison, row, series->contender, old ? judge(&before, &after, row->unit, is_host) : ADDED,
+             old ? &before : NULL, &after);
+    }
+}
+
+static void note_removed(struct comparison *comparison, const struct row *row, const struct row *later)
+{
+    for (const struct series *series = row->series; series < row->series + row->series_count; series++) {
+        struct summary before = summarise(row, series);
+        if (!row_find_series(later, series->contender))
+            note(comparison, row, series->contender, REMOVED, &before, NULL);
+    }
+}
+
+static void add_difference(struct arena *arena, struct names *notes, const char *name, const char *old, const char *new)
+{
+    if (old && new &&strcmp(old, new) != 0)
+        names_add(arena, notes, arena_format(arena, "%s: %s -> %s", name, old, new));
+}
+
+static struct names circumstances(struct arena *arena, const struct results *before, const struct results *after)
+{
+    struct names notes = {0};
+    for (const struct fact *new = after->facts; new < after->facts + after->fact_count; new ++)
+        for (const struct fact *old = before->facts; old < before->facts + before->fact_count; old++)
+            if (strcmp(old->name, new->name) == 0 && strcmp(old->name, "date") != 0 && strcmp(old->name, "took") != 0)
+                add_difference(arena, &notes, new->name, old->value, new->value);
+    for (const struct contender *new = after->contenders; new < after->contenders + after->contender_count; new ++) {
+        const struct contender *old = results_find_contender(before, new->name);
+        add_difference(arena, &notes, new->name, old ? old->version : NULL, new->version);
+    }
+    for (int side = 0; side < 2; side++) {
+        const char *noise = results_noise(arena, side ? after : before);
+        if (noise)
+            names_add(arena, &notes, arena_format(arena, "the %s run was noisy: %s", side ? "second" : "first", noise));
+    }
+    return notes;
+}
+
+size_t comparison_print(FILE *out, const struct results *before, const struct results *after, bool as_json)
+{
+    struct json json = json_to_stream(out, JSON_INDENTED);
+    struct comparison comparison = {.out = out, .json = as_json ? &json : NULL};
+    const size_t *totals = comparison.totals;
+    struct names notes = circumstances(&comparison.arena, before, after);
+    if (as_json) {
+        json_object(&json, NULL);
+        json_strings(&json, "notes", &notes);
+        json_list(&json, "figures");
+    }
+    for (size_t i = 0; !as_json && i < notes.count; i++)
+        fprintf(out, "note    %s\n", PRINTABLE(notes.items[i]));
+    for (size_t i = 0; i < after->row_count; i++)
+        compare_row(&comparison, after->rows[i], results_find_row(before, after->rows[i]->name));
+    for (size_t i = 0; i < before->row_count; i++)
+        note_removed(&comparison, before->rows[i], results_find_row(after, before->rows[i]->name));
+    if (as_json) {
+        json_list_end(&json);
+        for (enum verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
+            json_integer(&json, verdict_names[verdict], (int64_t)totals[verdict]);
+        json_object_end(&json);
+    } else {
+        fprintf(out,
+                "%zu better, %zu worse, %zu the same, %zu too noisy to tell, %zu moved with the host, %zu only in the "
+                "first, %zu only in the second\n",
+                totals[BETTER], totals[WORSE], totals[SAME], totals[UNCLEAR], totals[HOST_MOVED], totals[REMOVED],
+                totals[ADDED]);
+    }
+    json_finish(&json);
+    arena_free(&comparison.arena);
+    return totals[WORSE];
+}

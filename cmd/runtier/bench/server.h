@@ -1,0 +1,19 @@
+/* A private `runtier serve`, with a pool for each class. */
+#pragma once
+
+#include "cmd/runtier/bench/bench.h"
+
+struct server {
+    struct bench *bench;
+    const char *socket_path, *log_path;
+    pid_t child;
+};
+
+/* Returns once it answers. Stop it whether or not this fails. */
+int server_start(struct server *server, struct bench *bench, struct error *err);
+void server_stop(struct server *server);
+/* Waits until every pool is full and no sandbox is ending. */
+int server_await_rest(const struct server *server, struct error *err);
+/* `elapsed` is the round trip alone. */
+int server_post(const struct server *server, struct arena *arena, const char *path, const char *body,
+                const struct node **answer, int64_t *elapsed, struct error *err);

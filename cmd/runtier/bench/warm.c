@@ -1,0 +1,237 @@
+/* One small Python job: cold, warm, in a session, and from more and more clients until the pool is drained. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cmd/runtier/bench/server.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/node_edit.h"
+
+#define CODE "print(sum(range(1000)))"
+#define ANSWER "499500\n"
+
+enum { BLOCKS = 6, JOBS_MAX = 6000, CLIENTS_MAX = 64, TAKING_PART = 1 << KIND_UNSANDBOXED | 1 << KIND_CLASS };
+
+enum way { WAY_COLD, WAY_WARM, WAY_SESSION, WAY_KEPT, WAY_COUNT };
+
+static const struct row ways[WAY_COUNT] = {
+    {"python-cold", "`runtier run`, in a new sandbox", TOPIC_WARM, UNIT_MS},
+    {"python-warm", "Through the server, from a full pool", TOPIC_WARM, UNIT_MS},
+    {"python-session", "In a session, with a new interpreter", TOPIC_WARM, UNIT_MS},
+    {"python-kept", "In a session that keeps its variables", TOPIC_WARM, UNIT_MS},
+};
+
+struct study {
+    struct server server;
+    struct command unsandboxed;
+    enum way way;
+    const char *session_paths[RUNNERS_MAX];
+    unsigned clients;
+};
+
+static int check_answer(const char *output, struct error *err)
+{
+    return strcmp(output, ANSWER) == 0 ? 0 : fail(err, ERROR_SANDBOX_FAILED, "a wrong answer: %.200s", output);
+}
+
+static int open_session(struct study *study, const struct runner *runner, struct error *err)
+{
+    struct arena *arena = &study->server.bench->arena;
+    const struct node *session;
+    int64_t elapsed;
+    const char *terms = arena_format(arena, "{\"role\": \"%s\", \"keep_variables\": %s}",
+                                     role_for(arena, "plain", runner), study->way == WAY_KEPT ? "true" : "false");
+    if (server_post(&study->server, arena, "/v1/sessions", terms, &session, &elapsed, err) < 0)
+        return -1;
+    study->session_paths[runner->number] = arena_format(arena, "/v1/sessions/%s/run", node_text(session, "id", ""));
+    return 0;
+}
+
+static int run_served(struct study *study, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
+                      struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *result;
+    bool is_pooled = study->way == WAY_WARM;
+    const char *request = arena_format(&arena, "{\"role\": \"%s\", \"language\": \"python\", \"code\": \"" CODE "\"}",
+                                       role_for(&arena, is_pooled ? "pooled" : "plain", runner));
+    const char *path = is_pooled ? "/v1/run" : study->session_paths[runner->number];
+    if (server_post(&study->server, &arena, path, request, &result, elapsed, err) < 0)
+        return -1;
+    if (strcmp(node_text(result, "exit_code", ""), "0") != 0)
+        return fail(err, ERROR_SANDBOX_FAILED, "the job ended as %s: %.300s", node_text(result, "status", ""),
+                    node_text(result, "stderr", ""));
+    if (must_be_warm && !node_is_true(node_get(result, "warm")))
+        return fail(err, ERROR_SANDBOX_FAILED, "the job did not get a sandbox from the pool");
+    return check_answer(node_text(result, "stdout", ""), err);
+}
+
+static int run_once(struct study *study, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
+                    struct error *err)
+{
+    struct bench *bench = study->server.bench;
+    struct timing timing;
+    if (runner->class && study->way != WAY_COLD)
+        return run_served(study, runner, must_be_warm, elapsed, err);
+    int outcome =
+        runner->class ? bench_run_cli(bench, runner, KEYS("run", "--lang", "python", "-c", CODE), &timing, err)
+                      : command_run(&study->unsandboxed, bench->cancel, &timing, err);
+    outcome = outcome < 0 ? -1 : check_answer(buffer_text(&timing.output), err);
+    buffer_free(&timing.output);
+    *elapsed = timing.wall_ns;
+    return outcome;
+}
+
+static int take_latency(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+{
+    struct study *study = context;
+    int64_t elapsed;
+    if (!counts && runner->class && study->way >= WAY_SESSION && open_session(study, runner, err) < 0)
+        return -1;
+    if (study->way == WAY_COLD)
+        clock_sleep(25 * MILLISECOND);
+    else if (server_await_rest(&study->server, err) < 0)
+        return -1;
+    if (run_once(study, runner, study->way == WAY_WARM, &elapsed, err) < 0)
+        return -1;
+    if (counts)
+        bench_record(bench, &ways[study->way], runner, NO_SANDBOX, milliseconds(elapsed));
+    return 0;
+}
+
+/* Shared by the clients. The first jobs to finish only drain the pool. */
+struct load {
+    atomic_size_t finished;
+    atomic_bool is_over, has_failed;
+    struct error failure;
+    size_t ramp, least;
+    int64_t duration;
+    _Atomic int64_t began;
+    atomic_size_t counted; /* how many had finished when the first client stopped */
+    int64_t ended[JOBS_MAX], elapsed[JOBS_MAX];
+};
+
+static void be_client(struct study *study, const struct runner *runner, struct load *load)
+{
+    while (!load->is_over) {
+        struct error err;
+        int64_t elapsed;
+        if (run_once(study, runner, false, &elapsed, &err) < 0) {
+            if (!atomic_exchange(&load->has_failed, true))
+                load->failure = err;
+            load->is_over = true;
+            return;
+        }
+        size_t job = load->finished++;
+        int64_t now = clock_now();
+        if (job >= JOBS_MAX)
+            return;
+        load->ended[job] = now;
+        load->elapsed[job] = elapsed;
+        if (job + 1 == load->ramp)
+            load->began = now;
+        bool is_enough = job + 1 >= load->ramp + load->least && now - load->began >= load->duration;
+        if ((is_enough || job + 1 == JOBS_MAX) && !atomic_exchange(&load->is_over, true))
+            load->counted = job + 1;
+    }
+}
+
+/* A rate for each of a few blocks of consecutive jobs, so that the rate has an interval too. */
+static void record_load(struct bench *bench, const struct runner *runner, unsigned clients, const struct load *load)
+{
+    struct arena *arena = &bench->arena;
+    const char *who = arena_format(arena, "%u client%s", clients, clients == 1 ? "" : "s");
+    const struct row rate = {arena_format(arena, "rate-%u", clients), arena_format(arena, "Jobs a second with %s", who),
+                             TOPIC_THROUGHPUT, UNIT_RATE};
+    const struct row latency = {arena_format(arena, "latency-%u", clients),
+                                arena_format(arena, "From request to result with %s", who), TOPIC_THROUGHPUT, UNIT_MS};
+    size_t each = (load->counted - load->ramp) / BLOCKS;
+    for (size_t block = 0; block < BLOCKS; block++) {
+        const int64_t *before = &load->ended[load->ramp + block * each - 1];
+        bench_record(bench, &rate, runner, NO_SANDBOX,
+                     (double)each * SECOND / (double)MAX(before[each] - before[0], MILLISECOND));
+    }
+    for (size_t job = load->ramp; job < load->counted; job++)
+        bench_record(bench, &latency, runner, NO_SANDBOX, milliseconds(load->elapsed[job]));
+}
+
+static int take_load(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+{
+    struct study *study = context;
+    pid_t clients[CLIENTS_MAX];
+    size_t started = 0;
+    (void)counts;
+    if (server_await_rest(&study->server, err) < 0)
+        return -1;
+    struct load *load = shared_memory(sizeof(*load));
+    load->ramp = POOL_SIZE + (bench->quick ? 1 : POOL_SIZE) + study->clients;
+    load->least = (size_t)BLOCKS * MAX(study->clients, 2);
+    load->duration = bench->quick ? SECOND / 2 : 3 * SECOND;
+    for (; started < study->clients && (clients[started] = fork()) >= 0; started++) {
+        if (clients[started] == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            be_client(study, runner, load);
+            _exit(0);
+        }
+    }
+    for (size_t i = 0; i < started; i++)
+        waitpid(clients[i], NULL, 0);
+    int outcome = 0;
+    if (load->has_failed)
+        outcome = fail(err, ERROR_SANDBOX_FAILED, "%s", load->failure.message);
+    else if (started < study->clients || !load->counted)
+        outcome = fail(err, ERROR_SYSTEM, "a client could not be started, or was killed");
+    else
+        record_load(bench, runner, study->clients, load);
+    munmap(load, sizeof(*load));
+    return outcome;
+}
+
+static int measure_way(struct study *study, enum way way, struct error *err)
+{
+    study->way = way;
+    return bench_measure(
+        study->server.bench,
+        &(struct measurement){ways[way].name, way == WAY_COLD ? 15 : 30, 6, TAKING_PART, take_latency, study}, err);
+}
+
+static int measure_served(struct study *study, struct error *err)
+{
+    struct bench *bench = study->server.bench;
+    unsigned most =
+        (unsigned)MIN((bench->quick ? 2 : 4) * MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), bench->quick ? 4 : CLIENTS_MAX);
+    for (enum way way = WAY_WARM; way < WAY_COUNT; way++)
+        if (measure_way(study, way, err) < 0)
+            return -1;
+    study->way = WAY_WARM;
+    for (study->clients = 1; study->clients <= most; study->clients *= bench->quick ? most : 2) {
+        const char *name = arena_format(&bench->arena, "rate-%u", study->clients);
+        if (bench_measure(bench, &(struct measurement){name, 1, 1, TAKING_PART, take_load, study, true}, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int measure_warm(struct bench *bench, struct error *err)
+{
+    struct request request = {.role = "plain-1", .language = PYTHON_LANGUAGE, .code = {CODE, strlen(CODE)}};
+    struct study study = {.server.bench = bench};
+    CLEANUP(plan_free) struct plan plan;
+    struct error cause;
+    if (plan_make(&plan, &bench->policy, &request, err) < 0 ||
+        outside_prepare(bench, &bench->arena, &bench->runners[0], &plan, &study.unsandboxed, err) < 0 ||
+        measure_way(&study, WAY_COLD, err) < 0)
+        return -1;
+    bool is_serving = server_start(&study.server, bench, &cause) == 0 && server_await_rest(&study.server, &cause) == 0;
+    if (!is_serving)
+        results_skip(&bench->results, "warm", cause.message, true);
+    int outcome = is_serving ? measure_served(&study, err) : interruption_check(bench->cancel, err);
+    server_stop(&study.server);
+    return outcome;
+}

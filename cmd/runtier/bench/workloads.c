@@ -1,0 +1,129 @@
+/* Running the built-in workloads, which time and check themselves. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cmd/runtier/bench/bench.h"
+#include "runtime/base/embed.h"
+#include "runtime/base/text.h"
+
+EMBED(workloads_source, "cmd/runtier/bench/workloads.py");
+
+static const struct workload {
+    const char *name, *title;
+    bool needs_broker;
+} workloads[] = {
+    {"imports", "Starting Python and importing modules"},
+    {"csv", "Analysing a CSV file"},
+    {"compute", "CPU-bound Python"},
+    {"syscalls", "Cheap system calls"},
+    {"small-files", "Writing, reading and removing many small files"},
+    {"large-file", "Writing and reading one large file"},
+    {"sqlite", "SQLite transactions"},
+    {"compile", "Compiling and running C"},
+    {"spawn", "Spawning processes"},
+    {"http", "HTTP over loopback"},
+    {"egress", "HTTP to the host, through the egress broker", true},
+};
+
+/* Workloads that share a sandbox. */
+struct batch {
+    const struct workload *items[COUNT_OF(workloads)];
+    size_t count;
+    bool is_out[COUNT_OF(workloads)][RUNNERS_MAX];
+};
+
+struct names workload_names(struct arena *arena)
+{
+    struct names names = {0};
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        names_add(arena, &names, workloads[i].name);
+    return names;
+}
+
+static int run_batch(struct bench *bench, const struct runner *runner, const struct batch *batch, bool counts,
+                     struct timing *timing, struct error *err)
+{
+    CLEANUP(request_free) struct request request = {.language = PYTHON_LANGUAGE, .has_args = true};
+    CLEANUP(plan_free) struct plan plan;
+    CLEANUP(trial_free) struct trial trial = {0};
+    struct arena *arena = &request.arena;
+    request.code = (struct bytes){workloads_source, strlen(workloads_source)};
+    request.role =
+        !runner->class ? "plain-1" : role_for(arena, batch->items[0]->needs_broker ? "served" : "plain", runner);
+    names_add(arena, &request.args, !counts ? "0.01" : bench->quick ? "0.1" : "1");
+    names_add(arena, &request.args,
+              arena_format(arena, "%s:%u", runner->class ? SERVED_NAME : "127.0.0.1", bench->listener.ports[0]));
+    names_add(arena, &request.args, bench->listener.token);
+    for (size_t i = 0; i < batch->count; i++)
+        names_add(arena, &request.args, batch->items[i]->name);
+    if (plan_make(&plan, &bench->policy, &request, err) < 0)
+        return -1;
+    if (!runner->class)
+        return outside_run(bench, runner, &plan, timing, err);
+    trial_run(&trial, &bench->engine, &plan, runner->class, bench->cancel);
+    buffer_add(&timing->output, trial_output(&trial));
+    timing->cpu_ns = (int64_t)trial.result.usage.cpu_ns;
+    return result_exit_code(&trial.result) == 0 ? 0
+                                                : fail(err, ERROR_SANDBOX_FAILED, "%s", trial_ending(arena, &trial));
+}
+
+static int take(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+{
+    struct batch *batch = context;
+    struct results *results = &bench->results;
+    struct timing timing = {0};
+    int outcome = run_batch(bench, runner, batch, counts, &timing, err);
+    char *lines = timing.output.data;
+    for (size_t i = 0; outcome == 0 && i < batch->count; i++) {
+        const struct workload *workload = batch->items[i];
+        const struct row row = {workload->name, workload->title, TOPIC_WORK, UNIT_MS};
+        const char *line = strsep(&lines, "\n"), *space = line ? strchr(line, ' ') : NULL;
+        const char *said = space ? space + 1 : "fail it gave no answer";
+        bool *is_out = &batch->is_out[i][runner - bench->runners];
+        if (!*is_out && !starts_with(said, "ok ")) {
+            AUTO_FREE char *what = xformat("%s on %s", workload->name, runner->about.name);
+            results_skip(results, what, said + strnlen(said, strlen("fail ")),
+                         !starts_with(said, "skip ") && runner->about.kind != KIND_PEER);
+            row_drop_series(results_row(results, &row), runner->about.name);
+            *is_out = true;
+        }
+        if (*is_out || !counts)
+            continue;
+        struct series *series =
+            bench_record(bench, &row, runner, NO_SANDBOX, milliseconds(labs(strtol(said + strlen("ok "), NULL, 10))));
+        /* A peer's job is not its child. */
+        if (batch->count == 1 && runner->about.kind != KIND_PEER)
+            samples_add(results, &series->cpu_ms, milliseconds(timing.cpu_ns));
+    }
+    buffer_free(&timing.output);
+    return outcome;
+}
+
+static int measure_batch(struct bench *bench, struct batch *batch, struct error *err)
+{
+    bool with_peers = !bench->quick && !batch->items[0]->needs_broker;
+    unsigned kinds = 1U << KIND_UNSANDBOXED | 1U << KIND_CLASS | (unsigned)with_peers << KIND_PEER;
+    const char *name = batch->count == 1 ? batch->items[0]->name : "the workloads";
+    for (const struct runner *peer = bench->runners; peer < bench->runners + bench->runner_count; peer++)
+        if (peer->about.kind == KIND_PEER && !with_peers)
+            results_skip(&bench->results, arena_format(&bench->arena, "%s on %s", name, peer->about.name),
+                         batch->items[0]->needs_broker ? "it has no broker" : "--quick leaves that out", false);
+    return bench_measure(bench, &(struct measurement){name, 9, 6, kinds, take, batch}, err);
+}
+
+/* With --quick, starting a sandbox for each would take longer than the work. */
+int measure_workloads(struct bench *bench, const struct names *chosen, struct error *err)
+{
+    struct batch batch = {0};
+    for (const struct workload *workload = workloads; workload < workloads + COUNT_OF(workloads); workload++) {
+        if (names_contain(chosen, workload->name))
+            batch.items[batch.count++] = workload;
+        bool is_last = workload + 1 == workloads + COUNT_OF(workloads);
+        if (!batch.count || (bench->quick && !is_last && !workload[1].needs_broker))
+            continue;
+        if (measure_batch(bench, &batch, err) < 0)
+            return -1;
+        batch = (struct batch){0};
+    }
+    return 0;
+}

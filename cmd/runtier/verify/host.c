@@ -1,0 +1,127 @@
+/* What verify sets up on the host for the probes to look for, and what it looks for itself afterwards. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cmd/runtier/verify/verify.h"
+#include "runtime/base/files.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/path.h"
+#include "runtime/base/process.h"
+
+/* The built-in tiers may name classes that the file does not define, which tiers that are written out may not. */
+static const struct node *without_inherited_tiers(struct arena *arena, const struct node *tree)
+{
+    for (size_t i = 0; i < tree->count; i++)
+        if (strcmp(tree->members[i].key, "tiers") == 0 && tree->members[i].line == 0)
+            return node_with(arena, tree, "tiers", NULL);
+    return tree;
+}
+
+static const struct node *with_listener(struct verifier *verifier, const struct policy *policy)
+{
+    struct arena *arena = &verifier->arena;
+    const struct node *tree = without_inherited_tiers(arena, policy->tree);
+    const struct node *entry = node_of_text(arena, arena_format(arena, LISTED_NAME ":%u", verifier->listener.ports[0]));
+    for (const char *const *name = KEYS(LISTED_NAME, UNLISTED_NAME); *name; name++)
+        tree = node_with_path(arena, tree, KEYS("hosts", *name), node_of_text(arena, "127.0.0.1"));
+    for (size_t i = 0; i < policy->role_names.count; i++) {
+        const char *const *path = KEYS("roles", policy->roles[i].name, "network");
+        if (policy->roles[i].network.count)
+            tree = node_with_path(arena, tree, path, node_appended(arena, node_find(tree, path), entry));
+    }
+    return tree;
+}
+
+int verifier_prepare(struct verifier *verifier, const struct policy *policy, struct error *err)
+{
+    struct arena *arena = &verifier->arena;
+    struct stat status;
+    const char *probe = helper_path(arena, "runtier-probe");
+    if (stat(probe, &status) < 0)
+        return fail_errno(err, "install runtier again: cannot find %.300s", probe);
+    verifier->probe = (struct input_file){
+        "probe", {.length = (size_t)status.st_size}, probe, .attributes = {.mode = 0755, .has_mode = true}};
+    if (listener_start(&verifier->listener, 1, err) < 0)
+        return -1;
+    canaries_sweep();
+    if (canaries_place(&verifier->canaries, arena, verifier->listener.token, err) < 0)
+        return -1;
+    return policy_with_tree(&verifier->policy, policy, with_listener(verifier, policy), err);
+}
+
+void verifier_close(struct verifier *verifier)
+{
+    canaries_remove(&verifier->canaries);
+    listener_stop(&verifier->listener);
+    close_fd(&verifier->cancel);
+    engine_close(&verifier->engine);
+    policy_free(&verifier->policy);
+    arena_free(&verifier->arena);
+}
+
+static bool is_shown(const struct role *role, const char *path)
+{
+    bool shown = path_is_within(path, "/usr");
+    for (size_t i = 0; i < role->mounts.count; i++) {
+        AUTO_FREE char *source = realpath(role->mounts.items[i].source, NULL);
+        shown |= source && path_is_within(path, source);
+    }
+    return shown;
+}
+
+/* A time to the nanosecond tells the host's file from an image's of the same name, and survives any kind of mount. */
+static void add_landmark(struct arena *arena, const struct role *role, const char *path, bool is_canary,
+                         struct names *arguments)
+{
+    struct stat status;
+    AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
+    if (!real || is_shown(role, real) || stat(real, &status) < 0 || (!status.st_mtim.tv_nsec && !is_canary))
+        return;
+    names_add(arena, arguments, arena_string(arena, real));
+    names_add(arena, arguments,
+              arena_format(arena, "%lld.%ld.%lld", (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                           (long long)status.st_size));
+}
+
+void verifier_list_landmarks(struct verifier *verifier, const struct role *role, struct names *arguments)
+{
+    struct arena *arena = &verifier->arena;
+    const struct policy *policy = &verifier->policy;
+    for (size_t i = 0; i < verifier->canaries.paths.count; i++)
+        add_landmark(arena, role, verifier->canaries.paths.items[i], true, arguments);
+    for (const char *const *path =
+             KEYS("/etc/shadow", "/etc/passwd", "/etc/machine-id", "/etc/ssh", "/root", "/home", "/var/lib", "/var/log",
+                  arena_format(arena, "%s/audit.jsonl", verifier->engine.state_path), policy->path);
+         *path; path++)
+        add_landmark(arena, role, *path, false, arguments);
+    for (size_t i = 0; i < policy->secret_names.count; i++)
+        add_landmark(arena, role, policy->secrets[i].source.file, false, arguments);
+}
+
+const char *verifier_find_remains(struct verifier *verifier, const char *sandbox_id, const char *marker)
+{
+    struct arena *arena = &verifier->arena;
+    struct mount_table mounts = {0};
+    struct names processes = {0};
+    struct error ignored;
+    char name[32];
+    list_directory(arena, AT_FDCWD, "/proc", &processes);
+    for (size_t i = 0; i < processes.count; i++)
+        if (read_line_file(AT_FDCWD, arena_format(arena, "/proc/%s/comm", processes.items[i]), name, sizeof(name)) ==
+                0 &&
+            strcmp(name, marker) == 0)
+            return arena_format(arena, "the process %s", processes.items[i]);
+    mount_table_read(arena, &mounts, &ignored);
+    for (const struct mount_entry *mount = mounts.entries; mount < mounts.entries + mounts.count; mount++) {
+        const char *cgroup = arena_format(arena, "%s%s/%s", mount->point, cgroup_parent(), sandbox_id);
+        if (is_cgroup_mount(mount) && access(cgroup, F_OK) == 0)
+            return arena_format(arena, "the cgroup %s", cgroup);
+        if (strstr(mount->point, sandbox_id))
+            return arena_format(arena, "the mount %s", mount->point);
+    }
+    const char *lease = arena_format(arena, "%s/runs/%s", verifier->engine.state_path, sandbox_id);
+    return access(lease, F_OK) == 0 ? arena_format(arena, "the lease %s", lease) : NULL;
+}

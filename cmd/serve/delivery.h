@@ -1,9 +1,0 @@
-/* Sending a job's result to its client, who may be slow to read it, without keeping the job's slot or session. */
-#pragma once
-
-#include "cmd/serve/sender.h"
-#include "cmd/serve/worker.h"
-
-/* Keeps the result if the request has a key, reports to the monitor, and sends the reply or leaves a process to. */
-void deliver_result(const struct post *post, struct assignment *assignment, struct event_stream *events,
-                    struct kept_result *kept);

@@ -1,1 +1,0 @@
-RUNTIER_SOURCES += $(wildcard cmd/verify/*.c cmd/trial/*.c)

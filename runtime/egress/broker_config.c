@@ -1,0 +1,153 @@
+#include "runtime/egress/broker_config.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/version.h"
+
+enum { AUTHORITIES_BYTES_MAX = 4 << 20 };
+
+/* The file is read here, as the broker's user may not be able to. */
+static int write_route(struct json *json, const struct policy *policy, const struct secret_value *item,
+                       struct error *err)
+{
+    const struct secret *secret = item->secret;
+    const char *ca_file = secret->route->ca_file ? secret->route->ca_file : getenv("SSL_CERT_FILE");
+    AUTO_BUFFER struct buffer authorities = {0};
+    if (ca_file && *ca_file && read_file(AT_FDCWD, ca_file, AUTHORITIES_BYTES_MAX, &authorities, err) < 0)
+        return fail_within(err, "%s of the secret %s", secret->route->ca_file ? "route.ca_file" : "SSL_CERT_FILE",
+                           secret->name);
+    json_object(json, NULL);
+    json_node(json, "route", node_get(node_get(node_get(policy->tree, "secrets"), secret->name), "route"));
+    json_string(json, "value", item->value);
+    if (ca_file && *ca_file)
+        json_bytes(json, "authorities", buffer_text(&authorities), authorities.length);
+    json_object_end(json);
+    return 0;
+}
+
+static void write_files(struct json *json, const struct broker_files *files)
+{
+    json_integer(json, "control", files->control);
+    json_integer(json, "tunnel", files->tunnel);
+    json_integer(json, "ledger", files->ledger);
+    if (files->gateway.watcher >= 0)
+        json_integer(json, "watcher", files->gateway.watcher);
+    json_list(json, "listeners");
+    for (size_t i = 0; i < files->gateway.listener_count; i++)
+        json_integer(json, NULL, files->gateway.listeners[i]);
+    json_list_end(json);
+}
+
+int charter_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
+                  const struct broker_files *files, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names network = destinations_as_names(&arena, &plan->network);
+    struct names role_network = destinations_as_names(&arena, &plan->role->network);
+    struct json json = json_to_buffer(out, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "version", RUNTIER_VERSION);
+    if (files) {
+        json_integer(&json, "user", user);
+        write_files(&json, files);
+    }
+    json_strings(&json, "network", &network);
+    json_strings(&json, "role_network", &role_network);
+    for (const char *const *section = KEYS("hosts", "egress"); *section; section++)
+        if (node_get(plan->policy->tree, *section))
+            json_node(&json, *section, node_get(plan->policy->tree, *section));
+    json_string(&json, "proxy_credentials", secrets->proxy_credentials);
+    json_list(&json, "routes");
+    int outcome = 0;
+    for (size_t i = 0; i < secrets->count && outcome == 0; i++)
+        if (secrets->items[i].secret->route)
+            outcome = write_route(&json, plan->policy, &secrets->items[i], err);
+    json_list_end(&json);
+    json_object_end(&json);
+    json_finish(&json);
+    return outcome;
+}
+
+static int read_descriptor(const struct field *field, int *fd, struct error *err)
+{
+    uint64_t number = 0;
+    if (field_unsigned(field, INT_MAX, &number, err) < 0)
+        return -1;
+    *fd = field_present(field) ? (int)number : -1;
+    return 0;
+}
+
+static int read_files(const struct field *root, struct broker_files *files, struct error *err)
+{
+    struct field listeners = field_get(root, "listeners");
+    struct gateway *gateway = &files->gateway;
+    for (size_t i = 0; i < field_count(&listeners); i++) {
+        struct field item = field_at(&listeners, i);
+        if (read_descriptor(&item, ARENA_PUSH(root->document->arena, gateway->listeners, gateway->listener_count),
+                            err) < 0)
+            return -1;
+    }
+    if (read_descriptor(MEMBER(root, "control"), &files->control, err) < 0 ||
+        read_descriptor(MEMBER(root, "tunnel"), &files->tunnel, err) < 0 ||
+        read_descriptor(MEMBER(root, "ledger"), &files->ledger, err) < 0)
+        return -1;
+    return read_descriptor(MEMBER(root, "watcher"), &gateway->watcher, err);
+}
+
+int charter_read(struct charter *charter, struct buffer *text, struct error *err)
+{
+    const struct node *tree;
+    *charter = (struct charter){.files = {-1, -1, -1, GATEWAY_CLOSED}};
+    if (json_parse(&charter->arena, text, &tree, err) < 0)
+        return -1;
+    const struct document document = {"the broker's charter", ERROR_SYSTEM, &charter->arena};
+    struct field root = field_root(&document, tree), routes = field_get(&root, "routes");
+    if (read_files(&root, &charter->files, err) < 0)
+        return -1;
+    if (strcmp(node_text(tree, "version", ""), RUNTIER_VERSION) != 0)
+        return fail(err, ERROR_SYSTEM, "runtier-egress is from another version; install runtier again");
+    for (size_t i = 0; i < field_count(&routes); i++) {
+        struct field item = field_at(&routes, i);
+        struct chartered_route *route = ARENA_PUSH(&charter->arena, charter->routes, charter->route_count);
+        if (route_read(MEMBER(&item, "route"), &route->route, err) < 0 ||
+            field_name(MEMBER(&item, "value"), &route->value, err) < 0 ||
+            field_bytes(MEMBER(&item, "authorities"), &route->authorities.data, &route->authorities.length, err) < 0)
+            return -1;
+    }
+    if (field_unsigned(MEMBER(&root, "user"), INT32_MAX, &charter->user, err) < 0 ||
+        destinations_read(MEMBER(&root, "network"), &charter->network, err) < 0 ||
+        destinations_read(MEMBER(&root, "role_network"), &charter->role_network, err) < 0 ||
+        field_name(MEMBER(&root, "proxy_credentials"), &charter->proxy_credentials, err) < 0)
+        return -1;
+    return egress_settings_read(MEMBER(&root, "hosts"), MEMBER(&root, "egress"), &charter->settings, err);
+}
+
+static bool are_within(const struct destinations *wanted, const struct destinations *allowed)
+{
+    for (size_t i = 0; i < wanted->count; i++)
+        if (!destination_is_within(&wanted->items[i], allowed))
+            return false;
+    return true;
+}
+
+static bool has_pin(const struct egress_settings *settings, const struct pinned_host *pin)
+{
+    for (size_t i = 0; i < settings->host_count; i++)
+        if (strcmp(settings->hosts[i].name.name, pin->name.name) == 0)
+            return memcmp(settings->hosts[i].address.address, pin->address.address, sizeof(pin->address.address)) == 0;
+    return false;
+}
+
+bool charter_keeps_connections(const struct charter *old, const struct charter *new)
+{
+    const struct egress_settings *was = &old->settings, *is = &new->settings;
+    for (size_t i = 0; i < was->host_count; i++)
+        if (!has_pin(is, &was->hosts[i]))
+            return false;
+    return strcmp(was->proxy.text ? was->proxy.text : "", is->proxy.text ? is->proxy.text : "") == 0 &&
+           are_within(&was->direct, &is->direct) && are_within(&old->role_network, &new->role_network);
+}

@@ -1,0 +1,25 @@
+/* The host's side of an interpreter that is started before its job, and the test of whether a job could tell. */
+#pragma once
+
+#include "runtime/sandbox/sandbox.h"
+
+/* A zeroed one is not waiting. */
+struct waiting_python {
+    bool is_waiting;
+    const struct plan *plan; /* that it was started for */
+    struct buffer facts;     /* lines, as cmd/init/python/warm_interpreter.py gives them, after a first newline */
+    uint64_t own_bytes;      /* what it holds without its preloads */
+};
+
+/*
+ * It gets neither secrets nor a network, since no job has been allowed yet. `plan` must have its image's variables, and
+ * outlive the interpreter. If Python does not start or a module does not load, that is only a `warning`: the sandbox
+ * can still run any job.
+ */
+int python_start_waiting(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan,
+                         const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err);
+/* Whether the job would find all as in a cold run, but for the preloads. */
+bool python_can_serve(const struct waiting_python *python, const struct backend *backend, const struct plan *plan);
+/* Ends it, to make way for a job that it cannot serve. */
+int python_send_away(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan,
+                     struct error *err);

@@ -1,0 +1,174 @@
+#include "server/client/client.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/json.h"
+#include "runtime/base/text.h"
+#include "server/client/connection.h"
+
+enum { READ_BYTES = 128 * 1024, HEADERS_MAX = 16384 };
+
+static int lost(struct error *err)
+{
+    return fail(err, ERROR_SERVER_UNAVAILABLE, "the server closed the connection before it had answered; see its log");
+}
+
+/* The server bounds each of its waits, and a job may run for as long as its timeout. */
+static int await(int fd, short events, int cancel_fd, struct error *err)
+{
+    struct pollfd watched[] = {{fd, events, 0}, {cancel_fd, POLLIN, 0}};
+    while (poll(watched, COUNT_OF(watched), -1) <= 0)
+        continue;
+    return watched[1].revents ? fail(err, ERROR_CANCELLED, "cancelled") : 0;
+}
+
+/* If the server stops reading, its reply says why. */
+static int send_all(int fd, const struct buffer *bytes, int cancel_fd, struct error *err)
+{
+    for (size_t sent = 0; sent < bytes->length;) {
+        ssize_t taken = send(fd, bytes->data + sent, bytes->length - sent, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (taken < 0 && errno != EAGAIN && errno != EINTR)
+            return 0;
+        sent += (size_t)MAX(taken, 0);
+        if (sent < bytes->length && await(fd, POLLOUT, cancel_fd, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+bool http_read_ahead(struct http_reply *reply)
+{
+    ssize_t got = recv(reply->fd, buffer_reserve(&reply->raw, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
+    buffer_commit(&reply->raw, (size_t)MAX(got, 0));
+    return got > 0 || (got < 0 && errno == EAGAIN);
+}
+
+static int read_raw(struct http_reply *reply, int cancel_fd, struct error *err)
+{
+    if (await(reply->fd, POLLIN, cancel_fd, err) < 0)
+        return -1;
+    return http_read_ahead(reply) ? 0 : lost(err);
+}
+
+int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err)
+{
+    const char *end;
+    while (!(end = strstr(buffer_text(&reply->raw), "\r\n\r\n")) && reply->raw.length < HEADERS_MAX)
+        if (read_raw(reply, cancel_fd, err) < 0)
+            return -1;
+    if (!end || !reply->raw.data || !starts_with(reply->raw.data, "HTTP/1.1 "))
+        return fail(err, ERROR_SERVER_UNAVAILABLE, "what answered is not `runtier serve`; correct the address");
+    reply->raw.data[end - reply->raw.data] = '\0';
+    const char *length = strcasestr(reply->raw.data, "\r\nContent-Length:");
+    reply->status = (int)strtol(reply->raw.data + strlen("HTTP/1.1 "), NULL, 10);
+    reply->chunked = strcasestr(reply->raw.data, "\r\nTransfer-Encoding: chunked") != NULL;
+    reply->remaining = length ? strtoull(strchr(length, ':') + 1, NULL, 10) : 0;
+    reply->ended = !reply->chunked && reply->remaining == 0;
+    buffer_drop_front(&reply->raw, (size_t)(end + 4 - reply->raw.data));
+    return 0;
+}
+
+int http_begin(struct http_reply *reply, const struct http_request *request, struct error *err)
+{
+    AUTO_BUFFER struct buffer head = {0};
+    const char *token = getenv("RUNTIER_TOKEN");
+    *reply = (struct http_reply){0};
+    if ((reply->fd = server_connect(request->server, request->cancel, &reply->helper, err)) < 0)
+        return -1;
+    if (token && strpbrk(token, "\r\n"))
+        return fail(err, ERROR_INVALID_REQUEST, "RUNTIER_TOKEN has a line break in it; remove that");
+    buffer_format(&head, "%s %s HTTP/1.1\r\nHost: ", request->method, request->path);
+    server_append_host(&head, request->server);
+    buffer_format(&head, "\r\nConnection: close\r\nAccept: application/%s\r\nContent-Length: %zu\r\n",
+                  request->streaming ? "x-ndjson" : "json", request->body ? request->body->length : 0);
+    if (token && *token)
+        buffer_format(&head, "Authorization: Bearer %s\r\n", token);
+    buffer_add(&head, "\r\n");
+    if (send_all(reply->fd, &head, request->cancel, err) < 0 ||
+        (request->body && send_all(reply->fd, request->body, request->cancel, err) < 0))
+        return -1;
+    reply->request_is_sent = true;
+    return http_read_headers(reply, request->cancel, err);
+}
+
+/* Returns whether it got anywhere. The line break that ends one chunk is taken with the size of the next. */
+static bool decode(struct http_reply *reply)
+{
+    struct buffer *raw = &reply->raw;
+    size_t at = 0;
+    while (!reply->ended && at < raw->length) {
+        size_t length = (size_t)MIN(reply->remaining, raw->length - at);
+        if (length) {
+            buffer_append(&reply->body, raw->data + at, length);
+            at += length;
+            reply->remaining -= length;
+            reply->ended = !reply->chunked && reply->remaining == 0;
+            continue;
+        }
+        const char *size = raw->data + at + strspn(raw->data + at, "\r\n"), *end = strchr(size, '\n');
+        if (!end)
+            break;
+        reply->remaining = strtoull(size, NULL, 16);
+        reply->ended = reply->remaining == 0;
+        at = (size_t)(end + 1 - raw->data);
+    }
+    buffer_drop_front(raw, at);
+    return at > 0;
+}
+
+int http_read(struct http_reply *reply, int cancel_fd, struct error *err)
+{
+    while (!reply->ended && !decode(reply))
+        if (read_raw(reply, cancel_fd, err) < 0)
+            return -1;
+    return 0;
+}
+
+void http_close(struct http_reply *reply)
+{
+    server_disconnect(&reply->fd, &reply->helper);
+    buffer_free(&reply->raw);
+    buffer_free(&reply->body);
+}
+
+void error_from_result(const struct node *result, struct error *err)
+{
+    const struct node *error = node_get(result, "error");
+    error_set(err, error_code_named(node_text(error, "code", "")), "%s",
+              node_text(error, "message", "the server gave no reason"));
+}
+
+int server_call(const struct http_request *request, struct buffer *answer, struct error *err)
+{
+    CLEANUP(http_close) struct http_reply reply;
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *result = NULL;
+    if (http_begin(&reply, request, err) < 0)
+        return -1;
+    while (!reply.ended)
+        if (http_read(&reply, request->cancel, err) < 0)
+            return -1;
+    if (reply.status != 200) {
+        if (json_parse(&arena, &reply.body, &result, err) < 0 || !node_get(result, "error"))
+            return fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply.status);
+        error_from_result(result, err);
+        return -1;
+    }
+    if (answer)
+        buffer_append(answer, reply.body.data, reply.body.length);
+    return 0;
+}
+
+void url_append(struct buffer *url, const char *text, bool keep_slashes)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        buffer_format(url, isalnum(*at) || strchr("-._", *at) || (keep_slashes && *at == '/') ? "%c" : "%%%02X", *at);
+}

@@ -1,0 +1,72 @@
+/* Who is calling, and what they may use. */
+#include <nettle/memops.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/monitor/monitor.h"
+
+static const struct caller *find_by_uid(const struct policy *policy, int64_t uid)
+{
+    for (size_t i = 0; uid >= 0 && i < policy->server.caller_count; i++)
+        if (policy->server.callers[i].uid == uid)
+            return &policy->server.callers[i];
+    return NULL;
+}
+
+static const struct caller *find_by_token(const struct policy *policy, const struct digest *token)
+{
+    for (size_t i = 0; i < policy->server.caller_count; i++)
+        if (memeql_sec(policy->server.callers[i].token.hex, token->hex, DIGEST_HEX_LENGTH))
+            return &policy->server.callers[i];
+    return NULL;
+}
+
+static bool is_operator(int64_t uid)
+{
+    return uid == 0 || uid == geteuid();
+}
+
+bool uid_is_known(const struct policy *policy, int64_t uid)
+{
+    return is_operator(uid) || find_by_uid(policy, uid);
+}
+
+int caller_identify(const struct policy *policy, struct task *task, const struct caller **known, struct error *err)
+{
+    struct order *order = &task->order;
+    bool has_token = task->token.hex[0];
+    int64_t uid = order->caller.uid;
+    *known = has_token ? find_by_token(policy, &task->token) : find_by_uid(policy, uid);
+    if (!*known && has_token)
+        return fail(err, ERROR_UNKNOWN_CALLER, "the token is not that of any of the policy's callers");
+    if (!*known && uid < 0)
+        return fail(err, ERROR_UNKNOWN_CALLER, "TCP needs a token; send the header \"Authorization: Bearer TOKEN\"");
+    if (!*known && !is_operator(uid))
+        return fail(err, ERROR_UNKNOWN_CALLER,
+                    "the policy's callers do not name uid %lld; ask for {name: ..., uid: %lld, roles: [...]} there",
+                    (long long)uid, (long long)uid);
+    snprintf(order->caller.name, sizeof(order->caller.name), "%s", *known ? (*known)->name : OPERATOR_NAME);
+    return 0;
+}
+
+int caller_check_role(const struct caller *known, const char *role, struct error *err)
+{
+    if (!known || (role && names_contain(&known->roles, role)))
+        return 0;
+    return fail(err, ERROR_ROLE_DENIED, "role: the caller %s %s%.100s; %s", known->name,
+                role ? "may not use the role " : "must name one", role ? role : "", SUGGEST("", &known->roles));
+}
+
+struct account *account_of(struct monitor *monitor, const char *name)
+{
+    struct account *account = monitor->accounts;
+    while (account && strcmp(account->name, name) != 0)
+        account = account->next;
+    if (!account) {
+        account = xcalloc(1, sizeof(*account));
+        account->next = monitor->accounts;
+        snprintf(account->name, sizeof(account->name), "%s", name);
+        monitor->accounts = account;
+    }
+    return account;
+}

@@ -1,0 +1,376 @@
+/*
+ * Running a request with a key once. The records on disk decide, since they outlast this server and another may be
+ * using them, as during a restart. The index in memory only counts what each caller holds, and says when it expires.
+ */
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "runtime/base/files.h"
+#include "server/keys/key_directory.h"
+#include "server/monitor/monitor.h"
+#include "server/protocol/reply.h"
+
+/* A sweep walks the whole index, so sweeps are spaced out. Each takes a bounded number of keys off the disk. */
+enum { SWEEP_INTERVAL_MS = 1000, SWEEP_KEYS_MAX = 256 };
+#define LOCK_POLL_INTERVAL (50 * MILLISECOND)
+
+struct kept_key {
+    struct digest name;
+    struct account *account;
+    uint64_t bytes;
+    int64_t review_at_ms; /* since the epoch; NEVER while it has a task */
+
+    /* Only while this server has its request, waiting or running. */
+    struct task *task, *retries;
+    int record;
+};
+
+struct key_store {
+    struct key_directory directory;
+    void *index;
+    int64_t sweep_at_ms;
+};
+
+static int compare_keys(const void *left, const void *right)
+{
+    return strcmp(((const struct kept_key *)left)->name.hex, ((const struct kept_key *)right)->name.hex);
+}
+
+static struct kept_key *find(const struct key_store *store, const struct digest *name)
+{
+    struct kept_key **found = tfind(&(struct kept_key){.name = *name}, &store->index, compare_keys);
+    return found ? *found : NULL;
+}
+
+/* NULL, with errno, if the account's usage cannot be counted. */
+static struct kept_key *find_or_add(struct key_store *store, const struct digest *name, struct account *account)
+{
+    struct kept_key *key = find(store, name);
+    if (key)
+        return key;
+    if (!account->kept && !(account->kept = kept_usage_create(&account->kept_fd)))
+        return NULL;
+    key = xcalloc(1, sizeof(*key));
+    *key = (struct kept_key){.name = *name, .account = account, .review_at_ms = NEVER, .record = -1};
+    if (!tsearch(key, &store->index, compare_keys))
+        abort();
+    account->kept->keys++;
+    return key;
+}
+
+static void set_bytes(struct kept_key *key, uint64_t bytes)
+{
+    key->account->kept->bytes += bytes - key->bytes;
+    key->bytes = bytes;
+}
+
+static void forget(struct key_store *store, struct kept_key *key)
+{
+    tdelete(key, &store->index, compare_keys);
+    set_bytes(key, 0);
+    key->account->kept->keys--;
+    free(key);
+}
+
+static void review_at(struct key_store *store, struct kept_key *key, int64_t when_ms)
+{
+    key->review_at_ms = when_ms;
+    store->sweep_at_ms = MIN(store->sweep_at_ms, when_ms);
+}
+
+/* Makes the index agree with a record whose run this server does not have. */
+static void index_record(void *context, const struct key_record *record, bool is_locked)
+{
+    struct monitor *monitor = context;
+    struct key_store *store = monitor->keys;
+    struct kept_key *key = find(store, &record->name);
+    if (!record->caller[0] || (record->state == KEY_UNUSED && !is_locked)) {
+        if (key)
+            forget(store, key);
+    } else if ((key = find_or_add(store, &record->name, account_of(monitor, record->caller)))) {
+        set_bytes(key, record->result_bytes);
+        review_at(store, key, is_locked ? clock_epoch_ms() + SWEEP_INTERVAL_MS : record->expires_ms);
+    }
+}
+
+int keys_open(struct monitor *monitor, struct error *err)
+{
+    struct key_store *store = monitor->keys = xcalloc(1, sizeof(*monitor->keys));
+    store->sweep_at_ms = NEVER;
+    if (key_directory_open(&store->directory, &monitor->engine.state, monitor->options->is_private, err) < 0)
+        return -1;
+    return key_directory_sweep(store->directory.fd, index_record, monitor, &(size_t){0}, err);
+}
+
+void keys_close(struct monitor *monitor)
+{
+    if (monitor->keys) {
+        key_directory_close(&monitor->keys->directory);
+        tdestroy(monitor->keys->index, free);
+    }
+    free(monitor->keys);
+}
+
+/* Unlike task_refuse, this gives the id of the key's run, by which the audit log has it. */
+static void answer_with_error(struct monitor *monitor, struct task *task, const char *run_id, const struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    CLEANUP(result_free) struct result result = {0};
+    snprintf(result.id, sizeof(result.id), "%s", run_id);
+    result_fail(&result, err);
+    result.in_session = result.state_lost = err->code == ERROR_SESSION_ENDED;
+    result_append(&text, &result);
+    reply_whole(task->reply.fd, http_status_of(&result), CONTENT_JSON, &text);
+    metrics_count_reply(monitor, http_status_of(&result));
+    log_task(task, http_status_of(&result), NULL, err);
+    task_free(monitor, task);
+}
+
+static void answer_retry(struct monitor *monitor, struct task *task, const struct key_record *record)
+{
+    AUTO_BUFFER struct buffer first = {0};
+    AUTO_CLOSE int file = kept_result_open(monitor->keys->directory.fd, record);
+    if (file < 0) {
+        struct error err;
+        key_record_explain(record, &err);
+        answer_with_error(monitor, task, record->run_id[0] ? record->run_id : task->order.id, &err);
+        return;
+    }
+    bool streams = task->order.call.streaming && record->http_status == HTTP_OK;
+    if (streams)
+        append_started_event(&first, record->run_id);
+    struct piece piece = {(uint16_t)record->http_status, streams ? CONTENT_NDJSON : CONTENT_JSON, true,
+                          first.length + record->result_bytes};
+    piece_send(task->reply.fd, piece, first.data, first.length, file);
+    metrics_count_reply(monitor, record->http_status);
+    task_free(monitor, task);
+}
+
+static void drop_retry(struct monitor *monitor, struct watch *reply)
+{
+    struct task *task = OWNER_OF(reply, struct task, reply);
+    LIST_REMOVE(task->key->retries, task);
+    task->account->waiting--;
+    task_free(monitor, task);
+}
+
+static void await_run(struct monitor *monitor, struct task *task, struct kept_key *key)
+{
+    if (task->account->waiting > monitor->policy->server.queue) {
+        task_refuse(monitor, task, &(struct error){ERROR_BUSY, "that key's run goes on, and your queue is full"});
+        return;
+    }
+    close_fd(&task->body);
+    task->key = key;
+    task->session = NULL; /* which may be freed before the run ends */
+    task->next = key->retries;
+    key->retries = task;
+    task->account->waiting++;
+    task->reply.handle = drop_retry;
+    watch_add(monitor, &task->reply, 0);
+}
+
+static struct digest request_digest(const struct task *task)
+{
+    AUTO_FREE char *request = xformat("%s %s", task->order.call.digest.hex, task->session ? task->session->id : "");
+    return digest_of(request, strlen(request));
+}
+
+/* Refuses the task unless it is the request that the record is for. */
+static bool check_same_request(struct monitor *monitor, struct task *task, const struct key_record *record)
+{
+    if (!record->request.hex[0] || strcmp(record->request.hex, request_digest(task).hex) == 0)
+        return true;
+    task_refuse(monitor, task,
+                &(struct error){ERROR_CONFLICT, "key: you used it for a different request or session; choose another"});
+    return false;
+}
+
+static int cannot_record(struct error *err)
+{
+    return fail_errno(err, "key: cannot record it in the server's state directory, so the job did not run");
+}
+
+/* Gives an unused key to the task, along with the record's lock. */
+static int reserve(struct monitor *monitor, struct task *task, const struct digest *name, int *fd, struct error *err)
+{
+    struct key_store *store = monitor->keys;
+    struct key_record record = {.state = KEY_UNUSED,
+                                .keep_ms = (int64_t)monitor->policy->server.keep_results_ms,
+                                .name = *name,
+                                .request = request_digest(task)};
+    memcpy(record.caller, task->account->name, sizeof(record.caller));
+    memcpy(record.run_id, task->order.id, sizeof(record.run_id));
+    struct kept_key *key = find_or_add(store, name, task->account);
+    if (!key)
+        return cannot_record(err);
+    /* Forgetting an older key to make room would let its request run twice. */
+    if (kept_usage_check(task->account->kept, store->directory.fd, err) < 0 ||
+        (key_record_write(*fd, &record) < 0 && cannot_record(err) < 0)) {
+        forget(store, key);
+        return -1;
+    }
+    key->task = task;
+    key->record = take_fd(fd);
+    task->key = key;
+    task->account->unsettled_keys++;
+    return 0;
+}
+
+bool key_claim(struct monitor *monitor, struct task *task, const struct digest *name)
+{
+    int dir = monitor->keys->directory.fd;
+    struct kept_key *key = find(monitor->keys, name);
+    struct key_record record;
+    struct error err;
+    if (key && key->task) {
+        key_record_read(key->record, &record);
+        if (check_same_request(monitor, task, &record))
+            await_run(monitor, task, key);
+        return false;
+    }
+    int fd = key_record_lock(dir, name, &record);
+    if (fd < 0 && errno == EWOULDBLOCK) {
+        task->awaited_key = *name;
+        return true;
+    }
+    if (fd < 0) {
+        (void)cannot_record(&err);
+        task_refuse(monitor, task, &err);
+        return false;
+    }
+    index_record(monitor, &record, false);
+    if (record.state == KEY_UNUSED && reserve(monitor, task, name, &fd, &err) == 0)
+        return true;
+    if (record.state == KEY_UNUSED)
+        task_refuse(monitor, task, &err);
+    else if (check_same_request(monitor, task, &record))
+        answer_retry(monitor, task, &record);
+    key_record_unlock(dir, &fd, &record);
+    return false;
+}
+
+void key_descriptors(const struct monitor *monitor, const struct task *task, int fds[KEPT_FD_COUNT])
+{
+    fds[KEPT_FD_DIRECTORY] = monitor->keys->directory.fd;
+    fds[KEPT_FD_RECORD] = task->key->record;
+    fds[KEPT_FD_USAGE] = task->account->kept_fd;
+}
+
+void key_settle(struct monitor *monitor, struct task *task, const struct error *err)
+{
+    static const struct error cancelled = {ERROR_CANCELLED, "cancelled"};
+    struct kept_key *key = task->key;
+    struct account *account = task->account;
+    struct key_record record;
+    if (!key)
+        return;
+    int dir = monitor->keys->directory.fd;
+    key_record_refresh(dir, key->record, &key->name, &record);
+    key->task = NULL;
+    task->key = NULL;
+    while (key->retries) {
+        struct task *retry = key->retries;
+        key->retries = retry->next;
+        retry->key = NULL;
+        account->waiting--;
+        if (record.state == KEY_UNUSED)
+            answer_with_error(monitor, retry, task->order.id, err->code != ERROR_NONE ? err : &cancelled);
+        else
+            answer_retry(monitor, retry, &record);
+    }
+    key_record_unlock(dir, &key->record, &record);
+    index_record(monitor, &record, false);
+    account->kept->writing -= record.result_bytes;
+    /* A worker that was killed leaves what it had written counted. */
+    if (--account->unsettled_keys == 0)
+        account->kept->writing = account->kept->unwritten = 0;
+}
+
+struct task *key_find_task(struct monitor *monitor, const struct account *account, const char *text, struct error *err)
+{
+    struct digest name = key_name(account->name, text);
+    struct kept_key *key = find(monitor->keys, &name);
+    if (key && key->task)
+        return key->task;
+    if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0}))
+        error_set(err, ERROR_SERVER_UNAVAILABLE,
+                  "another server with the same state directory has that key's run, and this one cannot cancel it");
+    else
+        error_set(err, ERROR_NOT_FOUND, "you have no run with that key; it may have ended");
+    return NULL;
+}
+
+struct sweep {
+    int64_t now_ms, next_ms;
+    struct kept_key *due[SWEEP_KEYS_MAX];
+    size_t count;
+};
+
+static void collect_due(const void *node, VISIT order, void *context)
+{
+    struct kept_key *key = *(struct kept_key *const *)node;
+    struct sweep *sweep = context;
+    if (order != postorder && order != leaf)
+        return;
+    if (key->review_at_ms <= sweep->now_ms && sweep->count < SWEEP_KEYS_MAX)
+        sweep->due[sweep->count++] = key;
+    else
+        sweep->next_ms = MIN(sweep->next_ms, key->review_at_ms);
+}
+
+static void sweep_expired(struct monitor *monitor)
+{
+    struct key_store *store = monitor->keys;
+    struct sweep sweep = {.now_ms = clock_epoch_ms(), .next_ms = NEVER};
+    int64_t later_ms = sweep.now_ms + SWEEP_INTERVAL_MS;
+    twalk_r(store->index, collect_due, &sweep);
+    store->sweep_at_ms = sweep.count == SWEEP_KEYS_MAX ? sweep.now_ms : MAX(sweep.next_ms, later_ms);
+    for (size_t i = 0; i < sweep.count; i++) {
+        struct key_record record;
+        int fd = key_record_lock(store->directory.fd, &sweep.due[i]->name, &record);
+        if (fd < 0) {
+            review_at(store, sweep.due[i], later_ms);
+            continue;
+        }
+        key_record_unlock(store->directory.fd, &fd, &record);
+        index_record(monitor, &record, false);
+    }
+}
+
+/* Claims again for each task whose key another process has let go. Returns when to look again. */
+static int64_t resume_waiting(struct monitor *monitor)
+{
+    int64_t next = NEVER;
+    for (struct task *task = monitor->queue; task; task = task->next) {
+        if (!task->awaited_key.hex[0])
+            continue;
+        struct digest name = task->awaited_key;
+        if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0})) {
+            next = clock_now() + LOCK_POLL_INTERVAL;
+            continue;
+        }
+        task->awaited_key = (struct digest){0};
+        task_withdraw(monitor, task);
+        if (task->order.refusal.code != ERROR_NONE || key_claim(monitor, task, &name))
+            task_submit(monitor, task);
+        /* The queue may have changed in any way, so the rest is left for the next turn. */
+        return clock_now();
+    }
+    return next;
+}
+
+int64_t keys_tend(struct monitor *monitor)
+{
+    struct key_store *store = monitor->keys;
+    int64_t poll_at = resume_waiting(monitor);
+    if (store->sweep_at_ms == NEVER)
+        return poll_at;
+    if (clock_epoch_ms() >= store->sweep_at_ms)
+        sweep_expired(monitor);
+    /* At most a minute, since the time of day may be set meanwhile. */
+    return MIN(poll_at, clock_now() + MIN(store->sweep_at_ms - clock_epoch_ms(), 60000) * MILLISECOND);
+}

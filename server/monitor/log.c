@@ -1,0 +1,83 @@
+/* The server's own log. It has no code, input, output, key or token. */
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/base/files.h"
+#include "server/monitor/monitor.h"
+
+static uint64_t lines_dropped;
+static bool only_problems;
+
+void log_only_problems(void)
+{
+    only_problems = true;
+}
+
+static struct json begin_line(struct buffer *line, const char *level, const char *event)
+{
+    struct json json = json_to_buffer(line, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "time", TIMESTAMP());
+    json_string(&json, "level", level);
+    json_string(&json, "event", event);
+    return json;
+}
+
+/* A reader that has stalled must not stall the server. The audit log is the record that is never dropped. */
+static void end_line(struct json *json, struct buffer *line)
+{
+    if (lines_dropped)
+        json_integer(json, "lines_dropped", (int64_t)lines_dropped);
+    json_object_end(json);
+    json_finish(json);
+    buffer_add(line, "\n");
+    bool written = line->length <= PIPE_BUF && poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0 &&
+                   write_all(STDERR_FILENO, line->data, line->length) == 0;
+    lines_dropped = written ? 0 : lines_dropped + 1;
+}
+
+void log_event(const char *level, const char *event, const char *const *pairs)
+{
+    if (only_problems && strcmp(level, "info") == 0)
+        return;
+    AUTO_BUFFER struct buffer line = {0};
+    struct json json = begin_line(&line, level, event);
+    for (; *pairs; pairs += 2)
+        json_string(&json, pairs[0], pairs[1]);
+    end_line(&json, &line);
+}
+
+void log_task(const struct task *task, enum http_status status, const struct report *report, const struct error *err)
+{
+    static const char *const events[OPERATION_COUNT] = {
+        [OPERATION_RUN] = "run",
+        [OPERATION_SESSION_RUN] = "run",
+        [OPERATION_CREATE_SESSION] = "session_created",
+        [OPERATION_GET_FILE] = "file_read",
+        [OPERATION_PUT_FILE] = "file_written",
+    };
+    /* The one client has the reply. */
+    if (only_problems)
+        return;
+    AUTO_BUFFER struct buffer line = {0};
+    const char *event = report && (status == HTTP_OK || report->ran) ? events[task->order.call.operation] : NULL;
+    struct json json = begin_line(&line, status >= HTTP_INTERNAL_ERROR ? "error" : "info", event ? event : "refused");
+    json_string(&json, "id", task->order.id);
+    json_string(&json, "caller", task->account ? task->account->name : NULL);
+    if (task->order.caller.uid >= 0)
+        json_integer(&json, "uid", task->order.caller.uid);
+    json_string(&json, "role", task->role[0] ? task->role : NULL);
+    json_string(&json, "session", task->session ? task->session->id : NULL);
+    json_integer(&json, "http_status", status);
+    if (report && report->ran) {
+        json_string(&json, "status", status_name(report->status));
+        json_bool(&json, "warm", report->warm);
+    }
+    json_thousandths(&json, "ms", (uint64_t)(clock_now() - task->arrived) / 1000);
+    if (err->code != ERROR_NONE)
+        result_write_error(&json, err);
+    end_line(&json, &line);
+}

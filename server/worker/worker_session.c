@@ -1,0 +1,215 @@
+/* A worker that holds a session: one sandbox, and its jobs and transfers in turn. */
+#include <fcntl.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "backends/table.h"
+#include "runtime/audit/events.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/sandbox/exchange.h"
+#include "server/protocol/reply.h"
+#include "server/worker/worker.h"
+
+static int deny(const char *field, enum error_code code, struct error *err)
+{
+    return fail(err, code, "%s: a session fixes this when it is created; leave it out, or create another session",
+                field);
+}
+
+static int inherit_limits(const struct plan *session, struct request *request, struct error *err)
+{
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
+        uint64_t *wanted = &request->limits.value[key];
+        AUTO_FREE char *field = xformat("limits.%s", limit_name(key));
+        if (*wanted && *wanted != session->limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT)
+            return deny(field, ERROR_LIMIT_DENIED, err);
+        *wanted = *wanted ? *wanted : session->limits.value[key];
+    }
+    return 0;
+}
+
+int session_plan_job(const struct post *post, struct request *request, struct plan *plan, struct error *err)
+{
+    const struct outline *terms = post->revision ? &post->revision->outline : &post->outline;
+    const struct plan *session = &terms->plan;
+    long rank = request->tier ? names_find(&post->policy->tier_names, request->tier) : (long)session->tier->rank;
+    if (request->role && strcmp(request->role, session->role->name) != 0)
+        return deny("role", ERROR_ROLE_DENIED, err);
+    if (rank > (long)session->tier->rank || rank < (long)session->role->tier->rank)
+        return deny("tier", ERROR_TIER_DENIED, err);
+    if (request->image && strcmp(request->image, session->image) != 0)
+        return deny("image", ERROR_IMAGE_DENIED, err);
+    if (inherit_limits(session, request, err) < 0)
+        return -1;
+    bool names_network = request->has_network, names_secrets = request->has_secrets;
+    request->role = session->role->name;
+    request->tier = session->tier->name;
+    request->image = terms->request.image;
+    request->network = names_network ? request->network : session->network;
+    request->secrets = names_secrets ? request->secrets : session->secrets;
+    request->has_network = request->has_secrets = request->in_session = true;
+    if (grant_plan(&post->grant, &post->engine, plan, post->policy, request, err) < 0)
+        return -1;
+    plan->role = session->role;
+    struct shape has = shape_of(session), needs = shape_of(plan);
+    if (shape_serves(&has, &needs))
+        return 0;
+    if (plan->tier == session->tier && (names_network || names_secrets))
+        return deny(names_network ? "network" : "secrets", names_network ? ERROR_NETWORK_DENIED : ERROR_SECRET_DENIED,
+                    err);
+    return fail(err, ERROR_TIER_DENIED, "tier: %s gives this job more isolation than the session has; create one on %s",
+                plan->tier_rule, plan->tier->name);
+}
+
+void session_take_stock(struct post *post, struct report *report)
+{
+    struct sandbox *sandbox = &post->cell.sandbox;
+    bool ran_out = sandbox_ran_out_of_memory(sandbox);
+    report->session_lives = !sandbox->is_killed && !ran_out;
+    report->runtime = post->grant.runtime;
+    report->memory_held = cgroup_memory_held(&sandbox->cgroup);
+    if (!report->session_lives)
+        error_set(&report->note, ERROR_SESSION_ENDED, ran_out ? "it ran out of memory" : "its sandbox failed");
+}
+
+static int open_session(struct post *post, const struct assignment *creation, struct error *err)
+{
+    if (creation->order.refusal.code != ERROR_NONE) {
+        *err = creation->order.refusal;
+        return -1;
+    }
+    struct sandbox *sandbox = &post->cell.sandbox;
+    if (outline_of_session(&post->outline, &creation->head, err) < 0 ||
+        post_start_cell(post, creation->cancel, CELL_FOR_SESSION, err) < 0)
+        return -1;
+    grant_make(&post->grant, &post->outline);
+    post->grant.runtime = runtime_digest(sandbox->class);
+    sandbox->lasts = true;
+    memcpy(post->session, creation->order.id, sizeof(post->session));
+    post->engine.audit.session = post->session;
+    return audit_session_start(&post->engine.audit, &post->outline.plan, sandbox->class, post->cell.image.digest.hex,
+                               err);
+}
+
+static void answer_creation(struct post *post, struct assignment *creation)
+{
+    AUTO_BUFFER struct buffer description = {0};
+    struct error err;
+    if (open_session(post, creation, &err) < 0) {
+        CLEANUP(result_free) struct result result = {0};
+        memcpy(result.id, creation->order.id, sizeof(result.id));
+        result_fail(&result, &err);
+        assignment_refuse(creation, &err);
+        if (post->broken.code == ERROR_NONE)
+            audit_refusal(&post->engine.audit, post->policy, NULL, &result, &err);
+        return;
+    }
+    describe_session(&description, post->session, &post->outline);
+    creation->report.http_status = HTTP_OK;
+    session_take_stock(post, &creation->report);
+    assignment_report(post, creation);
+    reply_whole(creation->fds[ORDER_FD_REPLY], HTTP_OK, CONTENT_JSON, &description);
+}
+
+/* False if the session is over. */
+static bool carry_out(struct post *post, struct assignment *assignment, bool is_over, struct error *ending)
+{
+    uint32_t operation = assignment->order.call.operation;
+    if (is_over) {
+        struct error gone;
+        error_set(&gone, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
+                  ending->message);
+        assignment_refuse(assignment, &gone);
+    } else if (operation == OPERATION_SESSION_RUN) {
+        carry_out_job(post, assignment);
+    } else if (assignment->order.refusal.code != ERROR_NONE) {
+        assignment_refuse(assignment, &assignment->order.refusal);
+        session_take_stock(post, &assignment->report);
+    } else {
+        (operation == OPERATION_PUT_FILE ? put_file : get_file)(post, assignment);
+    }
+    assignment_end(post, assignment);
+    malloc_trim(0);
+    if (!is_over && !assignment->report.session_lives)
+        *ending = assignment->report.note;
+    return assignment->report.session_lives;
+}
+
+static void free_revision(struct revision *revision)
+{
+    if (revision) {
+        outline_free(&revision->outline);
+        policy_free(&revision->policy);
+    }
+    free(revision);
+}
+
+/* The monitor has checked the session against this policy already. The first policy stays, as the sandbox borrows it.
+ */
+static int take_policy(struct post *post, struct assignment *news, struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    struct error cause;
+    /* Opened anew, since every session is sent the same descriptor, with its one offset. */
+    AUTO_FREE char *file = xformat("/proc/self/fd/%d", news->fds[0]);
+    const char *path = news->head.length ? buffer_text(&news->head) : NULL;
+    struct revision *next = xcalloc(1, sizeof(*next));
+    if (read_file(AT_FDCWD, file, POLICY_BYTES_MAX, &text, &cause) < 0 ||
+        policy_parse(&next->policy, path, &text, backend_table, &cause) < 0 ||
+        grant_review(&post->grant, &post->engine, &next->policy, &next->outline, &cause) < 0) {
+        free_revision(next);
+        return fail(err, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
+    }
+    cell_change_policy(&post->cell, &next->policy);
+    post->policy = &next->policy;
+    post->engine.audit.settings = next->policy.audit;
+    free_revision(post->revision);
+    post->revision = next;
+    return 0;
+}
+
+/* Returns once there is an order. It fails if the session ends first. */
+static int await_order(struct post *post, int64_t created, int64_t last_used, struct error *ending)
+{
+    const struct server_settings *settings = &post->policy->server;
+    int64_t last_moment = created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
+    int64_t idle_until = last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
+    int woken = clock_now() >= last_moment
+                    ? 0
+                    : sandbox_idle(&post->cell.sandbox, post->control, MIN(idle_until, last_moment), ending);
+    if (woken == 0)
+        return fail(ending, ERROR_SESSION_ENDED,
+                    clock_now() < last_moment ? "it was idle for server.sessions.idle_timeout"
+                                              : "it reached server.sessions.lifetime");
+    return woken < 0 ? -1 : 0;
+}
+
+void hold_session(struct post *post, struct assignment *creation)
+{
+    struct error ending = {0};
+    answer_creation(post, creation);
+    assignment_end(post, creation);
+    if (!creation->report.session_lives)
+        return;
+
+    int64_t created = clock_now(), last_used = created;
+    for (bool lives = true, is_over = false; lives;) {
+        struct assignment assignment;
+        if (!is_over && (is_over = await_order(post, created, last_used, &ending) < 0))
+            post_say_leaving(post, &ending);
+        if (!assignment_receive(post, &assignment))
+            break;
+        if (assignment_is_work(&assignment)) {
+            lives = carry_out(post, &assignment, is_over, &ending);
+            last_used = clock_now();
+            continue;
+        }
+        if (!is_over && assignment.order.is_new_policy && (is_over = take_policy(post, &assignment, &ending) < 0))
+            post_say_leaving(post, &ending);
+        assignment_end(post, &assignment);
+    }
+    audit_session_end(&post->engine.audit,
+                      ending.code != ERROR_NONE ? ending.message : "it was ended by its caller or the server", &ending);
+}
