@@ -36,14 +36,19 @@ endif
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI$(if $(RUNTIMES),$(comma)RUNTIER_TEST_RUNTIMES env PATH="$$PATH"))
 
 MESSAGES := $(BUILD)/generated/backends/local/shim/messages.pb-c
-LIBRARY_SOURCES := $(wildcard runtime/*/*.c seccomp/*.c bundles/*.c bundles/*/*.c backends/*.c backends/*/*.c \
-	backends/*/*/*.c engine/*.c server/protocol/*.c server/client/*.c server/keys/*.c) $(MESSAGES).c
-RUNTIER_SOURCES := $(wildcard cmd/runtier/*.c cmd/runtier/*/*.c server/monitor/*.c server/worker/*.c)
+# From the top down. Each is one archive, and may use only those after it.
+LAYERS := server engine backends bundles seccomp runtime
 UNIT_SOURCES := $(wildcard test/unit/*.c) cmd/front/request_reader.c $(wildcard cmd/broker/parsers/*.c) \
 	cmd/oci/bundle/container_spec.c
 E2E_SOURCES := $(wildcard test/e2e/*.c)
 
+# The first argument of these is the kind of build: plain, sanitized or fuzzed.
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
+archives = $(patsubst %,$(BUILD)/$(1)/lib%.a,$(2))
+sources_in = $(wildcard $(1)/*.c $(1)/*/*.c $(1)/*/*/*.c)
+layer_sources = $(call sources_in,$(1)) $(if $(filter backends,$(1)),$(MESSAGES).c)
+# The objects of the program in cmd/$(1), and the archives of the layers $(2).
+program = $(call objects,plain,$(call sources_in,cmd/$(1))) $(call archives,plain,$(2))
 
 .PHONY: all demo test test-unit test-e2e lint speed deps clean
 .DELETE_ON_ERROR:
@@ -65,15 +70,24 @@ $(BUILD)/sanitized/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) -MMD -MP -c $< -o $@
 
-$(BUILD)/bin/runtier: $(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES))
+# A thin archive names its objects by their paths, so two folders may have files of one name. It depends on the folders
+# too, so that it loses the object of a source that is gone.
+define archive_rule
+$(call archives,$(1),$(2)): $(call objects,$(1),$(call layer_sources,$(2))) $(sort $(dir $(call sources_in,$(2))))
+	@rm -f $$@
+	$$(AR) qcsT $$@ $$(filter %.o,$$^)
+endef
+$(foreach kind,plain sanitized fuzzed,$(foreach layer,$(LAYERS),$(eval $(call archive_rule,$(kind),$(layer)))))
+
+$(BUILD)/bin/runtier: $(call program,runtier,$(LAYERS))
 	@mkdir -p $(@D)
 	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
-$(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES) $(LIBRARY_SOURCES))
+$(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES)) $(call archives,sanitized,$(LAYERS))
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(LIBRARIES) -lcriterion -o $@
 
-$(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES) $(wildcard runtime/base/*.c runtime/wire/*.c))
+$(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES)) $(call archives,plain,runtime)
 	@mkdir -p $(@D)
 	$(CC) -pie $^ $(LIBRARIES) -lcriterion -o $@
 

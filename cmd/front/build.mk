@@ -2,6 +2,6 @@ all: $(BUILD)/libexec/runtier/runtier-front
 
 $(BUILD)/plain/cmd/front/answer.o: docs/openapi.json
 
-$(BUILD)/libexec/runtier/runtier-front: $(call objects,plain,$(wildcard cmd/front/*.c) $(LIBRARY_SOURCES))
+$(BUILD)/libexec/runtier/runtier-front: $(call program,front,server seccomp runtime)
 	@mkdir -p $(@D)
 	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -lmicrohttpd -o $@

@@ -1,13 +1,10 @@
-INIT_SOURCES := $(wildcard cmd/init/*.c runtime/wire/*.c) \
-	$(patsubst %,runtime/base/%.c,attributes buffer clock error files glob memory names path sockets text)
-
 all: $(BUILD)/libexec/runtier/runtier-init $(BUILD)/libexec/runtier/runtier-compat.so
 
 $(BUILD)/plain/cmd/init/python.o: $(wildcard cmd/init/python/*.py)
 $(BUILD)/plain/cmd/init/code.o: $(wildcard cmd/init/hooks/*.*)
 
 # Static, so that it runs in any image, and stripped, since every image cache and bundle holds a copy.
-$(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(INIT_SOURCES))
+$(BUILD)/libexec/runtier/runtier-init: $(call objects,plain,$(wildcard cmd/init/*.c)) $(call archives,plain,runtime)
 	@mkdir -p $(@D)
 	$(CC) -static-pie -s $(LINKING) $(LDFLAGS) $^ -o $@
 

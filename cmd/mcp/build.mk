@@ -1,5 +1,5 @@
 all: $(BUILD)/libexec/runtier/runtier-mcp
 
-$(BUILD)/libexec/runtier/runtier-mcp: $(call objects,plain,$(wildcard cmd/mcp/*.c) $(LIBRARY_SOURCES))
+$(BUILD)/libexec/runtier/runtier-mcp: $(call program,mcp,server seccomp runtime)
 	@mkdir -p $(@D)
 	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@

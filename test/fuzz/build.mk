@@ -3,18 +3,20 @@
 FUZZ ?= $(notdir $(wildcard test/fuzz/inputs/*))
 FUZZ_SECONDS ?= 120
 FUZZ_SOURCES := $(wildcard test/fuzz/*.c cmd/broker/parsers/*.c) cmd/front/request_reader.c cmd/front/routes.c $(patsubst %,cmd/image/%.c,manifest source stream tree) \
-	$(patsubst %,cmd/mcp/%.c,images rpc tools words) $(filter-out runtime/base/memory.c,$(LIBRARY_SOURCES))
+	$(patsubst %,cmd/mcp/%.c,images rpc tools words)
 FUZZ_LINKING = -DEXACT_ARENAS $(LANGUAGE) $(SANITIZERS) $^ $(LIBRARIES) -larchive -lz -o $@
 
 $(BUILD)/fuzzed/%.o: %.c Makefile | $(MESSAGES).h
 	@mkdir -p $(@D)
 	clang $(LANGUAGE) $(SANITIZERS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
 
-$(BUILD)/test/fuzzer: runtime/base/memory.c $(call objects,fuzzed,test/fuzz/main/libfuzzer.c $(FUZZ_SOURCES))
+$(BUILD)/test/fuzzer: runtime/base/memory.c $(call objects,fuzzed,test/fuzz/main/libfuzzer.c $(FUZZ_SOURCES)) \
+		$(call archives,fuzzed,$(LAYERS))
 	@mkdir -p $(@D)
 	clang -fsanitize=fuzzer $(FUZZ_LINKING)
 
-$(BUILD)/test/replay: runtime/base/memory.c $(call objects,sanitized,test/fuzz/main/replay.c $(FUZZ_SOURCES))
+$(BUILD)/test/replay: runtime/base/memory.c $(call objects,sanitized,test/fuzz/main/replay.c $(FUZZ_SOURCES)) \
+		$(call archives,sanitized,$(LAYERS))
 	@mkdir -p $(@D)
 	$(CC) $(FUZZ_LINKING)
 

@@ -7,4 +7,4 @@ $(BUILD)/test/e2e: | $(BUILD)/test/runtier-weakened
 $(BUILD)/test/runtier-weakened: $(BUILD)/plain/test/verify/weaken.o $(BUILD)/bin/runtier
 	@mkdir -p $(@D)
 	$(CC) -pie $(LINKING) $(WEAKENED:%=-Wl,--wrap=%) $< \
-		$(call objects,plain,$(RUNTIER_SOURCES) $(LIBRARY_SOURCES)) $(LIBRARIES) -o $@
+		$(call program,runtier,$(LAYERS)) $(LIBRARIES) -o $@
