@@ -114,7 +114,7 @@ static int put_all(struct fitting *fitting, const struct views *views, struct er
     return 0;
 }
 
-int fittings_write(int dir, int image, const struct owners *owners, const struct views *views, struct error *err)
+int image_overrides_write(int dir, int image, const struct owners *owners, const struct views *views, struct error *err)
 {
     struct fitting fitting = {.dir = dir, .image = image, .owners = owners};
     int outcome = put_all(&fitting, views, err);

@@ -8,4 +8,5 @@
  * Writes them and the mount points into `dir`, which is an empty layer or a copy of the image. `image` is the stored
  * root, and is only read.
  */
-int fittings_write(int dir, int image, const struct owners *owners, const struct views *views, struct error *err);
+int image_overrides_write(int dir, int image, const struct owners *owners, const struct views *views,
+                          struct error *err);

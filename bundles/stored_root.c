@@ -20,18 +20,18 @@
 #define SHIFTED STAGE_PATH "/image"
 
 int stored_root_mount(struct arena *arena, const struct launch *launch, struct root_layers layers,
-                      const struct views *views, const char *fittings, const char *target, struct error *err)
+                      const struct views *views, const char *image_overrides, const char *target, struct error *err)
 {
     struct owners owners = image_owners(launch);
-    AUTO_CLOSE int dir = open(fittings, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (fittings_write(dir, layers.stored, &owners, views, err) < 0)
+    AUTO_CLOSE int dir = open(image_overrides, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (image_overrides_write(dir, layers.stored, &owners, views, err) < 0)
         return -1;
     const char *changes = changes_mount(arena, launch, views, dir);
     if (!changes || mkdir(SHIFTED, 0755) < 0)
         return fail_errno(err, "cannot make the layers of the sandbox's root");
 
     /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
-    const char *above = arena_format(arena, "lowerdir=%s:/proc/self/fd/%d", fittings, layers.generated);
+    const char *above = arena_format(arena, "lowerdir=%s:/proc/self/fd/%d", image_overrides, layers.generated);
     unsigned long flags = *changes ? 0 : MS_RDONLY;
     if (owners_mount(&owners, layers.stored, SHIFTED) == 0 &&
         mount("overlay", target, "overlay", flags, arena_format(arena, "%s:" SHIFTED "%s", above, changes)) == 0)
@@ -64,7 +64,7 @@ int stored_root_copy(struct arena *arena, const struct launch *launch, const str
     if (stored < 0 || copy < 0 || owners_shift_tree(&owners, copy, ".") < 0 || fchmod(copy, 0755) < 0 ||
         remove_tree(copy, &SANDBOX_PRIVATE[1]) < 0)
         return fail_errno(err, "cannot give the copy of the image its owners");
-    return fittings_write(copy, stored, &owners, views, err) < 0
+    return image_overrides_write(copy, stored, &owners, views, err) < 0
                ? -1
                : host_root_write_helpers(copy, &(struct digest){0}, err);
 }

@@ -7,7 +7,7 @@
 #include "runtime/sandbox/exchange.h"
 
 struct run {
-    struct cell *cell;
+    struct prepared_sandbox *prepared;
     const struct plan *plan;
     struct result *result;
     int64_t began;
@@ -16,29 +16,29 @@ struct run {
     bool has_swept;
 };
 
-static struct run begin_run(struct cell *cell, const struct plan *plan, struct result *result)
+static struct run begin_run(struct prepared_sandbox *prepared, const struct plan *plan, struct result *result)
 {
     result_describe_plan(result, plan);
-    return (struct run){cell, plan, result, clock_now(), .copies = {{-1, -1}}};
+    return (struct run){prepared, plan, result, clock_now(), .copies = {{-1, -1}}};
 }
 
 static int record_decision(struct run *run, struct error *err)
 {
-    struct cell *cell = run->cell;
-    const struct audit_log *audit = &cell->engine->audit;
+    struct prepared_sandbox *prepared = run->prepared;
+    const struct audit_log *audit = &prepared->engine->audit;
     const char *id = run->result->id;
     if ((!run->decided && audit_keep(audit, id, run->plan, &run->copies, err) < 0) ||
-        lease_note_open_run(&cell->sandbox.lease, id, err) < 0)
+        lease_note_open_run(&prepared->sandbox.lease, id, err) < 0)
         return -1;
     run->decided = true;
-    return audit_decision(audit, id, run->plan, cell->sandbox.class, cell->image.digest.hex, err);
+    return audit_decision(audit, id, run->plan, prepared->sandbox.class, prepared->image.digest.hex, err);
 }
 
 /* The sandbox's start hides the wait for the disk. The job is sent only afterwards. */
 static int record_while_starting(void *context, struct error *err)
 {
     struct run *run = context;
-    struct engine *engine = run->cell->engine;
+    struct engine *engine = run->prepared->engine;
     if (record_decision(run, err) < 0)
         return -1;
 
@@ -53,7 +53,7 @@ static int record_while_starting(void *context, struct error *err)
 
 static void record_result(struct run *run)
 {
-    const struct audit_log *audit = &run->cell->engine->audit;
+    const struct audit_log *audit = &run->prepared->engine->audit;
     struct result *result = run->result;
     struct error err;
     int outcome = run->decided ? audit_result(audit, result, &run->copies, &err)
@@ -65,22 +65,23 @@ static void record_result(struct run *run)
     }
     /* Otherwise the run stays open, to be marked as interrupted once the log can be written. */
     if (outcome == 0 || err.code == ERROR_AUDIT_NOT_FORWARDED || result->usage.wall_ns == 0)
-        cell_close_run(run->cell);
+        prepared_close_run(run->prepared);
 }
 
-static int choose_interpreter(struct cell *cell, const struct plan *plan, struct job_io *io, struct error *err)
+static int choose_interpreter(struct prepared_sandbox *prepared, const struct plan *plan, struct job_io *io,
+                              struct error *err)
 {
-    if (python_can_serve(&cell->python, cell->sandbox.class->backend, plan))
-        io->python = PYTHON_WAITING;
-    else if (cell->python.is_waiting)
-        return python_send_away(&cell->python, &cell->sandbox, plan, err);
+    if (warm_interpreter_can_serve(&prepared->python, prepared->sandbox.class->backend, plan))
+        io->python = PYTHON_WARM;
+    else if (prepared->python.is_waiting)
+        return warm_interpreter_dismiss(&prepared->python, &prepared->sandbox, plan, err);
     return 0;
 }
 
 /* `failure` is NULL if the job may be sent. */
 static void send_job(struct run *run, const struct job_io *io, const struct error *failure)
 {
-    struct cell *cell = run->cell;
+    struct prepared_sandbox *prepared = run->prepared;
     struct result *result = run->result;
     result->usage.setup_ns = clock_now() - run->began;
     if (failure) {
@@ -89,16 +90,16 @@ static void send_job(struct run *run, const struct job_io *io, const struct erro
         struct job_io kept_io = *io;
         kept_io.copies[0] = run->copies.output[0];
         kept_io.copies[1] = run->copies.output[1];
-        result->runtime_class = cell->sandbox.class->name;
-        result->backend = cell->sandbox.class->backend->name;
-        result->image_digest = cell->image.digest;
+        result->runtime_class = prepared->sandbox.class->name;
+        result->backend = prepared->sandbox.class->backend->name;
+        result->image_digest = prepared->image.digest;
         CLEANUP(arena_free) struct arena arena = {0};
-        struct plan plan = plan_in_image(&arena, run->plan, &cell->image.record.env);
+        struct plan plan = plan_in_image(&arena, run->plan, &prepared->image.record.env);
         struct error err;
-        if (choose_interpreter(cell, &plan, &kept_io, &err) < 0)
+        if (choose_interpreter(prepared, &plan, &kept_io, &err) < 0)
             result_fail(result, &err);
         else
-            supervise(&cell->sandbox, &plan, &cell->filter, &kept_io, result);
+            supervise(&prepared->sandbox, &plan, &prepared->filter, &kept_io, result);
     }
 }
 
@@ -108,17 +109,17 @@ static void finish_run(struct run *run)
     kept_copies_close(&run->copies);
 }
 
-static void run_in_new_cell(struct run *run, struct engine *engine, const struct job_io *io)
+static void run_in_new_sandbox(struct run *run, struct engine *engine, const struct job_io *io)
 {
-    struct cell cell;
+    struct prepared_sandbox prepared;
     struct error err = {0};
-    run->cell = &cell;
-    bool started = cell_open(&cell, engine, run->plan, &err) == 0 &&
-                   cell_start(&cell, &(struct meanwhile){record_while_starting, run}, io->cancel, &err) == 0;
+    run->prepared = &prepared;
+    bool started = prepared_open(&prepared, engine, run->plan, &err) == 0 &&
+                   prepared_start(&prepared, &(struct start_hook){record_while_starting, run}, io->cancel, &err) == 0;
     send_job(run, io, started ? NULL : &err);
     finish_run(run);
-    cell_close(&cell, started ? TEARDOWN_IN_BACKGROUND : TEARDOWN_WAIT);
-    run->cell = NULL;
+    prepared_close(&prepared, started ? TEARDOWN_IN_BACKGROUND : TEARDOWN_WAIT);
+    run->prepared = NULL;
 }
 
 /* The plan to run, or NULL if the result has its verdict. */
@@ -142,7 +143,7 @@ void engine_run(struct engine *engine, const struct plan *plan, const struct job
     if (!(plan = approve(&approved, engine, plan, io, result)))
         return;
     struct run run = begin_run(NULL, plan, result);
-    run_in_new_cell(&run, engine, io);
+    run_in_new_sandbox(&run, engine, io);
 }
 
 /*
@@ -151,7 +152,7 @@ void engine_run(struct engine *engine, const struct plan *plan, const struct job
  */
 static int record_and_check_member(struct run *run, int cancel_fd, struct error *err)
 {
-    struct sandbox *sandbox = &run->cell->sandbox;
+    struct sandbox *sandbox = &run->prepared->sandbox;
     struct exchange exchange = exchange_begin(sandbox, cancel_fd);
     if (exchange_ask_ready(&exchange, err) < 0 || record_decision(run, err) < 0)
         return -1;
@@ -163,40 +164,42 @@ static int record_and_check_member(struct run *run, int cancel_fd, struct error 
 
 static bool lost_member_before_its_job(const struct run *run)
 {
-    const struct sandbox *sandbox = &run->cell->sandbox;
+    const struct sandbox *sandbox = &run->prepared->sandbox;
     return !sandbox->lasts && !sandbox->has_begun_a_job && run->result->error.code == ERROR_SANDBOX_FAILED;
 }
 
 static void replace_member(struct run *run, const struct job_io *io)
 {
-    struct engine *engine = run->cell->engine;
+    struct engine *engine = run->prepared->engine;
     struct result *result = run->result;
     struct error err;
-    cell_close_run(run->cell);
-    sandbox_release(&run->cell->sandbox, TEARDOWN_WAIT);
+    prepared_close_run(run->prepared);
+    sandbox_release(&run->prepared->sandbox, TEARDOWN_WAIT);
     result->warm = result->broker_lost = false;
     result->runtime_class = result->backend = NULL;
     result->network = NULL;
     result->error = (struct error){0};
     if (exposure_check(run->plan->policy, run->plan->role, engine->state_path, &engine->mounts, &err) == 0) {
-        run_in_new_cell(run, engine, io);
+        run_in_new_sandbox(run, engine, io);
         return;
     }
     result_fail(result, &err);
     finish_run(run);
 }
 
-void engine_run_in(struct cell *cell, const struct plan *plan, const struct job_io *io, struct result *result)
+void engine_run_in(struct prepared_sandbox *prepared, const struct plan *plan, const struct job_io *io,
+                   struct result *result)
 {
     CLEANUP(approved_job_free) struct approved_job approved;
-    if (!(plan = approve(&approved, cell->engine, plan, io, result)))
+    if (!(plan = approve(&approved, prepared->engine, plan, io, result)))
         return;
-    struct run run = begin_run(cell, plan, result);
+    struct run run = begin_run(prepared, plan, result);
     struct error err = {0};
-    result->warm = cell->sandbox.was_waiting = true;
-    int outcome = cell_renew(cell, plan, &err);
+    result->warm = prepared->sandbox.was_waiting = true;
+    int outcome = prepared_renew(prepared, plan, &err);
     if (outcome == 0)
-        outcome = cell->sandbox.lasts ? record_decision(&run, &err) : record_and_check_member(&run, io->cancel, &err);
+        outcome =
+            prepared->sandbox.lasts ? record_decision(&run, &err) : record_and_check_member(&run, io->cancel, &err);
     send_job(&run, io, outcome == 0 ? NULL : &err);
     if (lost_member_before_its_job(&run))
         replace_member(&run, io);
@@ -208,17 +211,17 @@ void engine_try_class(struct engine *engine, const struct plan *plan, const stru
                       struct result *result, struct kernel_identity *kernel)
 {
     static const struct job_io no_io = {-1, {-1, -1}, {-1, -1}, -1, -1, {.dir = -1}};
-    struct cell cell;
+    struct prepared_sandbox prepared;
     struct error err;
     result_describe_plan(result, plan);
-    bool opened = cell_open(&cell, engine, plan, &err) == 0;
+    bool opened = prepared_open(&prepared, engine, plan, &err) == 0;
     int64_t began = clock_now();
-    if (opened && cell_start_class(&cell, class, &err) == 0) {
+    if (opened && prepared_start_class(&prepared, class, &err) == 0) {
         result->usage.setup_ns = clock_now() - began;
-        supervise(&cell.sandbox, plan, &cell.filter, &no_io, result);
+        supervise(&prepared.sandbox, plan, &prepared.filter, &no_io, result);
     } else {
         result_fail(result, &err);
     }
-    *kernel = cell.sandbox.kernel;
-    cell_close(&cell, TEARDOWN_WAIT);
+    *kernel = prepared.sandbox.kernel;
+    prepared_close(&prepared, TEARDOWN_WAIT);
 }

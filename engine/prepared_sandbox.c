@@ -46,142 +46,147 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
     return fail_tier(tier, &reasons, err);
 }
 
-int cell_open(struct cell *cell, struct engine *engine, const struct plan *plan, struct error *err)
+int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, const struct plan *plan, struct error *err)
 {
-    *cell = (struct cell){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED, .sources = views_stamp(plan)};
-    if (filter_get(&plan->seccomp, &engine->state, &cell->filter, err) < 0 ||
-        secrets_read(&cell->secrets, plan, err) < 0)
+    *prepared = (struct prepared_sandbox){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED,
+                                          .sources = views_stamp(plan)};
+    if (filter_get(&plan->seccomp, &engine->state, &prepared->filter, err) < 0 ||
+        secrets_read(&prepared->secrets, plan, err) < 0)
         return -1;
-    return image_open(&cell->image, &engine->state, plan, err);
+    return image_open(&prepared->image, &engine->state, plan, err);
 }
 
-static int launch_on(struct cell *cell, const struct runtime_class *class, struct error *err)
+static int launch_on(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    struct launch launch = {.plan = cell->plan,
+    struct launch launch = {.plan = prepared->plan,
                             .class = class,
-                            .image = &cell->image,
-                            .mounts = &cell->engine->mounts,
-                            .secrets = &cell->secrets};
-    launch.limits_may_change = cell->use == CELL_FOR_POOL;
+                            .image = &prepared->image,
+                            .mounts = &prepared->engine->mounts,
+                            .secrets = &prepared->secrets};
+    launch.limits_may_change = prepared->use == SANDBOX_FOR_POOL;
     /* A guest's file server keeps the mounts that it was given. */
-    launch.remounts = cell->use == CELL_FOR_SESSION && cell->plan->role->mounts.count && !class->backend->guest_memory;
-    if (image_check_backend(cell->plan, class->backend, err) < 0 ||
-        class->backend->probe(&cell->arena, class, &launch.program, err) < 0)
+    launch.remounts =
+        prepared->use == SANDBOX_FOR_SESSION && prepared->plan->role->mounts.count && !class->backend->guest_memory;
+    if (image_check_backend(prepared->plan, class->backend, err) < 0 ||
+        class->backend->probe(&prepared->arena, class, &launch.program, err) < 0)
         return -1;
-    return sandbox_launch(&cell->sandbox, launch, &cell->engine->audit, err);
+    return sandbox_launch(&prepared->sandbox, launch, &prepared->engine->audit, err);
 }
 
-int cell_start(struct cell *cell, const struct meanwhile *meanwhile, int cancel_fd, struct error *err)
+int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *hook, int cancel_fd, struct error *err)
 {
-    const struct tier *tier = cell->plan->tier;
+    const struct tier *tier = prepared->plan->tier;
     struct reasons reasons = {0};
     for (size_t i = 0; i < tier->class_count; i++) {
         const struct runtime_class *class = tier->classes[i];
-        bool launched = launch_on(cell, class, err) == 0;
-        bool stopped = launched && meanwhile && meanwhile->work(meanwhile->context, err) < 0;
-        bool ready = launched && !stopped && sandbox_await(&cell->sandbox, cancel_fd, err) == 0;
+        bool launched = launch_on(prepared, class, err) == 0;
+        bool stopped = launched && hook && hook->work(hook->context, err) < 0;
+        bool ready = launched && !stopped && sandbox_await(&prepared->sandbox, cancel_fd, err) == 0;
         if (ready || stopped || err->code == ERROR_CANCELLED) {
             buffer_free(&reasons.text);
             return ready ? 0 : -1;
         }
         add_reason(&reasons, class, err);
-        cell_close_run(cell);
-        sandbox_release(&cell->sandbox, TEARDOWN_WAIT);
+        prepared_close_run(prepared);
+        sandbox_release(&prepared->sandbox, TEARDOWN_WAIT);
     }
     return fail_tier(tier, &reasons, err);
 }
 
-int cell_start_class(struct cell *cell, const struct runtime_class *class, struct error *err)
+int prepared_start_class(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    return launch_on(cell, class, err) < 0 ? -1 : sandbox_await(&cell->sandbox, -1, err);
+    return launch_on(prepared, class, err) < 0 ? -1 : sandbox_await(&prepared->sandbox, -1, err);
 }
 
-int cell_start_python(struct cell *cell, int cancel_fd, struct error *warning, struct error *err)
+int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, struct error *warning, struct error *err)
 {
-    const struct plan *plan = cell->plan;
-    struct sandbox *sandbox = &cell->sandbox;
+    const struct plan *plan = prepared->plan;
+    struct sandbox *sandbox = &prepared->sandbox;
     if (!plan->language || strcasecmp(plan->language->name, PYTHON_LANGUAGE) != 0)
         return 0;
-    struct plan *in_image = arena_alloc(&cell->arena, 1, sizeof(*in_image));
-    *in_image = plan_in_image(&cell->arena, plan, &cell->image.record.env);
-    int outcome = python_start_waiting(&cell->python, sandbox, in_image, &cell->filter, cancel_fd, warning, err);
+    struct plan *in_image = arena_alloc(&prepared->arena, 1, sizeof(*in_image));
+    *in_image = plan_in_image(&prepared->arena, plan, &prepared->image.record.env);
+    int outcome =
+        warm_interpreter_start(&prepared->python, sandbox, in_image, &prepared->filter, cancel_fd, warning, err);
     if (sandbox_ran_out_of_memory(sandbox))
         return fail(err, ERROR_SANDBOX_FAILED,
                     "with its preloads it needs more than the role's %s of memory; raise that, or preload less",
                     LIMIT_TEXT(LIMIT_MEMORY, plan->limits.value[LIMIT_MEMORY]));
     if (outcome < 0)
         return -1;
-    if (cell->python.is_waiting && !python_can_serve(&cell->python, sandbox->class->backend, in_image)) {
+    if (prepared->python.is_waiting &&
+        !warm_interpreter_can_serve(&prepared->python, sandbox->class->backend, in_image)) {
         error_set(warning, ERROR_SANDBOX_FAILED,
                   "Python cannot be started ahead, so each job starts its own: the role's memory is too small for it, "
                   "or a preload reads the variable of a secret, which comes only with the job");
-        if (python_send_away(&cell->python, sandbox, plan, err) < 0)
+        if (warm_interpreter_dismiss(&prepared->python, sandbox, plan, err) < 0)
             return -1;
     }
     /* The job gets all of its memory beside the preloads. */
     return sandbox_limit(sandbox, &plan->limits, err);
 }
 
-struct shape cell_shape(const struct cell *cell)
+struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared)
 {
-    struct shape shape = shape_of(cell->plan);
-    shape.limits_are_fixed = cell->sandbox.class->backend->sets_limits_at_start;
-    return shape;
+    struct pool_key pool_key = pool_key_of(prepared->plan);
+    pool_key.limits_are_fixed = prepared->sandbox.class->backend->sets_limits_at_start;
+    return pool_key;
 }
 
-bool cell_can_serve(const struct cell *cell, const struct plan *plan)
+bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct plan *plan)
 {
-    struct shape has = cell_shape(cell), needs = shape_of(plan);
-    return shape_serves(&has, &needs) && strcmp(views_stamp(cell->plan).hex, cell->sources.hex) == 0;
+    struct pool_key has = prepared_pool_key(prepared), needs = pool_key_of(plan);
+    return pool_key_serves(&has, &needs) && strcmp(views_stamp(prepared->plan).hex, prepared->sources.hex) == 0;
 }
 
-void cell_change_policy(struct cell *cell, const struct policy *policy)
+void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy)
 {
-    secrets_change_policy(&cell->secrets, policy);
-    cell->filter_is_outdated = cell->broker_is_outdated = true;
+    secrets_change_policy(&prepared->secrets, policy);
+    prepared->filter_is_outdated = prepared->broker_is_outdated = true;
 }
 
-static int renew_mounts(struct cell *cell, const struct plan *plan, struct error *err)
+static int renew_mounts(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
 {
-    const struct sandbox *sandbox = &cell->sandbox;
+    const struct sandbox *sandbox = &prepared->sandbox;
     if (sandbox->mount_namespace < 0)
         return 0;
     /* A source that is a link may lead somewhere else by now. */
-    if (exposure_check(plan->policy, plan->role, cell->engine->state_path, &cell->engine->mounts, err) < 0)
+    if (exposure_check(plan->policy, plan->role, prepared->engine->state_path, &prepared->engine->mounts, err) < 0)
         return -1;
     int64_t deadline = clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND;
     return remount_views(sandbox->mount_namespace, sandbox->class->backend, plan, deadline, err);
 }
 
-int cell_renew(struct cell *cell, const struct plan *plan, struct error *err)
+int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
 {
-    if (secrets_read_again(&cell->secrets, plan, cell->sandbox.has_begun_a_job, &cell->broker_is_outdated, err) < 0)
+    if (secrets_read_again(&prepared->secrets, plan, prepared->sandbox.has_begun_a_job, &prepared->broker_is_outdated,
+                           err) < 0)
         return -1;
-    if (cell->filter_is_outdated) {
-        buffer_truncate(&cell->filter, 0);
-        if (filter_get(&plan->seccomp, &cell->engine->state, &cell->filter, err) < 0)
+    if (prepared->filter_is_outdated) {
+        buffer_truncate(&prepared->filter, 0);
+        if (filter_get(&plan->seccomp, &prepared->engine->state, &prepared->filter, err) < 0)
             return -1;
-        cell->filter_is_outdated = false;
+        prepared->filter_is_outdated = false;
     }
-    if (cell->broker_is_outdated && egress_renew(&cell->sandbox.egress, plan, &cell->secrets, err) < 0)
+    if (prepared->broker_is_outdated && egress_renew(&prepared->sandbox.egress, plan, &prepared->secrets, err) < 0)
         return -1;
-    cell->broker_is_outdated = false;
-    return renew_mounts(cell, plan, err);
+    prepared->broker_is_outdated = false;
+    return renew_mounts(prepared, plan, err);
 }
 
-void cell_close_run(struct cell *cell)
+void prepared_close_run(struct prepared_sandbox *prepared)
 {
     struct error ignored;
-    if (cell->sandbox.lease.file >= 0)
-        lease_note_open_run(&cell->sandbox.lease, NULL, &ignored);
+    if (prepared->sandbox.lease.file >= 0)
+        lease_note_open_run(&prepared->sandbox.lease, NULL, &ignored);
 }
 
-void cell_close(struct cell *cell, enum teardown teardown)
+void prepared_close(struct prepared_sandbox *prepared, enum teardown teardown)
 {
-    sandbox_release(&cell->sandbox, teardown);
-    image_close(&cell->image);
-    secrets_free(&cell->secrets);
-    buffer_free(&cell->python.facts);
-    buffer_free(&cell->filter);
-    arena_free(&cell->arena);
+    sandbox_release(&prepared->sandbox, teardown);
+    image_close(&prepared->image);
+    secrets_free(&prepared->secrets);
+    buffer_free(&prepared->python.facts);
+    buffer_free(&prepared->filter);
+    arena_free(&prepared->arena);
 }

@@ -30,8 +30,8 @@ struct shared {
 };
 
 struct broker {
-    struct charter charter;
-    struct ledger *ledger;
+    struct broker_config config;
+    struct connection_log *connection_log;
     struct shared *shared;
 };
 
@@ -43,10 +43,10 @@ struct client {
     struct buffer unread; /* received, but not yet used */
 };
 
-/* A lock among the broker's processes, which ends with its holder: 0 for the ledger and the list of names, 1 + N for
- * name N. */
+/* A lock among the broker's processes, which ends with its holder: 0 for the connection log and the list of names, 1 +
+ * N for name N. */
 void broker_lock(const struct broker *broker, size_t which, bool locked);
-void broker_record(const struct broker *broker, const struct destination *target, enum passage passage);
-/* Reads a charter from a memory file. */
-int broker_read_charter(struct charter *charter, int fd, struct error *err);
+void broker_record(const struct broker *broker, const struct destination *target, enum connection_verdict verdict);
+/* Reads a broker config from a memory file. */
+int broker_read_broker_config(struct broker_config *config, int fd, struct error *err);
 _Noreturn void broker_serve(struct broker *broker);

@@ -34,12 +34,13 @@ int client_read_request(struct client *client, struct arena *arena, struct http_
     return 1;
 }
 
-void client_refuse(struct client *client, enum passage passage)
+void client_refuse(struct client *client, enum connection_verdict verdict)
 {
-    const char *status = passage == PASSAGE_MALFORMED ? "400 Bad Request"
-                         : passage_is_denial(passage) ? "403 Forbidden"
-                                                      : "502 Bad Gateway";
-    AUTO_FREE char *text = xformat("runtier: %s: %s\n", passage_name(passage), passage_advice(passage));
+    const char *status = verdict == CONNECTION_MALFORMED         ? "400 Bad Request"
+                         : connection_verdict_is_denial(verdict) ? "403 Forbidden"
+                                                                 : "502 Bad Gateway";
+    AUTO_FREE char *text =
+        xformat("runtier: %s: %s\n", connection_verdict_name(verdict), connection_verdict_advice(verdict));
     dprintf(client->fd, "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s",
             status, strlen(text), text);
     /* Closing with its request unread would reset the connection, and the answer could be lost. */
@@ -63,8 +64,8 @@ void client_await_sent(const struct client *client)
 
 bool connection_serve(struct client *client, const struct destination *target)
 {
-    enum passage passage;
-    AUTO_CLOSE int server = dial(client->broker, target, false, &passage);
+    enum connection_verdict verdict;
+    AUTO_CLOSE int server = dial(client->broker, target, false, &verdict);
     return server >= 0 && pump(client, server, target, target->kind == DESTINATION_NAME);
 }
 
@@ -93,17 +94,17 @@ bool proxy_serve(struct client *client)
     int found = client_read_request(client, &arena, &request);
     if (found <= 0 || !request.authority || !destination_of_authority(&arena, request.authority, 80, &target)) {
         if (found != 0)
-            client_refuse(client, PASSAGE_MALFORMED);
+            client_refuse(client, CONNECTION_MALFORMED);
         return true;
     }
-    enum passage passage = PASSAGE_NOT_LISTED;
+    enum connection_verdict verdict = CONNECTION_NOT_LISTED;
     AUTO_CLOSE int server = -1;
-    if (destination_is_within(&target, &client->broker->charter.network))
-        server = dial(client->broker, &target, false, &passage);
+    if (destination_is_within(&target, &client->broker->config.network))
+        server = dial(client->broker, &target, false, &verdict);
     else
-        broker_record(client->broker, &target, passage);
+        broker_record(client->broker, &target, verdict);
     if (server < 0) {
-        client_refuse(client, passage);
+        client_refuse(client, verdict);
         return true;
     }
     if (strcmp(request.method, "CONNECT") == 0)

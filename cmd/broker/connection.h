@@ -14,6 +14,6 @@ long client_receive(struct client *client, int flags);
 /* 1 with a request, whose head is taken from `unread`; 0 if the client has left; -1 if it is malformed. */
 int client_read_request(struct client *client, struct arena *arena, struct http_request *request);
 /* Answers with an HTTP error that says why, and waits for the client to have read it. */
-void client_refuse(struct client *client, enum passage passage);
+void client_refuse(struct client *client, enum connection_verdict verdict);
 /* Waits a moment for what was written to the client to arrive, which a reset would throw away. */
 void client_await_sent(const struct client *client);

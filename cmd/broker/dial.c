@@ -37,7 +37,7 @@ struct destination destination_of_socket_address(const struct sockaddr *address)
 
 static const struct pinned_host *find_pinned(const struct broker *broker, const struct destination *target)
 {
-    const struct egress_settings *settings = &broker->charter.settings;
+    const struct egress_settings *settings = &broker->config.settings;
     for (size_t i = 0; target->kind == DESTINATION_NAME && i < settings->host_count; i++)
         if (strcmp(settings->hosts[i].name.name, target->name) == 0)
             return &settings->hosts[i];
@@ -67,7 +67,7 @@ static bool find_addresses(const struct broker *broker, const struct destination
             destination_of_address(pinned ? pinned->address.address : target->address, target->port);
         return true;
     }
-    struct known_name *known = stand_in_for(broker, target->name);
+    struct known_name *known = fake_address_for(broker, target->name);
     if (!known)
         return false;
     size_t lock = 1 + (size_t)(known - broker->shared->names);
@@ -94,7 +94,7 @@ static void drop_forbidden(const struct broker *broker, struct addresses *addres
     size_t kept = 0;
     for (size_t i = 0; i < addresses->count; i++) {
         const struct destination *address = &addresses->items[i];
-        if (address_is_given(address, &broker->charter.role_network) ||
+        if (address_is_given(address, &broker->config.role_network) ||
             (address_is_public(address) && is_another_host(address)))
             addresses->items[kept++] = *address;
     }
@@ -145,7 +145,7 @@ static int connect_to_any(const struct addresses *addresses)
 static bool ask_proxy(const struct broker *broker, int fd, const struct destination *target)
 {
     char address[48];
-    const char *host = destination_host(address, target), *credentials = broker->charter.proxy_credentials;
+    const char *host = destination_host(address, target), *credentials = broker->config.proxy_credentials;
     AUTO_FREE char *authority =
         strchr(host, ':') ? xformat("[%s]:%u", host, target->port) : xformat("%s:%u", host, target->port);
     AUTO_BUFFER struct buffer request = {0}, reply = {0};
@@ -168,36 +168,38 @@ static bool ask_proxy(const struct broker *broker, int fd, const struct destinat
     return starts_with(reply.data, "HTTP/1.1 2") || starts_with(reply.data, "HTTP/1.0 2");
 }
 
-static enum passage reach(const struct broker *broker, const struct destination *target, bool named_by_policy, int *fd)
+static enum connection_verdict reach(const struct broker *broker, const struct destination *target,
+                                     bool named_by_policy, int *fd)
 {
-    const struct egress_settings *settings = &broker->charter.settings;
+    const struct egress_settings *settings = &broker->config.settings;
     bool pinned = find_pinned(broker, target) != NULL;
     bool proxied = settings->proxy.text && !pinned && !destination_is_within(target, &settings->direct);
     struct addresses addresses;
     if (!find_addresses(broker, target, &addresses))
-        return PASSAGE_TOO_MANY;
+        return CONNECTION_TOO_MANY;
     /* Behind a proxy, the host often knows no outside names. */
     bool resolved = addresses.count > 0;
     if (!resolved && !proxied)
-        return PASSAGE_UNRESOLVED;
+        return CONNECTION_UNRESOLVED;
     if (!pinned && !(named_by_policy && target->kind == DESTINATION_RANGE))
         drop_forbidden(broker, &addresses);
     if (resolved && addresses.count == 0)
-        return PASSAGE_FORBIDDEN_ADDRESS;
+        return CONNECTION_FORBIDDEN_ADDRESS;
 
-    broker_record(broker, target, PASSAGE_ALLOWED);
+    broker_record(broker, target, CONNECTION_ALLOWED);
     if ((proxied && !find_addresses(broker, &settings->proxy.server, &addresses)) ||
         (*fd = connect_to_any(&addresses)) < 0)
-        return PASSAGE_UNREACHABLE;
-    return !proxied || ask_proxy(broker, *fd, target) ? PASSAGE_ALLOWED : PASSAGE_PROXY_REFUSED;
+        return CONNECTION_UNREACHABLE;
+    return !proxied || ask_proxy(broker, *fd, target) ? CONNECTION_ALLOWED : CONNECTION_PROXY_REFUSED;
 }
 
-int dial(const struct broker *broker, const struct destination *target, bool named_by_policy, enum passage *passage)
+int dial(const struct broker *broker, const struct destination *target, bool named_by_policy,
+         enum connection_verdict *verdict)
 {
     AUTO_CLOSE int fd = -1;
-    *passage = reach(broker, target, named_by_policy, &fd);
-    if (*passage != PASSAGE_ALLOWED) {
-        broker_record(broker, target, *passage);
+    *verdict = reach(broker, target, named_by_policy, &fd);
+    if (*verdict != CONNECTION_ALLOWED) {
+        broker_record(broker, target, *verdict);
         return -1;
     }
     set_timeouts(fd, 0);

@@ -4,13 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cmd/broker/parsers/packets.h"
+
 /* 198.18.0.1 leads to the gateway, and 127.64.0.1 to the init. */
 #define FIRST_OVER_VETH UINT32_C(0xC6120001)
 #define FIRST_RELAYED UINT32_C(0x7F400001)
 
 static bool is_relayed(const struct broker *broker)
 {
-    return broker->charter.files.gateway.watcher < 0;
+    return broker->config.files.gateway.watcher < 0;
 }
 
 static uint32_t first_address(const struct broker *broker)
@@ -18,7 +20,7 @@ static uint32_t first_address(const struct broker *broker)
     return is_relayed(broker) ? FIRST_RELAYED : FIRST_OVER_VETH;
 }
 
-struct known_name *stand_in_for(const struct broker *broker, const char *name)
+struct known_name *fake_address_for(const struct broker *broker, const char *name)
 {
     struct shared *shared = broker->shared;
     size_t index = 0;
@@ -33,7 +35,7 @@ struct known_name *stand_in_for(const struct broker *broker, const char *name)
     return index < NAMES_MAX ? &shared->names[index] : NULL;
 }
 
-struct destination stand_in_meaning(const struct broker *broker, const struct destination *address)
+struct destination fake_address_meaning(const struct broker *broker, const struct destination *address)
 {
     uint32_t number;
     memcpy(&number, address->address + 12, sizeof(number));
@@ -46,7 +48,7 @@ struct destination stand_in_meaning(const struct broker *broker, const struct de
 
 static bool allows_on_any_port(const struct broker *broker, const char *name)
 {
-    const struct destinations *network = &broker->charter.network;
+    const struct destinations *network = &broker->config.network;
     for (size_t i = 0; i < network->count; i++)
         if (destination_is_within(
                 &(struct destination){.kind = DESTINATION_NAME, .name = name, .port = network->items[i].port},
@@ -59,7 +61,7 @@ static bool allows_on_any_port(const struct broker *broker, const char *name)
 static void have_init_listen(const struct broker *broker, struct tunnel *tunnel, uint32_t address)
 {
     static const uint16_t web[] = {80, 443};
-    const struct destinations *network = &broker->charter.network;
+    const struct destinations *network = &broker->config.network;
     for (size_t i = 0; i < network->count + COUNT_OF(web); i++) {
         uint16_t port = i < network->count ? network->items[i].port : web[i - network->count];
         bool repeated = false;
@@ -78,15 +80,15 @@ static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunne
         return DNS_NO_SUCH_NAME;
     if (!allows_on_any_port(broker, query->name)) {
         if (query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA)
-            broker_record(broker, &asked, PASSAGE_NOT_LISTED);
+            broker_record(broker, &asked, CONNECTION_NOT_LISTED);
         return DNS_NO_SUCH_NAME;
     }
     /* An IPv4 stand-in serves for a name that has only IPv6 too. */
     if (query->type != DNS_TYPE_A)
         return DNS_OK;
-    const struct known_name *known = stand_in_for(broker, query->name);
+    const struct known_name *known = fake_address_for(broker, query->name);
     if (!known) {
-        broker_record(broker, &asked, PASSAGE_TOO_MANY);
+        broker_record(broker, &asked, CONNECTION_TOO_MANY);
         return DNS_SERVER_FAILURE;
     }
     *address = first_address(broker) + (uint32_t)(known - broker->shared->names);
@@ -95,7 +97,8 @@ static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunne
     return DNS_OK;
 }
 
-void stand_in_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from, const char *query)
+void fake_address_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from,
+                         const char *query)
 {
     AUTO_BUFFER struct buffer reply = {0};
     struct dns_query parsed;

@@ -5,7 +5,8 @@
 #include "runtime/wire/tunnel.h"
 
 /* The name's entry, which is made if need be. NULL if there are too many. */
-struct known_name *stand_in_for(const struct broker *broker, const char *name);
+struct known_name *fake_address_for(const struct broker *broker, const char *name);
 /* What the job means by connecting to this address: a name, or else the address itself. */
-struct destination stand_in_meaning(const struct broker *broker, const struct destination *address);
-void stand_in_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from, const char *query);
+struct destination fake_address_meaning(const struct broker *broker, const struct destination *address);
+void fake_address_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from,
+                         const char *query);

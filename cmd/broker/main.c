@@ -1,4 +1,4 @@
-/* The broker's start: it reads its charter from stdin, gives up root, and only then hears from the sandbox. */
+/* The broker's start: it reads its broker config from stdin, gives up root, and only then hears from the sandbox. */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -14,19 +14,19 @@
 #include "runtime/wire/layout.h"
 #include "seccomp/networked.h"
 
-enum { CHARTER_BYTES_MAX = 512 << 20 };
+enum { BROKER_CONFIG_BYTES_MAX = 512 << 20 };
 
 void broker_lock(const struct broker *broker, size_t which, bool locked)
 {
     struct flock lock = {.l_type = locked ? F_WRLCK : F_UNLCK, .l_start = (off_t)which, .l_len = 1};
-    if (TEMP_FAILURE_RETRY(fcntl(broker->charter.files.ledger, F_SETLKW, &lock)) < 0)
+    if (TEMP_FAILURE_RETRY(fcntl(broker->config.files.connection_log, F_SETLKW, &lock)) < 0)
         _exit(EXIT_CANNOT_RUN);
 }
 
-void broker_record(const struct broker *broker, const struct destination *target, enum passage passage)
+void broker_record(const struct broker *broker, const struct destination *target, enum connection_verdict verdict)
 {
     broker_lock(broker, 0, true);
-    ledger_add(broker->ledger, HOST_TEXT(target), target->port, passage);
+    connection_log_add(broker->connection_log, HOST_TEXT(target), target->port, verdict);
     broker_lock(broker, 0, false);
 }
 
@@ -42,21 +42,22 @@ static int give_up_root(uid_t user, struct error *err)
     return confine_networked(err);
 }
 
-int broker_read_charter(struct charter *charter, int fd, struct error *err)
+int broker_read_broker_config(struct broker_config *config, int fd, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    return read_fd(fd, "the charter", CHARTER_BYTES_MAX, &text, err) < 0 ? -1 : charter_read(charter, &text, err);
+    return read_fd(fd, "the charter", BROKER_CONFIG_BYTES_MAX, &text, err) < 0 ? -1
+                                                                               : broker_config_read(config, &text, err);
 }
 
 static int prepare(struct broker *broker, struct error *err)
 {
-    if (broker_read_charter(&broker->charter, STDIN_FILENO, err) < 0 ||
-        give_up_root((uid_t)broker->charter.user, err) < 0)
+    if (broker_read_broker_config(&broker->config, STDIN_FILENO, err) < 0 ||
+        give_up_root((uid_t)broker->config.user, err) < 0)
         return -1;
-    broker->ledger =
-        mmap(NULL, sizeof(struct ledger), PROT_READ | PROT_WRITE, MAP_SHARED, broker->charter.files.ledger, 0);
+    broker->connection_log = mmap(NULL, sizeof(struct connection_log), PROT_READ | PROT_WRITE, MAP_SHARED,
+                                  broker->config.files.connection_log, 0);
     broker->shared = mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (broker->ledger == MAP_FAILED || broker->shared == MAP_FAILED)
+    if (broker->connection_log == MAP_FAILED || broker->shared == MAP_FAILED)
         return fail_errno(err, "cannot map the ledger");
     broker->shared->job = 1;
     return 0;
@@ -64,7 +65,7 @@ static int prepare(struct broker *broker, struct error *err)
 
 int main(void)
 {
-    static struct broker broker = {.charter.files.control = -1};
+    static struct broker broker = {.config.files.control = -1};
     struct error err;
     signal(SIGPIPE, SIG_IGN);
     if (lseek(STDIN_FILENO, 0, SEEK_CUR) < 0) {
@@ -73,6 +74,6 @@ int main(void)
     }
     if (prepare(&broker, &err) == 0)
         broker_serve(&broker);
-    dprintf(broker.charter.files.control < 0 ? STDERR_FILENO : broker.charter.files.control, "%s", err.message);
+    dprintf(broker.config.files.control < 0 ? STDERR_FILENO : broker.config.files.control, "%s", err.message);
     return EXIT_CANNOT_RUN;
 }

@@ -141,9 +141,9 @@ bool pump(struct client *client, int server, const struct destination *target, b
                  run(&pumping, client);
     if (pumping.finding == FINDING_OTHER_NAME)
         broker_record(client->broker, &(struct destination){.name = pumping.inspector.other, .port = target->port},
-                      PASSAGE_OTHER_NAME);
+                      CONNECTION_OTHER_NAME);
     if (pumping.finding == FINDING_MALFORMED)
-        broker_record(client->broker, target, PASSAGE_MALFORMED);
+        broker_record(client->broker, target, CONNECTION_MALFORMED);
     /* A server that has had all of the client's bytes keeps them. */
     if (!clean && !pumping.up.done)
         reset_on_close(server);

@@ -19,10 +19,10 @@ enum { HANDSHAKE_SECONDS = 60, TICK_MS = 250 };
 /* One request and its reply. */
 struct exchange {
     struct client *client;
-    const struct chartered_route *route;
+    const struct broker_route *route;
     struct http_request request;
     struct reply reply;
-    enum passage passage;
+    enum connection_verdict verdict;
     bool was_sent, paused, client_gone;
 };
 
@@ -31,7 +31,7 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
     (void)purpose;
     (void)unused;
     struct exchange *exchange = context;
-    return dial(exchange->client->broker, &exchange->route->route.url.server, true, &exchange->passage);
+    return dial(exchange->client->broker, &exchange->route->route.url.server, true, &exchange->verdict);
 }
 
 static int already_connected(void *context, curl_socket_t fd, curlsocktype purpose)
@@ -74,7 +74,7 @@ static size_t give_body(char *out, size_t size, size_t count, void *context)
             got > 0 ? http_body_take(&exchange->request.body, unread->data, MIN(unread->length, size * count), &data)
                     : -1;
         if (taken < 0) {
-            exchange->passage = PASSAGE_MALFORMED;
+            exchange->verdict = CONNECTION_MALFORMED;
             exchange->client_gone = got <= 0;
             return CURL_READFUNC_ABORT;
         }
@@ -212,12 +212,12 @@ static CURLcode forward(CURLM *transfers, struct arena *arena, struct exchange *
     return outcome;
 }
 
-static enum passage judge(const struct exchange *exchange)
+static enum connection_verdict judge(const struct exchange *exchange)
 {
     const struct route *route = &exchange->route->route;
-    return !route_allows_method(route, exchange->request.method) ? PASSAGE_METHOD
-           : !route_allows_path(route, exchange->request.path)   ? PASSAGE_PATH
-                                                                 : PASSAGE_ALLOWED;
+    return !route_allows_method(route, exchange->request.method) ? CONNECTION_METHOD
+           : !route_allows_path(route, exchange->request.path)   ? CONNECTION_PATH
+                                                                 : CONNECTION_ALLOWED;
 }
 
 static bool is_tls_failure(CURLcode code)
@@ -238,8 +238,8 @@ static enum next serve_request(CURLM *transfers, struct exchange *exchange, cons
     if (found == 0)
         return NEXT_CLOSE;
     *client->delivered = false;
-    exchange->passage = found < 0 ? PASSAGE_MALFORMED : judge(exchange);
-    if (exchange->passage == PASSAGE_ALLOWED) {
+    exchange->verdict = found < 0 ? CONNECTION_MALFORMED : judge(exchange);
+    if (exchange->verdict == CONNECTION_ALLOWED) {
         bool closes = request->is_1_0 || strcasestr(http_header_value(request, "Connection"), "close");
         exchange->reply = (struct reply){client->fd, request, {mask}, closes};
         CURLcode outcome = forward(transfers, &arena, exchange);
@@ -247,16 +247,16 @@ static enum next serve_request(CURLM *transfers, struct exchange *exchange, cons
         reply_free(&exchange->reply);
         if (exchange->client_gone || exchange->reply.client_gone)
             return NEXT_RESET;
-        if (!whole && exchange->passage == PASSAGE_ALLOWED)
-            exchange->passage = is_tls_failure(outcome) ? PASSAGE_TLS_FAILED : PASSAGE_UNREACHABLE;
+        if (!whole && exchange->verdict == CONNECTION_ALLOWED)
+            exchange->verdict = is_tls_failure(outcome) ? CONNECTION_TLS_FAILED : CONNECTION_UNREACHABLE;
     }
     /* Also for a request on a connection that an earlier job made. */
-    broker_record(client->broker, server, exchange->passage);
-    if (exchange->passage == PASSAGE_ALLOWED)
+    broker_record(client->broker, server, exchange->verdict);
+    if (exchange->verdict == CONNECTION_ALLOWED)
         return exchange->reply.closes ? NEXT_CLOSE : NEXT_REQUEST;
     if (exchange->reply.started)
         return NEXT_RESET;
-    client_refuse(client, exchange->passage);
+    client_refuse(client, exchange->verdict);
     return NEXT_CLOSE;
 }
 
@@ -270,7 +270,7 @@ static void await_request(struct client *client)
     *client->is_idle = false;
 }
 
-bool route_serve(struct client *client, const struct chartered_route *route)
+bool route_serve(struct client *client, const struct broker_route *route)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct mask mask = {0};

@@ -4,4 +4,4 @@
 #include "cmd/broker/broker.h"
 
 /* Returns false if the client's connection has to be reset. */
-bool route_serve(struct client *client, const struct chartered_route *route);
+bool route_serve(struct client *client, const struct broker_route *route);

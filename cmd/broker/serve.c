@@ -15,6 +15,7 @@
 #include "cmd/broker/connection.h"
 #include "cmd/broker/dial.h"
 #include "cmd/broker/fake_addresses.h"
+#include "cmd/broker/parsers/packets.h"
 #include "cmd/broker/route.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
@@ -31,12 +32,12 @@ struct connection {
     pid_t pid; /* 0 in a free slot */
     int fd;
     uint32_t stream; /* its id in the tunnel, or 0 */
-    long route;      /* its place in the charter, or -1 */
+    long route;      /* its place in the broker config, or -1 */
 };
 
 struct server {
     struct broker *broker;
-    struct arena renewed; /* of the charter in force, unless that is the first, whose `files` are still in use */
+    struct arena renewed; /* of the broker config in force, unless that is the first, whose `files` are still in use */
     struct tunnel tunnel;
     struct connection connections[CONNECTIONS_MAX];
     int children;
@@ -70,12 +71,12 @@ static void reap(struct server *server)
 }
 
 static _Noreturn void become_connection(struct client client, const struct destination *target,
-                                        const struct chartered_route *route, bool is_proxy, pid_t parent)
+                                        const struct broker_route *route, bool is_proxy, pid_t parent)
 {
     /* If the broker is killed, so are its connections. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         _exit(1);
-    close_all_except((const int[]){0, 1, 2, client.fd, client.broker->charter.files.ledger}, 5);
+    close_all_except((const int[]){0, 1, 2, client.fd, client.broker->config.files.connection_log}, 5);
     bool clean = route      ? route_serve(&client, route)
                  : is_proxy ? proxy_serve(&client)
                             : connection_serve(&client, target);
@@ -85,7 +86,7 @@ static _Noreturn void become_connection(struct client client, const struct desti
 }
 
 static pid_t fork_connection(const struct server *server, size_t slot, int fd, const struct destination *target,
-                             const struct chartered_route *route, bool is_proxy)
+                             const struct broker_route *route, bool is_proxy)
 {
     struct shared *shared = server->broker->shared;
     pid_t parent = getpid();
@@ -103,35 +104,35 @@ static bool has_job(const struct server *server)
 {
     char message = 0;
     if (!server->has_job)
-        recv(server->broker->charter.files.control, &message, 1, MSG_PEEK | MSG_DONTWAIT);
+        recv(server->broker->config.files.control, &message, 1, MSG_PEEK | MSG_DONTWAIT);
     return server->has_job || message == BROKER_BEGIN_JOB;
 }
 
 static void admit(struct server *server, struct connection connection, const struct destination *address, bool is_local)
 {
     const struct broker *broker = server->broker;
-    const struct charter *charter = &broker->charter;
+    const struct broker_config *config = &broker->config;
     size_t route_index = (size_t)address->port - LOCAL_FIRST_ROUTE_PORT, slot = 0;
-    const struct chartered_route *route =
-        is_local && route_index < charter->route_count ? &charter->routes[route_index] : NULL;
+    const struct broker_route *route =
+        is_local && route_index < config->route_count ? &config->routes[route_index] : NULL;
     bool is_proxy = is_local && address->port == LOCAL_PROXY_PORT;
-    struct destination target = route ? route->route.url.server : stand_in_meaning(broker, address);
-    bool listed = route || is_proxy || destination_is_within(&target, &charter->network);
+    struct destination target = route ? route->route.url.server : fake_address_meaning(broker, address);
+    bool listed = route || is_proxy || destination_is_within(&target, &config->network);
     bool is_in_job = has_job(server);
 
     reap(server);
-    while (slot < charter->settings.max_connections && server->connections[slot].pid)
+    while (slot < config->settings.max_connections && server->connections[slot].pid)
         slot++;
     connection.pid = -1;
     connection.route = route ? (long)route_index : -1;
-    if (is_in_job && listed && slot < charter->settings.max_connections)
+    if (is_in_job && listed && slot < config->settings.max_connections)
         connection.pid = fork_connection(server, slot, connection.fd, &target, route, is_proxy);
     if (connection.pid > 0) {
         server->connections[slot] = connection;
         return;
     }
     if (is_in_job)
-        broker_record(broker, &target, listed ? PASSAGE_TOO_MANY : PASSAGE_NOT_LISTED);
+        broker_record(broker, &target, listed ? CONNECTION_TOO_MANY : CONNECTION_NOT_LISTED);
     cut(server, &connection);
     close(connection.fd);
 }
@@ -168,12 +169,12 @@ static void note_attempt(const struct server *server)
     const struct broker *broker = server->broker;
     uint8_t packet[128];
     struct destination address;
-    ssize_t got = read(broker->charter.files.gateway.watcher, packet, sizeof(packet));
+    ssize_t got = read(broker->config.files.gateway.watcher, packet, sizeof(packet));
     if (got <= 0 || !has_job(server) || !packet_destination(packet, (size_t)got, &address))
         return;
-    struct destination target = stand_in_meaning(broker, &address);
-    if (!destination_is_within(&target, &broker->charter.network))
-        broker_record(broker, &target, PASSAGE_NOT_LISTED);
+    struct destination target = fake_address_meaning(broker, &address);
+    if (!destination_is_within(&target, &broker->config.network))
+        broker_record(broker, &target, CONNECTION_NOT_LISTED);
 }
 
 static void exchange_with_init(struct server *server, bool readable)
@@ -181,14 +182,14 @@ static void exchange_with_init(struct server *server, bool readable)
     struct tunnel *tunnel = &server->tunnel;
     struct tunnel_header header;
     const char *payload;
-    int fd = server->broker->charter.files.tunnel, found;
+    int fd = server->broker->config.files.tunnel, found;
     ssize_t got = readable ? read(fd, buffer_reserve(&tunnel->in, READ_BYTES), READ_BYTES) : -1;
     buffer_commit(&tunnel->in, got > 0 ? (size_t)got : 0);
     while ((found = tunnel_next(tunnel, &header, &payload)) > 0) {
         if (header.kind == TUNNEL_OPEN)
             accept_from_tunnel(server, &header);
         if (header.kind == TUNNEL_DATAGRAM && tunnel->out.length < UNSENT_BYTES_MAX / 2)
-            stand_in_answer(server->broker, tunnel, header, payload);
+            fake_address_answer(server->broker, tunnel, header, payload);
     }
     if (got == 0 || found < 0 || tunnel->out.length > UNSENT_BYTES_MAX)
         _exit(got != 0);
@@ -208,7 +209,7 @@ static bool has_undelivered(const struct server *server)
 
 static void tell_supervisor(const struct server *server, char message)
 {
-    if (write(server->broker->charter.files.control, &message, 1) != 1)
+    if (write(server->broker->config.files.control, &message, 1) != 1)
         _exit(1);
 }
 
@@ -219,7 +220,7 @@ static void end_process(struct server *server, size_t slot)
     kill(connection->pid, SIGKILL);
     waitpid(connection->pid, NULL, 0);
     if (server->broker->shared->is_idle[slot]) {
-        const struct chartered_route *route = &server->broker->charter.routes[connection->route];
+        const struct broker_route *route = &server->broker->config.routes[connection->route];
         connection->pid = fork_connection(server, slot, connection->fd, &route->route.url.server, route, false);
         if (connection->pid > 0)
             return;
@@ -229,19 +230,20 @@ static void end_process(struct server *server, size_t slot)
     connection->pid = 0;
 }
 
-/* A session's interpreter can keep a connection open, and that connection's process has a copy of the old charter. */
-static void renew_charter(struct server *server, int fd)
+/* A session's interpreter can keep a connection open, and that connection's process has a copy of the old broker
+ * config. */
+static void renew_broker_config(struct server *server, int fd)
 {
-    struct charter *charter = &server->broker->charter, new;
+    struct broker_config *config = &server->broker->config, new;
     struct error err;
-    if (broker_read_charter(&new, fd, &err) < 0 || new.route_count != charter->route_count)
+    if (broker_read_broker_config(&new, fd, &err) < 0 || new.route_count != config->route_count)
         _exit(1);
-    bool keeps_connections = charter_keeps_connections(charter, &new);
+    bool keeps_connections = broker_config_keeps_connections(config, &new);
     arena_free(&server->renewed);
     server->renewed = new.arena;
-    new.arena = charter->arena;
-    new.files = charter->files;
-    *charter = new;
+    new.arena = config->arena;
+    new.files = config->files;
+    *config = new;
     for (size_t slot = 0; slot < CONNECTIONS_MAX; slot++)
         if (server->connections[slot].pid && (server->connections[slot].route >= 0 || !keeps_connections))
             end_process(server, slot);
@@ -253,12 +255,12 @@ static void hear_supervisor(struct server *server)
 {
     char message;
     AUTO_CLOSE int fd = -1;
-    if (receive_with_fds(server->broker->charter.files.control, &message, 1, &fd, 1) != 1)
+    if (receive_with_fds(server->broker->config.files.control, &message, 1, &fd, 1) != 1)
         _exit(0);
     if (message == BROKER_BEGIN_JOB)
         server->has_job = true;
     else if (message == BROKER_RENEW)
-        renew_charter(server, fd);
+        renew_broker_config(server, fd);
     else
         server->settle_deadline = clock_now() + SETTLE_TIME;
 }
@@ -295,7 +297,7 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
 void broker_serve(struct broker *broker)
 {
     static struct server server;
-    const struct broker_files *files = &broker->charter.files;
+    const struct broker_files *files = &broker->config.files;
     sigset_t child_ended;
     sigemptyset(&child_ended);
     sigaddset(&child_ended, SIGCHLD);

@@ -145,7 +145,7 @@ void lifetime_begin(const struct job *job)
     while (resident && reap_one(WNOHANG))
         continue;
     /* Its variables are lost unless it finishes the job by itself. */
-    if (job->start.python == PYTHON_LASTING)
+    if (job->start.python == PYTHON_SESSION)
         holds_variables = true;
     earlier_oom_kills = job->start.in_guest ? count_oom_kills() : UINT64_MAX;
     over = false;

@@ -148,12 +148,12 @@ static void relay_once(struct relay *relay, int wake_fd)
 static void start_job(struct relay *relay, struct job *job)
 {
     int job_ends[3], exec_errno = 0;
-    resources_show(relay->channel, &job->start, job->start.python == PYTHON_WAITING ? python_pid() : 0);
+    resources_show(relay->channel, &job->start, job->start.python == PYTHON_WARM ? python_pid() : 0);
     lifetime_begin(job);
-    pid_t process = job->start.python == PYTHON_WAITING ? python_release(job, relay->pipes) : 0;
+    pid_t process = job->start.python == PYTHON_WARM ? python_release(job, relay->pipes) : 0;
     if (process == 0) {
         make_job_pipes(relay->channel, relay->pipes, job_ends);
-        process = (job->start.python == PYTHON_LASTING ? python_run_lasting : spawn_job)(relay->channel, job, job_ends,
+        process = (job->start.python == PYTHON_SESSION ? python_run_lasting : spawn_job)(relay->channel, job, job_ends,
                                                                                          &exec_errno);
         for (int stream = 0; stream < 3; stream++)
             close_fd(&job_ends[stream]);

@@ -62,7 +62,7 @@ static struct bytes contents_of(struct arena *arena, const struct node *map)
 static void pass_on(int output, struct buffer *pending, struct http_reply *reply, int cancel_fd)
 {
     struct pollfd watched[] = {{output, POLLOUT, 0}, {cancel_fd, POLLIN, 0}, {reply->fd, POLLIN, 0}};
-    while (output >= 0 && outlet_push(output, pending) == 0 && pending->length && !watched[1].revents)
+    while (output >= 0 && nonblocking_output_push(output, pending) == 0 && pending->length && !watched[1].revents)
         if (poll(watched, COUNT_OF(watched), -1) > 0 && watched[2].revents && !http_read_ahead(reply))
             watched[2].fd = -1;
 }
@@ -135,7 +135,7 @@ static int follow(const struct http_request *call, const char *key, const struct
         if ((!has_read && err->code != ERROR_CANCELLED) || take_events(&reply, &scanned, io, result, answer, err) < 0)
             return -1;
         has_begun |= has_read;
-        if (!cancelled && !*answer && (!has_read || outlet_is_closed(io->caller))) {
+        if (!cancelled && !*answer && (!has_read || nonblocking_output_is_closed(io->caller))) {
             if (key && cancel_by_key(call, key, &reply, err) < 0)
                 return -1;
             /* A draining server takes no new connection, but closing this one cancels too. */
@@ -149,22 +149,23 @@ static int follow(const struct http_request *call, const char *key, const struct
                    : fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply.status);
 }
 
-static void read_passages(const struct node *list, const char *why, struct ledger *ledger)
+static void read_connection_verdicts(const struct node *list, const char *why, struct connection_log *connection_log)
 {
     for (size_t i = 0; list && i < list->count; i++) {
         const struct node *entry = list->members[i].value;
-        for (enum passage passage = PASSAGE_ALLOWED + 1; passage < PASSAGE_END; passage++)
-            if (strcmp(passage_name(passage), node_text(entry, why, "")) == 0)
-                ledger_add(ledger, node_text(entry, "host", ""), (uint16_t)number_of(entry, "port"), passage);
+        for (enum connection_verdict verdict = CONNECTION_ALLOWED + 1; verdict < CONNECTION_END; verdict++)
+            if (strcmp(connection_verdict_name(verdict), node_text(entry, why, "")) == 0)
+                connection_log_add(connection_log, node_text(entry, "host", ""), (uint16_t)number_of(entry, "port"),
+                                   verdict);
     }
 }
 
 static void read_network(const struct node *network, struct result *result)
 {
-    struct ledger *ledger = arena_alloc(&result->arena, 1, sizeof(*ledger));
-    read_passages(node_get(network, "allowed"), "error", ledger);
-    read_passages(node_get(network, "denied"), "reason", ledger);
-    result->network = ledger;
+    struct connection_log *connection_log = arena_alloc(&result->arena, 1, sizeof(*connection_log));
+    read_connection_verdicts(node_get(network, "allowed"), "error", connection_log);
+    read_connection_verdicts(node_get(network, "denied"), "reason", connection_log);
+    result->network = connection_log;
     result->broker_lost = node_get(network, "broker_lost") != NULL;
 }
 

@@ -177,17 +177,17 @@ static void say_losses(const struct result *result)
         say("%s", result->error.message);
 }
 
-static void say_passages(const struct ledger_list *list, const char *what)
+static void say_connection_verdicts(const struct connection_log_list *list, const char *what)
 {
     for (size_t i = 0, said = 0; i < list->count; i++) {
-        const struct ledger_entry *entry = &list->entries[i];
+        const struct connection_log_entry *entry = &list->entries[i];
         bool is_ipv6 = strchr(entry->host, ':') != NULL;
         char port[8] = "";
         if (entry->port)
             snprintf(port, sizeof(port), ":%u", entry->port);
-        if (entry->passage != PASSAGE_ALLOWED && said++ < SKIPPED_LISTED_MAX)
+        if (entry->verdict != CONNECTION_ALLOWED && said++ < SKIPPED_LISTED_MAX)
             say("network: %s %s%s%s%s (%s): %s", what, is_ipv6 ? "[" : "", entry->host, is_ipv6 ? "]" : "", port,
-                passage_name(entry->passage), passage_advice(entry->passage));
+                connection_verdict_name(entry->verdict), connection_verdict_advice(entry->verdict));
     }
 }
 
@@ -195,8 +195,8 @@ static void say_network(const struct result *result)
 {
     if (!result->network)
         return;
-    say_passages(&result->network->allowed, "failed");
-    say_passages(&result->network->denied, "denied");
+    say_connection_verdicts(&result->network->allowed, "failed");
+    say_connection_verdicts(&result->network->denied, "denied");
     if (result->network->denied.count > SKIPPED_LISTED_MAX)
         say("network: more were denied; the audit log and --json list them");
     if (result->broker_lost)
@@ -224,7 +224,7 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
         putchar('\n');
         return;
     }
-    outlet_flush(io->output, result, io->cancel);
+    nonblocking_output_flush(io->output, result, io->cancel);
     const struct output_stream *errors = &result->streams[1];
     if (errors->mid_line && (result->status != STATUS_EXITED || output_cap_is_cut(&errors->cap) || errors->masked ||
                              result->streams[0].masked))

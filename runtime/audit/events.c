@@ -221,7 +221,7 @@ int audit_result(const struct audit_log *log, const struct result *result, const
     json_integer(&json, "files", (int64_t)result->file_count);
     result_write_usage(&json, result);
     if (result->network)
-        ledger_write(&json, result->network, result->broker_lost);
+        connection_log_write(&json, result->network, result->broker_lost);
     result_write_error(&json, &result->error);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }

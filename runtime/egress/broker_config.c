@@ -33,7 +33,7 @@ static void write_files(struct json *json, const struct broker_files *files)
 {
     json_integer(json, "control", files->control);
     json_integer(json, "tunnel", files->tunnel);
-    json_integer(json, "ledger", files->ledger);
+    json_integer(json, "ledger", files->connection_log);
     if (files->gateway.watcher >= 0)
         json_integer(json, "watcher", files->gateway.watcher);
     json_list(json, "listeners");
@@ -42,8 +42,8 @@ static void write_files(struct json *json, const struct broker_files *files)
     json_list_end(json);
 }
 
-int charter_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
-                  const struct broker_files *files, struct error *err)
+int broker_config_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
+                        const struct broker_files *files, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names network = destinations_as_names(&arena, &plan->network);
@@ -93,37 +93,37 @@ static int read_files(const struct field *root, struct broker_files *files, stru
     }
     if (read_descriptor(MEMBER(root, "control"), &files->control, err) < 0 ||
         read_descriptor(MEMBER(root, "tunnel"), &files->tunnel, err) < 0 ||
-        read_descriptor(MEMBER(root, "ledger"), &files->ledger, err) < 0)
+        read_descriptor(MEMBER(root, "ledger"), &files->connection_log, err) < 0)
         return -1;
     return read_descriptor(MEMBER(root, "watcher"), &gateway->watcher, err);
 }
 
-int charter_read(struct charter *charter, struct buffer *text, struct error *err)
+int broker_config_read(struct broker_config *config, struct buffer *text, struct error *err)
 {
     const struct node *tree;
-    *charter = (struct charter){.files = {-1, -1, -1, GATEWAY_CLOSED}};
-    if (json_parse(&charter->arena, text, &tree, err) < 0)
+    *config = (struct broker_config){.files = {-1, -1, -1, GATEWAY_CLOSED}};
+    if (json_parse(&config->arena, text, &tree, err) < 0)
         return -1;
-    const struct document document = {"the broker's charter", ERROR_SYSTEM, &charter->arena};
+    const struct document document = {"the broker's charter", ERROR_SYSTEM, &config->arena};
     struct field root = field_root(&document, tree), routes = field_get(&root, "routes");
-    if (read_files(&root, &charter->files, err) < 0)
+    if (read_files(&root, &config->files, err) < 0)
         return -1;
     if (strcmp(node_text(tree, "version", ""), RUNTIER_VERSION) != 0)
         return fail(err, ERROR_SYSTEM, "runtier-egress is from another version; install runtier again");
     for (size_t i = 0; i < field_count(&routes); i++) {
         struct field item = field_at(&routes, i);
-        struct chartered_route *route = ARENA_PUSH(&charter->arena, charter->routes, charter->route_count);
+        struct broker_route *route = ARENA_PUSH(&config->arena, config->routes, config->route_count);
         if (route_read(MEMBER(&item, "route"), &route->route, err) < 0 ||
             field_name(MEMBER(&item, "value"), &route->value, err) < 0 ||
             field_bytes(MEMBER(&item, "authorities"), &route->authorities.data, &route->authorities.length, err) < 0)
             return -1;
     }
-    if (field_unsigned(MEMBER(&root, "user"), INT32_MAX, &charter->user, err) < 0 ||
-        destinations_read(MEMBER(&root, "network"), &charter->network, err) < 0 ||
-        destinations_read(MEMBER(&root, "role_network"), &charter->role_network, err) < 0 ||
-        field_name(MEMBER(&root, "proxy_credentials"), &charter->proxy_credentials, err) < 0)
+    if (field_unsigned(MEMBER(&root, "user"), INT32_MAX, &config->user, err) < 0 ||
+        destinations_read(MEMBER(&root, "network"), &config->network, err) < 0 ||
+        destinations_read(MEMBER(&root, "role_network"), &config->role_network, err) < 0 ||
+        field_name(MEMBER(&root, "proxy_credentials"), &config->proxy_credentials, err) < 0)
         return -1;
-    return egress_settings_read(MEMBER(&root, "hosts"), MEMBER(&root, "egress"), &charter->settings, err);
+    return egress_settings_read(MEMBER(&root, "hosts"), MEMBER(&root, "egress"), &config->settings, err);
 }
 
 static bool are_within(const struct destinations *wanted, const struct destinations *allowed)
@@ -142,7 +142,7 @@ static bool has_pin(const struct egress_settings *settings, const struct pinned_
     return false;
 }
 
-bool charter_keeps_connections(const struct charter *old, const struct charter *new)
+bool broker_config_keeps_connections(const struct broker_config *old, const struct broker_config *new)
 {
     const struct egress_settings *was = &old->settings, *is = &new->settings;
     for (size_t i = 0; i < was->host_count; i++)

@@ -13,7 +13,7 @@ static void add_set(struct sha256_ctx *hash, struct arena *arena, const struct n
         digest_add_text(hash, sorted.items[i]);
 }
 
-struct shape shape_of(const struct plan *plan)
+struct pool_key pool_key_of(const struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names network = destinations_as_names(&arena, &plan->network);
@@ -27,10 +27,10 @@ struct shape shape_of(const struct plan *plan)
     add_set(&hash, &arena, &plan->secrets);
     add_set(&hash, &arena, &seccomp);
     digest_add_piece(&hash, &plan->limits.value[LIMIT_DISK], sizeof(uint64_t));
-    return (struct shape){digest_finish(&hash), plan->limits};
+    return (struct pool_key){digest_finish(&hash), plan->limits};
 }
 
-bool shape_serves(const struct shape *sandbox, const struct shape *job)
+bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job)
 {
     const uint64_t *has = sandbox->limits.value, *needs = job->limits.value;
     return strcmp(sandbox->fixed.hex, job->fixed.hex) == 0 &&

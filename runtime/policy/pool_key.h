@@ -4,14 +4,14 @@
 
 #include "runtime/policy/plan.h"
 
-struct shape {
+struct pool_key {
     struct digest fixed;
     struct limits limits;
     bool limits_are_fixed; /* for a sandbox whose backend sets them at its start */
 };
 
-struct shape shape_of(const struct plan *plan);
-bool shape_serves(const struct shape *sandbox, const struct shape *job);
+struct pool_key pool_key_of(const struct plan *plan);
+bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job);
 
 /* The members that tell a caller what its jobs get: role, tier, image, languages, limits, network and secrets. */
 void plan_write_terms(struct json *json, const struct plan *plan);

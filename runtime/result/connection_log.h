@@ -8,49 +8,50 @@
 #include "runtime/policy/destination.h"
 #include "runtime/secrets/mask.h"
 
-enum { LEDGER_ENTRIES_MAX = 64 };
+enum { CONNECTION_LOG_ENTRIES_MAX = 64 };
 
-enum passage {
-    PASSAGE_ALLOWED,
+enum connection_verdict {
+    CONNECTION_ALLOWED,
     /* Allowed, but it did not work. */
-    PASSAGE_UNRESOLVED,
-    PASSAGE_UNREACHABLE,
-    PASSAGE_PROXY_REFUSED,
-    PASSAGE_TLS_FAILED,
+    CONNECTION_UNRESOLVED,
+    CONNECTION_UNREACHABLE,
+    CONNECTION_PROXY_REFUSED,
+    CONNECTION_TLS_FAILED,
     /* Denied. */
-    PASSAGE_NOT_LISTED,
-    PASSAGE_FORBIDDEN_ADDRESS,
-    PASSAGE_OTHER_NAME,
-    PASSAGE_MALFORMED,
-    PASSAGE_TOO_MANY,
-    PASSAGE_METHOD,
-    PASSAGE_PATH,
-    PASSAGE_END,
+    CONNECTION_NOT_LISTED,
+    CONNECTION_FORBIDDEN_ADDRESS,
+    CONNECTION_OTHER_NAME,
+    CONNECTION_MALFORMED,
+    CONNECTION_TOO_MANY,
+    CONNECTION_METHOD,
+    CONNECTION_PATH,
+    CONNECTION_END,
 };
 
-struct ledger_entry {
+struct connection_log_entry {
     char host[HOST_BYTES_MAX];
     uint16_t port; /* 0 for a name that was refused when it was looked up */
-    uint16_t passage;
+    uint16_t verdict;
 };
 
-struct ledger_list {
+struct connection_log_list {
     uint32_t count, omitted;
-    struct ledger_entry entries[LEDGER_ENTRIES_MAX];
+    struct connection_log_entry entries[CONNECTION_LOG_ENTRIES_MAX];
 };
 
-struct ledger {
-    struct ledger_list allowed, denied;
+struct connection_log {
+    struct connection_log_list allowed, denied;
 };
 
-const char *passage_name(enum passage passage);
+const char *connection_verdict_name(enum connection_verdict verdict);
 /* What it means, and what to do about it. */
-const char *passage_advice(enum passage passage);
-bool passage_is_denial(enum passage passage);
+const char *connection_verdict_advice(enum connection_verdict verdict);
+bool connection_verdict_is_denial(enum connection_verdict verdict);
 
 /* A destination is listed once if allowed, and once for each reason if denied. */
-void ledger_add(struct ledger *ledger, const char *host, uint16_t port, enum passage passage);
-/* Makes a copy of the broker's ledger safe to use, and hides the secrets that a job put in a name. */
-void ledger_clean(struct ledger *ledger, const struct mask *mask);
-/* The member `network`. `ledger` may be NULL. */
-void ledger_write(struct json *json, const struct ledger *ledger, bool broker_lost);
+void connection_log_add(struct connection_log *connection_log, const char *host, uint16_t port,
+                        enum connection_verdict verdict);
+/* Makes a copy of the broker's connection log safe to use, and hides the secrets that a job put in a name. */
+void connection_log_clean(struct connection_log *connection_log, const struct mask *mask);
+/* The member `network`. `connection log` may be NULL. */
+void connection_log_write(struct json *json, const struct connection_log *connection_log, bool broker_lost);

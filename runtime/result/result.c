@@ -211,7 +211,7 @@ void result_write(struct json *json, const struct result *result)
     else
         json_null(json, "limits");
     result_write_usage(json, result);
-    ledger_write(json, result->network, result->broker_lost);
+    connection_log_write(json, result->network, result->broker_lost);
     result_write_error(json, &result->error);
     json_object_end(json);
 }

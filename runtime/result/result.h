@@ -67,7 +67,7 @@ struct result {
     bool warm; /* its sandbox was waiting for it */
     bool in_session, state_lost;
     struct usage usage;
-    const struct ledger *network; /* NULL without a broker */
+    const struct connection_log *network; /* NULL without a broker */
     bool broker_lost;
     struct error error;
 };

@@ -43,20 +43,20 @@ static int make_channels(struct egress *egress, struct broker_start *start)
 {
     if (make_pair(SOCK_SEQPACKET, &egress->control, &start->files.control) < 0 ||
         make_pair(SOCK_STREAM, &egress->tunnel, &start->files.tunnel) < 0 ||
-        (egress->ledger = memfd_create("ledger", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
-        ftruncate(egress->ledger, sizeof(struct ledger)) < 0 ||
-        fcntl(egress->ledger, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0 ||
-        (start->files.ledger = fcntl(egress->ledger, F_DUPFD_CLOEXEC, 0)) < 0)
+        (egress->connection_log = memfd_create("ledger", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
+        ftruncate(egress->connection_log, sizeof(struct connection_log)) < 0 ||
+        fcntl(egress->connection_log, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0 ||
+        (start->files.connection_log = fcntl(egress->connection_log, F_DUPFD_CLOEXEC, 0)) < 0)
         return -1;
     return 0;
 }
 
 /* Returns a memory file. */
-static int make_charter(const struct plan *plan, const struct secrets *secrets, uint32_t user,
-                        const struct broker_files *files, struct error *err)
+static int make_broker_config(const struct plan *plan, const struct secrets *secrets, uint32_t user,
+                              const struct broker_files *files, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (charter_write(&text, plan, secrets, user, files, err) < 0)
+    if (broker_config_write(&text, plan, secrets, user, files, err) < 0)
         return -1;
     AUTO_CLOSE int file = memfd_create("charter", MFD_CLOEXEC);
     if (file < 0 || write_all(file, text.data, text.length) < 0 || lseek(file, 0, SEEK_SET) < 0)
@@ -82,18 +82,19 @@ int egress_prepare(struct egress *egress, struct broker_start *start, struct lau
                  start->files.gateway.sandbox_namespace);
         launch->network_namespace = start->namespace_path;
     }
-    start->charter = make_charter(plan, launch->secrets, broker_host_id(launch->first_host_id), &start->files, err);
-    return start->charter < 0 ? -1 : 0;
+    start->config =
+        make_broker_config(plan, launch->secrets, broker_host_id(launch->first_host_id), &start->files, err);
+    return start->config < 0 ? -1 : 0;
 }
 
 static _Noreturn void become_broker(const struct broker_start *start, const char *program)
 {
     const struct broker_files *files = &start->files;
-    const int fixed[] = {0, 1, 2, files->control, files->tunnel, files->ledger, files->gateway.watcher};
+    const int fixed[] = {0, 1, 2, files->control, files->tunnel, files->connection_log, files->gateway.watcher};
     size_t count = COUNT_OF(fixed) + files->gateway.listener_count;
     int *kept = xcalloc(count, sizeof(int)), null = open("/dev/null", O_WRONLY | O_CLOEXEC);
     reset_signals();
-    if (null >= 0 && dup2(start->charter, 0) >= 0 && dup2(null, 1) >= 0 && dup2(null, 2) >= 0) {
+    if (null >= 0 && dup2(start->config, 0) >= 0 && dup2(null, 1) >= 0 && dup2(null, 2) >= 0) {
         for (size_t i = 0; i < count; i++) {
             kept[i] = i < COUNT_OF(fixed) ? fixed[i] : files->gateway.listeners[i - COUNT_OF(fixed)];
             fcntl(kept[i], F_SETFD, 0);
@@ -108,7 +109,7 @@ static _Noreturn void become_broker(const struct broker_start *start, const char
 void broker_spawn(const struct broker_start *start)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    if (start->charter >= 0 && fork() == 0)
+    if (start->config >= 0 && fork() == 0)
         become_broker(start, helper_path(&arena, "runtier-egress"));
 }
 
@@ -116,8 +117,8 @@ void broker_start_close(struct broker_start *start)
 {
     close_fd(&start->files.control);
     close_fd(&start->files.tunnel);
-    close_fd(&start->files.ledger);
-    close_fd(&start->charter);
+    close_fd(&start->files.connection_log);
+    close_fd(&start->config);
     gateway_close(&start->files.gateway);
 }
 
@@ -145,7 +146,7 @@ void egress_close(struct egress *egress)
 {
     close_fd(&egress->control);
     close_fd(&egress->tunnel);
-    close_fd(&egress->ledger);
+    close_fd(&egress->connection_log);
     buffer_free(&egress->to_broker);
 }
 
@@ -197,17 +198,18 @@ static bool has_answered(const struct egress *egress, char expected, int64_t dea
 
 bool egress_is_alive(const struct egress *egress)
 {
-    return egress->ledger < 0 || (egress->control >= 0 && poll(&(struct pollfd){egress->control, 0, 0}, 1, 0) == 0);
+    return egress->connection_log < 0 ||
+           (egress->control >= 0 && poll(&(struct pollfd){egress->control, 0, 0}, 1, 0) == 0);
 }
 
 int egress_renew(struct egress *egress, const struct plan *plan, const struct secrets *secrets, struct error *err)
 {
     if (egress->control < 0)
         return 0;
-    AUTO_CLOSE int charter = make_charter(plan, secrets, 0, NULL, err);
-    if (charter < 0)
+    AUTO_CLOSE int config = make_broker_config(plan, secrets, 0, NULL, err);
+    if (config < 0)
         return -1;
-    if (send_with_fds(egress->control, &(char){BROKER_RENEW}, 1, &charter, 1) != 1 ||
+    if (send_with_fds(egress->control, &(char){BROKER_RENEW}, 1, &config, 1) != 1 ||
         !has_answered(egress, BROKER_READY, clock_now() + SETTLE_PATIENCE))
         lose_broker(egress);
     return 0;
@@ -216,7 +218,7 @@ int egress_renew(struct egress *egress, const struct plan *plan, const struct se
 void egress_begin_job(struct egress *egress, const struct plan *plan, const struct secrets *secrets,
                       struct buffer *to_init)
 {
-    if (egress->ledger < 0)
+    if (egress->connection_log < 0)
         return;
     AUTO_BUFFER struct buffer ports = {0};
     uint16_t port = LOCAL_FIRST_ROUTE_PORT;
@@ -290,15 +292,15 @@ static bool settle(struct egress *egress)
 
 void egress_end_job(struct egress *egress, const struct secrets *secrets, bool settles, struct result *result)
 {
-    if (egress->ledger < 0)
+    if (egress->connection_log < 0)
         return;
     if (settles && egress->control >= 0 && !settle(egress))
         lose_broker(egress);
-    struct ledger *ledger = arena_alloc(&result->arena, 1, sizeof(*ledger));
-    if (pread(egress->ledger, ledger, sizeof(*ledger), 0) < 0 ||
-        fallocate(egress->ledger, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, sizeof(*ledger)) < 0)
+    struct connection_log *connection_log = arena_alloc(&result->arena, 1, sizeof(*connection_log));
+    if (pread(egress->connection_log, connection_log, sizeof(*connection_log), 0) < 0 ||
+        fallocate(egress->connection_log, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, sizeof(*connection_log)) < 0)
         lose_broker(egress);
-    ledger_clean(ledger, &secrets->mask);
-    result->network = ledger;
+    connection_log_clean(connection_log, &secrets->mask);
+    result->network = connection_log;
     result->broker_lost = egress->control < 0;
 }

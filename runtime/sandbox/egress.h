@@ -1,6 +1,6 @@
 /*
  * A sandbox's broker, as the supervisor sees it. It lives as long as the sandbox, with the destinations and routes of
- * the plan that the sandbox was started for. Its ledger starts afresh with each job.
+ * the plan that the sandbox was started for. Its connection log starts afresh with each job.
  */
 #pragma once
 
@@ -13,17 +13,17 @@
 
 /* Every function here does nothing for a sandbox without a broker. */
 struct egress {
-    int control, tunnel, ledger;
+    int control, tunnel, connection_log;
     bool has_proxy;
     struct buffer to_broker;
 };
 
-#define EGRESS_CLOSED ((struct egress){.control = -1, .tunnel = -1, .ledger = -1})
+#define EGRESS_CLOSED ((struct egress){.control = -1, .tunnel = -1, .connection_log = -1})
 
 /* What the keeper needs to start a broker. */
 struct broker_start {
     struct broker_files files;
-    int charter;
+    int config;
     char namespace_path[32];
 };
 
@@ -57,5 +57,5 @@ void egress_take_frame(struct egress *egress, const struct frame *frame);
 bool egress_is_backed_up(const struct egress *egress);
 struct pollfd egress_watch(const struct egress *egress, const struct buffer *to_init);
 void egress_handle(struct egress *egress, short events, struct buffer *to_init);
-/* Puts the ledger in the result. With `settles`, the job's last bytes first get a moment to leave. */
+/* Puts the connection log in the result. With `settles`, the job's last bytes first get a moment to leave. */
 void egress_end_job(struct egress *egress, const struct secrets *secrets, bool settles, struct result *result);

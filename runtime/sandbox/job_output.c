@@ -18,7 +18,7 @@ static int lose(struct job_output *output, const char *where)
 int job_output_push(struct job_output *output, int stream)
 {
     int fd = output->io->output[stream];
-    return fd >= 0 && outlet_push(fd, &output->streams[stream].kept.tail) < 0
+    return fd >= 0 && nonblocking_output_push(fd, &output->streams[stream].kept.tail) < 0
                ? lose(output, stream ? "stderr" : "stdout")
                : 0;
 }

@@ -90,9 +90,9 @@ static pid_t start_runtime(const struct keeper_duties *duties)
     return runtime;
 }
 
-static void report(int lifeline, struct keeper_report message)
+static void report(int keeper_fd, struct keeper_report message)
 {
-    send(lifeline, &message, sizeof(message), MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(keeper_fd, &message, sizeof(message), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 static void kill_everything(void)
@@ -105,11 +105,11 @@ static void kill_everything(void)
     while (waitpid(-1, NULL, __WALL) > 0);
 }
 
-/* Returns once the lifeline has closed. */
-static void watch(int lifeline, int signals, pid_t runtime)
+/* Returns once the keeper fd has closed. */
+static void watch(int keeper_fd, int signals, pid_t runtime)
 {
     for (;;) {
-        struct pollfd watched[] = {{lifeline, POLLIN, 0}, {signals, POLLIN, 0}};
+        struct pollfd watched[] = {{keeper_fd, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo received;
         char request;
         int status;
@@ -119,13 +119,13 @@ static void watch(int lifeline, int signals, pid_t runtime)
             kill_everything();
         for (pid_t child; (child = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
             if (child == runtime)
-                report(lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, status});
+                report(keeper_fd, (struct keeper_report){KEEPER_RUNTIME_EXITED, status});
         if (!watched[0].revents)
             continue;
-        if (recv(lifeline, &request, 1, 0) <= 0)
+        if (recv(keeper_fd, &request, 1, 0) <= 0)
             return;
         kill_everything();
-        report(lifeline, (struct keeper_report){KEEPER_ALL_KILLED, 0});
+        report(keeper_fd, (struct keeper_report){KEEPER_ALL_KILLED, 0});
     }
 }
 
@@ -159,11 +159,11 @@ static _Noreturn void keep(const struct keeper_duties *duties)
         dprintf(duties->stdio[2], "cannot watch for signals: %s\n", strerror(errno));
     pid_t runtime = signals < 0 ? -1 : start_runtime(duties);
     if (runtime < 0)
-        report(duties->lifeline, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
+        report(duties->keeper_fd, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
     if (runtime > 0)
         broker_spawn(duties->broker);
     const struct lease *lease = duties->lease;
-    const int kept[] = {duties->lifeline,
+    const int kept[] = {duties->keeper_fd,
                         duties->line,
                         signals,
                         lease->runs,
@@ -173,7 +173,7 @@ static _Noreturn void keep(const struct keeper_duties *duties)
                         duties->audit->state->fd,
                         duties->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
-    watch(duties->lifeline, signals, runtime);
+    watch(duties->keeper_fd, signals, runtime);
     let_backend_clear_up(duties->line, signals);
 
     /* If this fails the lease stays, and `runtier gc` reports why. */

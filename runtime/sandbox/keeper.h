@@ -3,7 +3,7 @@
  * there with a mount namespace of its own. So whatever the runtime starts or mounts cannot outlive the keeper, and
  * nothing has to be found by a pid that might have been reused.
  *
- * It holds one end of a socket, the lifeline. When the other end closes, because the supervisor is done or because it
+ * It holds one end of a socket, the keeper fd. When the other end closes, because the supervisor is done or because it
  * was killed, the keeper ends every process and clears the lease. The caller does not wait for that.
  */
 #pragma once
@@ -24,11 +24,11 @@ struct keeper_duties {
     const struct cgroup *cgroup;
     const struct lease *lease;
     const struct audit_log *audit;
-    int lifeline;
+    int keeper_fd;
     int line;     /* a copy of the supervisor's end of the launch's line */
     int stdio[3]; /* for the runtime; a failure to start is described on the third */
     const struct broker_start *broker;
 };
 
-/* Returns the keeper's pid. The caller still has to close its copies of `lifeline`, `stdio` and the launch's line. */
+/* Returns the keeper's pid. The caller still has to close its copies of `keeper fd`, `stdio` and the launch's line. */
 pid_t keeper_start(const struct keeper_duties *duties, struct error *err);

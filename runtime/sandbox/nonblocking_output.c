@@ -5,7 +5,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-int outlet_push(int fd, struct buffer *pending)
+int nonblocking_output_push(int fd, struct buffer *pending)
 {
     /* O_NONBLOCK would also hit whoever shares the descriptor. A writable pipe takes PIPE_BUF without blocking. */
     size_t sent = 0;
@@ -24,17 +24,18 @@ int outlet_push(int fd, struct buffer *pending)
     return 0;
 }
 
-void outlet_flush(const int fds[2], struct result *result, int cancel_fd)
+void nonblocking_output_flush(const int fds[2], struct result *result, int cancel_fd)
 {
     for (int stream = 0; stream < 2; stream++) {
         struct buffer *pending = &result->streams[stream].kept.tail;
         struct pollfd watched[] = {{fds[stream], POLLOUT, 0}, {cancel_fd, POLLIN, 0}};
-        while (fds[stream] >= 0 && outlet_push(fds[stream], pending) == 0 && pending->length && !watched[1].revents)
+        while (fds[stream] >= 0 && nonblocking_output_push(fds[stream], pending) == 0 && pending->length &&
+               !watched[1].revents)
             poll(watched, COUNT_OF(watched), -1);
     }
 }
 
-bool outlet_is_closed(int fd)
+bool nonblocking_output_is_closed(int fd)
 {
     return fd >= 0 && poll(&(struct pollfd){fd, 0, 0}, 1, 0) > 0;
 }

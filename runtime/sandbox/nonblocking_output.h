@@ -4,7 +4,7 @@
 #include "runtime/result/result.h"
 
 /* Writes what `fd` will take now, and drops it from `pending`. Fails if `fd` cannot be written. */
-int outlet_push(int fd, struct buffer *pending);
+int nonblocking_output_push(int fd, struct buffer *pending);
 /* Writes the rest of both streams, until `cancel_fd` is readable. Streams whose descriptor is -1 are left alone. */
-void outlet_flush(const int fds[2], struct result *result, int cancel_fd);
-bool outlet_is_closed(int fd);
+void nonblocking_output_flush(const int fds[2], struct result *result, int cancel_fd);
+bool nonblocking_output_is_closed(int fd);

@@ -32,8 +32,8 @@ static int make_channels(struct sandbox *sandbox, struct keeper_duties *duties, 
     }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
-    sandbox->lifeline = ends[0];
-    duties->lifeline = ends[1];
+    sandbox->keeper_fd = ends[0];
+    duties->keeper_fd = ends[1];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return -1;
     sandbox->line = duties->line = ends[0];
@@ -53,7 +53,7 @@ static int start_keeper(struct sandbox *sandbox, struct launch *launch, const st
         error_set_errno(err, "cannot make the sandbox's pipes");
     else
         sandbox->keeper = keeper_start(&duties, err);
-    close_fd(&duties.lifeline);
+    close_fd(&duties.keeper_fd);
     close_fd(&launch->line);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&duties.stdio[stream]);
@@ -168,7 +168,7 @@ static int read_greeting(struct sandbox *sandbox, struct error *err)
 static int read_runtime_exit(struct sandbox *sandbox, struct error *err)
 {
     struct keeper_report report;
-    if (recv(sandbox->lifeline, &report, sizeof(report), 0) != (ssize_t)sizeof(report))
+    if (recv(sandbox->keeper_fd, &report, sizeof(report), 0) != (ssize_t)sizeof(report))
         return sandbox_fail(sandbox, "the sandbox's keeper was killed", err);
     if (report.wait_status == 0)
         return 1;
@@ -192,8 +192,8 @@ int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err)
     int greeted = 0, runtime_left = 0;
     while (!greeted || !runtime_left) {
         struct pollfd watched[] = {
-            {cancel_fd, POLLIN, 0},         {greeted ? -1 : sandbox->from_init, POLLIN, 0},
-            {sandbox->lifeline, POLLIN, 0}, {sandbox->diagnostics, POLLIN, 0},
+            {cancel_fd, POLLIN, 0},          {greeted ? -1 : sandbox->from_init, POLLIN, 0},
+            {sandbox->keeper_fd, POLLIN, 0}, {sandbox->diagnostics, POLLIN, 0},
             {sandbox->line, POLLIN, 0},
         };
         if (runtime_left && (sandbox->from_init < 0 || sandbox->end_noticed))
@@ -228,9 +228,9 @@ static bool wait_for_keeper(struct sandbox *sandbox, bool until_killed)
     int64_t deadline = clock_now() + KEEPER_WAIT_SECONDS * SECOND;
     while (clock_now() < deadline) {
         struct keeper_report report;
-        if (poll(&(struct pollfd){sandbox->lifeline, POLLIN, 0}, 1, clock_ms_until(deadline)) <= 0)
+        if (poll(&(struct pollfd){sandbox->keeper_fd, POLLIN, 0}, 1, clock_ms_until(deadline)) <= 0)
             continue;
-        if (recv(sandbox->lifeline, &report, sizeof(report), 0) <= 0 ||
+        if (recv(sandbox->keeper_fd, &report, sizeof(report), 0) <= 0 ||
             (until_killed && report.event == KEEPER_ALL_KILLED))
             return true;
     }
@@ -308,7 +308,7 @@ bool sandbox_is_whole(struct sandbox *sandbox)
 void sandbox_kill(struct sandbox *sandbox)
 {
     sandbox->is_killed = true;
-    if (sandbox->keeper > 0 && send(sandbox->lifeline, "k", 1, MSG_NOSIGNAL) == 1)
+    if (sandbox->keeper > 0 && send(sandbox->keeper_fd, "k", 1, MSG_NOSIGNAL) == 1)
         wait_for_keeper(sandbox, true);
 }
 
@@ -323,10 +323,10 @@ void sandbox_release(struct sandbox *sandbox, enum teardown teardown)
     limit_files_close(&sandbox->limit_files);
     cgroup_close(&sandbox->cgroup);
     lease_close(&sandbox->lease);
-    if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->lifeline, SHUT_WR) == 0 &&
+    if (teardown == TEARDOWN_WAIT && sandbox->keeper > 0 && shutdown(sandbox->keeper_fd, SHUT_WR) == 0 &&
         wait_for_keeper(sandbox, false))
         TEMP_FAILURE_RETRY(waitpid(sandbox->keeper, NULL, 0));
-    close_fd(&sandbox->lifeline);
+    close_fd(&sandbox->keeper_fd);
     buffer_free(&sandbox->reader.bytes);
     buffer_free(&sandbox->said);
     arena_free(&sandbox->stubs.arena);

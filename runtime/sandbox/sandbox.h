@@ -15,7 +15,7 @@ struct sandbox {
     struct limit_files limit_files;
     struct stubs stubs;
     pid_t keeper;
-    int lifeline, line, to_init, from_init, diagnostics;
+    int keeper_fd, line, to_init, from_init, diagnostics;
     int mount_namespace; /* the runtime's, if the launch `remounts` */
     int64_t start_deadline;
     struct frame_reader reader;
@@ -38,7 +38,7 @@ struct sandbox {
                       .egress = EGRESS_CLOSED, \
                       .limit_files = LIMIT_FILES_CLOSED, \
                       .mount_namespace = -1, \
-                      .lifeline = -1, \
+                      .keeper_fd = -1, \
                       .line = -1, \
                       .to_init = -1, \
                       .from_init = -1, \

@@ -261,7 +261,7 @@ static int check_clocks(struct job *job, struct error *err)
         sandbox_read_notices(job->sandbox);
         if (job->sandbox->end_noticed && ++job->ticks_since_end > 1)
             return sandbox_fail(job->sandbox, "the sandbox ended unexpectedly", err);
-        if (job->phase == PHASE_RUNNING && outlet_is_closed(job->io->caller) &&
+        if (job->phase == PHASE_RUNNING && nonblocking_output_is_closed(job->io->caller) &&
             ++job->caller_gone_ticks >= CALLER_GONE_TICKS)
             stop_job(job, STOP_CANCEL);
     }

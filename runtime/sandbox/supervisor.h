@@ -9,7 +9,7 @@
 
 /*
  * Sets the result's verdict, output, files and usage. When it returns, no process of the job is left. Streamed output
- * that the caller has not yet taken is still in the result, for outlet_flush.
+ * that the caller has not yet taken is still in the result, for nonblocking_output_flush.
  */
 void supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter, const struct job_io *io,
                struct result *result);

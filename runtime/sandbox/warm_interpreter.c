@@ -31,7 +31,7 @@ static struct names secret_variables(struct arena *arena, const struct plan *pla
 }
 
 /* Returns 0 if the interpreter has ended instead. */
-static int ask(struct waiting_python *python, const struct exchange *exchange, struct buffer *frames,
+static int ask(struct warm_interpreter *python, const struct exchange *exchange, struct buffer *frames,
                struct error *warning, struct error *err)
 {
     struct frame frame;
@@ -55,8 +55,8 @@ static int ask(struct waiting_python *python, const struct exchange *exchange, s
     return python->is_waiting;
 }
 
-int python_start_waiting(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan,
-                         const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err)
+int warm_interpreter_start(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
+                           const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     AUTO_BUFFER struct buffer frames = {0};
@@ -87,13 +87,13 @@ int python_start_waiting(struct waiting_python *python, struct sandbox *sandbox,
     return waiting < 0 ? -1 : 0;
 }
 
-static bool has_fact(const struct waiting_python *python, const char *kind, const char *name, size_t length)
+static bool has_fact(const struct warm_interpreter *python, const char *kind, const char *name, size_t length)
 {
     AUTO_FREE char *line = xformat("\n%s %.*s\n", kind, (int)length, name);
     return strstr(python->facts.data, line) != NULL;
 }
 
-static bool was_read(const struct waiting_python *python, const char *variable)
+static bool was_read(const struct warm_interpreter *python, const char *variable)
 {
     for (size_t i = 0; i < COUNT_OF(read_at_start); i++)
         if (starts_with(variable, read_at_start[i]))
@@ -102,7 +102,8 @@ static bool was_read(const struct waiting_python *python, const char *variable)
            has_fact(python, "variable", variable, strcspn(variable, "="));
 }
 
-bool python_can_serve(const struct waiting_python *python, const struct backend *backend, const struct plan *plan)
+bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct backend *backend,
+                                const struct plan *plan)
 {
     const struct plan *started = python->plan;
     const uint64_t *limits = plan->limits.value;
@@ -129,7 +130,8 @@ bool python_can_serve(const struct waiting_python *python, const struct backend 
     return true;
 }
 
-int python_send_away(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan, struct error *err)
+int warm_interpreter_dismiss(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
+                             struct error *err)
 {
     AUTO_BUFFER struct buffer frames = {0};
     struct exchange exchange = exchange_begin(sandbox, -1);

@@ -4,7 +4,7 @@
 #include "runtime/sandbox/sandbox.h"
 
 /* A zeroed one is not waiting. */
-struct waiting_python {
+struct warm_interpreter {
     bool is_waiting;
     const struct plan *plan; /* that it was started for */
     struct buffer facts;     /* lines, as cmd/init/python/warm_interpreter.py gives them, after a first newline */
@@ -16,10 +16,11 @@ struct waiting_python {
  * outlive the interpreter. If Python does not start or a module does not load, that is only a `warning`: the sandbox
  * can still run any job.
  */
-int python_start_waiting(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan,
-                         const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err);
+int warm_interpreter_start(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
+                           const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err);
 /* Whether the job would find all as in a cold run, but for the preloads. */
-bool python_can_serve(const struct waiting_python *python, const struct backend *backend, const struct plan *plan);
+bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct backend *backend,
+                                const struct plan *plan);
 /* Ends it, to make way for a job that it cannot serve. */
-int python_send_away(struct waiting_python *python, struct sandbox *sandbox, const struct plan *plan,
-                     struct error *err);
+int warm_interpreter_dismiss(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
+                             struct error *err);

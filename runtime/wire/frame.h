@@ -97,8 +97,8 @@ struct wire_file {
 
 enum python_use {
     PYTHON_OWN,     /* the job is a new process, whatever its language */
-    PYTHON_WAITING, /* it is the interpreter that FRAME_PREPARE started */
-    PYTHON_LASTING, /* it runs in the interpreter that keeps the variables of a session */
+    PYTHON_WARM,    /* it is the interpreter that FRAME_PREPARE started */
+    PYTHON_SESSION, /* it runs in the interpreter that keeps the variables of a session */
 };
 
 struct wire_prepared {

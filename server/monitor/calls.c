@@ -31,7 +31,7 @@ static int plan_head(struct monitor *monitor, struct task *task, struct outline 
         return fail(err, ERROR_ROLE_DENIED,
                     "role: %s needs approval of exactly what runs, so it has no sessions; run each job by itself",
                     role);
-    task->shape = shape_of(plan);
+    task->pool_key = pool_key_of(plan);
     task->limits = plan->limits;
     task->memory =
         plan->limits.value[LIMIT_MEMORY] + (plan->tier->class_count ? plan->tier->classes[0]->overhead_memory : 0);

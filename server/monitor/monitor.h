@@ -59,7 +59,7 @@ struct task {
     struct kept_key *key;
     struct digest awaited_key;       /* set while it stays in the queue because another process has its key locked */
     char role[SESSION_NAME_MAX + 1]; /* empty unless the policy has it */
-    struct shape shape;
+    struct pool_key pool_key;
     struct limits limits;
     uint64_t memory;
     uint64_t result_bytes; /* the most that its result can take in the state directory */
@@ -74,7 +74,7 @@ struct worker {
     enum worker_state state;
     struct pool *pool; /* until it is taken or retired */
     uint64_t memory_in_pool;
-    struct shape shape;
+    struct pool_key pool_key;
     struct session *session;
     struct task *task;
     bool may_pass_task_on; /* it came from a pool, and the task has not been cancelled */
@@ -170,7 +170,7 @@ struct account *account_of(struct monitor *monitor, const char *name);
 
 /* calls.c. It takes the task, whose call, head, descriptors and peer are set. */
 void call_take(struct monitor *monitor, struct task *task);
-/* Decides the task's role, shape and memory under the policy in force, or its refusal. */
+/* Decides the task's role, pool key and memory under the policy in force, or its refusal. */
 void task_route(struct monitor *monitor, struct task *task, struct digest *key);
 
 /* admission.c */

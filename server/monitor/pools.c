@@ -48,11 +48,11 @@ static void retire_outdated(struct monitor *monitor, const struct pool *pool)
     CLEANUP(outline_free) struct outline outline;
     struct error err;
     outline_of_role(&outline, pool->role->name, pool->role->pool.language);
-    struct shape current = outline_plan(&outline, &monitor->engine, monitor->policy, &err) == 0
-                               ? shape_of(&outline.plan)
-                               : (struct shape){0};
+    struct pool_key current = outline_plan(&outline, &monitor->engine, monitor->policy, &err) == 0
+                                  ? pool_key_of(&outline.plan)
+                                  : (struct pool_key){0};
     for (struct worker *member = monitor->workers; member; member = member->next)
-        if (member->pool == pool && member->state == WORKER_WAITING && !shape_serves(&member->shape, &current))
+        if (member->pool == pool && member->state == WORKER_WAITING && !pool_key_serves(&member->pool_key, &current))
             retire(member);
 }
 
@@ -63,7 +63,7 @@ struct worker *pool_take(struct monitor *monitor, const struct task *task)
     for (struct worker *member = monitor->workers; member; member = member->next) {
         if (!member->pool || member->state != WORKER_WAITING || strcmp(member->pool->role->name, task->role) != 0)
             continue;
-        if (shape_serves(&member->shape, &task->shape))
+        if (pool_key_serves(&member->pool_key, &task->pool_key))
             oldest = member;
         else
             passed_over = member->pool;
@@ -100,7 +100,7 @@ void pool_hear(struct worker *member, const struct report *report)
     if (report->note.code != ERROR_NONE && !pool->has_filled && pool->waiting == 0)
         log_event("warning", "pool", KEYS("role", pool->role->name, "message", report->note.message));
     member->state = WORKER_WAITING;
-    member->shape = report->shape;
+    member->pool_key = report->pool_key;
     member->memory_in_pool = report->memory_held;
     pool->starting--;
     pool->has_filled |= ++pool->waiting == pool->role->pool.size;

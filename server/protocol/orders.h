@@ -29,7 +29,7 @@ enum report_event {
 
 struct report {
     enum report_event event;
-    struct shape shape;
+    struct pool_key pool_key;
     enum status status;
     enum http_status http_status;
     bool ran, warm, session_lives;

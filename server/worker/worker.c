@@ -90,14 +90,14 @@ void assignment_refuse(struct assignment *assignment, const struct error *err)
     assignment->report.note = *err;
 }
 
-static int yield_the_cpu(void *cell, struct error *err)
+static int yield_the_cpu(void *prepared, struct error *err)
 {
     (void)err;
-    cgroup_set_background(&((struct cell *)cell)->sandbox.cgroup, true);
+    cgroup_set_background(&((struct prepared_sandbox *)prepared)->sandbox.cgroup, true);
     return 0;
 }
 
-int post_start_cell(struct post *post, int cancel_fd, enum cell_use use, struct error *err)
+int post_start_sandbox(struct post *post, int cancel_fd, enum sandbox_use use, struct error *err)
 {
     struct engine *engine = &post->engine;
     const struct plan *plan = &post->outline.plan;
@@ -108,39 +108,40 @@ int post_start_cell(struct post *post, int cancel_fd, enum cell_use use, struct 
     if (outline_plan(&post->outline, engine, post->policy, err) < 0 ||
         exposure_check(post->policy, plan->role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
-    post->has_cell = true;
-    if (cell_open(&post->cell, engine, plan, err) < 0)
+    post->has_sandbox = true;
+    if (prepared_open(&post->prepared, engine, plan, err) < 0)
         return -1;
-    post->cell.use = use;
-    if (cell_start(&post->cell, use == CELL_FOR_POOL ? &(struct meanwhile){yield_the_cpu, &post->cell} : NULL,
-                   cancel_fd, err) < 0)
+    post->prepared.use = use;
+    if (prepared_start(&post->prepared,
+                       use == SANDBOX_FOR_POOL ? &(struct start_hook){yield_the_cpu, &post->prepared} : NULL, cancel_fd,
+                       err) < 0)
         return -1;
-    return sandbox_limit(&post->cell.sandbox, &plan->limits, err);
+    return sandbox_limit(&post->prepared.sandbox, &plan->limits, err);
 }
 
-void post_close_cell(struct post *post)
+void post_close_sandbox(struct post *post)
 {
-    if (post->has_cell) {
-        cgroup_set_background(&post->cell.sandbox.cgroup, true);
-        cell_close(&post->cell, TEARDOWN_WAIT);
+    if (post->has_sandbox) {
+        cgroup_set_background(&post->prepared.sandbox.cgroup, true);
+        prepared_close(&post->prepared, TEARDOWN_WAIT);
     }
-    post->has_cell = false;
+    post->has_sandbox = false;
 }
 
 static int start_member(struct post *post, struct error *warning, struct error *err)
 {
-    if (post_start_cell(post, post->control, CELL_FOR_POOL, err) < 0)
+    if (post_start_sandbox(post, post->control, SANDBOX_FOR_POOL, err) < 0)
         return -1;
-    if (cell_start_python(&post->cell, post->control, warning, err) == 0)
+    if (prepared_start_python(&post->prepared, post->control, warning, err) == 0)
         return 0;
     if (err->code == ERROR_CANCELLED)
         return -1;
     /* A preload that breaks a limit can take the sandbox with it. One without Python is still worth having. */
     error_set(warning, err->code, "Python cannot be started ahead, so each job starts its own: %.900s", err->message);
     *err = (struct error){0};
-    post_close_cell(post);
+    post_close_sandbox(post);
     plan_free(&post->outline.plan);
-    return post_start_cell(post, post->control, CELL_FOR_POOL, err);
+    return post_start_sandbox(post, post->control, SANDBOX_FOR_POOL, err);
 }
 
 static void wait_in_pool(struct post *post, const struct role *role)
@@ -149,16 +150,16 @@ static void wait_in_pool(struct post *post, const struct role *role)
     struct error err = {0};
     outline_of_role(&post->outline, role->name, role->pool.language);
     if (start_member(post, &report.note, &err) == 0) {
-        cgroup_set_background(&post->cell.sandbox.cgroup, false);
-        report.shape = cell_shape(&post->cell);
-        report.memory_held = cgroup_memory_held(&post->cell.sandbox.cgroup);
+        cgroup_set_background(&post->prepared.sandbox.cgroup, false);
+        report.pool_key = prepared_pool_key(&post->prepared);
+        report.memory_held = cgroup_memory_held(&post->prepared.sandbox.cgroup);
         send_report(post, &report);
-        if (sandbox_idle(&post->cell.sandbox, post->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
+        if (sandbox_idle(&post->prepared.sandbox, post->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
             return;
     }
     /* If an order crosses this, its job runs cold. */
     post_say_leaving(post, &err);
-    post_close_cell(post);
+    post_close_sandbox(post);
 }
 
 void worker_main(const struct policy *policy, const char *state_path, int control, const struct role *pool_role)
@@ -185,6 +186,6 @@ void worker_main(const struct policy *policy, const char *state_path, int contro
             assignment_end(&post, &assignment);
         }
     }
-    post_close_cell(&post);
+    post_close_sandbox(&post);
     _exit(0);
 }

@@ -27,8 +27,8 @@ struct post {
     struct error broken; /* why the engine did not open */
     int control;
     struct outline outline; /* of its pool or session */
-    struct cell cell;
-    bool has_cell;
+    struct prepared_sandbox prepared;
+    bool has_sandbox;
     char session[RANDOM_ID_LENGTH + 1]; /* empty unless it holds one */
     struct grant grant;                 /* of its session */
     struct revision *revision;          /* NULL until a reload */
@@ -56,8 +56,8 @@ void assignment_end(const struct post *post, struct assignment *assignment);
 void assignment_refuse(struct assignment *assignment, const struct error *err);
 void post_say_leaving(const struct post *post, const struct error *why);
 /* Starts the sandbox of the outline's plan. */
-int post_start_cell(struct post *post, int cancel_fd, enum cell_use use, struct error *err);
-void post_close_cell(struct post *post);
+int post_start_sandbox(struct post *post, int cancel_fd, enum sandbox_use use, struct error *err);
+void post_close_sandbox(struct post *post);
 
 /* worker_job.c */
 void carry_out_job(struct post *post, struct assignment *assignment);

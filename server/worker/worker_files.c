@@ -185,7 +185,7 @@ static int download(struct transfer *transfer, struct error *err)
 static void transfer_file(struct post *post, struct assignment *assignment, bool inward)
 {
     const struct limits *limits = &post->outline.plan.limits;
-    struct transfer transfer = {&post->cell.sandbox, assignment,
+    struct transfer transfer = {&post->prepared.sandbox, assignment,
                                 .sender = {assignment->fds[ORDER_FD_REPLY], post->control}};
     struct error err;
     transfer.disk = MIN(limits->value[LIMIT_DISK], inward ? limits->value[LIMIT_MEMORY] : UINT64_MAX);

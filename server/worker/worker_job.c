@@ -69,9 +69,9 @@ static int decide(struct post *post, struct assignment *assignment, struct job *
         return session_plan_job(post, &job->request, &job->plan, err);
     if (engine_plan(&post->engine, &job->plan, post->policy, &job->request, err) < 0)
         return -1;
-    if (post->has_cell && !cell_can_serve(&post->cell, &job->plan))
-        post_close_cell(post);
-    return post->has_cell
+    if (post->has_sandbox && !prepared_can_serve(&post->prepared, &job->plan))
+        post_close_sandbox(post);
+    return post->has_sandbox
                ? 0
                : exposure_check(post->policy, job->plan.role, post->engine.state_path, &post->engine.mounts, err);
 }
@@ -97,10 +97,10 @@ static void run(struct post *post, struct assignment *assignment, struct job *jo
         -1,
         {.dir = -1, .in_result = true},
         .watcher = assignment->order.call.streaming ? event_stream_watcher(events) : (struct output_watcher){0},
-        .python = lasts ? PYTHON_LASTING : PYTHON_OWN,
+        .python = lasts ? PYTHON_SESSION : PYTHON_OWN,
     };
-    if (post->has_cell)
-        engine_run_in(&post->cell, &job->plan, &io, result);
+    if (post->has_sandbox)
+        engine_run_in(&post->prepared, &job->plan, &io, result);
     else
         engine_run(&post->engine, &job->plan, &io, result);
 }

@@ -53,8 +53,8 @@ int session_plan_job(const struct post *post, struct request *request, struct pl
     if (grant_plan(&post->grant, &post->engine, plan, post->policy, request, err) < 0)
         return -1;
     plan->role = session->role;
-    struct shape has = shape_of(session), needs = shape_of(plan);
-    if (shape_serves(&has, &needs))
+    struct pool_key has = pool_key_of(session), needs = pool_key_of(plan);
+    if (pool_key_serves(&has, &needs))
         return 0;
     if (plan->tier == session->tier && (names_network || names_secrets))
         return deny(names_network ? "network" : "secrets", names_network ? ERROR_NETWORK_DENIED : ERROR_SECRET_DENIED,
@@ -65,7 +65,7 @@ int session_plan_job(const struct post *post, struct request *request, struct pl
 
 void session_take_stock(struct post *post, struct report *report)
 {
-    struct sandbox *sandbox = &post->cell.sandbox;
+    struct sandbox *sandbox = &post->prepared.sandbox;
     bool ran_out = sandbox_ran_out_of_memory(sandbox);
     report->session_lives = !sandbox->is_killed && !ran_out;
     report->runtime = post->grant.runtime;
@@ -80,17 +80,17 @@ static int open_session(struct post *post, const struct assignment *creation, st
         *err = creation->order.refusal;
         return -1;
     }
-    struct sandbox *sandbox = &post->cell.sandbox;
+    struct sandbox *sandbox = &post->prepared.sandbox;
     if (outline_of_session(&post->outline, &creation->head, err) < 0 ||
-        post_start_cell(post, creation->cancel, CELL_FOR_SESSION, err) < 0)
+        post_start_sandbox(post, creation->cancel, SANDBOX_FOR_SESSION, err) < 0)
         return -1;
     grant_make(&post->grant, &post->outline);
     post->grant.runtime = runtime_digest(sandbox->class);
     sandbox->lasts = true;
     memcpy(post->session, creation->order.id, sizeof(post->session));
     post->engine.audit.session = post->session;
-    return audit_session_start(&post->engine.audit, &post->outline.plan, sandbox->class, post->cell.image.digest.hex,
-                               err);
+    return audit_session_start(&post->engine.audit, &post->outline.plan, sandbox->class,
+                               post->prepared.image.digest.hex, err);
 }
 
 static void answer_creation(struct post *post, struct assignment *creation)
@@ -162,7 +162,7 @@ static int take_policy(struct post *post, struct assignment *news, struct error 
         free_revision(next);
         return fail(err, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
     }
-    cell_change_policy(&post->cell, &next->policy);
+    prepared_change_policy(&post->prepared, &next->policy);
     post->policy = &next->policy;
     post->engine.audit.settings = next->policy.audit;
     free_revision(post->revision);
@@ -178,7 +178,7 @@ static int await_order(struct post *post, int64_t created, int64_t last_used, st
     int64_t idle_until = last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
     int woken = clock_now() >= last_moment
                     ? 0
-                    : sandbox_idle(&post->cell.sandbox, post->control, MIN(idle_until, last_moment), ending);
+                    : sandbox_idle(&post->prepared.sandbox, post->control, MIN(idle_until, last_moment), ending);
     if (woken == 0)
         return fail(ending, ERROR_SESSION_ENDED,
                     clock_now() < last_moment ? "it was idle for server.sessions.idle_timeout"

@@ -16,15 +16,15 @@ static int64_t lap(int64_t *since)
     return *since - began;
 }
 
-static void run_job(struct trial *trial, struct cell *cell, int cancel_fd)
+static void run_job(struct trial *trial, struct prepared_sandbox *prepared, int cancel_fd)
 {
     const struct job_io io = {-1, {-1, -1}, {-1, -1}, cancel_fd, -1, {.dir = -1}};
     struct arena *arena = &trial->result.arena;
-    struct sandbox *sandbox = &cell->sandbox;
-    struct plan plan = plan_in_image(arena, cell->plan, &cell->image.record.env);
+    struct sandbox *sandbox = &prepared->sandbox;
+    struct plan plan = plan_in_image(arena, prepared->plan, &prepared->image.record.env);
     for (size_t i = 0; i < plan.env.count; i++)
         names_add(arena, &trial->env, arena_string(arena, plan.env.items[i]));
-    supervise(sandbox, &plan, &cell->filter, &io, &trial->result);
+    supervise(sandbox, &plan, &prepared->filter, &io, &trial->result);
     trial->idle_memory = sandbox->idle_memory;
     trial->sandbox_cpu_ns = cgroup_cpu_ns(&sandbox->cgroup);
     trial->throttled_periods = cgroup_throttled_periods(&sandbox->cgroup);
@@ -34,22 +34,22 @@ static void run_job(struct trial *trial, struct cell *cell, int cancel_fd)
 void trial_run(struct trial *trial, struct engine *engine, const struct plan *plan, const struct runtime_class *class,
                int cancel_fd)
 {
-    struct cell cell;
+    struct prepared_sandbox prepared;
     struct error err;
     *trial = (struct trial){0};
     result_begin(&trial->result);
     int64_t since = clock_now();
-    bool opened = cell_open(&cell, engine, plan, &err) == 0;
+    bool opened = prepared_open(&prepared, engine, plan, &err) == 0;
     trial->prepare_ns = lap(&since);
-    trial->started = opened && cell_start_class(&cell, class, &err) == 0;
+    trial->started = opened && prepared_start_class(&prepared, class, &err) == 0;
     trial->start_ns = lap(&since);
-    memcpy(trial->sandbox_id, cell.sandbox.lease.id, sizeof(trial->sandbox_id));
+    memcpy(trial->sandbox_id, prepared.sandbox.lease.id, sizeof(trial->sandbox_id));
     if (trial->started)
-        run_job(trial, &cell, cancel_fd);
+        run_job(trial, &prepared, cancel_fd);
     else
         result_fail(&trial->result, &err);
     trial->job_ns = lap(&since);
-    cell_close(&cell, TEARDOWN_WAIT);
+    prepared_close(&prepared, TEARDOWN_WAIT);
     trial->teardown_ns = lap(&since);
 }
 
