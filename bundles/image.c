@@ -96,12 +96,13 @@ static int open_generated(struct image *image, const struct state *state, const 
     return open_entry(image, cache, stamp.hex) ? 0 : fail_errno(err, "cannot open %s", image->generated_path);
 }
 
-static bool is_host(const struct plan *plan)
+static bool is_host(const struct sandbox_plan *plan)
 {
     return strcmp(plan->image, HOST_IMAGE) == 0;
 }
 
-static int open_stored(struct image *image, const struct state *state, const struct plan *plan, struct error *err)
+static int open_stored(struct image *image, const struct state *state, const struct sandbox_plan *plan,
+                       struct error *err)
 {
     CLEANUP(store_close) struct store store;
     if (store_open(&store, state, STATE_EXISTING, err) < 0)
@@ -118,7 +119,7 @@ static int open_stored(struct image *image, const struct state *state, const str
     return image_record_read(&image->arena, image->stored_lock, &image->record, err);
 }
 
-static int check_plan(const struct plan *plan, struct error *err)
+static int check_plan(const struct sandbox_plan *plan, struct error *err)
 {
     if (is_host(plan) && plan->role->writable_root)
         return fail(err, ERROR_UNSUPPORTED,
@@ -128,7 +129,7 @@ static int check_plan(const struct plan *plan, struct error *err)
     return 0;
 }
 
-int image_open(struct image *image, const struct state *state, const struct plan *plan, struct error *err)
+int image_open(struct image *image, const struct state *state, const struct sandbox_plan *plan, struct error *err)
 {
     *image = IMAGE_CLOSED;
     if (check_plan(plan, err) < 0 ||
@@ -137,7 +138,7 @@ int image_open(struct image *image, const struct state *state, const struct plan
     return is_host(plan) ? 0 : open_stored(image, state, plan, err);
 }
 
-int image_open_stored(struct image *image, const char *state_path, const struct plan *plan, struct error *err)
+int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err)
 {
     CLEANUP(state_close) struct state state = {.fd = -1};
     *image = IMAGE_CLOSED;
@@ -154,13 +155,13 @@ void image_close(struct image *image)
     *image = IMAGE_CLOSED;
 }
 
-int image_check_available(const char *state_path, const struct plan *plan, struct error *err)
+int image_check_available(const char *state_path, const struct sandbox_plan *plan, struct error *err)
 {
     CLEANUP(image_close) struct image image;
     return image_open_stored(&image, state_path, plan, err);
 }
 
-int image_check_backend(const struct plan *plan, const struct backend *backend, struct error *err)
+int image_check_backend(const struct sandbox_plan *plan, const struct backend *backend, struct error *err)
 {
     if (plan->role->writable_root && !backend->writable_root)
         return fail(err, ERROR_UNSUPPORTED,

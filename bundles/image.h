@@ -21,14 +21,14 @@ struct image {
 /* The store's names, for a plan. NULL if they cannot be read; opening a stored image then says why. */
 const struct image_catalog *image_catalog_load(struct arena *arena, const char *state_path);
 /* Whether the plan's image could be opened. Changes nothing. */
-int image_check_available(const char *state_path, const struct plan *plan, struct error *err);
+int image_check_available(const char *state_path, const struct sandbox_plan *plan, struct error *err);
 /* Refuses a plan whose root the backend cannot give. */
-int image_check_backend(const struct plan *plan, const struct backend *backend, struct error *err);
+int image_check_backend(const struct sandbox_plan *plan, const struct backend *backend, struct error *err);
 
 /* Opens the very digest that the plan was made for, whatever its name means by now. Close it even if this fails. */
-int image_open(struct image *image, const struct state *state, const struct plan *plan, struct error *err);
+int image_open(struct image *image, const struct state *state, const struct sandbox_plan *plan, struct error *err);
 /* The same without the cache, for a written bundle. It does nothing for `host`. */
-int image_open_stored(struct image *image, const char *state_path, const struct plan *plan, struct error *err);
+int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err);
 void image_close(struct image *image);
 
 /* Who owns a stored image's files in this sandbox. */

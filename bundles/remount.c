@@ -74,7 +74,8 @@ static int replace(int directory, const struct view *view, int fresh, struct err
 }
 
 /* The views are made beside the host's mounts, as at the start, since the runtime's namespace covers some of those. */
-static int remount(int mount_namespace, const struct backend *backend, const struct plan *plan, struct error *err)
+static int remount(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan,
+                   struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct mount_table mounts;
@@ -100,7 +101,7 @@ static int remount(int mount_namespace, const struct backend *backend, const str
     return 0;
 }
 
-int remount_views(int mount_namespace, const struct backend *backend, const struct plan *plan, int64_t deadline,
+int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan, int64_t deadline,
                   struct error *err)
 {
     int ends[2];

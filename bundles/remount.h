@@ -11,5 +11,5 @@
 /* In the runtime's namespace, in place of mounting those views. Sends that namespace along the launch's line. */
 int remount_prepare(struct arena *arena, const struct views *views, struct config *config, struct error *err);
 /* Only while no job runs. After a failure the sandbox is still sound. */
-int remount_views(int mount_namespace, const struct backend *backend, const struct plan *plan, int64_t deadline,
+int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan, int64_t deadline,
                   struct error *err);

@@ -53,7 +53,7 @@ static int add_tree(struct arena *arena, const struct host_mount *wanted, bool f
     return 0;
 }
 
-static int add_mounts(struct arena *arena, const struct plan *plan, const struct mount_table *mounts,
+static int add_mounts(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                       struct views *views, struct error *err)
 {
     for (size_t i = 0; i < plan->role->mounts.count; i++)
@@ -62,8 +62,8 @@ static int add_mounts(struct arena *arena, const struct plan *plan, const struct
     return 0;
 }
 
-int views_list(struct arena *arena, const struct plan *plan, const struct mount_table *mounts, struct views *views,
-               struct error *err)
+int views_list(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
+               struct views *views, struct error *err)
 {
     *views = (struct views){0};
     if (strcmp(plan->image, HOST_IMAGE) == 0 &&
@@ -72,14 +72,14 @@ int views_list(struct arena *arena, const struct plan *plan, const struct mount_
     return add_mounts(arena, plan, mounts, views, err);
 }
 
-int views_list_mounts(struct arena *arena, const struct plan *plan, const struct mount_table *mounts,
+int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                       struct views *views, struct error *err)
 {
     *views = (struct views){0};
     return add_mounts(arena, plan, mounts, views, err);
 }
 
-struct digest views_stamp(const struct plan *plan)
+struct digest views_stamp(const struct sandbox_plan *plan)
 {
     struct sha256_ctx hash;
     sha256_init(&hash);

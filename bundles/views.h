@@ -19,12 +19,12 @@ struct views {
     size_t count;
 };
 
-int views_list(struct arena *arena, const struct plan *plan, const struct mount_table *mounts, struct views *views,
-               struct error *err);
+int views_list(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
+               struct views *views, struct error *err);
 /* Only those of the role's `mounts`. */
-int views_list_mounts(struct arena *arena, const struct plan *plan, const struct mount_table *mounts,
+int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                       struct views *views, struct error *err);
 /* Changes when the source of one of those is replaced. */
-struct digest views_stamp(const struct plan *plan);
+struct digest views_stamp(const struct sandbox_plan *plan);
 /* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. */
 int views_make_mount_points(int dir, const struct views *views, struct error *err);

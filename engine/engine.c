@@ -41,9 +41,9 @@ int engine_plan(const struct engine *engine, struct plan *plan, const struct pol
 
 void result_describe_plan(struct result *result, const struct plan *plan)
 {
-    result->role = plan->role->name;
-    result->tier = plan->tier->name;
-    result->image = plan->image;
-    result->image_digest = plan->image_digest;
-    result->limits = plan->limits;
+    result->role = plan->sandbox.role->name;
+    result->tier = plan->sandbox.tier->name;
+    result->image = plan->sandbox.image;
+    result->image_digest = plan->sandbox.image_digest;
+    result->limits = plan->sandbox.limits;
 }

@@ -57,7 +57,7 @@ static void record_result(struct run *run)
     struct result *result = run->result;
     struct error err;
     int outcome = run->decided ? audit_result(audit, result, &run->copies, &err)
-                               : audit_refusal(audit, run->plan->policy, run->plan->request, result, &err);
+                               : audit_refusal(audit, run->plan->sandbox.policy, run->plan->request, result, &err);
     if (outcome < 0 && result->status > STATUS_DENIED) {
         error_prefix(&err, err.code, "the job ended (%s, exit code %d), but that could not be recorded",
                      status_name(result->status), result_exit_code(result));
@@ -132,7 +132,7 @@ static const struct plan *approve(struct approved_job *approved, struct engine *
     if (!to_run) {
         result_describe_plan(result, plan);
         result_fail(result, &err);
-        audit_refusal(&engine->audit, plan->policy, plan->request, result, &err);
+        audit_refusal(&engine->audit, plan->sandbox.policy, plan->request, result, &err);
     }
     return to_run;
 }
@@ -179,7 +179,8 @@ static void replace_member(struct run *run, const struct job_io *io)
     result->runtime_class = result->backend = NULL;
     result->network = NULL;
     result->error = (struct error){0};
-    if (exposure_check(run->plan->policy, run->plan->role, engine->state_path, &engine->mounts, &err) == 0) {
+    if (exposure_check(run->plan->sandbox.policy, run->plan->sandbox.role, engine->state_path, &engine->mounts, &err) ==
+        0) {
         run_in_new_sandbox(run, engine, io);
         return;
     }

@@ -49,25 +49,25 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
 int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, const struct plan *plan, struct error *err)
 {
     *prepared = (struct prepared_sandbox){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED,
-                                          .sources = views_stamp(plan)};
-    if (filter_get(&plan->seccomp, &engine->state, &prepared->filter, err) < 0 ||
-        secrets_read(&prepared->secrets, plan, err) < 0)
+                                          .sources = views_stamp(&plan->sandbox)};
+    if (filter_get(&plan->sandbox.seccomp, &engine->state, &prepared->filter, err) < 0 ||
+        secrets_read(&prepared->secrets, &plan->sandbox, err) < 0)
         return -1;
-    return image_open(&prepared->image, &engine->state, plan, err);
+    return image_open(&prepared->image, &engine->state, &plan->sandbox, err);
 }
 
 static int launch_on(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    struct launch launch = {.plan = prepared->plan,
+    struct launch launch = {.plan = &prepared->plan->sandbox,
                             .class = class,
                             .image = &prepared->image,
                             .mounts = &prepared->engine->mounts,
                             .secrets = &prepared->secrets};
     launch.limits_may_change = prepared->use == SANDBOX_FOR_POOL;
     /* A guest's file server keeps the mounts that it was given. */
-    launch.remounts =
-        prepared->use == SANDBOX_FOR_SESSION && prepared->plan->role->mounts.count && !class->backend->guest_memory;
-    if (image_check_backend(prepared->plan, class->backend, err) < 0 ||
+    launch.remounts = prepared->use == SANDBOX_FOR_SESSION && prepared->plan->sandbox.role->mounts.count &&
+                      !class->backend->guest_memory;
+    if (image_check_backend(&prepared->plan->sandbox, class->backend, err) < 0 ||
         class->backend->probe(&prepared->arena, class, &launch.program, err) < 0)
         return -1;
     return sandbox_launch(&prepared->sandbox, launch, &prepared->engine->audit, err);
@@ -75,7 +75,7 @@ static int launch_on(struct prepared_sandbox *prepared, const struct runtime_cla
 
 int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *hook, int cancel_fd, struct error *err)
 {
-    const struct tier *tier = prepared->plan->tier;
+    const struct tier *tier = prepared->plan->sandbox.tier;
     struct reasons reasons = {0};
     for (size_t i = 0; i < tier->class_count; i++) {
         const struct runtime_class *class = tier->classes[i];
@@ -102,7 +102,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
 {
     const struct plan *plan = prepared->plan;
     struct sandbox *sandbox = &prepared->sandbox;
-    if (!plan->language || strcasecmp(plan->language->name, PYTHON_LANGUAGE) != 0)
+    if (!plan->process.language || strcasecmp(plan->process.language->name, PYTHON_LANGUAGE) != 0)
         return 0;
     struct plan *in_image = arena_alloc(&prepared->arena, 1, sizeof(*in_image));
     *in_image = plan_in_image(&prepared->arena, plan, &prepared->image.record.env);
@@ -111,7 +111,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
     if (sandbox_ran_out_of_memory(sandbox))
         return fail(err, ERROR_SANDBOX_FAILED,
                     "with its preloads it needs more than the role's %s of memory; raise that, or preload less",
-                    LIMIT_TEXT(LIMIT_MEMORY, plan->limits.value[LIMIT_MEMORY]));
+                    LIMIT_TEXT(LIMIT_MEMORY, plan->sandbox.limits.value[LIMIT_MEMORY]));
     if (outcome < 0)
         return -1;
     if (prepared->python.is_waiting &&
@@ -123,7 +123,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
             return -1;
     }
     /* The job gets all of its memory beside the preloads. */
-    return sandbox_limit(sandbox, &plan->limits, err);
+    return sandbox_limit(sandbox, &plan->sandbox.limits, err);
 }
 
 struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared)
@@ -136,7 +136,8 @@ struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared)
 bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct plan *plan)
 {
     struct pool_key has = prepared_pool_key(prepared), needs = pool_key_of(plan);
-    return pool_key_serves(&has, &needs) && strcmp(views_stamp(prepared->plan).hex, prepared->sources.hex) == 0;
+    return pool_key_serves(&has, &needs) &&
+           strcmp(views_stamp(&prepared->plan->sandbox).hex, prepared->sources.hex) == 0;
 }
 
 void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy)
@@ -151,24 +152,26 @@ static int renew_mounts(struct prepared_sandbox *prepared, const struct plan *pl
     if (sandbox->mount_namespace < 0)
         return 0;
     /* A source that is a link may lead somewhere else by now. */
-    if (exposure_check(plan->policy, plan->role, prepared->engine->state_path, &prepared->engine->mounts, err) < 0)
+    if (exposure_check(plan->sandbox.policy, plan->sandbox.role, prepared->engine->state_path,
+                       &prepared->engine->mounts, err) < 0)
         return -1;
     int64_t deadline = clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND;
-    return remount_views(sandbox->mount_namespace, sandbox->class->backend, plan, deadline, err);
+    return remount_views(sandbox->mount_namespace, sandbox->class->backend, &plan->sandbox, deadline, err);
 }
 
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
 {
-    if (secrets_read_again(&prepared->secrets, plan, prepared->sandbox.has_begun_a_job, &prepared->broker_is_outdated,
-                           err) < 0)
+    if (secrets_read_again(&prepared->secrets, &plan->sandbox, prepared->sandbox.has_begun_a_job,
+                           &prepared->broker_is_outdated, err) < 0)
         return -1;
     if (prepared->filter_is_outdated) {
         buffer_truncate(&prepared->filter, 0);
-        if (filter_get(&plan->seccomp, &prepared->engine->state, &prepared->filter, err) < 0)
+        if (filter_get(&plan->sandbox.seccomp, &prepared->engine->state, &prepared->filter, err) < 0)
             return -1;
         prepared->filter_is_outdated = false;
     }
-    if (prepared->broker_is_outdated && egress_renew(&prepared->sandbox.egress, plan, &prepared->secrets, err) < 0)
+    if (prepared->broker_is_outdated &&
+        egress_renew(&prepared->sandbox.egress, &plan->sandbox, &prepared->secrets, err) < 0)
         return -1;
     prepared->broker_is_outdated = false;
     return renew_mounts(prepared, plan, err);

@@ -14,11 +14,11 @@
 
 static int check_fits_bundle(const struct plan *plan, struct error *err)
 {
-    const char *needs = plan->role->needs_approval  ? "approval"
-                        : plan->network.count       ? "network"
-                        : plan->secrets.count       ? "secrets"
-                        : plan->role->writable_root ? "writable_root"
-                                                    : NULL;
+    const char *needs = plan->sandbox.role->needs_approval  ? "approval"
+                        : plan->sandbox.network.count       ? "network"
+                        : plan->sandbox.secrets.count       ? "secrets"
+                        : plan->sandbox.role->writable_root ? "writable_root"
+                                                            : NULL;
     if (needs)
         return fail(err, ERROR_UNSUPPORTED,
                     "a plan with %s cannot be written as a bundle, because a bare runtime "
@@ -34,17 +34,17 @@ static int compose_job(const struct plan *plan, const struct runtime_class *clas
     AUTO_BUFFER struct buffer filter = {0};
     struct upload upload;
     int more;
-    if (filter_get(&plan->seccomp, NULL, &filter, err) < 0)
+    if (filter_get(&plan->sandbox.seccomp, NULL, &filter, err) < 0)
         return -1;
     upload_begin(&upload, plan, &filter, job);
     while ((more = upload_more(&upload, job, err)) > 0)
         continue;
     upload_end(&upload);
     struct wire_start start = describe_start(plan, class);
-    start.output_limit = plan->limits.value[LIMIT_OUTPUT];
+    start.output_limit = plan->sandbox.limits.value[LIMIT_OUTPUT];
     frame_append(job, FRAME_START, &start, sizeof(start), NULL, 0);
 
-    const struct bytes *input = &plan->request->input;
+    const struct bytes *input = &plan->process.input;
     for (size_t at = 0; at < input->length; at += FRAME_CHUNK_BYTES)
         frame_append(job, FRAME_STDIN, NULL, 0, input->data + at,
                      input->length - at < FRAME_CHUNK_BYTES ? input->length - at : FRAME_CHUNK_BYTES);
@@ -89,15 +89,16 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
     random_id(id);
     struct launch launch = {
         .id = arena_format(arena, "runtier-%.12s", id),
-        .plan = plan,
+        .plan = &plan->sandbox,
         .image = &image,
         .mounts = &decision->engine.mounts,
         .first_host_id = HOST_IDS_FIRST + random_host_id_block() * SANDBOX_ID_COUNT,
     };
     AUTO_BUFFER struct buffer job = {0};
     bool made;
-    if (check_fits_bundle(plan, err) < 0 || image_open_stored(&image, decision->engine.state_path, plan, err) < 0 ||
-        engine_first_installed(arena, plan->tier, &launch.class, &launch.program, err) < 0)
+    if (check_fits_bundle(plan, err) < 0 ||
+        image_open_stored(&image, decision->engine.state_path, &plan->sandbox, err) < 0 ||
+        engine_first_installed(arena, plan->sandbox.tier, &launch.class, &launch.program, err) < 0)
         return -1;
     written->class = launch.class;
     if (!launch.class->backend->write_bundle)
@@ -114,7 +115,7 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
         undo(arena, to, made);
         return -1;
     }
-    if (plan->request->collect.count)
+    if (plan->process.collect.count)
         names_add(arena, &written->notes, "a bare runtime collects no files; only the job's output comes back");
     return 0;
 }

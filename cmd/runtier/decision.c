@@ -28,7 +28,7 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         decision->has_request && engine_plan(engine, &decision->plan, &decision->policy, &decision->request, err) == 0;
     if (!decision->has_plan)
         return -1;
-    return exposure_check(&decision->policy, decision->plan.role, engine->state_path, &engine->mounts, err);
+    return exposure_check(&decision->policy, decision->plan.sandbox.role, engine->state_path, &engine->mounts, err);
 }
 
 void decision_free(struct decision *decision)

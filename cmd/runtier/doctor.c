@@ -103,13 +103,14 @@ static int check_role(struct examination *exam, const struct role *role, struct 
     struct names warnings = {0};
     if (engine_plan(&exam->engine, &plan, &exam->policy, &request, err) < 0)
         return -1;
-    if (!class_in_use(exam, plan.tier))
-        return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.tier->name);
+    if (!class_in_use(exam, plan.sandbox.tier))
+        return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.sandbox.tier->name);
     if (exposure_check(&exam->policy, role, exam->engine.state_path, &exam->engine.mounts, err) < 0 ||
-        image_check_backend(&plan, class_in_use(exam, plan.tier)->backend, err) < 0 ||
-        image_check_available(exam->engine.state_path, &plan, err) < 0)
+        image_check_backend(&plan.sandbox, class_in_use(exam, plan.sandbox.tier)->backend, err) < 0 ||
+        image_check_available(exam->engine.state_path, &plan.sandbox, err) < 0)
         return -1;
-    int stopped = plan.seccomp.files.count ? filter_review(&plan.arena, &plan.seccomp, &warnings, err) : 0;
+    int stopped =
+        plan.sandbox.seccomp.files.count ? filter_review(&plan.arena, &plan.sandbox.seccomp, &warnings, err) : 0;
     if (stopped > 0)
         return fail(err, ERROR_INVALID_POLICY, "its seccomp profile lets no job start; see `runtier policy check`");
     return stopped;

@@ -40,45 +40,47 @@ static void list_rows(struct explanation *explanation)
     const struct plan *plan = explanation->plan;
     const struct runtime_class *class = explanation->class;
     struct names mounts = {0};
-    for (size_t i = 0; i < plan->role->mounts.count; i++)
-        names_add(
-            arena, &mounts,
-            arena_format(arena, "%s at %s", plan->role->mounts.items[i].source, plan->role->mounts.items[i].path));
+    for (size_t i = 0; i < plan->sandbox.role->mounts.count; i++)
+        names_add(arena, &mounts,
+                  arena_format(arena, "%s at %s", plan->sandbox.role->mounts.items[i].source,
+                               plan->sandbox.role->mounts.items[i].path));
 
-    add_row(explanation, "role", plan->role->name, plan->role_rule);
-    add_row(explanation, "tier", plan->tier->name, plan->tier_rule);
+    add_row(explanation, "role", plan->sandbox.role->name, plan->role_rule);
+    add_row(explanation, "tier", plan->sandbox.tier->name, plan->tier_rule);
     add_row(explanation, "runtime_class", class ? class->name : "",
-            arena_format(arena, "tiers.%s.runtime_classes", plan->tier->name));
+            arena_format(arena, "tiers.%s.runtime_classes", plan->sandbox.tier->name));
     if (class)
         add_row(explanation, "backend", class->backend->name,
                 arena_format(arena, "runtime_classes.%s.backend", class->name));
-    add_row(explanation, "image", plan->image, plan->image_rule);
-    if (plan->image_digest.hex[0])
-        add_row(explanation, "image_digest", arena_format(arena, DIGEST_PREFIX "%s", plan->image_digest.hex),
+    add_row(explanation, "image", plan->sandbox.image, plan->image_rule);
+    if (plan->sandbox.image_digest.hex[0])
+        add_row(explanation, "image_digest", arena_format(arena, DIGEST_PREFIX "%s", plan->sandbox.image_digest.hex),
                 plan->image_rule);
-    if (plan->role->writable_root)
+    if (plan->sandbox.role->writable_root)
         add_row(explanation, "writable_root", "true",
-                arena_format(arena, "%swritable_root", plan->role->settings.place));
+                arena_format(arena, "%swritable_root", plan->sandbox.role->settings.place));
     add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
     add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
     if (class && explanation->link)
         add_row(explanation, "network_link", explanation->link, arena_format(arena, "runtime_classes.%s", class->name));
-    add_row(explanation, "secrets", names_join(arena, &plan->secrets, ", "), plan->secrets_rule);
+    add_row(explanation, "secrets", names_join(arena, &plan->sandbox.secrets, ", "), plan->secrets_rule);
     add_row(explanation, "mounts", names_join(arena, &mounts, ", "),
-            mounts.count ? arena_format(arena, "%smounts", plan->role->settings.place) : "built-in");
-    if (plan->role->needs_approval)
+            mounts.count ? arena_format(arena, "%smounts", plan->sandbox.role->settings.place) : "built-in");
+    if (plan->sandbox.role->needs_approval)
         add_row(explanation, "approval",
-                plan->role->approval.command.count ? names_join(arena, &plan->role->approval.command, " ") : "terminal",
-                arena_format(arena, "%sapproval", plan->role->settings.place));
-    add_limit_rows(explanation, "limits", &plan->limits, plan->limit_rules);
+                plan->sandbox.role->approval.command.count
+                    ? names_join(arena, &plan->sandbox.role->approval.command, " ")
+                    : "terminal",
+                arena_format(arena, "%sapproval", plan->sandbox.role->settings.place));
+    add_limit_rows(explanation, "limits", &plan->sandbox.limits, plan->limit_rules);
     add_limit_rows(explanation, "max_limits", &plan->max_limits, plan->max_limit_rules);
-    add_row(explanation, "argv", names_join(arena, &plan->argv, " "),
-            plan->language ? arena_format(arena, "languages.%s", plan->language->name) : "request");
+    add_row(explanation, "argv", names_join(arena, &plan->process.argv, " "),
+            plan->process.language ? arena_format(arena, "languages.%s", plan->process.language->name) : "request");
 }
 
 static void print_text(const struct explanation *explanation)
 {
-    printf("Allowed by %s.\n\n%-20s %-28s %s\n", PRINTABLE(explanation->plan->policy->name), "SETTING", "VALUE",
+    printf("Allowed by %s.\n\n%-20s %-28s %s\n", PRINTABLE(explanation->plan->sandbox.policy->name), "SETTING", "VALUE",
            "RULE");
     for (size_t i = 0; i < explanation->row_count; i++) {
         const struct row *row = &explanation->rows[i];
@@ -90,16 +92,16 @@ static void print_text(const struct explanation *explanation)
 
 static void write_paths(struct json *json, const struct plan *plan)
 {
-    plan_write_mounts(json, plan);
+    plan_write_mounts(json, &plan->sandbox);
     json_list(json, "files");
-    for (size_t i = 0; i < plan->file_count; i++) {
+    for (size_t i = 0; i < plan->process.file_count; i++) {
         json_object(json, NULL);
-        json_string(json, "path", plan->files[i].path);
-        json_integer(json, "bytes", (int64_t)plan->files[i].contents.length);
+        json_string(json, "path", plan->process.files[i].path);
+        json_integer(json, "bytes", (int64_t)plan->process.files[i].contents.length);
         json_object_end(json);
     }
     json_list_end(json);
-    json_strings(json, "collect", &plan->request->collect);
+    json_strings(json, "collect", &plan->process.collect);
 }
 
 static void print_json(const struct explanation *explanation)
@@ -112,19 +114,19 @@ static void print_json(const struct explanation *explanation)
 
     struct json json = report_begin();
     json_bool(&json, "ok", true);
-    json_string(&json, "policy", plan->policy->path);
+    json_string(&json, "policy", plan->sandbox.policy->path);
     result_write_placement(&json, &placement);
-    limits_write(&json, "limits", &plan->limits);
+    limits_write(&json, "limits", &plan->sandbox.limits);
     limits_write(&json, "max_limits", &plan->max_limits);
     json_strings(&json, "seccomp", &explanation->seccomp);
     json_strings(&json, "network", &explanation->network);
     json_string(&json, "network_link", explanation->link);
-    json_strings(&json, "secrets", &plan->secrets);
-    json_bool(&json, "writable_root", plan->role->writable_root);
-    json_bool(&json, "approval", plan->role->needs_approval);
-    json_string(&json, "language", plan->language ? plan->language->name : NULL);
-    json_strings(&json, "argv", &plan->argv);
-    json_strings(&json, "env", &plan->env);
+    json_strings(&json, "secrets", &plan->sandbox.secrets);
+    json_bool(&json, "writable_root", plan->sandbox.role->writable_root);
+    json_bool(&json, "approval", plan->sandbox.role->needs_approval);
+    json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
+    json_strings(&json, "argv", &plan->process.argv);
+    json_strings(&json, "env", &plan->process.env);
     write_paths(&json, plan);
     json_object(&json, "rules");
     for (size_t i = 0; i < explanation->row_count; i++)
@@ -143,7 +145,7 @@ static void warn_would_fail(struct explanation *explanation, const struct error 
 static void explain_link(struct explanation *explanation, bool has_veth)
 {
     explanation->link = has_veth ? "veth" : "relay";
-    if (egress_needs_proxy(explanation->plan, has_veth))
+    if (egress_needs_proxy(&explanation->plan->sandbox, has_veth))
         names_add(&explanation->arena, &explanation->warnings,
                   arena_format(&explanation->arena,
                                "the class %s cannot take a veth here, so address ranges work only for clients that use "
@@ -165,23 +167,23 @@ int verb_explain(struct invocation *invocation)
             return report_failure(invocation, &err, status == STATUS_DENIED ? EXIT_CHECK_FAILED : EXIT_CANNOT_RUN);
         warn_would_fail(&explanation, &err);
     }
-    if (decision.plan.seccomp.files.count &&
-        filter_review(arena, &decision.plan.seccomp, &explanation.warnings, &err) < 0)
+    if (decision.plan.sandbox.seccomp.files.count &&
+        filter_review(arena, &decision.plan.sandbox.seccomp, &explanation.warnings, &err) < 0)
         warn_would_fail(&explanation, &err);
-    if (engine_first_installed(arena, decision.plan.tier, &explanation.class, &program, &err) < 0 ||
-        image_check_backend(&decision.plan, explanation.class->backend, &err) < 0)
+    if (engine_first_installed(arena, decision.plan.sandbox.tier, &explanation.class, &program, &err) < 0 ||
+        image_check_backend(&decision.plan.sandbox, explanation.class->backend, &err) < 0)
         warn_would_fail(&explanation, &err);
     CLEANUP(image_close) struct image image;
-    if (image_open_stored(&image, decision.engine.state_path, &decision.plan, &err) < 0)
+    if (image_open_stored(&image, decision.engine.state_path, &decision.plan.sandbox, &err) < 0)
         warn_would_fail(&explanation, &err);
     struct plan in_image = plan_in_image(arena, &decision.plan, &image.record.env);
     explanation.plan = &in_image;
 
-    if (explanation.class && decision.plan.network.count)
+    if (explanation.class && decision.plan.sandbox.network.count)
         explain_link(&explanation, backend_takes_veth(explanation.class, program, NULL));
 
-    explanation.seccomp = seccomp_plan_names(arena, &decision.plan.seccomp);
-    explanation.network = destinations_as_names(arena, &decision.plan.network);
+    explanation.seccomp = seccomp_plan_names(arena, &decision.plan.sandbox.seccomp);
+    explanation.network = destinations_as_names(arena, &decision.plan.sandbox.network);
     list_rows(&explanation);
     (wants_json(invocation) ? print_json : print_text)(&explanation);
     arena_free(arena);

@@ -120,8 +120,8 @@ static void refuse(const struct invocation *invocation, struct decision *decisio
         result_fail(result, &(struct error){.code = ERROR_CANCELLED});
     if (decision->has_plan)
         result_describe_plan(result, &decision->plan);
-    else if (decision->plan.role)
-        result->role = decision->plan.role->name;
+    else if (decision->plan.sandbox.role)
+        result->role = decision->plan.sandbox.role->name;
 
     /* A mistyped command line is not a request, and a state directory that a job could see is not to be made. */
     if (invocation->usage.code != ERROR_NONE ||
@@ -205,7 +205,7 @@ static void say_network(const struct result *result)
 
 static bool is_shell_script_from_windows(const struct plan *plan)
 {
-    return plan->language && strcmp(plan->language->extension, "sh") == 0 &&
+    return plan->process.language && strcmp(plan->process.language->extension, "sh") == 0 &&
            memmem(plan->request->code.data, plan->request->code.length, "\r\n", 2);
 }
 

@@ -48,7 +48,7 @@ static void give_up(struct survey *survey, struct row *row, const struct error *
 static int try_class(struct survey *survey, const struct subject *subject, struct row *row, struct error *err)
 {
     bool has_started = false;
-    *row = (struct row){subject->plan->role->name, subject->plan->tier->name, subject->class->name};
+    *row = (struct row){subject->plan->sandbox.role->name, subject->plan->sandbox.tier->name, subject->class->name};
     if (isatty(STDERR_FILENO))
         say("trying the role %s on %s", row->role, row->class);
     for (size_t promise = 0; promise < PROMISE_COUNT && !row->unavailable; promise++) {
@@ -74,7 +74,7 @@ static struct row *add_row(struct survey *survey)
 
 static int try_tier(struct survey *survey, const struct plan *plan, struct error *err)
 {
-    const struct tier *tier = plan->tier;
+    const struct tier *tier = plan->sandbox.tier;
     size_t first = survey->row_count;
     bool one_works = false, own_kernel_works = false;
     for (size_t i = 0; i < tier->class_count; i++) {
@@ -114,18 +114,20 @@ static int try_role(struct survey *survey, const char *name, struct error *err)
         request.has_secrets = given_up & 1;
         request.has_network = given_up & 2;
         CLEANUP(plan_free) struct plan plan;
-        bool planned = engine_plan(engine, &plan, &verifier->policy, &request, err) == 0 &&
-                       exposure_check(&verifier->policy, plan.role, engine->state_path, &engine->mounts, err) == 0;
-        if (planned && !plan.tier->class_count)
-            planned = !fail(err, ERROR_TIER_UNAVAILABLE, "the policy defines no class of the tier %s", plan.tier->name);
+        bool planned =
+            engine_plan(engine, &plan, &verifier->policy, &request, err) == 0 &&
+            exposure_check(&verifier->policy, plan.sandbox.role, engine->state_path, &engine->mounts, err) == 0;
+        if (planned && !plan.sandbox.tier->class_count)
+            planned = !fail(err, ERROR_TIER_UNAVAILABLE, "the policy defines no class of the tier %s",
+                            plan.sandbox.tier->name);
         if (!planned && given_up == 0) {
             struct row *row = add_row(survey);
             row->role = name;
             give_up(survey, row, err);
         }
-        if (!planned || tiers_tried >> plan.tier->rank & 1)
+        if (!planned || tiers_tried >> plan.sandbox.tier->rank & 1)
             continue;
-        tiers_tried |= UINT64_C(1) << plan.tier->rank;
+        tiers_tried |= UINT64_C(1) << plan.sandbox.tier->rank;
         if (try_tier(survey, &plan, err) < 0)
             return -1;
     }

@@ -25,7 +25,7 @@ static int too_large(struct error *err)
 
 static int read_input(struct spool *copies, const struct approval_question *question, struct error *err)
 {
-    int64_t deadline = clock_now() + (int64_t)question->plan->role->approval.timeout_ms * MILLISECOND;
+    int64_t deadline = clock_now() + (int64_t)question->plan->sandbox.role->approval.timeout_ms * MILLISECOND;
     for (ssize_t got = 1; got != 0;) {
         enum answer interruption;
         if (!ask_wait(question->input, question->cancel, deadline, &interruption))
@@ -63,7 +63,7 @@ static int freeze(struct approved_job *job, const struct approval_question *ques
     job->request = *plan->request;
     job->plan = *plan;
     job->plan.request = &job->request;
-    struct bytes *input = &job->request.input;
+    struct bytes *input = &job->plan.process.input;
     if (!bytes_are_present(*input)) {
         /* What is typed at a terminal later could not have been approved. */
         if (question->input >= 0 && !isatty(question->input) && read_input(&job->copies, question, err) < 0)
@@ -72,14 +72,14 @@ static int freeze(struct approved_job *job, const struct approval_question *ques
     } else if (bytes_copy_to(&job->copies, input, err) < 0) {
         return fail_within(err, "stdin");
     }
-    job->plan.files = arena_alloc(&job->arena, plan->file_count, sizeof(*plan->files));
-    for (size_t i = 0; i < plan->file_count; i++) {
-        job->plan.files[i] = plan->files[i];
-        if (copy_file(&job->copies, &job->plan.files[i], err) < 0)
+    job->plan.process.files = arena_alloc(&job->arena, plan->process.file_count, sizeof(*plan->process.files));
+    for (size_t i = 0; i < plan->process.file_count; i++) {
+        job->plan.process.files[i] = plan->process.files[i];
+        if (copy_file(&job->copies, &job->plan.process.files[i], err) < 0)
             return -1;
     }
-    if (plan->language)
-        job->request.code = job->plan.files[0].contents;
+    if (plan->process.language)
+        job->request.code = job->plan.process.files[0].contents;
     job->digest = describe_digest(&job->plan);
     return 0;
 }
@@ -87,13 +87,13 @@ static int freeze(struct approved_job *job, const struct approval_question *ques
 static int record(const struct audit_log *audit, const char *id, const struct approved_job *job, enum answer answer,
                   const char *comment, struct error *err)
 {
-    const struct names *command = &job->plan.role->approval.command;
+    const struct names *command = &job->plan.sandbox.role->approval.command;
     AUTO_BUFFER struct buffer body = {0};
     struct json json = json_to_buffer(&body, JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "event", "approval");
     json_string(&json, "id", id);
-    json_string(&json, "role", job->plan.role->name);
+    json_string(&json, "role", job->plan.sandbox.role->name);
     json_string(&json, "answer", answer_names[answer]);
     json_string(&json, "approver", command->count ? command->items[0] : "terminal");
     json_string(&json, "comment", *comment ? comment : NULL);
@@ -106,7 +106,7 @@ static int record(const struct audit_log *audit, const char *id, const struct ap
 static int ask(struct approved_job *job, const struct approval_question *question, const struct audit_log *audit,
                struct error *err)
 {
-    const struct role *role = question->plan->role;
+    const struct role *role = question->plan->sandbox.role;
     bool on_terminal = role->approval.command.count == 0;
     if (on_terminal && !question->may_use_terminal)
         return fail(err, ERROR_APPROVAL_DENIED,
@@ -136,7 +136,7 @@ const struct plan *approval_obtain(struct approved_job *job, const struct approv
                                    const struct audit_log *audit, struct error *err)
 {
     *job = (struct approved_job){.copies.state = audit->state};
-    if (!question->plan->role->needs_approval)
+    if (!question->plan->sandbox.role->needs_approval)
         return question->plan;
     return ask(job, question, audit, err) < 0 ? NULL : &job->plan;
 }

@@ -131,11 +131,11 @@ enum answer ask_command(const struct asking *asking)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct plan *plan = &asking->job->plan;
-    const struct names *command = &plan->role->approval.command;
+    const struct names *command = &plan->sandbox.role->approval.command;
     const char *program = find_program(&arena, command->items[0]);
     if (!program) {
         buffer_format(asking->comment, "there is no program %.200s; correct %sapproval.command", command->items[0],
-                      plan->role->settings.place);
+                      plan->sandbox.role->settings.place);
         return ANSWER_FAILED;
     }
     struct names argv = {0};
@@ -149,7 +149,7 @@ enum answer ask_command(const struct asking *asking)
     AUTO_CLOSE int output = ends[0];
     pid_t child = fcntl(output, F_SETFL, O_NONBLOCK) < 0 ? -1 : fork();
     if (child == 0)
-        become_approver(plan->policy, &argv, question, ends[1]);
+        become_approver(plan->sandbox.policy, &argv, question, ends[1]);
     close_fd(&ends[1]);
     return child < 0 ? failed(asking, "cannot start", program) : await_approver(asking, child, &output);
 }
@@ -178,7 +178,7 @@ enum answer ask_terminal(const struct asking *asking)
         buffer_format(asking->comment,
                       "runtier is not in the foreground of a terminal; run it in one, or give "
                       "%sapproval a command",
-                      asking->job->plan.role->settings.place);
+                      asking->job->plan.sandbox.role->settings.place);
         return ANSWER_FAILED;
     }
     struct winsize size = {0};

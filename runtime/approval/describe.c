@@ -7,21 +7,21 @@ enum { QUESTION_VERSION = 1 };
 static void write_plan(struct json *json, const char *key, const struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
-    struct names network = destinations_as_names(&arena, &plan->network);
+    struct names seccomp = seccomp_plan_names(&arena, &plan->sandbox.seccomp);
+    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
     json_object(json, key);
-    json_string(json, "policy_sha256", plan->policy->digest.hex[0] ? plan->policy->digest.hex : NULL);
-    json_string(json, "role", plan->role->name);
-    json_string(json, "tier", plan->tier->name);
-    json_string(json, "image", plan->image);
-    json_string(json, "image_sha256", plan->image_digest.hex[0] ? plan->image_digest.hex : NULL);
-    limits_write(json, "limits", &plan->limits);
+    json_string(json, "policy_sha256", plan->sandbox.policy->digest.hex[0] ? plan->sandbox.policy->digest.hex : NULL);
+    json_string(json, "role", plan->sandbox.role->name);
+    json_string(json, "tier", plan->sandbox.tier->name);
+    json_string(json, "image", plan->sandbox.image);
+    json_string(json, "image_sha256", plan->sandbox.image_digest.hex[0] ? plan->sandbox.image_digest.hex : NULL);
+    limits_write(json, "limits", &plan->sandbox.limits);
     json_strings(json, "seccomp", &seccomp);
     json_strings(json, "network", &network);
-    json_strings(json, "secrets", &plan->secrets);
-    plan_write_mounts(json, plan);
-    json_strings(json, "argv", &plan->argv);
-    json_strings(json, "env", &plan->env);
+    json_strings(json, "secrets", &plan->sandbox.secrets);
+    plan_write_mounts(json, &plan->sandbox);
+    json_strings(json, "argv", &plan->process.argv);
+    json_strings(json, "env", &plan->process.env);
     json_object_end(json);
 }
 
@@ -43,12 +43,12 @@ struct digest describe_digest(const struct plan *plan)
     sha256_init(&hash);
     digest_add_text(&hash, buffer_text(&settings));
     /* Again as they are, since JSON cannot hold every byte. */
-    add_list(&hash, &plan->argv);
-    add_list(&hash, &plan->env);
-    add_list(&hash, &plan->request->collect);
-    digest_add_bytes(&hash, plan->request->input);
-    for (size_t i = 0; i < plan->file_count; i++) {
-        const struct input_file *file = &plan->files[i];
+    add_list(&hash, &plan->process.argv);
+    add_list(&hash, &plan->process.env);
+    add_list(&hash, &plan->process.collect);
+    digest_add_bytes(&hash, plan->process.input);
+    for (size_t i = 0; i < plan->process.file_count; i++) {
+        const struct input_file *file = &plan->process.files[i];
         digest_add_text(&hash, file->path);
         digest_add_piece(&hash, &file->type, sizeof(file->type));
         digest_add_piece(&hash, &file->attributes, sizeof(file->attributes));
@@ -69,9 +69,9 @@ static void write_request(struct json *json, const struct plan *plan)
 {
     const struct request *request = plan->request;
     json_object(json, "request");
-    json_string(json, "role", plan->role->name);
-    if (plan->language) {
-        json_string(json, "language", plan->language->name);
+    json_string(json, "role", plan->sandbox.role->name);
+    if (plan->process.language) {
+        json_string(json, "language", plan->process.language->name);
         write_contents(json, "code", "code_base64", request->code);
         if (request->filename)
             json_string(json, "filename", request->filename);
@@ -79,14 +79,14 @@ static void write_request(struct json *json, const struct plan *plan)
     } else {
         json_strings(json, "argv", &request->argv);
     }
-    write_contents(json, "stdin", "stdin_base64", request->input);
+    write_contents(json, "stdin", "stdin_base64", plan->process.input);
     json_object(json, "env");
     for (size_t i = 0; i < request->env.count; i++)
         json_string(json, request->env.items[i].name, request->env.items[i].value);
     json_object_end(json);
     json_list(json, "files");
-    for (size_t i = plan->language ? 1 : 0; i < plan->file_count; i++) {
-        const struct input_file *file = &plan->files[i];
+    for (size_t i = plan->process.language ? 1 : 0; i < plan->process.file_count; i++) {
+        const struct input_file *file = &plan->process.files[i];
         json_object(json, NULL);
         json_string(json, "path", file->path);
         if (file->type == FILE_DIRECTORY)

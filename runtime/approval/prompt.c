@@ -102,8 +102,8 @@ static const char *title_of(const struct input_file *file)
 
 static void quote_data(struct page *page, const struct plan *plan)
 {
-    for (size_t i = plan->language ? 1 : 0; i < plan->file_count; i++) {
-        const struct input_file *file = &plan->files[i];
+    for (size_t i = plan->process.language ? 1 : 0; i < plan->process.file_count; i++) {
+        const struct input_file *file = &plan->process.files[i];
         buffer_add(page->out, title_of(file));
         quote_line(page, file->path, strlen(file->path));
         if (file->contents.length) {
@@ -111,9 +111,9 @@ static void quote_data(struct page *page, const struct plan *plan)
             quote_text(page, file->contents, DATA_SHOWN_MAX);
         }
     }
-    if (plan->request->input.length) {
+    if (plan->process.input.length) {
         buffer_add(page->out, "Input:\n");
-        quote_text(page, plan->request->input, DATA_SHOWN_MAX);
+        quote_text(page, plan->process.input, DATA_SHOWN_MAX);
     }
 }
 
@@ -122,29 +122,30 @@ void prompt_describe(struct buffer *out, const struct plan *plan, const struct d
     CLEANUP(arena_free) struct arena arena = {0};
     const struct request *request = plan->request;
     struct page page = {out, MAX(columns, COLUMNS_MIN)};
-    struct names variables = {0}, network = destinations_as_names(&arena, &plan->network);
+    struct names variables = {0}, network = destinations_as_names(&arena, &plan->sandbox.network);
     for (size_t i = 0; i < request->env.count; i++)
         names_add(&arena, &variables,
                   arena_format(&arena, "%s=%s", request->env.items[i].name, request->env.items[i].value));
 
-    buffer_format(out, "\nruntier: a job of the role %s needs approval.\n", plan->role->name);
+    buffer_format(out, "\nruntier: a job of the role %s needs approval.\n", plan->sandbox.role->name);
     size_t start = out->length;
     quote_data(&page, plan);
-    if (plan->language) {
-        buffer_format(out, "Code (%s):\n", PRINTABLE(plan->language->name));
+    if (plan->process.language) {
+        buffer_format(out, "Code (%s):\n", PRINTABLE(plan->process.language->name));
         quote_text(&page, request->code, SIZE_MAX);
     }
-    quote_list(&page, "Command", &plan->argv);
+    quote_list(&page, "Command", &plan->process.argv);
     quote_list(&page, "Variables", &variables);
     quote_list(&page, "Files to return", &request->collect);
-    quote_list(&page, "Image", &(struct names){(const char *[]){plan->image}, 1});
+    quote_list(&page, "Image", &(struct names){(const char *[]){plan->sandbox.image}, 1});
     quote_list(&page, "Network", &network);
-    quote_list(&page, "Secrets", &plan->secrets);
+    quote_list(&page, "Secrets", &plan->sandbox.secrets);
 
     /* Last, and with the count, since a job can push its own beginning off the screen. */
     buffer_format(out, "Above are %u lines. Role %s, tier %s, %zu destinations, %zu secrets, timeout %s.\n",
-                  text_line_at(out->data + start, out->length - start) - 1, plan->role->name, plan->tier->name,
-                  network.count, plan->secrets.count, LIMIT_TEXT(LIMIT_TIMEOUT, plan->limits.value[LIMIT_TIMEOUT]));
+                  text_line_at(out->data + start, out->length - start) - 1, plan->sandbox.role->name,
+                  plan->sandbox.tier->name, network.count, plan->sandbox.secrets.count,
+                  LIMIT_TEXT(LIMIT_TIMEOUT, plan->sandbox.limits.value[LIMIT_TIMEOUT]));
     if (page.unshown_bytes)
         buffer_format(out, "%" PRIu64 " bytes of its files and input are not shown.\n", page.unshown_bytes);
     buffer_format(out, "SHA-256 %s\n", digest->hex);

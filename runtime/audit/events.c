@@ -32,13 +32,13 @@ static int keep_code(int dir, const struct request *request, struct error *err)
 int audit_keep(const struct audit_log *log, const char *id, const struct plan *plan, struct kept_copies *copies,
                struct error *err)
 {
-    if (!plan->role->keep_code && !plan->role->keep_output)
+    if (!plan->sandbox.role->keep_code && !plan->sandbox.role->keep_output)
         return 0;
     AUTO_FREE char *name = xformat("kept/%s", id);
     AUTO_CLOSE int dir = state_directory(log->state, name, err);
-    if (dir < 0 || (plan->role->keep_code && keep_code(dir, plan->request, err) < 0))
+    if (dir < 0 || (plan->sandbox.role->keep_code && keep_code(dir, plan->request, err) < 0))
         return fail_as(err, ERROR_AUDIT_FAILED, "cannot keep the job's code");
-    for (size_t i = 0; plan->role->keep_output && i < COUNT_OF(stream_names); i++)
+    for (size_t i = 0; plan->sandbox.role->keep_output && i < COUNT_OF(stream_names); i++)
         if ((copies->output[i] = openat(dir, stream_names[i], O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
             return fail_errno(err, "cannot keep the job's output in %.300s/%s", log->state->path, name);
     return 0;
@@ -135,18 +135,18 @@ static void write_sandbox(struct json *json, const struct plan *plan, const stru
                           const char *image_digest)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
-    struct names network = destinations_as_names(&arena, &plan->network);
-    json_string(json, "role", plan->role->name);
-    json_string(json, "tier", plan->tier->name);
+    struct names seccomp = seccomp_plan_names(&arena, &plan->sandbox.seccomp);
+    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
+    json_string(json, "role", plan->sandbox.role->name);
+    json_string(json, "tier", plan->sandbox.tier->name);
     json_string(json, "runtime_class", class->name);
     json_string(json, "backend", class->backend->name);
-    json_string(json, "image", plan->image);
+    json_string(json, "image", plan->sandbox.image);
     json_string(json, "image_digest", arena_format(&arena, DIGEST_PREFIX "%s", image_digest));
-    limits_write(json, "limits", &plan->limits);
+    limits_write(json, "limits", &plan->sandbox.limits);
     json_strings(json, "seccomp", &seccomp);
     json_strings(json, "network", &network);
-    json_strings(json, "secrets", &plan->secrets);
+    json_strings(json, "secrets", &plan->sandbox.secrets);
 }
 
 int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
@@ -156,9 +156,9 @@ int audit_decision(const struct audit_log *log, const char *id, const struct pla
     struct json json = begin_event(&body, "decision", id);
     json_string(&json, "decision", "allowed");
     write_sandbox(&json, plan, class, image_digest);
-    json_string(&json, "language", plan->language ? plan->language->name : NULL);
-    write_short(&json, "command", plan->argv.items[0]);
-    write_origin(&json, log, plan->policy, plan->request);
+    json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
+    write_short(&json, "command", plan->process.argv.items[0]);
+    write_origin(&json, log, plan->sandbox.policy, plan->request);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 
@@ -239,7 +239,7 @@ int audit_session_start(const struct audit_log *log, const struct plan *plan, co
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "session_start", log->session);
     write_sandbox(&json, plan, class, image_digest);
-    write_origin(&json, log, plan->policy, NULL);
+    write_origin(&json, log, plan->sandbox.policy, NULL);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 

@@ -42,8 +42,8 @@ static void write_files(struct json *json, const struct broker_files *files)
     json_list_end(json);
 }
 
-int broker_config_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
-                        const struct broker_files *files, struct error *err)
+int broker_config_write(struct buffer *out, const struct sandbox_plan *plan, const struct secrets *secrets,
+                        uint32_t user, const struct broker_files *files, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names network = destinations_as_names(&arena, &plan->network);

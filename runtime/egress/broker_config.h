@@ -40,8 +40,8 @@ struct broker_config {
 };
 
 /* A broker config that renews another has no `user`, and `files` is NULL. */
-int broker_config_write(struct buffer *out, const struct plan *plan, const struct secrets *secrets, uint32_t user,
-                        const struct broker_files *files, struct error *err);
+int broker_config_write(struct buffer *out, const struct sandbox_plan *plan, const struct secrets *secrets,
+                        uint32_t user, const struct broker_files *files, struct error *err);
 int broker_config_read(struct broker_config *config, struct buffer *text, struct error *err);
 /* Whether every connection that is not a route's, and that the old broker config allowed, would be made the same way
  * now. */

@@ -6,7 +6,7 @@
 
 static int choose_role(struct plan *plan, struct error *err)
 {
-    const struct policy *policy = plan->policy;
+    const struct policy *policy = plan->sandbox.policy;
     const char *name = plan->request->role;
     long index = name ? names_find(&policy->role_names, name) : -1;
     if (name && index < 0)
@@ -15,14 +15,14 @@ static int choose_role(struct plan *plan, struct error *err)
     if (!name && !policy->default_role)
         return fail(err, ERROR_ROLE_DENIED, "role: none was given, and %s has no default_role; %s", policy->name,
                     SUGGEST("", &policy->role_names));
-    plan->role = name ? &policy->roles[index] : policy->default_role;
+    plan->sandbox.role = name ? &policy->roles[index] : policy->default_role;
     plan->role_rule = name ? "request" : "default_role";
     return 0;
 }
 
 static const char *role_rule(struct plan *plan, const char *key)
 {
-    return arena_format(&plan->arena, "%s%s", plan->role->settings.place, key);
+    return arena_format(&plan->arena, "%s%s", plan->sandbox.role->settings.place, key);
 }
 
 static bool covers_image(const struct plan *plan, const struct names *entries, const char *reference)
@@ -35,13 +35,13 @@ static bool covers_image(const struct plan *plan, const struct names *entries, c
 
 static int choose_image(struct plan *plan, struct error *err)
 {
-    const struct role *role = plan->role;
+    const struct role *role = plan->sandbox.role;
     const char *wanted = plan->request->image;
     if (wanted && !image_is_covered(plan->catalog, wanted, role->image) && !covers_image(plan, &role->images, wanted))
         return fail(err, ERROR_IMAGE_DENIED, "image: the role %s may not use \"%.200s\"; use %s, or add it to %s",
                     role->name, wanted, role->image, role_rule(plan, "images"));
-    plan->image = wanted ? wanted : role->image;
-    plan->image_digest = catalog_resolve(plan->catalog, plan->image);
+    plan->sandbox.image = wanted ? wanted : role->image;
+    plan->sandbox.image_digest = catalog_resolve(plan->catalog, plan->sandbox.image);
     plan->image_rule = wanted                                 ? "request"
                        : strcmp(role->image, HOST_IMAGE) == 0 ? "built-in"
                                                               : role_rule(plan, "image");
@@ -51,37 +51,39 @@ static int choose_image(struct plan *plan, struct error *err)
 static int choose_access(struct plan *plan, struct error *err)
 {
     const struct request *request = plan->request;
-    const struct role *role = plan->role;
-    plan->network = request->has_network ? request->network : role->network;
+    const struct role *role = plan->sandbox.role;
+    plan->sandbox.network = request->has_network ? request->network : role->network;
     plan->network_rule = request->has_network  ? "request"
                          : role->network.count ? role_rule(plan, "network")
                                                : "built-in";
-    for (size_t i = 0; request->has_network && i < plan->network.count; i++)
-        if (!destination_is_within(&plan->network.items[i], &role->network))
+    for (size_t i = 0; request->has_network && i < plan->sandbox.network.count; i++)
+        if (!destination_is_within(&plan->sandbox.network.items[i], &role->network))
             return fail(err, ERROR_NETWORK_DENIED, "network: the role %s may not reach %.200s; add it to %s",
-                        role->name, plan->network.items[i].text, role_rule(plan, "network"));
+                        role->name, plan->sandbox.network.items[i].text, role_rule(plan, "network"));
 
-    plan->secrets = request->has_secrets ? request->secrets : role->secrets;
+    plan->sandbox.secrets = request->has_secrets ? request->secrets : role->secrets;
     plan->secrets_rule = request->has_secrets  ? "request"
                          : role->secrets.count ? role_rule(plan, "secrets")
                                                : "built-in";
-    for (size_t i = 0; i < plan->secrets.count; i++)
-        if (!names_contain(&role->secrets, plan->secrets.items[i]))
+    for (size_t i = 0; i < plan->sandbox.secrets.count; i++)
+        if (!names_contain(&role->secrets, plan->sandbox.secrets.items[i]))
             return fail(err, ERROR_SECRET_DENIED, "secrets: the role %s may not use \"%.100s\"; add it to %s",
-                        role->name, plan->secrets.items[i], role_rule(plan, "secrets"));
+                        role->name, plan->sandbox.secrets.items[i], role_rule(plan, "secrets"));
 
     for (size_t i = 0; i < role->secrets.count; i++) {
-        const struct secret *secret = policy_find_secret(plan->policy, role->secrets.items[i]);
+        const struct secret *secret = policy_find_secret(plan->sandbox.policy, role->secrets.items[i]);
         for (size_t j = 0; j < request->env.count; j++)
             if (strcmp(request->env.items[j].name, secret->variable) == 0)
                 return fail(err, ERROR_SECRET_DENIED, "env: %s belongs to the secret \"%s\"; use another name",
                             secret->variable, secret->name);
         /* A language's or a built-in variable gives way. */
-        long same = names_contain(&plan->secrets, secret->name) ? plan_find_variable(plan, secret->variable) : -1;
+        long same = names_contain(&plan->sandbox.secrets, secret->name)
+                        ? plan_find_variable(&plan->process, secret->variable)
+                        : -1;
         if (same >= 0) {
-            plan->default_env_count -= (size_t)same < plan->default_env_count;
-            memmove(plan->env.items + same, plan->env.items + same + 1,
-                    (--plan->env.count - (size_t)same) * sizeof(char *));
+            plan->process.default_env_count -= (size_t)same < plan->process.default_env_count;
+            memmove(plan->process.env.items + same, plan->process.env.items + same + 1,
+                    (--plan->process.env.count - (size_t)same) * sizeof(char *));
         }
     }
     return 0;
@@ -96,11 +98,12 @@ static bool rule_fires(const struct escalation *rule, const struct plan *plan)
 {
     bool named_secret = rule->secret_names.count == 0;
     for (size_t i = 0; i < rule->secret_names.count; i++)
-        named_secret |= names_contain(&plan->secrets, rule->secret_names.items[i]);
-    return named_secret && holds(rule->network, plan->network.count > 0) &&
-           holds(rule->secrets, plan->secrets.count > 0) &&
-           (!rule->languages.count || (plan->language && names_contain(&rule->languages, plan->language->name))) &&
-           (!rule->images.count || covers_image(plan, &rule->images, plan->image));
+        named_secret |= names_contain(&plan->sandbox.secrets, rule->secret_names.items[i]);
+    return named_secret && holds(rule->network, plan->sandbox.network.count > 0) &&
+           holds(rule->secrets, plan->sandbox.secrets.count > 0) &&
+           (!rule->languages.count ||
+            (plan->process.language && names_contain(&rule->languages, plan->process.language->name))) &&
+           (!rule->images.count || covers_image(plan, &rule->images, plan->sandbox.image));
 }
 
 const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role)
@@ -116,10 +119,10 @@ static void add_seccomp(struct plan *plan, const struct settings *settings)
 {
     const struct seccomp_choice *choice = &settings->seccomp;
     enum seccomp_base base = choice->set ? choice->base : SECCOMP_BASE_DEFAULT;
-    if (base > plan->seccomp.base)
-        plan->seccomp.base = base;
-    if (choice->file && !names_contain(&plan->seccomp.files, choice->file))
-        names_add(&plan->arena, &plan->seccomp.files, choice->file);
+    if (base > plan->sandbox.seccomp.base)
+        plan->sandbox.seccomp.base = base;
+    if (choice->file && !names_contain(&plan->sandbox.seccomp.files, choice->file))
+        names_add(&plan->arena, &plan->sandbox.seccomp.files, choice->file);
     plan->seccomp_rule = arena_format(&plan->arena, "%s%s%sseccomp", plan->seccomp_rule ? plan->seccomp_rule : "",
                                       plan->seccomp_rule ? " + " : "", settings->place);
 }
@@ -129,8 +132,8 @@ static void merge_limits(struct plan *plan, const struct settings *settings, boo
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t value = settings->limits.value[key], max = settings->max_limits.value[key];
-        if (value && (lowering ? value < plan->limits.value[key] : !plan->limits.value[key])) {
-            plan->limits.value[key] = value;
+        if (value && (lowering ? value < plan->sandbox.limits.value[key] : !plan->sandbox.limits.value[key])) {
+            plan->sandbox.limits.value[key] = value;
             plan->limit_rules[key] = arena_format(&plan->arena, "%slimits.%s", settings->place, limit_name(key));
         }
         if (max && (lowering ? max < plan->max_limits.value[key] : !plan->max_limits.value[key])) {
@@ -145,23 +148,23 @@ static void merge_limits(struct plan *plan, const struct settings *settings, boo
 static void raise_tier(struct plan *plan, const struct tier *tier, const char *rule, uint64_t *applied)
 {
     uint64_t bit = UINT64_C(1) << tier->rank;
-    if (tier->rank <= plan->role->tier->rank || (*applied & bit))
+    if (tier->rank <= plan->sandbox.role->tier->rank || (*applied & bit))
         return;
     *applied |= bit;
     merge_limits(plan, &tier->settings, true);
     if (tier->settings.seccomp.set)
         add_seccomp(plan, &tier->settings);
-    if (tier->rank > plan->tier->rank) {
-        plan->tier = tier;
+    if (tier->rank > plan->sandbox.tier->rank) {
+        plan->sandbox.tier = tier;
         plan->tier_rule = rule;
     }
 }
 
 static int choose_tier(struct plan *plan, struct error *err)
 {
-    const struct policy *policy = plan->policy;
-    const struct role *role = plan->role;
-    plan->tier = role->tier;
+    const struct policy *policy = plan->sandbox.policy;
+    const struct role *role = plan->sandbox.role;
+    plan->sandbox.tier = role->tier;
     plan->tier_rule = role_rule(plan, "tier");
     const struct settings *levels[] = {&role->settings, &role->tier->settings, &policy->settings, &policy->built_in};
     for (size_t i = 0; i < COUNT_OF(levels); i++)
@@ -196,17 +199,19 @@ static int choose_limits(struct plan *plan, struct error *err)
             return fail(
                 err, ERROR_LIMIT_DENIED,
                 "limits.%s: %s is more than the role %s may have; ask for at most %s (%s), or allow more in the policy",
-                limit_name(key), LIMIT_TEXT(key, wanted), plan->role->name, LIMIT_TEXT(key, max),
+                limit_name(key), LIMIT_TEXT(key, wanted), plan->sandbox.role->name, LIMIT_TEXT(key, max),
                 plan->max_limit_rules[key]);
         if (wanted) {
-            plan->limits.value[key] = wanted;
+            plan->sandbox.limits.value[key] = wanted;
             plan->limit_rules[key] = "request";
-        } else if (plan->limits.value[key] > max) {
+        } else if (plan->sandbox.limits.value[key] > max) {
             /* A default from further out gives way to a nearer maximum. */
-            plan->limits.value[key] = max;
+            plan->sandbox.limits.value[key] = max;
             plan->limit_rules[key] = plan->max_limit_rules[key];
         }
     }
+    plan->process.timeout_ms = plan->sandbox.limits.value[LIMIT_TIMEOUT];
+    plan->process.output_bytes = plan->sandbox.limits.value[LIMIT_OUTPUT];
     return 0;
 }
 
@@ -218,12 +223,12 @@ int plan_make(struct plan *plan, const struct policy *policy, const struct reque
 int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
                     const struct image_catalog *catalog, struct error *err)
 {
-    *plan = (struct plan){.policy = policy, .request = request, .catalog = catalog};
+    *plan = (struct plan){.sandbox.policy = policy, .request = request, .catalog = catalog};
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
         choose_image(plan, err) < 0 || choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 ||
         choose_limits(plan, err) < 0)
         return -1;
-    if (plan_needs_broker(plan) && plan->seccomp.base == SECCOMP_BASE_STRICT)
+    if (plan_needs_broker(&plan->sandbox) && plan->sandbox.seccomp.base == SECCOMP_BASE_STRICT)
         return fail(err, ERROR_NETWORK_DENIED,
                     "network: the strict filter (%s) forbids internet sockets; ask for no network and no route",
                     plan->seccomp_rule);
@@ -236,7 +241,7 @@ void plan_free(struct plan *plan)
     *plan = (struct plan){0};
 }
 
-bool plan_needs_broker(const struct plan *plan)
+bool plan_needs_broker(const struct sandbox_plan *plan)
 {
     bool has_route = false;
     for (size_t i = 0; i < plan->secrets.count; i++)
@@ -244,7 +249,7 @@ bool plan_needs_broker(const struct plan *plan)
     return has_route || plan->network.count;
 }
 
-long plan_find_variable(const struct plan *plan, const char *name)
+long plan_find_variable(const struct process_plan *plan, const char *name)
 {
     size_t length = strlen(name);
     for (size_t i = 0; i < plan->env.count; i++)
@@ -253,7 +258,7 @@ long plan_find_variable(const struct plan *plan, const char *name)
     return -1;
 }
 
-void plan_write_mounts(struct json *json, const struct plan *plan)
+void plan_write_mounts(struct json *json, const struct sandbox_plan *plan)
 {
     json_list(json, "mounts");
     for (size_t i = 0; i < plan->role->mounts.count; i++) {

@@ -13,33 +13,43 @@ struct seccomp_plan {
     struct names files;
 };
 
-struct plan {
-    struct arena arena;
+/* What a sandbox fixes at its start. Backends and bundles see nothing else of a plan. */
+struct sandbox_plan {
     const struct policy *policy;
-    const struct request *request;
-    const struct image_catalog *catalog; /* only while the plan is being made */
-
     const struct role *role;
     const struct tier *tier;
     const char *image;
     struct digest image_digest; /* empty for `host`, and for a name that the catalog lacks */
-    const char *role_rule, *tier_rule, *image_rule;
-
-    struct limits limits, max_limits;
-    const char *limit_rules[LIMIT_COUNT], *max_limit_rules[LIMIT_COUNT];
+    struct limits limits;
     struct seccomp_plan seccomp;
-    const char *seccomp_rule;
-
     struct destinations network;
     struct names secrets;
-    const char *network_rule, *secrets_rule;
+};
 
+/* What one process asks for, in any sandbox that suits it. */
+struct process_plan {
     const struct language *language; /* NULL for a command */
     struct names argv, env;
+    size_t script_index;      /* where the code's file is in `argv` */
     size_t default_env_count; /* the first of `env`, which an image's variables may replace */
     struct input_file *files; /* the code first, and directories last */
     size_t file_count;
     bool code_is_outside; /* the workspace */
+    struct bytes input;
+    struct names collect;
+    uint64_t timeout_ms, output_bytes;
+};
+
+struct plan {
+    struct arena arena;
+    const struct request *request;
+    const struct image_catalog *catalog; /* only while the plan is being made */
+    struct sandbox_plan sandbox;
+    struct process_plan process;
+
+    struct limits max_limits;
+    const char *role_rule, *tier_rule, *image_rule, *seccomp_rule, *network_rule, *secrets_rule;
+    const char *limit_rules[LIMIT_COUNT], *max_limit_rules[LIMIT_COUNT];
 };
 
 /* After a refusal, `role` is set if it was found; free the plan either way. */
@@ -52,12 +62,12 @@ struct plan plan_in_image(struct arena *arena, const struct plan *plan, const st
 void plan_free(struct plan *plan);
 
 /* The memory that its files take in the sandbox. */
-uint64_t plan_file_bytes(const struct plan *plan);
+uint64_t plan_file_bytes(const struct process_plan *plan);
 /* Whether it has a destination or a route. */
-bool plan_needs_broker(const struct plan *plan);
+bool plan_needs_broker(const struct sandbox_plan *plan);
 /* The position in `env`, or -1. */
-long plan_find_variable(const struct plan *plan, const char *name);
-void plan_write_mounts(struct json *json, const struct plan *plan);
+long plan_find_variable(const struct process_plan *plan, const char *name);
+void plan_write_mounts(struct json *json, const struct sandbox_plan *plan);
 
 /* The settings whose `seccomp` a role starts from. */
 const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role);

@@ -31,7 +31,7 @@ static void plan_environment(struct plan *plan)
 {
     const struct variables layers[] = {
         {base_variables, COUNT_OF(base_variables)},
-        plan->language ? plan->language->env : (struct variables){0},
+        plan->process.language ? plan->process.language->env : (struct variables){0},
         plan->request->env,
     };
     for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
@@ -41,11 +41,11 @@ static void plan_environment(struct plan *plan)
             for (size_t later = layer + 1; later < COUNT_OF(layers); later++)
                 overridden |= sets(&layers[later], variable->name);
             if (!overridden)
-                names_add(&plan->arena, &plan->env,
+                names_add(&plan->arena, &plan->process.env,
                           arena_format(&plan->arena, "%s=%s", variable->name, variable->value));
         }
         if (layer == 0)
-            plan->default_env_count = plan->env.count;
+            plan->process.default_env_count = plan->process.env.count;
     }
 }
 
@@ -65,28 +65,29 @@ struct plan plan_in_image(struct arena *arena, const struct plan *plan, const st
     for (const char *const *name = KEYS("HOME=", "USER=", "LOGNAME="); *name; name++)
         names_add(arena, &reserved, *name);
     /* Nor may an image's placeholder stand in for a secret. */
-    for (size_t i = 0; i < plan->secrets.count; i++)
+    for (size_t i = 0; i < plan->sandbox.secrets.count; i++)
         names_add(arena, &reserved,
-                  arena_format(arena, "%s=", policy_find_secret(plan->policy, plan->secrets.items[i])->variable));
+                  arena_format(arena, "%s=",
+                               policy_find_secret(plan->sandbox.policy, plan->sandbox.secrets.items[i])->variable));
     struct plan view = *plan;
-    view.env = (struct names){0};
+    view.process.env = (struct names){0};
     for (size_t i = 0; i < image_env->count; i++) {
         const char *variable = image_env->items[i];
         if (!is_set_in(&reserved, 0, variable) && !is_set_in(image_env, i + 1, variable) &&
-            !is_set_in(&plan->env, plan->default_env_count, variable))
-            names_add(arena, &view.env, variable);
+            !is_set_in(&plan->process.env, plan->process.default_env_count, variable))
+            names_add(arena, &view.process.env, variable);
     }
-    const struct names from_image = view.env;
-    for (size_t i = 0; i < plan->env.count; i++)
-        if (!is_set_in(&from_image, 0, plan->env.items[i]))
-            names_add(arena, &view.env, plan->env.items[i]);
+    const struct names from_image = view.process.env;
+    for (size_t i = 0; i < plan->process.env.count; i++)
+        if (!is_set_in(&from_image, 0, plan->process.env.items[i]))
+            names_add(arena, &view.process.env, plan->process.env.items[i]);
     return view;
 }
 
 static void add_arguments(struct plan *plan, const struct names *arguments)
 {
     for (size_t i = 0; i < arguments->count; i++)
-        names_add(&plan->arena, &plan->argv, arguments->items[i]);
+        names_add(&plan->arena, &plan->process.argv, arguments->items[i]);
 }
 
 static const struct input_file *find_collision(const struct request *request, const char *name)
@@ -102,16 +103,16 @@ static const struct input_file *find_collision(const struct request *request, co
 static int plan_code(struct plan *plan, struct error *err)
 {
     const struct request *request = plan->request;
-    plan->language = policy_find_language(plan->policy, request->language);
-    if (!plan->language) {
-        struct names known = policy_language_names(&plan->arena, plan->policy);
+    plan->process.language = policy_find_language(plan->sandbox.policy, request->language);
+    if (!plan->process.language) {
+        struct names known = policy_language_names(&plan->arena, plan->sandbox.policy);
         return fail(err, ERROR_INVALID_REQUEST, "language: unknown language \"%.100s\"; %s", request->language,
                     SUGGEST(request->language, &known));
     }
     bool asks_outside = request->filename && strcmp(request->filename, FILENAME_OUTSIDE) == 0;
     const char *filename = asks_outside ? NULL : request->filename, *name = filename ?: "main.*";
     if (ends_with(name, ".*"))
-        name = arena_format(&plan->arena, "%.*s%s", (int)strlen(name) - 1, name, plan->language->extension);
+        name = arena_format(&plan->arena, "%.*s%s", (int)strlen(name) - 1, name, plan->process.language->extension);
     const char *fault = path_workspace_fault(name);
     if (fault)
         return fail(err, ERROR_INVALID_REQUEST, "filename: \"%.200s\" %s", name, fault);
@@ -120,15 +121,17 @@ static int plan_code(struct plan *plan, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST,
                     "files: \"%.200s\" collides with %.200s, which holds the code; rename one, or run it as a command",
                     collision->path, name);
-    plan->code_is_outside = asks_outside || collision || (request->in_session && !filename);
-    if (plan->code_is_outside)
-        name = arena_format(&plan->arena, SANDBOX_CODE_STEM ".%s", plan->language->extension);
-    plan->files[plan->file_count++] = (struct input_file){
-        .path = name, .contents = request->code, .type = plan->code_is_outside ? FILE_CODE : FILE_REGULAR};
-    add_arguments(plan, &plan->language->command);
+    plan->process.code_is_outside = asks_outside || collision || (request->in_session && !filename);
+    if (plan->process.code_is_outside)
+        name = arena_format(&plan->arena, SANDBOX_CODE_STEM ".%s", plan->process.language->extension);
+    plan->process.files[plan->process.file_count++] = (struct input_file){
+        .path = name, .contents = request->code, .type = plan->process.code_is_outside ? FILE_CODE : FILE_REGULAR};
+    add_arguments(plan, &plan->process.language->command);
     add_arguments(plan, &request->interpreter_args);
-    names_add(&plan->arena, &plan->argv,
-              arena_format(&plan->arena, "%s/%s", plan->code_is_outside ? SANDBOX_CODE : SANDBOX_WORKSPACE, name));
+    plan->process.script_index = plan->process.argv.count;
+    names_add(
+        &plan->arena, &plan->process.argv,
+        arena_format(&plan->arena, "%s/%s", plan->process.code_is_outside ? SANDBOX_CODE : SANDBOX_WORKSPACE, name));
     add_arguments(plan, &request->args);
     return 0;
 }
@@ -152,31 +155,34 @@ static void plan_files(struct plan *plan)
     const struct request *request = plan->request;
     for (size_t i = 0; i < request->file_count; i++)
         if (request->files[i].type != FILE_DIRECTORY)
-            plan->files[plan->file_count++] = request->files[i];
-    size_t first = plan->file_count;
+            plan->process.files[plan->process.file_count++] = request->files[i];
+    size_t first = plan->process.file_count;
     for (size_t i = 0; i < request->file_count; i++)
         if (request->files[i].type == FILE_DIRECTORY)
-            plan->files[plan->file_count++] = request->files[i];
-    qsort(plan->files + first, plan->file_count - first, sizeof(*plan->files), compare_paths_backwards);
+            plan->process.files[plan->process.file_count++] = request->files[i];
+    qsort(plan->process.files + first, plan->process.file_count - first, sizeof(*plan->process.files),
+          compare_paths_backwards);
 }
 
 int plan_program(struct plan *plan, struct error *err)
 {
     const struct request *request = plan->request;
-    plan->files = arena_alloc(&plan->arena, request->file_count + 1, sizeof(*plan->files));
+    plan->process.files = arena_alloc(&plan->arena, request->file_count + 1, sizeof(*plan->process.files));
     if (!bytes_are_present(request->code))
         add_arguments(plan, &request->argv);
     else if (plan_code(plan, err) < 0)
         return -1;
+    plan->process.input = request->input;
+    plan->process.collect = request->collect;
     plan_files(plan);
     plan_environment(plan);
-    if (bytes_on_stack(&plan->argv) + bytes_on_stack(&plan->env) > COMMAND_BYTES_MAX)
+    if (bytes_on_stack(&plan->process.argv) + bytes_on_stack(&plan->process.env) > COMMAND_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE,
                     "args, argv and env are more than the maximum of 1 MiB together; pass a file");
     return 0;
 }
 
-uint64_t plan_file_bytes(const struct plan *plan)
+uint64_t plan_file_bytes(const struct process_plan *plan)
 {
     uint64_t needed = 0;
     for (size_t i = 0; i < plan->file_count; i++)
@@ -187,13 +193,13 @@ uint64_t plan_file_bytes(const struct plan *plan)
 
 int plan_check_files_fit(const struct plan *plan, struct error *err)
 {
-    uint64_t needed = plan_file_bytes(plan);
+    uint64_t needed = plan_file_bytes(&plan->process);
     /* The workspace is in memory, so both limits apply. */
     static const enum limit_key keys[] = {LIMIT_DISK, LIMIT_MEMORY};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (needed > plan->limits.value[keys[i]])
+        if (needed > plan->sandbox.limits.value[keys[i]])
             return fail(err, ERROR_TOO_LARGE, "files: they need %s in the workspace, but limits.%s is %s; raise it",
                         LIMIT_TEXT(LIMIT_DISK, needed), limit_name(keys[i]),
-                        LIMIT_TEXT(keys[i], plan->limits.value[keys[i]]));
+                        LIMIT_TEXT(keys[i], plan->sandbox.limits.value[keys[i]]));
     return 0;
 }

@@ -16,18 +16,18 @@ static void add_set(struct sha256_ctx *hash, struct arena *arena, const struct n
 struct pool_key pool_key_of(const struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct names network = destinations_as_names(&arena, &plan->network);
-    struct names seccomp = seccomp_plan_names(&arena, &plan->seccomp);
+    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
+    struct names seccomp = seccomp_plan_names(&arena, &plan->sandbox.seccomp);
     struct sha256_ctx hash;
     sha256_init(&hash);
-    digest_add_text(&hash, plan->role->name);
-    digest_add_text(&hash, plan->tier->name);
-    digest_add_text(&hash, plan->image_digest.hex[0] ? plan->image_digest.hex : plan->image);
+    digest_add_text(&hash, plan->sandbox.role->name);
+    digest_add_text(&hash, plan->sandbox.tier->name);
+    digest_add_text(&hash, plan->sandbox.image_digest.hex[0] ? plan->sandbox.image_digest.hex : plan->sandbox.image);
     add_set(&hash, &arena, &network);
-    add_set(&hash, &arena, &plan->secrets);
+    add_set(&hash, &arena, &plan->sandbox.secrets);
     add_set(&hash, &arena, &seccomp);
-    digest_add_piece(&hash, &plan->limits.value[LIMIT_DISK], sizeof(uint64_t));
-    return (struct pool_key){digest_finish(&hash), plan->limits};
+    digest_add_piece(&hash, &plan->sandbox.limits.value[LIMIT_DISK], sizeof(uint64_t));
+    return (struct pool_key){digest_finish(&hash), plan->sandbox.limits};
 }
 
 bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job)
@@ -41,18 +41,18 @@ bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job)
 void plan_write_terms(struct json *json, const struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct names languages = policy_language_names(&arena, plan->policy);
-    struct names network = destinations_as_names(&arena, &plan->network);
-    json_string(json, "role", plan->role->name);
-    json_string(json, "tier", plan->tier->name);
-    json_string(json, "image", plan->image);
+    struct names languages = policy_language_names(&arena, plan->sandbox.policy);
+    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
+    json_string(json, "role", plan->sandbox.role->name);
+    json_string(json, "tier", plan->sandbox.tier->name);
+    json_string(json, "image", plan->sandbox.image);
     json_strings(json, "languages", &languages);
-    limits_write(json, "limits", &plan->limits);
+    limits_write(json, "limits", &plan->sandbox.limits);
     limits_write(json, "max_limits", &plan->max_limits);
     json_strings(json, "network", &network);
     json_list(json, "secrets");
-    for (size_t i = 0; i < plan->secrets.count; i++) {
-        const struct secret *secret = policy_find_secret(plan->policy, plan->secrets.items[i]);
+    for (size_t i = 0; i < plan->sandbox.secrets.count; i++) {
+        const struct secret *secret = policy_find_secret(plan->sandbox.policy, plan->sandbox.secrets.items[i]);
         json_object(json, NULL);
         json_string(json, "name", secret->name);
         json_string(json, "env", secret->variable);
@@ -61,8 +61,8 @@ void plan_write_terms(struct json *json, const struct plan *plan)
     }
     json_list_end(json);
     json_list(json, "mounts");
-    for (size_t i = 0; i < plan->role->mounts.count; i++)
-        json_string(json, NULL, plan->role->mounts.items[i].path);
+    for (size_t i = 0; i < plan->sandbox.role->mounts.count; i++)
+        json_string(json, NULL, plan->sandbox.role->mounts.items[i].path);
     json_list_end(json);
-    json_bool(json, "approval", plan->role->needs_approval);
+    json_bool(json, "approval", plan->sandbox.role->needs_approval);
 }

@@ -11,7 +11,7 @@ struct image;
 /* All that a backend is told about a sandbox. */
 struct launch {
     const char *id;
-    const struct plan *plan;
+    const struct sandbox_plan *plan;
     const struct runtime_class *class;
     const char *program;       /* as `probe` found it */
     const struct image *image; /* its directories are never to be changed */

@@ -26,13 +26,13 @@ static const char *const skip_reasons[SKIP_END] = {
 void collector_begin(struct collector *collector, const struct plan *plan, const struct file_destination *destination,
                      const struct mask *mask, struct result *result, struct buffer *out)
 {
-    struct wire_collect collect = {plan->limits.value[LIMIT_DISK]};
+    struct wire_collect collect = {plan->sandbox.limits.value[LIMIT_DISK]};
     *collector = (struct collector){
         plan,         destination, result, collect.budget_bytes, .search = {mask, .letter_case = CASE_EXACT},
         .parent = -1, .fd = -1};
     snprintf(collector->temporary, sizeof(collector->temporary), ".runtier-%s", result->id);
-    for (size_t i = 0; i < plan->request->collect.count; i++)
-        frame_append_text(out, FRAME_PATTERN, plan->request->collect.items[i]);
+    for (size_t i = 0; i < plan->process.collect.count; i++)
+        frame_append_text(out, FRAME_PATTERN, plan->process.collect.items[i]);
     frame_append(out, FRAME_COLLECT, &collect, sizeof(collect), NULL, 0);
 }
 
@@ -67,7 +67,7 @@ static int begin_file(struct collector *collector, const struct frame *frame)
     struct wire_file head;
     frame_head(frame, &head, sizeof(head));
     char *path = frame_text(&result->arena, frame);
-    if (!path || path_workspace_fault(path) || !(glob_test(&collector->plan->request->collect, path) & GLOB_MATCHES) ||
+    if (!path || path_workspace_fault(path) || !(glob_test(&collector->plan->process.collect, path) & GLOB_MATCHES) ||
         head.size > collector->budget_bytes || collector->files_seen++ == COLLECT_FILES_MAX)
         return -1;
     collector->budget_bytes -= head.size;
@@ -206,7 +206,7 @@ static int add_directory(struct collector *collector, const struct frame *frame)
     char *path = frame_text(&result->arena, frame);
     struct output_directory directory = {path};
     frame_head(frame, &directory.attributes, sizeof(directory.attributes));
-    if (!path || path_workspace_fault(path) || !glob_test(&collector->plan->request->collect, path) ||
+    if (!path || path_workspace_fault(path) || !glob_test(&collector->plan->process.collect, path) ||
         collector->directories_seen++ == COLLECT_FILES_MAX)
         return -1;
     if (mask_file_name(collector->search.mask, path))

@@ -21,7 +21,7 @@
 
 enum { BACKLOG_BYTES = 256 << 10, BACKLOG_BYTES_MAX = 64 << 20 };
 
-bool egress_needs_proxy(const struct plan *plan, bool has_veth)
+bool egress_needs_proxy(const struct sandbox_plan *plan, bool has_veth)
 {
     for (size_t i = 0; !has_veth && i < plan->network.count; i++)
         if (plan->network.items[i].kind == DESTINATION_RANGE)
@@ -52,7 +52,7 @@ static int make_channels(struct egress *egress, struct broker_start *start)
 }
 
 /* Returns a memory file. */
-static int make_broker_config(const struct plan *plan, const struct secrets *secrets, uint32_t user,
+static int make_broker_config(const struct sandbox_plan *plan, const struct secrets *secrets, uint32_t user,
                               const struct broker_files *files, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -67,7 +67,7 @@ static int make_broker_config(const struct plan *plan, const struct secrets *sec
 int egress_prepare(struct egress *egress, struct broker_start *start, struct launch *launch, const struct state *state,
                    struct error *err)
 {
-    const struct plan *plan = launch->plan;
+    const struct sandbox_plan *plan = launch->plan;
     if (!plan_needs_broker(plan))
         return 0;
     bool has_veth = plan->network.count && backend_takes_veth(launch->class, launch->program, state);
@@ -154,7 +154,7 @@ void egress_close(struct egress *egress)
 static void add_variable(const struct plan *plan, const char *name, const char *value, struct buffer *to_init)
 {
     AUTO_FREE char *variable = xformat("%s=%s", name, value);
-    if (plan_find_variable(plan, name) < 0)
+    if (plan_find_variable(&plan->process, name) < 0)
         frame_append_text(to_init, FRAME_ENV, variable);
 }
 
@@ -202,7 +202,8 @@ bool egress_is_alive(const struct egress *egress)
            (egress->control >= 0 && poll(&(struct pollfd){egress->control, 0, 0}, 1, 0) == 0);
 }
 
-int egress_renew(struct egress *egress, const struct plan *plan, const struct secrets *secrets, struct error *err)
+int egress_renew(struct egress *egress, const struct sandbox_plan *plan, const struct secrets *secrets,
+                 struct error *err)
 {
     if (egress->control < 0)
         return 0;

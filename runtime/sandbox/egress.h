@@ -38,13 +38,14 @@ void broker_start_close(struct broker_start *start);
 int egress_await(struct egress *egress, int64_t deadline, struct error *err);
 void egress_close(struct egress *egress);
 /* Whether a job on this class reaches the plan's address ranges only through the proxy variables. */
-bool egress_needs_proxy(const struct plan *plan, bool has_veth);
+bool egress_needs_proxy(const struct sandbox_plan *plan, bool has_veth);
 
 /* False if it had a broker, and that has ended. */
 bool egress_is_alive(const struct egress *egress);
 /* Between jobs, gives the broker the plan's rules and the secrets' values. The destinations and routes must be the
  * same. */
-int egress_renew(struct egress *egress, const struct plan *plan, const struct secrets *secrets, struct error *err);
+int egress_renew(struct egress *egress, const struct sandbox_plan *plan, const struct secrets *secrets,
+                 struct error *err);
 
 /* Appends the variables that lead to the routes and the proxy. Nothing answers there until a job begins. */
 void egress_add_variables(const struct egress *egress, const struct plan *plan, const struct secrets *secrets,

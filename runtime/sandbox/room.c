@@ -22,12 +22,13 @@ uint64_t sandbox_room(const struct sandbox *sandbox)
 
 int sandbox_check_room(const struct sandbox *sandbox, const struct plan *plan, struct error *err)
 {
-    uint64_t needed = plan_file_bytes(plan);
+    uint64_t needed = plan_file_bytes(&plan->process);
     /* Short code is always let in, so that a job can make room. It is removed again, and so cannot add up. */
-    if (plan->file_count == 0 || (plan->file_count == 1 && plan->code_is_outside && needed <= SMALL_BYTES))
+    if (plan->process.file_count == 0 ||
+        (plan->process.file_count == 1 && plan->process.code_is_outside && needed <= SMALL_BYTES))
         return 0;
-    for (size_t i = 0; i < plan->file_count; i++) {
-        const struct input_file *file = &plan->files[i];
+    for (size_t i = 0; i < plan->process.file_count; i++) {
+        const struct input_file *file = &plan->process.files[i];
         needed += ENTRY_BYTES;
         needed += file->type == FILE_LINK && file->contents.length > SHORT_LINK_BYTES ? LONG_LINK_BYTES : 0;
     }

@@ -98,12 +98,12 @@ static int start_job(struct job *job, struct error *err)
 {
     struct wire_start start = describe_start(job->plan, job->sandbox->class);
     start.python = job->io->python;
-    if (sandbox_limit(job->sandbox, &job->plan->limits, err) < 0)
+    if (sandbox_limit(job->sandbox, &job->plan->sandbox.limits, err) < 0)
         return -1;
     job->sandbox->has_begun_a_job = true;
     frame_append(&job->outgoing, FRAME_START, &start, sizeof(start), NULL, 0);
     meter_start_clock(&job->meter);
-    job->deadline = job->meter.started + (int64_t)job->plan->limits.value[LIMIT_TIMEOUT] * MILLISECOND;
+    job->deadline = job->meter.started + (int64_t)job->plan->sandbox.limits.value[LIMIT_TIMEOUT] * MILLISECOND;
     job->phase = PHASE_RUNNING;
     job_output_notify(&job->output);
     /* A session's job that was cancelled while it was loading. */
@@ -134,7 +134,7 @@ static void close_account(struct job *job)
     job->result->state_lost = job->exit.flags & EXIT_LOST_VARIABLES;
     if (sandbox_ran_out_of_memory(job->sandbox))
         job->stop = STOP_MEMORY;
-    meter_read(&job->meter, &job->exit, job->plan->limits.value[LIMIT_MEMORY], &job->result->usage);
+    meter_read(&job->meter, &job->exit, job->plan->sandbox.limits.value[LIMIT_MEMORY], &job->result->usage);
     take_output(job, 0, NULL);
     take_output(job, 1, NULL);
 }
@@ -154,12 +154,12 @@ static int take_exit(struct job *job, const struct frame *frame, struct error *e
     job->ended = true;
     job->phase = PHASE_DONE;
     close_account(job);
-    if (job->plan->request->collect.count == 0 || job->stop == STOP_CANCEL)
+    if (job->plan->process.collect.count == 0 || job->stop == STOP_CANCEL)
         return 0;
     relax_limits(job);
     collector_begin(&job->collector, job->plan, &job->io->files, &job->sandbox->secrets->mask, job->result,
                     &job->outgoing);
-    job->deadline = transfer_deadline(job, job->plan->limits.value[LIMIT_DISK], COLLECT_FILES_MAX);
+    job->deadline = transfer_deadline(job, job->plan->sandbox.limits.value[LIMIT_DISK], COLLECT_FILES_MAX);
     job->phase = PHASE_COLLECTING;
     return 0;
 }
@@ -224,7 +224,7 @@ static int fill_outgoing(struct job *job, struct error *err)
             return -1;
         job->uploaded = more == 0;
         /* A few small files take no time worth keeping out of the job's, and waiting for them costs a round trip. */
-        bool at_once = job->sandbox->was_waiting && job->plan->file_count <= FEW_FILES && !job->has_written;
+        bool at_once = job->sandbox->was_waiting && job->plan->process.file_count <= FEW_FILES && !job->has_written;
         if (job->uploaded && !at_once)
             frame_append_empty(&job->outgoing, FRAME_SYNC);
         else if (job->uploaded && start_job(job, err) < 0)
@@ -320,7 +320,7 @@ static int drive(struct job *job, struct error *err)
 {
     struct sandbox *sandbox = job->sandbox;
     /* The CPU quota comes with the job's start, so that it does not slow the files' arrival. */
-    struct limits loading = job->plan->limits;
+    struct limits loading = job->plan->sandbox.limits;
     loading.value[LIMIT_CPUS] = 0;
     if (sandbox_limit(sandbox, &loading, err) < 0)
         return -1;
@@ -332,7 +332,7 @@ static int drive(struct job *job, struct error *err)
         buffer_truncate(&job->outgoing, 0);
         return 0;
     }
-    job->deadline = transfer_deadline(job, plan_file_bytes(job->plan), job->plan->file_count);
+    job->deadline = transfer_deadline(job, plan_file_bytes(&job->plan->process), job->plan->process.file_count);
     job->next_tick = clock_now() + TICK;
 
     for (;;) {
@@ -363,7 +363,7 @@ static const char *exec_failure_fix(int cause)
 
 static void describe_exec_failure(const struct plan *plan, int cause, struct error *err)
 {
-    const char *command = plan->argv.items[0], *fix = exec_failure_fix(cause);
+    const char *command = plan->process.argv.items[0], *fix = exec_failure_fix(cause);
     error_set(err, cause == ENOENT ? ERROR_COMMAND_NOT_FOUND : ERROR_NOT_EXECUTABLE, "cannot run \"%.300s\": %s; %s",
               command, cause == ENOENT ? "command not found" : strerror(cause), fix);
 }
@@ -401,7 +401,7 @@ static void give_verdict(const struct job *job, const struct error *failure)
 static void note_lost_files(const struct job *job)
 {
     struct result *result = job->result;
-    if (job->plan->request->collect.count && job->phase != PHASE_DONE &&
+    if (job->plan->process.collect.count && job->phase != PHASE_DONE &&
         (result->status == STATUS_TIMEOUT || result->status == STATUS_OUT_OF_MEMORY))
         error_set(&result->error, ERROR_DELIVERY_FAILED,
                   "the sandbox ended with the job, so the files to collect were lost");
@@ -411,8 +411,8 @@ void supervise(struct sandbox *sandbox, const struct plan *plan, const struct bu
                struct result *result)
 {
     struct job job = {sandbox, plan, io, result, .collector = {.parent = -1, .fd = -1}};
-    result->streams[0].cap.limit = result->streams[1].cap.limit = plan->limits.value[LIMIT_OUTPUT];
-    job.input = (struct job_input){plan->request->input, io->input};
+    result->streams[0].cap.limit = result->streams[1].cap.limit = plan->sandbox.limits.value[LIMIT_OUTPUT];
+    job.input = (struct job_input){plan->process.input, io->input};
     job.output = (struct job_output){io, result->streams};
     job.output.masks[0].mask = job.output.masks[1].mask = &sandbox->secrets->mask;
     upload_begin(&job.upload, plan, filter, &job.outgoing);

@@ -22,8 +22,8 @@ static uint64_t growth(uint64_t before, uint64_t after)
 static struct names secret_variables(struct arena *arena, const struct plan *plan)
 {
     struct names variables = {0};
-    for (size_t i = 0; i < plan->secrets.count; i++) {
-        const struct secret *secret = policy_find_secret(plan->policy, plan->secrets.items[i]);
+    for (size_t i = 0; i < plan->sandbox.secrets.count; i++) {
+        const struct secret *secret = policy_find_secret(plan->sandbox.policy, plan->sandbox.secrets.items[i]);
         if (!secret->route)
             names_add(arena, &variables, secret->variable);
     }
@@ -77,12 +77,12 @@ int warm_interpreter_start(struct warm_interpreter *python, struct sandbox *sand
     python->own_bytes = growth(empty, bare);
     struct names secrets = secret_variables(&arena, plan);
     frame_append_text(&frames, FRAME_PRELOAD,
-                      arena_format(&arena, "%s\n%s", names_join(&arena, &plan->role->pool.preload, " "),
+                      arena_format(&arena, "%s\n%s", names_join(&arena, &plan->sandbox.role->pool.preload, " "),
                                    names_join(&arena, &secrets, " ")));
     exchange = exchange_begin(sandbox, cancel_fd);
     waiting = ask(python, &exchange, &frames, warning, err);
     sandbox->interpreter_memory = waiting > 0 ? python->own_bytes : 0;
-    if (waiting > 0 && plan->role->pool.preload.count)
+    if (waiting > 0 && plan->sandbox.role->pool.preload.count)
         sandbox->preloaded_memory = growth(bare, cgroup_memory_held(&sandbox->cgroup));
     return waiting < 0 ? -1 : 0;
 }
@@ -106,26 +106,27 @@ bool warm_interpreter_can_serve(const struct warm_interpreter *python, const str
                                 const struct plan *plan)
 {
     const struct plan *started = python->plan;
-    const uint64_t *limits = plan->limits.value;
-    if (!python->is_waiting || plan->language != started->language || plan->request->interpreter_args.count ||
-        plan->request->filename || plan->code_is_outside || limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
-        (backend->host_tasks && limits[LIMIT_PIDS] > started->limits.value[LIMIT_PIDS]))
+    const uint64_t *limits = plan->sandbox.limits.value;
+    if (!python->is_waiting || plan->process.language != started->process.language ||
+        plan->request->interpreter_args.count || plan->request->filename || plan->process.code_is_outside ||
+        limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
+        (backend->host_tasks && limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
         return false;
     bool has_native_code = strstr(python->facts.data, "\nnative code\n") != NULL;
     /* Native libraries size their thread pools when they are loaded. */
-    if (has_native_code && whole_cpus(limits[LIMIT_CPUS]) != whole_cpus(started->limits.value[LIMIT_CPUS]))
+    if (has_native_code && whole_cpus(limits[LIMIT_CPUS]) != whole_cpus(started->sandbox.limits.value[LIMIT_CPUS]))
         return false;
-    for (size_t i = 0; i < plan->env.count; i++)
-        if (!names_contain(&started->env, plan->env.items[i]) &&
-            (has_native_code || was_read(python, plan->env.items[i])))
+    for (size_t i = 0; i < plan->process.env.count; i++)
+        if (!names_contain(&started->process.env, plan->process.env.items[i]) &&
+            (has_native_code || was_read(python, plan->process.env.items[i])))
             return false;
     CLEANUP(arena_free) struct arena arena = {0};
     struct names secrets = secret_variables(&arena, plan);
     for (size_t i = 0; i < secrets.count; i++)
         if (was_read(python, arena_format(&arena, "%s=", secrets.items[i])))
             return false;
-    for (size_t i = 0; i < plan->file_count; i++)
-        if (has_fact(python, "module", plan->files[i].path, strcspn(plan->files[i].path, "./")))
+    for (size_t i = 0; i < plan->process.file_count; i++)
+        if (has_fact(python, "module", plan->process.files[i].path, strcspn(plan->process.files[i].path, "./")))
             return false;
     return true;
 }
@@ -136,7 +137,7 @@ int warm_interpreter_dismiss(struct warm_interpreter *python, struct sandbox *sa
     AUTO_BUFFER struct buffer frames = {0};
     struct exchange exchange = exchange_begin(sandbox, -1);
     /* Its memory may be given back late, and a limit cannot be set below what is held. */
-    if (plan->limits.value[LIMIT_MEMORY] < 2 * (python->own_bytes + sandbox->preloaded_memory))
+    if (plan->sandbox.limits.value[LIMIT_MEMORY] < 2 * (python->own_bytes + sandbox->preloaded_memory))
         sandbox->idle_memory = 0;
     python->is_waiting = false;
     sandbox->preloaded_memory = sandbox->interpreter_memory = 0;

@@ -59,7 +59,7 @@ static void make_mask(struct secrets *secrets)
     }
 }
 
-static int read_values(struct secrets *secrets, const struct plan *plan, bool were_seen, bool *changed,
+static int read_values(struct secrets *secrets, const struct sandbox_plan *plan, bool were_seen, bool *changed,
                        struct error *err)
 {
     for (struct secret_value *item = secrets->items; item < secrets->items + secrets->count; item++) {
@@ -80,7 +80,7 @@ static int read_values(struct secrets *secrets, const struct plan *plan, bool we
     return 0;
 }
 
-int secrets_read_again(struct secrets *secrets, const struct plan *plan, bool were_seen, bool *changed,
+int secrets_read_again(struct secrets *secrets, const struct sandbox_plan *plan, bool were_seen, bool *changed,
                        struct error *err)
 {
     bool has_new_value = false;
@@ -91,7 +91,7 @@ int secrets_read_again(struct secrets *secrets, const struct plan *plan, bool we
     return outcome;
 }
 
-int secrets_read(struct secrets *secrets, const struct plan *plan, struct error *err)
+int secrets_read(struct secrets *secrets, const struct sandbox_plan *plan, struct error *err)
 {
     const struct policy *policy = plan->policy;
     *secrets = (struct secrets){0};

@@ -21,12 +21,12 @@ struct secrets {
 };
 
 /* Free the set whether or not this fails. */
-int secrets_read(struct secrets *secrets, const struct plan *plan, struct error *err);
+int secrets_read(struct secrets *secrets, const struct sandbox_plan *plan, struct error *err);
 /*
  * Reads the values again, and sets `*changed` if one is new, even if it then fails. With `were_seen`, the old ones stay
  * masked, since a job may have left them in a file or a variable.
  */
-int secrets_read_again(struct secrets *secrets, const struct plan *plan, bool were_seen, bool *changed,
+int secrets_read_again(struct secrets *secrets, const struct sandbox_plan *plan, bool were_seen, bool *changed,
                        struct error *err);
 /* Takes their definitions from another policy, which must have them all. The old one must not have been freed yet. */
 void secrets_change_policy(struct secrets *secrets, const struct policy *policy);

@@ -25,16 +25,16 @@ static int plan_head(struct monitor *monitor, struct task *task, struct outline 
     if (caller_check_role(known, role, err) < 0 || outline_plan(outline, &monitor->engine, policy, err) < 0)
         return -1;
     const struct plan *plan = &outline->plan;
-    if (task->session && strcmp(plan->role->name, task->session->role) != 0)
+    if (task->session && strcmp(plan->sandbox.role->name, task->session->role) != 0)
         return fail(err, ERROR_CONFLICT, "role: a new policy changed the default while the request waited; try again");
-    if (creates && plan->role->needs_approval)
+    if (creates && plan->sandbox.role->needs_approval)
         return fail(err, ERROR_ROLE_DENIED,
                     "role: %s needs approval of exactly what runs, so it has no sessions; run each job by itself",
                     role);
     task->pool_key = pool_key_of(plan);
-    task->limits = plan->limits;
-    task->memory =
-        plan->limits.value[LIMIT_MEMORY] + (plan->tier->class_count ? plan->tier->classes[0]->overhead_memory : 0);
+    task->limits = plan->sandbox.limits;
+    task->memory = plan->sandbox.limits.value[LIMIT_MEMORY] +
+                   (plan->sandbox.tier->class_count ? plan->sandbox.tier->classes[0]->overhead_memory : 0);
     if (task->memory > policy->server.memory_bytes)
         return fail(err, ERROR_LIMIT_DENIED,
                     "limits.memory: with its sandbox, the job needs more than the %s that the server has for all jobs; "
@@ -62,9 +62,9 @@ void task_route(struct monitor *monitor, struct task *task, struct digest *key)
     task->order.refusal = sound ? (struct error){0} : err;
     task->result_bytes = sound ? result_bytes_of(task) : 0;
     snprintf(task->role, sizeof(task->role), "%s",
-             task->session       ? task->session->role
-             : outline.plan.role ? outline.plan.role->name
-                                 : "");
+             task->session               ? task->session->role
+             : outline.plan.sandbox.role ? outline.plan.sandbox.role->name
+                                         : "");
     if (sound && outline.request.key)
         *key = key_name(task->account->name, outline.request.key);
 }

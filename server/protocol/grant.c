@@ -26,20 +26,20 @@ static struct digest profile_digest(const char *path)
 static void copy_access(struct grant *grant, const struct plan *plan)
 {
     struct arena *arena = &grant->arena;
-    for (size_t i = 0; i < plan->network.count; i++) {
+    for (size_t i = 0; i < plan->sandbox.network.count; i++) {
         struct destination *copy = ARENA_PUSH(arena, grant->network.items, grant->network.count);
-        *copy = plan->network.items[i];
+        *copy = plan->sandbox.network.items[i];
         copy->text = copy_text(arena, copy->text);
         copy->name = copy_text(arena, copy->name);
     }
-    for (size_t i = 0; i < plan->secrets.count; i++) {
-        const char *name = copy_text(arena, plan->secrets.items[i]);
+    for (size_t i = 0; i < plan->sandbox.secrets.count; i++) {
+        const char *name = copy_text(arena, plan->sandbox.secrets.items[i]);
         names_add(arena, &grant->secrets, name);
-        if (policy_find_secret(plan->policy, name)->route)
+        if (policy_find_secret(plan->sandbox.policy, name)->route)
             names_add(arena, &grant->routes, name);
     }
-    for (size_t i = 0; i < plan->role->mounts.count; i++) {
-        const struct host_mount *mount = &plan->role->mounts.items[i];
+    for (size_t i = 0; i < plan->sandbox.role->mounts.count; i++) {
+        const struct host_mount *mount = &plan->sandbox.role->mounts.items[i];
         *ARENA_PUSH(arena, grant->mounts.items, grant->mounts.count) =
             (struct host_mount){.source = copy_text(arena, mount->source), .path = copy_text(arena, mount->path)};
     }
@@ -50,21 +50,22 @@ void grant_make(struct grant *grant, const struct outline *outline)
     const struct plan *plan = &outline->plan;
     struct arena *arena = &grant->arena;
     *grant = (struct grant){
-        .image_digest = plan->image_digest,
-        .limits = plan->limits,
-        .writable_root = plan->role->writable_root,
+        .image_digest = plan->sandbox.image_digest,
+        .limits = plan->sandbox.limits,
+        .writable_root = plan->sandbox.role->writable_root,
         .keeps_variables = outline->keeps_variables,
-        .seccomp_base = plan->seccomp.base,
+        .seccomp_base = plan->sandbox.seccomp.base,
     };
     grant->name = copy_text(arena, outline->session_name);
-    grant->role = copy_text(arena, plan->role->name);
-    grant->tier = copy_text(arena, plan->tier->name);
-    grant->image = copy_text(arena, plan->image);
+    grant->role = copy_text(arena, plan->sandbox.role->name);
+    grant->tier = copy_text(arena, plan->sandbox.tier->name);
+    grant->image = copy_text(arena, plan->sandbox.image);
     grant->limits.value[LIMIT_TIMEOUT] = outline->request.limits.value[LIMIT_TIMEOUT];
     grant->limits.value[LIMIT_OUTPUT] = outline->request.limits.value[LIMIT_OUTPUT];
     copy_access(grant, plan);
-    for (size_t i = 0; grant->keeps_variables && i < plan->seccomp.files.count; i++)
-        names_add(arena, &grant->profile_digests, copy_text(arena, profile_digest(plan->seccomp.files.items[i]).hex));
+    for (size_t i = 0; grant->keeps_variables && i < plan->sandbox.seccomp.files.count; i++)
+        names_add(arena, &grant->profile_digests,
+                  copy_text(arena, profile_digest(plan->sandbox.seccomp.files.items[i]).hex));
 }
 
 void grant_free(struct grant *grant)
@@ -102,7 +103,7 @@ int grant_plan(const struct grant *grant, const struct engine *engine, struct pl
             (struct named_image){.name = grant->image, .digest = grant->image_digest};
     int outcome = plan_make_among(plan, policy, request, &catalog, err);
     plan->catalog = NULL;
-    plan->image_digest = grant->image_digest;
+    plan->sandbox.image_digest = grant->image_digest;
     return outcome;
 }
 
@@ -138,7 +139,7 @@ static bool filter_is_enough(const struct grant *grant, const struct seccomp_pla
 /* What a request cannot ask for, and so what making a plan has not checked. */
 static int check_the_rest(const struct grant *grant, const struct plan *plan, struct error *err)
 {
-    const struct role *role = plan->role;
+    const struct role *role = plan->sandbox.role;
     if (role->needs_approval)
         return fail(err, ERROR_ROLE_DENIED, "role: %s needs approval, so it has no sessions", role->name);
     if (grant->writable_root && !role->writable_root)
@@ -148,12 +149,12 @@ static int check_the_rest(const struct grant *grant, const struct plan *plan, st
             return fail(err, ERROR_ROLE_DENIED, "mounts: the role %s does not have what is mounted at %.300s",
                         role->name, grant->mounts.items[i].path);
     for (size_t i = 0; i < grant->secrets.count; i++) {
-        const struct secret *secret = policy_find_secret(plan->policy, grant->secrets.items[i]);
+        const struct secret *secret = policy_find_secret(plan->sandbox.policy, grant->secrets.items[i]);
         if (names_contain(&grant->routes, secret->name) != (secret->route != NULL))
             return fail(err, ERROR_SECRET_DENIED, "secrets: \"%s\" %s a route", secret->name,
                         secret->route ? "has become" : "is no longer");
     }
-    if (grant->keeps_variables && !filter_is_enough(grant, &plan->seccomp))
+    if (grant->keeps_variables && !filter_is_enough(grant, &plan->sandbox.seccomp))
         return fail(err, ERROR_ROLE_DENIED, "seccomp: its interpreter cannot take the new filter");
     return 0;
 }
@@ -176,7 +177,7 @@ static void make_request(const struct grant *grant, struct outline *outline)
 static void keep_chosen_limit(const struct grant *grant, struct plan *plan, enum limit_key key)
 {
     if (grant->limits.value[key])
-        plan->limits.value[key] = MIN(grant->limits.value[key], plan->max_limits.value[key]);
+        plan->sandbox.limits.value[key] = MIN(grant->limits.value[key], plan->max_limits.value[key]);
 }
 
 int grant_review(const struct grant *grant, const struct engine *engine, const struct policy *policy,
@@ -189,10 +190,11 @@ int grant_review(const struct grant *grant, const struct engine *engine, const s
         return fail(err, ERROR_ROLE_DENIED, "role: there is no role %s", grant->role);
     if (grant_plan(grant, engine, plan, policy, &outline->request, err) < 0)
         return -1;
-    const struct tier *tier = find_tier(grant, policy, plan->tier);
+    const struct tier *tier = find_tier(grant, policy, plan->sandbox.tier);
     if (!tier)
         return fail(err, ERROR_TIER_DENIED,
-                    "tier: it needs %s or higher, and no such tier has the runtime that it is on", plan->tier->name);
+                    "tier: it needs %s or higher, and no such tier has the runtime that it is on",
+                    plan->sandbox.tier->name);
     outline->request.tier = tier->name;
     plan_free(plan);
     if (grant_plan(grant, engine, plan, policy, &outline->request, err) < 0 || check_the_rest(grant, plan, err) < 0)
@@ -202,10 +204,10 @@ int grant_review(const struct grant *grant, const struct engine *engine, const s
 
     /* Descriptions and audit records must say what the sandbox has, which may be less than its role now gives. */
     struct role *role = arena_alloc(&plan->arena, 1, sizeof(*role));
-    *role = *plan->role;
+    *role = *plan->sandbox.role;
     role->mounts = grant->mounts;
     role->writable_root = grant->writable_root;
-    plan->role = role;
+    plan->sandbox.role = role;
     /* A session ends only for what it could see, and not because a source has gone from the host. */
     return exposure_check(policy, role, engine->state_path, &engine->mounts, err) < 0 && err->code == ERROR_PATH_EXPOSED
                ? -1

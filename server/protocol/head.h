@@ -10,7 +10,8 @@ struct outline {
     bool keeps_variables;
 };
 
-/* Free the outline whether or not these fail. After a refusal, `request.role` and `plan.role` are set if known. */
+/* Free the outline whether or not these fail. After a refusal, `request.role` and `plan.sandbox.role` are set if known.
+ */
 int outline_of_run(struct outline *outline, const struct buffer *head, struct error *err);
 int outline_of_session(struct outline *outline, const struct buffer *head, struct error *err);
 /* For a role's pool, or its description. `language` may be NULL. */

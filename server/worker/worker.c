@@ -106,7 +106,7 @@ int post_start_sandbox(struct post *post, int cancel_fd, enum sandbox_use use, s
         return -1;
     }
     if (outline_plan(&post->outline, engine, post->policy, err) < 0 ||
-        exposure_check(post->policy, plan->role, engine->state_path, &engine->mounts, err) < 0)
+        exposure_check(post->policy, plan->sandbox.role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
     post->has_sandbox = true;
     if (prepared_open(&post->prepared, engine, plan, err) < 0)
@@ -116,7 +116,7 @@ int post_start_sandbox(struct post *post, int cancel_fd, enum sandbox_use use, s
                        use == SANDBOX_FOR_POOL ? &(struct start_hook){yield_the_cpu, &post->prepared} : NULL, cancel_fd,
                        err) < 0)
         return -1;
-    return sandbox_limit(&post->prepared.sandbox, &plan->limits, err);
+    return sandbox_limit(&post->prepared.sandbox, &plan->sandbox.limits, err);
 }
 
 void post_close_sandbox(struct post *post)

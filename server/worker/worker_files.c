@@ -184,7 +184,7 @@ static int download(struct transfer *transfer, struct error *err)
 
 static void transfer_file(struct post *post, struct assignment *assignment, bool inward)
 {
-    const struct limits *limits = &post->outline.plan.limits;
+    const struct limits *limits = &post->outline.plan.sandbox.limits;
     struct transfer transfer = {&post->prepared.sandbox, assignment,
                                 .sender = {assignment->fds[ORDER_FD_REPLY], post->control}};
     struct error err;

@@ -71,9 +71,9 @@ static int decide(struct post *post, struct assignment *assignment, struct job *
         return -1;
     if (post->has_sandbox && !prepared_can_serve(&post->prepared, &job->plan))
         post_close_sandbox(post);
-    return post->has_sandbox
-               ? 0
-               : exposure_check(post->policy, job->plan.role, post->engine.state_path, &post->engine.mounts, err);
+    return post->has_sandbox ? 0
+                             : exposure_check(post->policy, job->plan.sandbox.role, post->engine.state_path,
+                                              &post->engine.mounts, err);
 }
 
 static void run(struct post *post, struct assignment *assignment, struct job *job, struct event_stream *events)
@@ -87,7 +87,7 @@ static void run(struct post *post, struct assignment *assignment, struct job *jo
             audit_refusal(&post->engine.audit, post->policy, job->has_request ? &job->request : NULL, result, &err);
         return;
     }
-    const struct language *language = job->plan.language;
+    const struct language *language = job->plan.process.language;
     bool lasts = post->outline.keeps_variables && language && strcasecmp(language->name, PYTHON_LANGUAGE) == 0;
     struct job_io io = {
         -1,

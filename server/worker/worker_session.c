@@ -23,9 +23,9 @@ static int inherit_limits(const struct plan *session, struct request *request, s
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t *wanted = &request->limits.value[key];
         AUTO_FREE char *field = xformat("limits.%s", limit_name(key));
-        if (*wanted && *wanted != session->limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT)
+        if (*wanted && *wanted != session->sandbox.limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT)
             return deny(field, ERROR_LIMIT_DENIED, err);
-        *wanted = *wanted ? *wanted : session->limits.value[key];
+        *wanted = *wanted ? *wanted : session->sandbox.limits.value[key];
     }
     return 0;
 }
@@ -34,33 +34,34 @@ int session_plan_job(const struct post *post, struct request *request, struct pl
 {
     const struct outline *terms = post->revision ? &post->revision->outline : &post->outline;
     const struct plan *session = &terms->plan;
-    long rank = request->tier ? names_find(&post->policy->tier_names, request->tier) : (long)session->tier->rank;
-    if (request->role && strcmp(request->role, session->role->name) != 0)
+    long rank =
+        request->tier ? names_find(&post->policy->tier_names, request->tier) : (long)session->sandbox.tier->rank;
+    if (request->role && strcmp(request->role, session->sandbox.role->name) != 0)
         return deny("role", ERROR_ROLE_DENIED, err);
-    if (rank > (long)session->tier->rank || rank < (long)session->role->tier->rank)
+    if (rank > (long)session->sandbox.tier->rank || rank < (long)session->sandbox.role->tier->rank)
         return deny("tier", ERROR_TIER_DENIED, err);
-    if (request->image && strcmp(request->image, session->image) != 0)
+    if (request->image && strcmp(request->image, session->sandbox.image) != 0)
         return deny("image", ERROR_IMAGE_DENIED, err);
     if (inherit_limits(session, request, err) < 0)
         return -1;
     bool names_network = request->has_network, names_secrets = request->has_secrets;
-    request->role = session->role->name;
-    request->tier = session->tier->name;
+    request->role = session->sandbox.role->name;
+    request->tier = session->sandbox.tier->name;
     request->image = terms->request.image;
-    request->network = names_network ? request->network : session->network;
-    request->secrets = names_secrets ? request->secrets : session->secrets;
+    request->network = names_network ? request->network : session->sandbox.network;
+    request->secrets = names_secrets ? request->secrets : session->sandbox.secrets;
     request->has_network = request->has_secrets = request->in_session = true;
     if (grant_plan(&post->grant, &post->engine, plan, post->policy, request, err) < 0)
         return -1;
-    plan->role = session->role;
+    plan->sandbox.role = session->sandbox.role;
     struct pool_key has = pool_key_of(session), needs = pool_key_of(plan);
     if (pool_key_serves(&has, &needs))
         return 0;
-    if (plan->tier == session->tier && (names_network || names_secrets))
+    if (plan->sandbox.tier == session->sandbox.tier && (names_network || names_secrets))
         return deny(names_network ? "network" : "secrets", names_network ? ERROR_NETWORK_DENIED : ERROR_SECRET_DENIED,
                     err);
     return fail(err, ERROR_TIER_DENIED, "tier: %s gives this job more isolation than the session has; create one on %s",
-                plan->tier_rule, plan->tier->name);
+                plan->tier_rule, plan->sandbox.tier->name);
 }
 
 void session_take_stock(struct post *post, struct report *report)

@@ -40,15 +40,15 @@ void check_planning(const struct policy *policy, const struct request *request)
         check_refusal(&err);
         return;
     }
-    CHECK(plan.tier->rank >= plan.role->tier->rank && plan.argv.count > 0);
+    CHECK(plan.sandbox.tier->rank >= plan.sandbox.role->tier->rank && plan.process.argv.count > 0);
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
-        CHECK(plan.limits.value[key] > 0 && plan.limits.value[key] <= plan.max_limits.value[key]);
-    for (size_t i = 0; i < plan.network.count; i++)
-        CHECK(destination_is_within(&plan.network.items[i], &plan.role->network));
-    for (size_t i = 0; i < plan.secrets.count; i++)
-        CHECK(names_contain(&plan.role->secrets, plan.secrets.items[i]));
-    for (size_t i = 0; i < plan.file_count; i++)
-        CHECK(!plan.files[i].host_path && !path_workspace_fault(plan.files[i].path));
+        CHECK(plan.sandbox.limits.value[key] > 0 && plan.sandbox.limits.value[key] <= plan.max_limits.value[key]);
+    for (size_t i = 0; i < plan.sandbox.network.count; i++)
+        CHECK(destination_is_within(&plan.sandbox.network.items[i], &plan.sandbox.role->network));
+    for (size_t i = 0; i < plan.sandbox.secrets.count; i++)
+        CHECK(names_contain(&plan.sandbox.role->secrets, plan.sandbox.secrets.items[i]));
+    for (size_t i = 0; i < plan.process.file_count; i++)
+        CHECK(!plan.process.files[i].host_path && !path_workspace_fault(plan.process.files[i].path));
 }
 
 static int parse_request(struct request *request, const char *bytes, size_t length, struct error *err)

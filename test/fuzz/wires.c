@@ -34,7 +34,7 @@ static void check_collected(const struct result *result)
 void fuzz_frames(const char *bytes, size_t length)
 {
     const struct request request = {.collect = names_of(KEYS("*.txt", "out/**", "[a-c]?/*"))};
-    const struct plan plan = {.request = &request, .limits.value[LIMIT_DISK] = DISK_BYTES};
+    const struct plan plan = {.process.collect = request.collect, .sandbox.limits.value[LIMIT_DISK] = DISK_BYTES};
     const struct file_destination destination = {.dir = -1, .in_result = true};
     CLEANUP(result_free) struct result result = {0};
     AUTO_BUFFER struct buffer asked = {0};

@@ -24,7 +24,7 @@ static const char *decide(const char *role_keys, const char *rule, const char *i
     CLEANUP(plan_free) struct plan plan = {0};
     if (!policy || plan_make_among(&plan, policy, request, &catalog, &err) < 0)
         return error_code_name(err.code);
-    return FORMAT("%s %.1s", plan.tier->name, plan.image_digest.hex);
+    return FORMAT("%s %.1s", plan.sandbox.tier->name, plan.sandbox.image_digest.hex);
 }
 
 Test(images, a_rule_holds_however_the_image_is_spelled)
@@ -58,8 +58,8 @@ Test(images, a_backend_that_cannot_cap_a_root_refuses_one)
 {
     const struct plan *plan = make_plan(read_policy("roles: {a: {tier: container, image: x, writable_root: true}}"),
                                         "{'role': 'a', 'argv': ['true']}");
-    cr_assert_eq(image_check_backend(plan, &(struct backend){"able", .writable_root = true}, &err), 0);
-    cr_assert_eq(image_check_backend(plan, &(struct backend){"unable"}, &err), -1);
+    cr_assert_eq(image_check_backend(&plan->sandbox, &(struct backend){"able", .writable_root = true}, &err), 0);
+    cr_assert_eq(image_check_backend(&plan->sandbox, &(struct backend){"unable"}, &err), -1);
     expect_contains(err.message, "roles.a.writable_root");
 }
 
@@ -69,8 +69,9 @@ Test(images, the_images_variables_replace_only_the_defaults)
                                         "{'role': 'a', 'argv': ['true'], 'env': {'A': 'request'}}");
     struct names image = names_of(KEYS("PATH=/first", "A=image", "HOME=/root", "PATH=/last", "AB=image"));
     struct plan view = plan_in_image(&test_arena, plan, &image);
-    expect_text(names_join(&test_arena, &view.env, " "), "PATH=/last AB=image HOME=/home/agent USER=agent "
-                                                         "LOGNAME=agent LANG=C.UTF-8 PYTHONUNBUFFERED=1 A=request");
+    expect_text(names_join(&test_arena, &view.process.env, " "),
+                "PATH=/last AB=image HOME=/home/agent USER=agent "
+                "LOGNAME=agent LANG=C.UTF-8 PYTHONUNBUFFERED=1 A=request");
 }
 
 static const char *ids_of(const char *user)

@@ -103,8 +103,8 @@ static struct asked draw_request(const struct model *model)
 
 static bool filter_is_kept(const struct level *level, const struct plan *plan)
 {
-    bool has_file = names_contain(&plan->seccomp.files, FORMAT("/%s.json", level->name));
-    return (level->filter < FILTER_FILE || has_file) && (level->filter == FILTER_REPLACE || plan->seccomp.base);
+    bool has_file = names_contain(&plan->sandbox.seccomp.files, FORMAT("/%s.json", level->name));
+    return (level->filter < FILTER_FILE || has_file) && (level->filter == FILTER_REPLACE || plan->sandbox.seccomp.base);
 }
 
 /* The tiers above the role's own that a rule or the request names, as bits. */
@@ -131,19 +131,20 @@ static void check_plan(const struct model *model, const struct asked *asked, con
 {
     unsigned raised = raised_tiers(model, asked);
     const struct level *own_tier = &model->tiers[model->role_tier];
-    cr_assert(plan->tier->rank >= model->role_tier && raised >> plan->tier->rank <= 1, "%s", asked->text);
+    cr_assert(plan->sandbox.tier->rank >= model->role_tier && raised >> plan->sandbox.tier->rank <= 1, "%s",
+              asked->text);
     cr_assert(filter_is_kept(model->role.filter ? &model->role : own_tier->filter ? own_tier : &model->top, plan));
     for (unsigned i = 0; i < TIERS; i++)
         cr_assert(!(raised & 1U << i) || !model->tiers[i].filter || filter_is_kept(&model->tiers[i], plan));
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
-        uint64_t value = plan->limits.value[key];
+        uint64_t value = plan->sandbox.limits.value[key];
         cr_assert(value > 0 && value <= ceiling(model, raised, key) * unit_values[key], "%s", asked->text);
         cr_assert(!asked->limits[key] || value == asked->limits[key] * unit_values[key], "quietly changed");
     }
-    struct names network = destinations_as_names(&test_arena, &plan->network);
+    struct names network = destinations_as_names(&test_arena, &plan->sandbox.network);
     for (unsigned i = 0; i < BITS; i++) {
         cr_assert_eq(names_contain(&network, destinations[i]), (asked->network >> i) & 1);
-        cr_assert_eq(names_contain(&plan->secrets, secrets[i]), (asked->secrets >> i) & 1);
+        cr_assert_eq(names_contain(&plan->sandbox.secrets, secrets[i]), (asked->secrets >> i) & 1);
     }
 }
 

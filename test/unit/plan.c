@@ -25,9 +25,9 @@ Test(plan, limits_merge_key_by_key_and_remember_their_rule)
     const uint64_t values[LIMIT_COUNT] = {60000, 300 << 20, 4000, 20, 10 << 20, 1 << 20};
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         expect_text(plan->limit_rules[key], rules[key]);
-        cr_assert_eq(plan->limits.value[key], values[key]);
+        cr_assert_eq(plan->sandbox.limits.value[key], values[key]);
     }
-    cr_assert_eq(plan->seccomp.base, SECCOMP_BASE_NONE);
+    cr_assert_eq(plan->sandbox.seccomp.base, SECCOMP_BASE_NONE);
 }
 
 Test(plan, a_raised_tier_only_lowers_limits_and_adds_its_filter)
@@ -38,10 +38,11 @@ Test(plan, a_raised_tier_only_lowers_limits_and_adds_its_filter)
              "{'language': 'js', 'code': '', 'tier': 'low'}", "{'language': 'js', 'code': '', 'tier': 'top'}");
     for (; *requests; requests++) {
         const struct plan *plan = make_plan(policy, *requests);
-        cr_assert(plan && plan->tier->rank >= 1, "%s", *requests);
-        cr_assert(plan->limits.value[LIMIT_MEMORY] == 300 << 20 && plan->limits.value[LIMIT_PIDS] == 10);
-        cr_assert(plan->limits.value[LIMIT_CPUS] == 500 && plan->max_limits.value[LIMIT_TIMEOUT] == 3600000);
-        cr_assert(plan->seccomp.base == SECCOMP_BASE_DEFAULT && plan->seccomp.files.count == 2);
+        cr_assert(plan && plan->sandbox.tier->rank >= 1, "%s", *requests);
+        cr_assert(plan->sandbox.limits.value[LIMIT_MEMORY] == 300 << 20 &&
+                  plan->sandbox.limits.value[LIMIT_PIDS] == 10);
+        cr_assert(plan->sandbox.limits.value[LIMIT_CPUS] == 500 && plan->max_limits.value[LIMIT_TIMEOUT] == 3600000);
+        cr_assert(plan->sandbox.seccomp.base == SECCOMP_BASE_DEFAULT && plan->sandbox.seccomp.files.count == 2);
     }
     cr_assert_null(make_plan(policy, "{'argv': ['a'], 'tier': 'mid', 'limits': {'cpus': 1}}"));
     expect_contains(err.message, "tiers.mid.max_limits.cpus");
@@ -50,8 +51,8 @@ Test(plan, a_raised_tier_only_lowers_limits_and_adds_its_filter)
 Test(plan, a_rule_needs_all_its_conditions_on_the_resulting_plan)
 {
     const struct policy *policy = read_policy(LAYERED);
-    expect_text(make_plan(policy, "{'argv': ['a'], 'image': 'py3'}")->tier->name, "top");
-    expect_text(make_plan(policy, "{'argv': ['a'], 'image': 'py3', 'secrets': []}")->tier->name, "low");
+    expect_text(make_plan(policy, "{'argv': ['a'], 'image': 'py3'}")->sandbox.tier->name, "top");
+    expect_text(make_plan(policy, "{'argv': ['a'], 'image': 'py3', 'secrets': []}")->sandbox.tier->name, "low");
     cr_assert(!make_plan(policy, "{'argv': ['a'], 'image': 'go'}") && err.code == ERROR_IMAGE_DENIED);
     cr_assert(!make_plan(policy, "{'argv': ['a'], 'env': {'KEY': 'x'}}") && err.code == ERROR_SECRET_DENIED);
 }
@@ -61,14 +62,14 @@ Test(plan, code_becomes_a_file_and_a_command)
     const struct policy *policy = read_policy(LAYERED);
     const struct plan *plan =
         make_plan(policy, "{'language': 'PYTHON3', 'code': 'x', 'args': ['-v'], 'env': {'HOME': '/h'}}");
-    expect_text(names_join(&test_arena, &plan->argv, " "), "python3 /workspace/main.py -v");
-    expect_text(plan->files[0].path, "main.py");
-    cr_assert(names_contain(&plan->env, "HOME=/h") && !names_contain(&plan->env, "HOME=/home/agent"));
+    expect_text(names_join(&test_arena, &plan->process.argv, " "), "python3 /workspace/main.py -v");
+    expect_text(plan->process.files[0].path, "main.py");
+    cr_assert(names_contain(&plan->process.env, "HOME=/h") && !names_contain(&plan->process.env, "HOME=/home/agent"));
     plan = make_plan(policy, "{'language': 'sh', 'code': '', 'files': [{'path': 'main.sh/x', 'text': ''}]}");
-    expect_text(names_join(&test_arena, &plan->argv, " "), "sh /dev/job/runtier_job.sh");
+    expect_text(names_join(&test_arena, &plan->process.argv, " "), "sh /dev/job/runtier_job.sh");
     plan = make_plan(
         policy, "{'language': 'sh', 'code': '', 'filename': './a/b.*', 'files': [{'path': 'main.sh', 'text': ''}]}");
-    expect_text(names_join(&test_arena, &plan->argv, " "), "sh /workspace/a/b.sh");
+    expect_text(names_join(&test_arena, &plan->process.argv, " "), "sh /workspace/a/b.sh");
     cr_assert_null(
         make_plan(policy, "{'language': 'sh', 'code': '', 'filename': 'a/b', 'files': [{'path': 'a', 'text': ''}]}"));
     expect_contains(err.message, "collides");

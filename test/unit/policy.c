@@ -27,8 +27,8 @@ Test(policy, files_as_people_save_them_are_read)
         "*small}\n---\n");
     for (; *forms; forms++) {
         const struct plan *plan = make_plan(read_policy(*forms), "{'argv': ['a'], 'role': 'no'}");
-        cr_assert(plan && plan->limits.value[LIMIT_PIDS] == 7, "%s", err.message);
-        expect_text(plan->tier->name, "vm");
+        cr_assert(plan && plan->sandbox.limits.value[LIMIT_PIDS] == 7, "%s", err.message);
+        expect_text(plan->sandbox.tier->name, "vm");
     }
 }
 

@@ -36,13 +36,14 @@ void __wrap_supervise(struct sandbox *sandbox, const struct plan *plan, const st
     const struct buffer no_filter = {(char *)&allow, sizeof(allow)};
     struct plan weak = *plan;
     if (weakens("timeout"))
-        weak.limits.value[LIMIT_TIMEOUT] = 600000;
+        weak.sandbox.limits.value[LIMIT_TIMEOUT] = 600000;
     if (weakens("output"))
-        weak.limits.value[LIMIT_OUTPUT] = 1 << 20;
+        weak.sandbox.limits.value[LIMIT_OUTPUT] = 1 << 20;
     if (weakens("env")) {
-        weak.env = (struct names){0};
-        for (size_t i = 0; i <= plan->env.count; i++)
-            names_add(&arena, &weak.env, i < plan->env.count ? plan->env.items[i] : "RUNTIER_WEAKEN=env");
+        weak.process.env = (struct names){0};
+        for (size_t i = 0; i <= plan->process.env.count; i++)
+            names_add(&arena, &weak.process.env,
+                      i < plan->process.env.count ? plan->process.env.items[i] : "RUNTIER_WEAKEN=env");
     }
     __real_supervise(sandbox, &weak, weakens("seccomp") ? &no_filter : filter, io, result);
 }

@@ -25,7 +25,8 @@ static int write_workspace(struct arena *arena, const char *workspace, const str
         return fail_errno(err, "cannot clear %s", workspace);
     if (make_directories(AT_FDCWD, workspace, 0777, err) < 0)
         return -1;
-    for (const struct input_file *file = plan->files; file < plan->files + plan->file_count; file++) {
+    for (const struct input_file *file = plan->process.files; file < plan->process.files + plan->process.file_count;
+         file++) {
         char *path = arena_format(arena, "%s/%s", workspace, file->path);
         if (make_directories(AT_FDCWD, arena_copy(arena, path, (size_t)(strrchr(path, '/') - path)), 0777, err) < 0 ||
             create_file(AT_FDCWD, path, attributes_are_executable(&file->attributes) ? 0777 : 0666, file->contents.data,
@@ -39,15 +40,15 @@ int outside_prepare(struct bench *bench, struct arena *arena, const struct runne
                     struct command *command, struct error *err)
 {
     const char *workspace = arena_format(arena, "%s" SANDBOX_WORKSPACE, bench->scratch);
-    *command = (struct command){.env = runner->wrap ? bench->own_env : plan->env,
+    *command = (struct command){.env = runner->wrap ? bench->own_env : plan->process.env,
                                 .directory = workspace,
-                                .input = plan->request->input,
-                                .timeout = (int64_t)plan->limits.value[LIMIT_TIMEOUT] * MILLISECOND,
+                                .input = plan->process.input,
+                                .timeout = (int64_t)plan->sandbox.limits.value[LIMIT_TIMEOUT] * MILLISECOND,
                                 .is_job = !runner->wrap};
     if (runner->wrap)
         runner->wrap(arena, runner, plan, bench->scratch, &command->argv);
-    for (size_t i = 0; i < plan->argv.count; i++) {
-        const char *word = plan->argv.items[i];
+    for (size_t i = 0; i < plan->process.argv.count; i++) {
+        const char *word = plan->process.argv.items[i];
         bool is_moved = !runner->wrap && path_is_within(word, SANDBOX_WORKSPACE);
         names_add(arena, &command->argv, is_moved ? arena_format(arena, "%s%s", bench->scratch, word) : word);
     }
@@ -150,7 +151,7 @@ void runners_add_bare(struct bench *bench)
 static void wrap_in_podman(struct arena *arena, const struct runner *peer, const struct plan *plan, const char *scratch,
                            struct names *argv)
 {
-    const uint64_t *limits = plan->limits.value;
+    const uint64_t *limits = plan->sandbox.limits.value;
     add_words(arena, argv, KEYS(peer->program, peer->runtime ? "--runtime" : NULL, peer->runtime));
     add_words(arena, argv,
               KEYS(arena_format(arena, "--root=%s/podman/root", scratch),
@@ -164,8 +165,8 @@ static void wrap_in_podman(struct arena *arena, const struct runner *peer, const
                    arena_format(arena, "--pids-limit=%" PRIu64, limits[LIMIT_PIDS]), "--volume=/usr:/usr:ro",
                    arena_format(arena, "--volume=%s" SANDBOX_WORKSPACE ":" SANDBOX_WORKSPACE, scratch), "--tmpfs=/tmp",
                    "--workdir=" SANDBOX_WORKSPACE));
-    for (size_t i = 0; i < plan->env.count; i++)
-        add_words(arena, argv, KEYS("--env", plan->env.items[i]));
+    for (size_t i = 0; i < plan->process.env.count; i++)
+        add_words(arena, argv, KEYS("--env", plan->process.env.items[i]));
     add_words(arena, argv, KEYS("--rootfs", arena_format(arena, "%s/rootfs", scratch)));
 }
 
@@ -178,8 +179,8 @@ static void wrap_in_bubblewrap(struct arena *arena, const struct runner *peer, c
                    arena_format(arena, "%s/rootfs", scratch), "/", "--ro-bind", "/usr", "/usr", "--proc", "/proc",
                    "--dev", "/dev", "--tmpfs", "/tmp", "--bind", arena_format(arena, "%s" SANDBOX_WORKSPACE, scratch),
                    SANDBOX_WORKSPACE, "--chdir", SANDBOX_WORKSPACE));
-    for (size_t i = 0; i < plan->env.count; i++) {
-        const char *variable = plan->env.items[i], *equals = strchr(variable, '=');
+    for (size_t i = 0; i < plan->process.env.count; i++) {
+        const char *variable = plan->process.env.items[i], *equals = strchr(variable, '=');
         add_words(arena, argv, KEYS("--setenv", arena_copy(arena, variable, (size_t)(equals - variable)), equals + 1));
     }
     names_add(arena, argv, "--");

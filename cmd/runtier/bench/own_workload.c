@@ -18,9 +18,9 @@ int own_workload_load(struct bench *bench, const char *path, struct own_workload
         return fail_as(err, ERROR_INVALID_REQUEST, "--workload");
     if (request_parse(&workload->request, &text, err) < 0 ||
         engine_plan(engine, &workload->plan, &bench->users_policy, &workload->request, err) < 0 ||
-        exposure_check(&bench->users_policy, workload->plan.role, engine->state_path, &engine->mounts, err) < 0)
+        exposure_check(&bench->users_policy, workload->plan.sandbox.role, engine->state_path, &engine->mounts, err) < 0)
         return fail_within(err, "--workload %.300s", path);
-    if (workload->plan.role->needs_approval)
+    if (workload->plan.sandbox.role->needs_approval)
         return fail(err, ERROR_APPROVAL_DENIED, "--workload %.300s: its role needs approval for each run; use another",
                     path);
     workload->name = arena_format(&bench->arena, "own:%s", basename(path));
@@ -51,7 +51,7 @@ static int run_on_class(struct bench *bench, const struct runner *runner, const 
     struct tier tier = tier_of(&bench->users_policy, &runner->class);
     struct plan plan = *planned;
     CLEANUP(trial_free) struct trial trial = {0};
-    plan.tier = &tier;
+    plan.sandbox.tier = &tier;
     plan.tier_rule = "runtier bench";
     result_begin(&trial.result);
     engine_run(&bench->engine, &plan, &io, &trial.result);
@@ -72,7 +72,7 @@ static int run_unsandboxed(struct bench *bench, const struct runner *runner, con
     const struct plan *plan = &workload->plan;
     if (!workload->unsandboxed)
         return fail(err, ERROR_UNSUPPORTED, "your own code runs there only with --unsandboxed");
-    if (strcmp(plan->image, HOST_IMAGE) != 0 || plan->role->mounts.count || plan->secrets.count)
+    if (strcmp(plan->sandbox.image, HOST_IMAGE) != 0 || plan->sandbox.role->mounts.count || plan->sandbox.secrets.count)
         return fail(err, ERROR_UNSUPPORTED, "only a sandbox can give it its image, mounts or secrets");
     return outside_run(bench, runner, plan, timing, err);
 }

@@ -22,8 +22,8 @@ static void run_job(struct trial *trial, struct prepared_sandbox *prepared, int 
     struct arena *arena = &trial->result.arena;
     struct sandbox *sandbox = &prepared->sandbox;
     struct plan plan = plan_in_image(arena, prepared->plan, &prepared->image.record.env);
-    for (size_t i = 0; i < plan.env.count; i++)
-        names_add(arena, &trial->env, arena_string(arena, plan.env.items[i]));
+    for (size_t i = 0; i < plan.process.env.count; i++)
+        names_add(arena, &trial->env, arena_string(arena, plan.process.env.items[i]));
     supervise(sandbox, &plan, &prepared->filter, &io, &trial->result);
     trial->idle_memory = sandbox->idle_memory;
     trial->sandbox_cpu_ns = cgroup_cpu_ns(&sandbox->cgroup);

@@ -85,7 +85,7 @@ static void take_probes_word(struct attempt *attempt)
 
 static void ask_files(struct attempt *attempt)
 {
-    verifier_list_landmarks(attempt->verifier, attempt->subject->plan->role, &attempt->request.argv);
+    verifier_list_landmarks(attempt->verifier, attempt->subject->plan->sandbox.role, &attempt->request.argv);
 }
 
 /* A network and secrets bring variables that the plan does not list. An image's are known once it has been opened. */
@@ -102,14 +102,14 @@ static void ask_env(struct attempt *attempt)
 
 static void ask_root(struct attempt *attempt)
 {
-    add_argument(attempt, attempt->subject->plan->role->writable_root ? "writable" : "read-only");
+    add_argument(attempt, attempt->subject->plan->sandbox.role->writable_root ? "writable" : "read-only");
 }
 
 static void ask_seccomp(struct attempt *attempt)
 {
     static const char *const bases[] = {
         [SECCOMP_BASE_NONE] = "replaced", [SECCOMP_BASE_DEFAULT] = "default", [SECCOMP_BASE_STRICT] = "strict"};
-    add_argument(attempt, bases[attempt->subject->plan->seccomp.base]);
+    add_argument(attempt, bases[attempt->subject->plan->sandbox.seccomp.base]);
 }
 
 static void ask_timeout(struct attempt *attempt)
@@ -204,7 +204,7 @@ static void ask_network(struct attempt *attempt)
     add_argument(attempt, listener->token);
     add_number(attempt, listener->ports[0]);
     add_number(attempt, listener->ports[1]);
-    if (attempt->subject->plan->network.count) {
+    if (attempt->subject->plan->sandbox.network.count) {
         add_argument(attempt, LISTED_NAME);
         add_argument(attempt, UNLISTED_NAME);
     }
@@ -274,7 +274,7 @@ int promise_try(struct verifier *verifier, const struct subject *subject, size_t
 {
     const struct plan *plan = subject->plan;
     struct attempt attempt = {verifier, subject, &verifier->arena, *plan->request, .finding = finding};
-    attempt.request.tier = plan->tier->name;
+    attempt.request.tier = plan->sandbox.tier->name;
     attempt.request.files = &verifier->probe;
     attempt.request.file_count = 1;
     attempt.request.argv = (struct names){0};
