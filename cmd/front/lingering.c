@@ -14,12 +14,12 @@
 
 enum { CONNECTIONS_MAX = 256, CHUNK_BYTES = 256 << 10 };
 
-struct connection {
+struct lingering_connection {
     int socket;
     int64_t deadline, last_moment; /* 0 for a place that is free */
 };
 
-static struct connection connections[CONNECTIONS_MAX];
+static struct lingering_connection connections[CONNECTIONS_MAX];
 static size_t count;
 static int events;
 
@@ -28,18 +28,18 @@ int lingering_setup(void)
     return events = epoll_create1(0);
 }
 
-static void end(struct connection *connection)
+static void end(struct lingering_connection *connection)
 {
     epoll_ctl(events, EPOLL_CTL_DEL, connection->socket, NULL);
     close(connection->socket);
-    *connection = (struct connection){0};
+    *connection = (struct lingering_connection){0};
     count--;
 }
 
 void lingering_add(int client)
 {
     /* If all places are taken, the oldest connection makes way. */
-    struct connection *place = connections;
+    struct lingering_connection *place = connections;
     for (size_t i = 1; i < CONNECTIONS_MAX; i++)
         if (connections[i].last_moment < place->last_moment)
             place = &connections[i];
@@ -48,7 +48,7 @@ void lingering_add(int client)
     int socket = fcntl(client, F_DUPFD, 0);
     if (socket < 0)
         return;
-    *place = (struct connection){socket, clock_now() + SILENCE_MAX, clock_now() + TOTAL_MAX};
+    *place = (struct lingering_connection){socket, clock_now() + SILENCE_MAX, clock_now() + TOTAL_MAX};
     count++;
     epoll_ctl(events, EPOLL_CTL_ADD, socket, &(struct epoll_event){EPOLLIN, {.ptr = place}});
 }
@@ -59,7 +59,7 @@ void lingering_read(void)
     struct epoll_event ready[16];
     int found = epoll_wait(events, ready, COUNT_OF(ready), 0);
     for (int i = 0; i < found; i++) {
-        struct connection *connection = ready[i].data.ptr;
+        struct lingering_connection *connection = ready[i].data.ptr;
         ssize_t got = read(connection->socket, dropped, sizeof(dropped));
         if (got > 0)
             connection->deadline = MIN(clock_now() + SILENCE_MAX, connection->last_moment);
@@ -72,7 +72,7 @@ int64_t lingering_enforce_deadlines(void)
 {
     int64_t next = INT64_MAX;
     for (size_t i = 0; count && i < CONNECTIONS_MAX; i++) {
-        struct connection *connection = &connections[i];
+        struct lingering_connection *connection = &connections[i];
         if (connection->deadline && connection->deadline <= clock_now())
             end(connection);
         if (connection->deadline)

@@ -13,9 +13,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cmd/front/exchange.h"
+#include "cmd/front/connections.h"
+#include "cmd/front/http_request.h"
 #include "cmd/front/lingering.h"
-#include "cmd/front/links.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "runtime/policy/request.h"
@@ -24,7 +24,7 @@
 #include "server/protocol/protocol.h"
 
 #define IDLE_NOTICE_AFTER (10 * SECOND)
-#define LAST_ANSWERS_PATIENCE (10 * SECOND)
+#define LAST_ANSWERS_TIMEOUT (10 * SECOND)
 
 enum { CONNECTIONS_MAX = 1024, CONNECTIONS_PER_ADDRESS = 256, CONNECTION_MEMORY = 128 * 1024, PEM_BYTES_MAX = 1 << 20 };
 
@@ -48,7 +48,7 @@ static int start_daemon(struct front *front, const char *transport, struct error
         {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
         {MHD_OPTION_PER_IP_CONNECTION_LIMIT, local ? 0 : CONNECTIONS_PER_ADDRESS, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_PATIENCE / SECOND, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT / SECOND, NULL},
         {MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1, NULL},
         {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, key.data},
@@ -56,10 +56,10 @@ static int start_daemon(struct front *front, const char *transport, struct error
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0);
-    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, NULL, MHD_OPTION_ARRAY, options,
-                                     MHD_OPTION_NOTIFY_CONNECTION, link_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
-                                     link_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, exchange_end, NULL,
-                                     MHD_OPTION_UNESCAPE_CALLBACK, exchange_unescape, NULL, MHD_OPTION_END);
+    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, http_request_advance, NULL, MHD_OPTION_ARRAY, options,
+                                     MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
+                                     connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, http_request_end,
+                                     NULL, MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
     if (!front->daemon)
         return fail(err, ERROR_SYSTEM,
                     secure ? "cannot use --tls-cert and --tls-key; they must be a matching PEM pair"
@@ -71,7 +71,7 @@ static int start_daemon(struct front *front, const char *transport, struct error
         epoll_ctl(front->epoll, EPOLL_CTL_ADD, inner, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) < 0 ||
         epoll_ctl(front->epoll, EPOLL_CTL_ADD, FRONT_CHANNEL_FD, &(struct epoll_event){EPOLLIN, {.ptr = front}}) < 0)
         return fail_errno(err, "cannot make an epoll set");
-    links_setup(front->epoll, !local);
+    connections_setup(front->epoll, !local);
     return 0;
 }
 
@@ -86,17 +86,17 @@ static void take_connection(struct front *front)
         MHD_add_connection(front->daemon, connection, (struct sockaddr *)&peer, (socklen_t)got);
     } else if (got == 0 || (got < 0 && errno == ECONNRESET)) {
         epoll_ctl(front->epoll, EPOLL_CTL_DEL, FRONT_CHANNEL_FD, NULL);
-        front->exit_at = clock_now() + LAST_ANSWERS_PATIENCE;
+        front->exit_at = clock_now() + LAST_ANSWERS_TIMEOUT;
     }
 }
 
 static void notice_idleness(struct front *front, uint64_t taken_before)
 {
-    if (links_count() || lingering_enforce_deadlines() != INT64_MAX || front->connections_taken != taken_before)
+    if (connections_count() || lingering_enforce_deadlines() != INT64_MAX || front->connections_taken != taken_before)
         front->idle_notice_at = clock_now() + IDLE_NOTICE_AFTER;
     if (clock_now() < front->idle_notice_at)
         return;
-    struct call notice = {OPERATION_IDLE, .number = front->connections_taken};
+    struct request_message notice = {API_IDLE, .number = front->connections_taken};
     send_with_fds(FRONT_CHANNEL_FD, &notice, sizeof(notice), NULL, 0);
     front->idle_notice_at = INT64_MAX;
 }
@@ -104,9 +104,9 @@ static void notice_idleness(struct front *front, uint64_t taken_before)
 static int wait_ms(const struct front *front)
 {
     MHD_UNSIGNED_LONG_LONG own;
-    int64_t deadline = links_enforce_deadlines(), lingering = lingering_enforce_deadlines();
+    int64_t deadline = connections_enforce_deadlines(), lingering = lingering_enforce_deadlines();
     deadline = MIN(deadline, lingering);
-    deadline = MIN(deadline, MIN(front->exit_at, links_count() ? INT64_MAX : front->idle_notice_at));
+    deadline = MIN(deadline, MIN(front->exit_at, connections_count() ? INT64_MAX : front->idle_notice_at));
     int ms = deadline == INT64_MAX ? -1 : clock_ms_until(deadline);
     return MHD_get_timeout(front->daemon, &own) == MHD_YES && (ms < 0 || own < (unsigned)ms) ? (int)own : ms;
 }
@@ -116,14 +116,14 @@ static void serve(struct front *front)
     while (front->exit_at == INT64_MAX || (requests_in_progress && clock_now() < front->exit_at)) {
         struct epoll_event events[64];
         int count = epoll_wait(front->epoll, events, COUNT_OF(events), wait_ms(front));
-        uint64_t taken_before = front->connections_taken - (links_count() > 0);
+        uint64_t taken_before = front->connections_taken - (connections_count() > 0);
         for (int i = 0; i < count; i++) {
             if (events[i].data.ptr == front)
                 take_connection(front);
             else if (events[i].data.ptr == &front->lingering)
                 lingering_read();
             else if (events[i].data.ptr)
-                link_wake(events[i].data.ptr);
+                connection_wake(events[i].data.ptr);
         }
         MHD_run(front->daemon);
         notice_idleness(front, taken_before);
@@ -142,7 +142,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     /* The files that it is given for requests are in the state directory. */
-    const rlim_t file_max = REQUEST_BYTES_MAX + CALL_TREE_MAX;
+    const rlim_t file_max = REQUEST_BYTES_MAX + REQUEST_TREE_MAX;
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_max, file_max});
     bool ready = start_daemon(&front, argv[1], &err) == 0 &&
                  confine_self((uint32_t)strtoul(argv[2], NULL, 10), calls, &err) == 0;

@@ -7,29 +7,29 @@ static const struct {
     const char *method, *pattern;
     uint32_t operation;
 } routes[] = {
-    {"POST", "/v1/run", OPERATION_RUN},
-    {"DELETE", "/v1/runs/*", OPERATION_CANCEL},
-    {"DELETE", "/v1/keys/+", OPERATION_CANCEL},
-    {"POST", "/v1/sessions", OPERATION_CREATE_SESSION},
-    {"GET", "/v1/sessions", OPERATION_LIST_SESSIONS},
-    {"DELETE", "/v1/sessions/*", OPERATION_END_SESSION},
-    {"POST", "/v1/sessions/*/run", OPERATION_SESSION_RUN},
-    {"GET", "/v1/sessions/*/files/+", OPERATION_GET_FILE},
-    {"PUT", "/v1/sessions/*/files/+", OPERATION_PUT_FILE},
-    {"GET", "/v1/roles/*", OPERATION_DESCRIBE_ROLE},
-    {"GET", "/metrics", OPERATION_METRICS},
-    {"GET", "/readyz", OPERATION_READY},
-    {"GET", "/healthz", OPERATION_HEALTH},
-    {"GET", "/openapi.json", OPERATION_OPENAPI},
+    {"POST", "/v1/run", API_RUN},
+    {"DELETE", "/v1/runs/*", API_CANCEL},
+    {"DELETE", "/v1/keys/+", API_CANCEL},
+    {"POST", "/v1/sessions", API_CREATE_SESSION},
+    {"GET", "/v1/sessions", API_LIST_SESSIONS},
+    {"DELETE", "/v1/sessions/*", API_END_SESSION},
+    {"POST", "/v1/sessions/*/run", API_SESSION_RUN},
+    {"GET", "/v1/sessions/*/files/+", API_GET_FILE},
+    {"PUT", "/v1/sessions/*/files/+", API_PUT_FILE},
+    {"GET", "/v1/roles/*", API_DESCRIBE_ROLE},
+    {"GET", "/metrics", API_METRICS},
+    {"GET", "/readyz", API_READY},
+    {"GET", "/healthz", API_HEALTH},
+    {"GET", "/openapi.json", API_OPENAPI},
 };
 
-static bool matches(const char *pattern, const char *url, struct call *call)
+static bool matches(const char *pattern, const char *url, struct request_message *message)
 {
-    call->target[0] = call->path[0] = '\0';
+    message->target[0] = message->path[0] = '\0';
     for (; *pattern; pattern++) {
-        char *part = *pattern == '*' ? call->target : *pattern == '+' ? call->path : NULL;
-        size_t length = !part ? 1 : part == call->target ? strcspn(url, "/") : strlen(url);
-        if (part ? length == 0 || length >= (part == call->target ? sizeof(call->target) : sizeof(call->path))
+        char *part = *pattern == '*' ? message->target : *pattern == '+' ? message->path : NULL;
+        size_t length = !part ? 1 : part == message->target ? strcspn(url, "/") : strlen(url);
+        if (part ? length == 0 || length >= (part == message->target ? sizeof(message->target) : sizeof(message->path))
                  : *url != *pattern)
             return false;
         if (part)
@@ -39,12 +39,13 @@ static bool matches(const char *pattern, const char *url, struct call *call)
     return *url == '\0';
 }
 
-int route_find(const char *method, const char *url, struct call *call, struct buffer *allowed, struct error *err)
+int route_find(const char *method, const char *url, struct request_message *message, struct buffer *allowed,
+               struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (!matches(routes[i].pattern, url, call))
+        if (!matches(routes[i].pattern, url, message))
             continue;
-        call->operation = routes[i].operation;
+        message->operation = routes[i].operation;
         if (strcmp(method, routes[i].method) == 0)
             return 0;
         buffer_format(allowed, "%s%s", allowed->length ? ", " : "", routes[i].method);
@@ -56,5 +57,5 @@ int route_find(const char *method, const char *url, struct call *call, struct bu
 
 bool operation_takes_json(uint32_t operation)
 {
-    return operation == OPERATION_RUN || operation == OPERATION_SESSION_RUN || operation == OPERATION_CREATE_SESSION;
+    return operation == API_RUN || operation == API_SESSION_RUN || operation == API_CREATE_SESSION;
 }

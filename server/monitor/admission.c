@@ -15,25 +15,25 @@
 enum { REFUSALS_AT_ONCE = 8 };
 #define WAITING_BYTES_MAX (UINT64_C(3) * REQUEST_BYTES_MAX)
 
-static bool is_refusal(const struct task *task)
+static bool is_refusal(const struct queued_request *request)
 {
-    return task->order.refusal.code != ERROR_NONE;
+    return request->command.refusal.code != ERROR_NONE;
 }
 
 /* A file's transfer goes at its client's pace, and holds up only its own session. */
-static bool takes_a_slot(const struct task *task)
+static bool takes_a_slot(const struct queued_request *request)
 {
-    uint32_t operation = task->order.call.operation;
-    return !is_refusal(task) && operation != OPERATION_GET_FILE && operation != OPERATION_PUT_FILE;
+    uint32_t operation = request->command.message.operation;
+    return !is_refusal(request) && operation != API_GET_FILE && operation != API_PUT_FILE;
 }
 
 /* An idle session counts what it holds, and a busy one its limit. Reading a file adds nothing. */
-static uint64_t memory_to_add(const struct task *task)
+static uint64_t memory_to_add(const struct queued_request *request)
 {
-    const struct session *session = task->session;
-    if (is_refusal(task) || task->order.call.operation == OPERATION_GET_FILE)
+    const struct session *session = request->session;
+    if (is_refusal(request) || request->command.message.operation == API_GET_FILE)
         return 0;
-    return session ? session->memory - MIN(session->memory, session->memory_held) : task->memory;
+    return session ? session->memory - MIN(session->memory, session->memory_held) : request->memory;
 }
 
 struct load admission_load(const struct monitor *monitor)
@@ -42,88 +42,90 @@ struct load admission_load(const struct monitor *monitor)
     for (const struct worker *worker = monitor->workers; worker; worker = worker->next) {
         load.held_by_sessions += worker->session ? worker->session->memory_held : 0;
         load.held_by_pools += worker->pool ? worker->memory_in_pool : 0;
-        if (!worker->task)
+        if (!worker->request)
             continue;
-        load.running += takes_a_slot(worker->task);
-        load.refusing += is_refusal(worker->task);
-        load.memory += memory_to_add(worker->task);
-        load.result_bytes += worker->task->result_bytes;
+        load.running += takes_a_slot(worker->request);
+        load.refusing += is_refusal(worker->request);
+        load.memory += memory_to_add(worker->request);
+        load.result_bytes += worker->request->result_bytes;
     }
     load.memory += load.held_by_sessions;
-    for (const struct task *task = monitor->queue; task; task = task->next)
+    for (const struct queued_request *request = monitor->queue; request; request = request->next)
         load.waiting++;
     return load;
 }
 
-static void leave_queue(struct monitor *monitor, struct task *task)
+static void leave_queue(struct monitor *monitor, struct queued_request *request)
 {
-    for (struct task **link = &monitor->queue; *link; link = &(*link)->next) {
-        if (*link == task) {
-            *link = task->next;
-            task->account->waiting--;
-            task->account->waiting_bytes -= task->body_bytes;
+    for (struct queued_request **link = &monitor->queue; *link; link = &(*link)->next) {
+        if (*link == request) {
+            *link = request->next;
+            request->account->waiting--;
+            request->account->waiting_bytes -= request->body_bytes;
             return;
         }
     }
 }
 
-void task_withdraw(struct monitor *monitor, struct task *task)
+void queue_withdraw(struct monitor *monitor, struct queued_request *request)
 {
-    leave_queue(monitor, task);
-    task->next = NULL;
-    epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, task->reply.fd, NULL);
+    leave_queue(monitor, request);
+    request->next = NULL;
+    epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, request->reply.fd, NULL);
 }
 
-void task_free(struct monitor *monitor, struct task *task)
+void queue_free(struct monitor *monitor, struct queued_request *request)
 {
-    leave_queue(monitor, task);
-    watch_close(monitor, &task->reply);
-    close_fd(&task->body);
-    buffer_free(&task->head);
-    free(task);
+    leave_queue(monitor, request);
+    watch_close(monitor, &request->reply);
+    close_fd(&request->body);
+    buffer_free(&request->packed_head);
+    free(request);
 }
 
-void task_answer(struct monitor *monitor, struct task *task, enum content content, const struct buffer *body)
+void queue_answer(struct monitor *monitor, struct queued_request *request, enum content content,
+                  const struct buffer *body)
 {
-    reply_whole(task->reply.fd, HTTP_OK, content, body);
+    reply_whole(request->reply.fd, HTTP_OK, content, body);
     metrics_count_reply(monitor, HTTP_OK);
-    task_free(monitor, task);
+    queue_free(monitor, request);
 }
 
 static bool is_still_wanted(const struct monitor *monitor, const struct session *session)
 {
-    for (const struct task *task = monitor->queue; task; task = task->next)
-        if (task->session == session && task->order.call.operation == OPERATION_CREATE_SESSION)
+    for (const struct queued_request *request = monitor->queue; request; request = request->next)
+        if (request->session == session && request->command.message.operation == API_CREATE_SESSION)
             return true;
     return session->worker != NULL;
 }
 
-void task_refuse(struct monitor *monitor, struct task *task, const struct error *err)
+void queue_refuse(struct monitor *monitor, struct queued_request *request, const struct error *err)
 {
-    enum http_status status = reply_error(task->reply.fd, err);
-    struct session *unborn = task->order.call.operation == OPERATION_CREATE_SESSION ? task->session : NULL;
+    enum http_status status = reply_error(request->reply.fd, err);
+    struct session *unborn = request->command.message.operation == API_CREATE_SESSION ? request->session : NULL;
     metrics_count_reply(monitor, status);
-    if (task->order.call.operation != OPERATION_READY)
-        log_task(task, status, NULL, err);
-    key_settle(monitor, task, err);
-    task_free(monitor, task);
+    if (request->command.message.operation != API_READY)
+        log_request(request, status, NULL, err);
+    key_settle(monitor, request, err);
+    queue_free(monitor, request);
     if (unborn && !is_still_wanted(monitor, unborn))
         session_end(monitor, unborn, err->message);
 }
 
 static void drop_abandoned(struct monitor *monitor, struct watch *reply)
 {
-    task_refuse(monitor, OWNER_OF(reply, struct task, reply), &(struct error){ERROR_CANCELLED, "the client went away"});
+    queue_refuse(monitor, OWNER_OF(reply, struct queued_request, reply),
+                 &(struct error){ERROR_CANCELLED, "the client went away"});
 }
 
-static bool waits_for_its_session(const struct task *task)
+static bool waits_for_its_session(const struct queued_request *request)
 {
-    const struct session *session = task->session;
+    const struct session *session = request->session;
     if (!session)
         return false;
     /* The first to create a session goes ahead; whoever asks for the same name meanwhile waits for it. */
     if (!session->worker)
-        return task->order.call.operation != OPERATION_CREATE_SESSION;
+        return request->command.message.operation != API_CREATE_SESSION;
     return session->worker->state != WORKER_WAITING;
 }
 
@@ -141,99 +143,101 @@ static bool has_room(const struct server_settings *settings, const struct load *
 
 /* The results of the running jobs must fit on the disk together. Few are as large as they may be, so one can always
  * try. */
-static bool has_disk_room(const struct monitor *monitor, const struct load *load, const struct task *task)
+static bool has_disk_room(const struct monitor *monitor, const struct load *load, const struct queued_request *request)
 {
     struct statvfs disk;
-    if (!task->result_bytes || !load->result_bytes || fstatvfs(monitor->engine.state.fd, &disk) < 0 || !disk.f_blocks)
+    if (!request->result_bytes || !load->result_bytes || fstatvfs(monitor->engine.state.fd, &disk) < 0 ||
+        !disk.f_blocks)
         return true;
-    return load->result_bytes + task->result_bytes + disk_reserve(&disk) <= disk.f_bavail * disk.f_frsize;
+    return load->result_bytes + request->result_bytes + disk_reserve(&disk) <= disk.f_bavail * disk.f_frsize;
 }
 
 /*
  * A large job whose turn it is holds back the small ones, or it would never start. That is no use if it would not fit
  * beside the sessions even with nothing running, so then it is passed over.
  */
-static struct task *next_to_start(const struct monitor *monitor)
+static struct queued_request *next_to_start(const struct monitor *monitor)
 {
     const struct server_settings *settings = &monitor->policy->server;
     struct load load = admission_load(monitor);
-    struct task *best = NULL;
-    for (struct task *task = monitor->queue; task; task = task->next) {
-        uint64_t more = memory_to_add(task);
-        if (task->awaited_key.hex[0] || waits_for_its_session(task) ||
+    struct queued_request *best = NULL;
+    for (struct queued_request *request = monitor->queue; request; request = request->next) {
+        uint64_t more = memory_to_add(request);
+        if (request->awaited_key.hex[0] || waits_for_its_session(request) ||
             (more && load.held_by_sessions + more > settings->memory_bytes))
             continue;
-        if (takes_a_slot(task) && (unread_holds_up(monitor, task->account) || !has_disk_room(monitor, &load, task)))
+        if (takes_a_slot(request) &&
+            (unread_holds_up(monitor, request->account) || !has_disk_room(monitor, &load, request)))
             continue;
-        if (takes_a_slot(task))
-            best = !best || comes_before(task->account, best->account) ? task : best;
-        else if (is_refusal(task) ? load.refusing < REFUSALS_AT_ONCE : more == 0 || has_room(settings, &load, more))
-            return task;
+        if (takes_a_slot(request))
+            best = !best || comes_before(request->account, best->account) ? request : best;
+        else if (is_refusal(request) ? load.refusing < REFUSALS_AT_ONCE : more == 0 || has_room(settings, &load, more))
+            return request;
     }
     bool fits = best && load.running < settings->concurrency && has_room(settings, &load, memory_to_add(best));
     return fits ? best : NULL;
 }
 
-static void start_task(struct monitor *monitor, struct task *task)
+static void start_request(struct monitor *monitor, struct queued_request *request)
 {
     struct error err;
-    struct session *session = task->session;
-    if (session && session->is_open && task->order.call.operation == OPERATION_CREATE_SESSION) {
-        task_answer(monitor, task, CONTENT_JSON, &session->description);
+    struct session *session = request->session;
+    if (session && session->is_open && request->command.message.operation == API_CREATE_SESSION) {
+        queue_answer(monitor, request, CONTENT_JSON, &session->description);
         return;
     }
-    struct worker *worker = session ? session->worker : is_refusal(task) ? NULL : pool_take(monitor, task);
+    struct worker *worker = session ? session->worker : is_refusal(request) ? NULL : pool_take(monitor, request);
     if (!worker && !(worker = worker_start(monitor, NULL, &err))) {
-        task_refuse(monitor, task, &err);
+        queue_refuse(monitor, request, &err);
         return;
     }
     if (session) {
         worker->session = session;
         session->worker = worker;
     }
-    leave_queue(monitor, task);
-    if (takes_a_slot(task))
-        task->account->last_turn = ++monitor->turns;
-    worker_give(monitor, worker, task);
+    leave_queue(monitor, request);
+    if (takes_a_slot(request))
+        request->account->last_turn = ++monitor->turns;
+    worker_give(monitor, worker, request);
 }
 
 static void start_what_may(struct monitor *monitor)
 {
-    for (struct task *task; monitor->queue && (task = next_to_start(monitor));)
-        start_task(monitor, task);
+    for (struct queued_request *request; monitor->queue && (request = next_to_start(monitor));)
+        start_request(monitor, request);
 }
 
-void task_submit(struct monitor *monitor, struct task *task)
+void queue_submit(struct monitor *monitor, struct queued_request *request)
 {
-    struct account *account = task->account;
-    struct task **end = &monitor->queue;
+    struct account *account = request->account;
+    struct queued_request **end = &monitor->queue;
     while (*end)
         end = &(*end)->next;
-    *end = task;
+    *end = request;
     account->waiting++;
-    account->waiting_bytes += task->body_bytes;
+    account->waiting_bytes += request->body_bytes;
     start_what_may(monitor);
 
-    struct task *waiting = monitor->queue;
-    while (waiting && waiting != task)
+    struct queued_request *waiting = monitor->queue;
+    while (waiting && waiting != request)
         waiting = waiting->next;
     if (!waiting)
         return;
     if (account->waiting > monitor->policy->server.queue || account->waiting_bytes > WAITING_BYTES_MAX) {
-        task_refuse(monitor, waiting,
-                    &(struct error){ERROR_BUSY, "the server is full, and so is your queue; try again"});
+        queue_refuse(monitor, waiting,
+                     &(struct error){ERROR_BUSY, "the server is full, and so is your queue; try again"});
     } else if (!waiting->key) {
         waiting->reply.handle = drop_abandoned;
         watch_add(monitor, &waiting->reply, 0);
     }
 }
 
-int64_t admission_tend(struct monitor *monitor)
+int64_t admission_tick(struct monitor *monitor)
 {
     static const struct error waited = {ERROR_BUSY, "the request waited for all of server.queue_timeout; try again"};
     int64_t patience = (int64_t)monitor->policy->server.queue_timeout_ms * MILLISECOND;
     while (monitor->queue && clock_now() >= monitor->queue->arrived + patience)
-        task_refuse(monitor, monitor->queue, &waited);
+        queue_refuse(monitor, monitor->queue, &waited);
     start_what_may(monitor);
     return monitor->queue ? monitor->queue->arrived + patience : NEVER;
 }

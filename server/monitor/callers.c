@@ -31,12 +31,13 @@ bool uid_is_known(const struct policy *policy, int64_t uid)
     return is_operator(uid) || find_by_uid(policy, uid);
 }
 
-int caller_identify(const struct policy *policy, struct task *task, const struct caller **known, struct error *err)
+int caller_identify(const struct policy *policy, struct queued_request *request, const struct caller **known,
+                    struct error *err)
 {
-    struct order *order = &task->order;
-    bool has_token = task->token.hex[0];
-    int64_t uid = order->caller.uid;
-    *known = has_token ? find_by_token(policy, &task->token) : find_by_uid(policy, uid);
+    struct worker_command *command = &request->command;
+    bool has_token = request->token.hex[0];
+    int64_t uid = command->caller.uid;
+    *known = has_token ? find_by_token(policy, &request->token) : find_by_uid(policy, uid);
     if (!*known && has_token)
         return fail(err, ERROR_UNKNOWN_CALLER, "the token is not that of any of the policy's callers");
     if (!*known && uid < 0)
@@ -45,7 +46,7 @@ int caller_identify(const struct policy *policy, struct task *task, const struct
         return fail(err, ERROR_UNKNOWN_CALLER,
                     "the policy's callers do not name uid %lld; ask for {name: ..., uid: %lld, roles: [...]} there",
                     (long long)uid, (long long)uid);
-    snprintf(order->caller.name, sizeof(order->caller.name), "%s", *known ? (*known)->name : OPERATOR_NAME);
+    snprintf(command->caller.name, sizeof(command->caller.name), "%s", *known ? (*known)->name : OPERATOR_NAME);
     return 0;
 }
 

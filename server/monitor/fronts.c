@@ -26,20 +26,20 @@ static void drop_front(struct monitor *monitor, struct front *front)
     free(front);
 }
 
-static bool is_sound(struct task *task)
+static bool is_sound(struct queued_request *request)
 {
-    struct call *call = &task->order.call;
+    struct request_message *message = &request->command.message;
     struct stat body;
     int type = 0;
-    call->target[sizeof(call->target) - 1] = '\0';
-    call->path[sizeof(call->path) - 1] = call->digest.hex[sizeof(call->digest.hex) - 1] = '\0';
-    if (task->body >= 0) {
-        if (fstat(task->body, &body) < 0 || !S_ISREG(body.st_mode))
+    message->target[sizeof(message->target) - 1] = '\0';
+    message->path[sizeof(message->path) - 1] = message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
+    if (request->body >= 0) {
+        if (fstat(request->body, &body) < 0 || !S_ISREG(body.st_mode))
             return false;
-        task->body_bytes = (uint64_t)body.st_size;
+        request->body_bytes = (uint64_t)body.st_size;
     }
-    return call->operation < OPERATION_IDLE &&
-           getsockopt(task->reply.fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
+    return message->operation < API_IDLE &&
+           getsockopt(request->reply.fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
            type == SOCK_SEQPACKET;
 }
 
@@ -58,37 +58,39 @@ static struct digest take_token(char token[TOKEN_BYTES_MAX + 1])
     return digest;
 }
 
-static void take_call(struct monitor *monitor, struct watch *channel)
+static void receive_request(struct monitor *monitor, struct watch *channel)
 {
-    static char message[sizeof(struct call) + CALL_HEAD_MAX];
+    static char packet[sizeof(struct request_message) + REQUEST_HEAD_MAX];
     struct front *front = OWNER_OF(channel, struct front, channel);
-    int fds[CALL_FD_COUNT];
-    ssize_t got = receive_with_fds(channel->fd, message, sizeof(message), fds, CALL_FD_COUNT);
-    struct digest token = take_token(message + offsetof(struct call, token));
+    int fds[REQUEST_FD_COUNT];
+    ssize_t got = receive_with_fds(channel->fd, packet, sizeof(packet), fds, REQUEST_FD_COUNT);
+    struct digest token = take_token(packet + offsetof(struct request_message, token));
     /* Descriptors that could not be taken are closed, which the front answers with an error. */
     if (got < 0 && (errno == EAGAIN || errno == EMSGSIZE))
         return;
-    struct task *task = xcalloc(1, sizeof(*task));
-    *task = (struct task){.reply.fd = fds[CALL_FD_REPLY], .body = fds[CALL_FD_BODY], .arrived = clock_now()};
-    task->order.caller.uid = front->uid;
-    task->token = token;
-    bool whole = got >= (ssize_t)sizeof(struct call);
+    struct queued_request *request = xcalloc(1, sizeof(*request));
+    *request = (struct queued_request){
+        .reply.fd = fds[REQUEST_FD_REPLY], .body = fds[REQUEST_FD_BODY], .arrived = clock_now()};
+    request->command.caller.uid = front->uid;
+    request->token = token;
+    bool whole = got >= (ssize_t)sizeof(struct request_message);
     if (whole) {
-        memcpy(&task->order.call, message, sizeof(struct call));
-        buffer_append(&task->head, message + sizeof(struct call), (size_t)got - sizeof(struct call));
+        memcpy(&request->command.message, packet, sizeof(struct request_message));
+        buffer_append(&request->packed_head, packet + sizeof(struct request_message),
+                      (size_t)got - sizeof(struct request_message));
     }
-    if (whole && is_sound(task)) {
-        call_take(monitor, task);
+    if (whole && is_sound(request)) {
+        request_dispatch(monitor, request);
         return;
     }
-    bool idle = whole && task->order.call.operation == OPERATION_IDLE;
-    bool needed = task->order.call.number != front->connections_given || front->uid < 0 ||
+    bool idle = whole && request->command.message.operation == API_IDLE;
+    bool needed = request->command.message.number != front->connections_given || front->uid < 0 ||
                   uid_is_known(monitor->policy, front->uid);
     if (!idle)
         log_event("error", "front_lost", KEYS("message", "a front ended or misbehaved; its connections are closed"));
     if (!idle || !needed)
         drop_front(monitor, front);
-    task_free(monitor, task);
+    queue_free(monitor, request);
 }
 
 static _Noreturn void become_front(const struct monitor *monitor, const struct front *front, int channel)
@@ -142,7 +144,7 @@ static int start_front(struct monitor *monitor, struct front *front, struct erro
     }
     if (err->code != ERROR_NONE)
         return -1;
-    front->channel = (struct watch){take_fd(&ours), take_call};
+    front->channel = (struct watch){take_fd(&ours), receive_request};
     return 0;
 }
 

@@ -24,7 +24,7 @@ struct kept_key {
     int64_t review_at_ms; /* since the epoch; NEVER while it has a task */
 
     /* Only while this server has its request, waiting or running. */
-    struct task *task, *retries;
+    struct queued_request *request, *retries;
     int record;
 };
 
@@ -115,7 +115,8 @@ void keys_close(struct monitor *monitor)
 }
 
 /* Unlike task_refuse, this gives the id of the key's run, by which the audit log has it. */
-static void answer_with_error(struct monitor *monitor, struct task *task, const char *run_id, const struct error *err)
+static void answer_with_error(struct monitor *monitor, struct queued_request *request, const char *run_id,
+                              const struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     CLEANUP(result_free) struct result result = {0};
@@ -123,69 +124,71 @@ static void answer_with_error(struct monitor *monitor, struct task *task, const 
     result_fail(&result, err);
     result.in_session = result.state_lost = err->code == ERROR_SESSION_ENDED;
     result_append(&text, &result);
-    reply_whole(task->reply.fd, http_status_of(&result), CONTENT_JSON, &text);
+    reply_whole(request->reply.fd, http_status_of(&result), CONTENT_JSON, &text);
     metrics_count_reply(monitor, http_status_of(&result));
-    log_task(task, http_status_of(&result), NULL, err);
-    task_free(monitor, task);
+    log_request(request, http_status_of(&result), NULL, err);
+    queue_free(monitor, request);
 }
 
-static void answer_retry(struct monitor *monitor, struct task *task, const struct key_record *record)
+static void answer_retry(struct monitor *monitor, struct queued_request *request, const struct key_record *record)
 {
     AUTO_BUFFER struct buffer first = {0};
     AUTO_CLOSE int file = kept_result_open(monitor->keys->directory.fd, record);
     if (file < 0) {
         struct error err;
         key_record_explain(record, &err);
-        answer_with_error(monitor, task, record->run_id[0] ? record->run_id : task->order.id, &err);
+        answer_with_error(monitor, request, record->run_id[0] ? record->run_id : request->command.id, &err);
         return;
     }
-    bool streams = task->order.call.streaming && record->http_status == HTTP_OK;
+    bool streams = request->command.message.streaming && record->http_status == HTTP_OK;
     if (streams)
         append_started_event(&first, record->run_id);
     struct piece piece = {(uint16_t)record->http_status, streams ? CONTENT_NDJSON : CONTENT_JSON, true,
                           first.length + record->result_bytes};
-    piece_send(task->reply.fd, piece, first.data, first.length, file);
+    piece_send(request->reply.fd, piece, first.data, first.length, file);
     metrics_count_reply(monitor, record->http_status);
-    task_free(monitor, task);
+    queue_free(monitor, request);
 }
 
 static void drop_retry(struct monitor *monitor, struct watch *reply)
 {
-    struct task *task = OWNER_OF(reply, struct task, reply);
-    LIST_REMOVE(task->key->retries, task);
-    task->account->waiting--;
-    task_free(monitor, task);
+    struct queued_request *request = OWNER_OF(reply, struct queued_request, reply);
+    LIST_REMOVE(request->key->retries, request);
+    request->account->waiting--;
+    queue_free(monitor, request);
 }
 
-static void await_run(struct monitor *monitor, struct task *task, struct kept_key *key)
+static void await_run(struct monitor *monitor, struct queued_request *request, struct kept_key *key)
 {
-    if (task->account->waiting > monitor->policy->server.queue) {
-        task_refuse(monitor, task, &(struct error){ERROR_BUSY, "that key's run goes on, and your queue is full"});
+    if (request->account->waiting > monitor->policy->server.queue) {
+        queue_refuse(monitor, request, &(struct error){ERROR_BUSY, "that key's run goes on, and your queue is full"});
         return;
     }
-    close_fd(&task->body);
-    task->key = key;
-    task->session = NULL; /* which may be freed before the run ends */
-    task->next = key->retries;
-    key->retries = task;
-    task->account->waiting++;
-    task->reply.handle = drop_retry;
-    watch_add(monitor, &task->reply, 0);
+    close_fd(&request->body);
+    request->key = key;
+    request->session = NULL; /* which may be freed before the run ends */
+    request->next = key->retries;
+    key->retries = request;
+    request->account->waiting++;
+    request->reply.handle = drop_retry;
+    watch_add(monitor, &request->reply, 0);
 }
 
-static struct digest request_digest(const struct task *task)
+static struct digest request_digest(const struct queued_request *request)
 {
-    AUTO_FREE char *request = xformat("%s %s", task->order.call.digest.hex, task->session ? task->session->id : "");
-    return digest_of(request, strlen(request));
+    AUTO_FREE char *text =
+        xformat("%s %s", request->command.message.digest.hex, request->session ? request->session->id : "");
+    return digest_of(text, strlen(text));
 }
 
 /* Refuses the task unless it is the request that the record is for. */
-static bool check_same_request(struct monitor *monitor, struct task *task, const struct key_record *record)
+static bool check_same_request(struct monitor *monitor, struct queued_request *request, const struct key_record *record)
 {
-    if (!record->request.hex[0] || strcmp(record->request.hex, request_digest(task).hex) == 0)
+    if (!record->request.hex[0] || strcmp(record->request.hex, request_digest(request).hex) == 0)
         return true;
-    task_refuse(monitor, task,
-                &(struct error){ERROR_CONFLICT, "key: you used it for a different request or session; choose another"});
+    queue_refuse(
+        monitor, request,
+        &(struct error){ERROR_CONFLICT, "key: you used it for a different request or session; choose another"});
     return false;
 }
 
@@ -195,90 +198,91 @@ static int cannot_record(struct error *err)
 }
 
 /* Gives an unused key to the task, along with the record's lock. */
-static int reserve(struct monitor *monitor, struct task *task, const struct digest *name, int *fd, struct error *err)
+static int reserve(struct monitor *monitor, struct queued_request *request, const struct digest *name, int *fd,
+                   struct error *err)
 {
     struct key_store *store = monitor->keys;
     struct key_record record = {.state = KEY_UNUSED,
                                 .keep_ms = (int64_t)monitor->policy->server.keep_results_ms,
                                 .name = *name,
-                                .request = request_digest(task)};
-    memcpy(record.caller, task->account->name, sizeof(record.caller));
-    memcpy(record.run_id, task->order.id, sizeof(record.run_id));
-    struct kept_key *key = find_or_add(store, name, task->account);
+                                .request = request_digest(request)};
+    memcpy(record.caller, request->account->name, sizeof(record.caller));
+    memcpy(record.run_id, request->command.id, sizeof(record.run_id));
+    struct kept_key *key = find_or_add(store, name, request->account);
     if (!key)
         return cannot_record(err);
     /* Forgetting an older key to make room would let its request run twice. */
-    if (kept_usage_check(task->account->kept, store->directory.fd, err) < 0 ||
+    if (kept_usage_check(request->account->kept, store->directory.fd, err) < 0 ||
         (key_record_write(*fd, &record) < 0 && cannot_record(err) < 0)) {
         forget(store, key);
         return -1;
     }
-    key->task = task;
+    key->request = request;
     key->record = take_fd(fd);
-    task->key = key;
-    task->account->unsettled_keys++;
+    request->key = key;
+    request->account->unsettled_keys++;
     return 0;
 }
 
-bool key_claim(struct monitor *monitor, struct task *task, const struct digest *name)
+bool key_claim(struct monitor *monitor, struct queued_request *request, const struct digest *name)
 {
     int dir = monitor->keys->directory.fd;
     struct kept_key *key = find(monitor->keys, name);
     struct key_record record;
     struct error err;
-    if (key && key->task) {
+    if (key && key->request) {
         key_record_read(key->record, &record);
-        if (check_same_request(monitor, task, &record))
-            await_run(monitor, task, key);
+        if (check_same_request(monitor, request, &record))
+            await_run(monitor, request, key);
         return false;
     }
     int fd = key_record_lock(dir, name, &record);
     if (fd < 0 && errno == EWOULDBLOCK) {
-        task->awaited_key = *name;
+        request->awaited_key = *name;
         return true;
     }
     if (fd < 0) {
         (void)cannot_record(&err);
-        task_refuse(monitor, task, &err);
+        queue_refuse(monitor, request, &err);
         return false;
     }
     index_record(monitor, &record, false);
-    if (record.state == KEY_UNUSED && reserve(monitor, task, name, &fd, &err) == 0)
+    if (record.state == KEY_UNUSED && reserve(monitor, request, name, &fd, &err) == 0)
         return true;
     if (record.state == KEY_UNUSED)
-        task_refuse(monitor, task, &err);
-    else if (check_same_request(monitor, task, &record))
-        answer_retry(monitor, task, &record);
+        queue_refuse(monitor, request, &err);
+    else if (check_same_request(monitor, request, &record))
+        answer_retry(monitor, request, &record);
     key_record_unlock(dir, &fd, &record);
     return false;
 }
 
-void key_descriptors(const struct monitor *monitor, const struct task *task, int fds[KEPT_FD_COUNT])
+void key_descriptors(const struct monitor *monitor, const struct queued_request *request, int fds[KEPT_FD_COUNT])
 {
     fds[KEPT_FD_DIRECTORY] = monitor->keys->directory.fd;
-    fds[KEPT_FD_RECORD] = task->key->record;
-    fds[KEPT_FD_USAGE] = task->account->kept_fd;
+    fds[KEPT_FD_RECORD] = request->key->record;
+    fds[KEPT_FD_USAGE] = request->account->kept_fd;
 }
 
-void key_settle(struct monitor *monitor, struct task *task, const struct error *err)
+void key_settle(struct monitor *monitor, struct queued_request *request, const struct error *err)
 {
     static const struct error cancelled = {ERROR_CANCELLED, "cancelled"};
-    struct kept_key *key = task->key;
-    struct account *account = task->account;
+    struct kept_key *key = request->key;
+    struct account *account = request->account;
     struct key_record record;
     if (!key)
         return;
     int dir = monitor->keys->directory.fd;
     key_record_refresh(dir, key->record, &key->name, &record);
-    key->task = NULL;
-    task->key = NULL;
+    key->request = NULL;
+    request->key = NULL;
     while (key->retries) {
-        struct task *retry = key->retries;
+        struct queued_request *retry = key->retries;
         key->retries = retry->next;
         retry->key = NULL;
         account->waiting--;
         if (record.state == KEY_UNUSED)
-            answer_with_error(monitor, retry, task->order.id, err->code != ERROR_NONE ? err : &cancelled);
+            answer_with_error(monitor, retry, request->command.id, err->code != ERROR_NONE ? err : &cancelled);
         else
             answer_retry(monitor, retry, &record);
     }
@@ -290,12 +294,13 @@ void key_settle(struct monitor *monitor, struct task *task, const struct error *
         account->kept->writing = account->kept->unwritten = 0;
 }
 
-struct task *key_find_task(struct monitor *monitor, const struct account *account, const char *text, struct error *err)
+struct queued_request *key_find_request(struct monitor *monitor, const struct account *account, const char *text,
+                                        struct error *err)
 {
     struct digest name = key_name(account->name, text);
     struct kept_key *key = find(monitor->keys, &name);
-    if (key && key->task)
-        return key->task;
+    if (key && key->request)
+        return key->request;
     if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0}))
         error_set(err, ERROR_SERVER_UNAVAILABLE,
                   "another server with the same state directory has that key's run, and this one cannot cancel it");
@@ -310,11 +315,11 @@ struct sweep {
     size_t count;
 };
 
-static void collect_due(const void *node, VISIT order, void *context)
+static void collect_due(const void *node, VISIT visit, void *context)
 {
     struct kept_key *key = *(struct kept_key *const *)node;
     struct sweep *sweep = context;
-    if (order != postorder && order != leaf)
+    if (visit != postorder && visit != leaf)
         return;
     if (key->review_at_ms <= sweep->now_ms && sweep->count < SWEEP_KEYS_MAX)
         sweep->due[sweep->count++] = key;
@@ -345,25 +350,25 @@ static void sweep_expired(struct monitor *monitor)
 static int64_t resume_waiting(struct monitor *monitor)
 {
     int64_t next = NEVER;
-    for (struct task *task = monitor->queue; task; task = task->next) {
-        if (!task->awaited_key.hex[0])
+    for (struct queued_request *request = monitor->queue; request; request = request->next) {
+        if (!request->awaited_key.hex[0])
             continue;
-        struct digest name = task->awaited_key;
+        struct digest name = request->awaited_key;
         if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0})) {
             next = clock_now() + LOCK_POLL_INTERVAL;
             continue;
         }
-        task->awaited_key = (struct digest){0};
-        task_withdraw(monitor, task);
-        if (task->order.refusal.code != ERROR_NONE || key_claim(monitor, task, &name))
-            task_submit(monitor, task);
+        request->awaited_key = (struct digest){0};
+        queue_withdraw(monitor, request);
+        if (request->command.refusal.code != ERROR_NONE || key_claim(monitor, request, &name))
+            queue_submit(monitor, request);
         /* The queue may have changed in any way, so the rest is left for the next turn. */
         return clock_now();
     }
     return next;
 }
 
-int64_t keys_tend(struct monitor *monitor)
+int64_t keys_tick(struct monitor *monitor)
 {
     struct key_store *store = monitor->keys;
     int64_t poll_at = resume_waiting(monitor);

@@ -146,7 +146,7 @@ int listeners_open(struct monitor *monitor, struct error *err)
     return listen_locally(monitor, err);
 }
 
-int64_t listeners_tend(struct monitor *monitor)
+int64_t listeners_tick(struct monitor *monitor)
 {
     if (monitor->accept_again_at != NEVER && clock_now() >= monitor->accept_again_at) {
         watch_add(monitor, &monitor->local_listener, EPOLLIN);

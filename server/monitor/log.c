@@ -50,33 +50,35 @@ void log_event(const char *level, const char *event, const char *const *pairs)
     end_line(&json, &line);
 }
 
-void log_task(const struct task *task, enum http_status status, const struct report *report, const struct error *err)
+void log_request(const struct queued_request *request, enum http_status status, const struct worker_report *report,
+                 const struct error *err)
 {
-    static const char *const events[OPERATION_COUNT] = {
-        [OPERATION_RUN] = "run",
-        [OPERATION_SESSION_RUN] = "run",
-        [OPERATION_CREATE_SESSION] = "session_created",
-        [OPERATION_GET_FILE] = "file_read",
-        [OPERATION_PUT_FILE] = "file_written",
+    static const char *const events[API_OPERATION_COUNT] = {
+        [API_RUN] = "run",
+        [API_SESSION_RUN] = "run",
+        [API_CREATE_SESSION] = "session_created",
+        [API_GET_FILE] = "file_read",
+        [API_PUT_FILE] = "file_written",
     };
     /* The one client has the reply. */
     if (only_problems)
         return;
     AUTO_BUFFER struct buffer line = {0};
-    const char *event = report && (status == HTTP_OK || report->ran) ? events[task->order.call.operation] : NULL;
+    const char *event =
+        report && (status == HTTP_OK || report->ran) ? events[request->command.message.operation] : NULL;
     struct json json = begin_line(&line, status >= HTTP_INTERNAL_ERROR ? "error" : "info", event ? event : "refused");
-    json_string(&json, "id", task->order.id);
-    json_string(&json, "caller", task->account ? task->account->name : NULL);
-    if (task->order.caller.uid >= 0)
-        json_integer(&json, "uid", task->order.caller.uid);
-    json_string(&json, "role", task->role[0] ? task->role : NULL);
-    json_string(&json, "session", task->session ? task->session->id : NULL);
+    json_string(&json, "id", request->command.id);
+    json_string(&json, "caller", request->account ? request->account->name : NULL);
+    if (request->command.caller.uid >= 0)
+        json_integer(&json, "uid", request->command.caller.uid);
+    json_string(&json, "role", request->role[0] ? request->role : NULL);
+    json_string(&json, "session", request->session ? request->session->id : NULL);
     json_integer(&json, "http_status", status);
     if (report && report->ran) {
         json_string(&json, "status", status_name(report->status));
         json_bool(&json, "warm", report->warm);
     }
-    json_thousandths(&json, "ms", (uint64_t)(clock_now() - task->arrived) / 1000);
+    json_thousandths(&json, "ms", (uint64_t)(clock_now() - request->arrived) / 1000);
     if (err->code != ERROR_NONE)
         result_write_error(&json, err);
     end_line(&json, &line);

@@ -31,17 +31,18 @@ void metrics_count_reply(struct monitor *monitor, enum http_status status)
     metrics_of(monitor)->replies[status % HTTP_STATUS_END]++;
 }
 
-void metrics_count_run(struct monitor *monitor, const struct task *task, const struct report *report)
+void metrics_count_run(struct monitor *monitor, const struct queued_request *request,
+                       const struct worker_report *report)
 {
     struct role_metrics **link = &metrics_of(monitor)->roles;
-    while (*link && strcmp((*link)->role, task->role) != 0)
+    while (*link && strcmp((*link)->role, request->role) != 0)
         link = &(*link)->next;
     if (!*link) {
         *link = xcalloc(1, sizeof(**link));
-        memcpy((*link)->role, task->role, sizeof(task->role));
+        memcpy((*link)->role, request->role, sizeof(request->role));
     }
     struct role_metrics *role = *link;
-    double seconds = (double)(clock_now() - task->arrived) / SECOND;
+    double seconds = (double)(clock_now() - request->arrived) / SECOND;
     role->runs[report->warm][report->status]++;
     role->count[report->warm]++;
     role->seconds[report->warm] += seconds;

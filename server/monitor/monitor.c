@@ -86,8 +86,8 @@ static void reload(struct monitor *monitor)
     monitor->policy = policy;
     if (!monitor->drain_deadline)
         pools_open(monitor);
-    for (struct task *task = monitor->queue; task; task = task->next)
-        task_route(monitor, task, &(struct digest){0});
+    for (struct queued_request *request = monitor->queue; request; request = request->next)
+        queue_route(monitor, request, &(struct digest){0});
     sessions_review(monitor);
     log_event("info", "reloaded", KEYS("policy_sha256", policy->digest.hex));
 }
@@ -119,16 +119,16 @@ static void take_signal(struct monitor *monitor, struct watch *watch)
     children_reap(monitor);
 }
 
-static int64_t tend_drain(struct monitor *monitor)
+static int64_t drain_tick(struct monitor *monitor)
 {
     static const struct error stopping = {ERROR_SERVER_UNAVAILABLE, "the server stopped before the request's turn"};
     if (!monitor->drain_deadline)
         return NEVER;
     bool overdue = clock_now() >= monitor->drain_deadline;
     while (overdue && monitor->queue)
-        task_refuse(monitor, monitor->queue, &stopping);
+        queue_refuse(monitor, monitor->queue, &stopping);
     for (struct worker *worker = monitor->workers; worker && !monitor->queue; worker = worker->next) {
-        if (worker->session && (overdue || !worker->task))
+        if (worker->session && (overdue || !worker->request))
             session_end(monitor, worker->session, "the server stopped");
         else if (overdue)
             worker_dismiss(worker);
@@ -141,8 +141,8 @@ static int64_t tend_drain(struct monitor *monitor)
 static void run_loop(struct monitor *monitor)
 {
     for (;;) {
-        const int64_t deadlines[] = {tend_drain(monitor), admission_tend(monitor), pools_tend(monitor),
-                                     keys_tend(monitor), listeners_tend(monitor)};
+        const int64_t deadlines[] = {drain_tick(monitor), admission_tick(monitor), pools_tick(monitor),
+                                     keys_tick(monitor), listeners_tick(monitor)};
         if (monitor->drain_deadline && !monitor->workers && !monitor->queue && !monitor->unread)
             return;
         int64_t next = NEVER;

@@ -4,15 +4,15 @@
 #include "engine/engine.h"
 #include "runtime/base/clock.h"
 #include "server/monitor/serve.h"
-#include "server/protocol/grant.h"
-#include "server/protocol/orders.h"
+#include "server/planning/session_spec.h"
+#include "server/worker/control.h"
 
 #define NEVER INT64_MAX
 #define OWNER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 /* Takes an item out of a singly linked list. */
-#define LIST_REMOVE(head, item) \
+#define LIST_REMOVE(packed_head, item) \
     do { \
-        __typeof__(item) *link = &(head); \
+        __typeof__(item) *link = &(packed_head); \
         while (*link != (item)) \
             link = &(*link)->next; \
         *link = (item)->next; \
@@ -46,11 +46,11 @@ struct account {
 };
 
 /* A call that needs a worker. */
-struct task {
-    struct task *next;
-    struct order order;
+struct queued_request {
+    struct queued_request *next;
+    struct worker_command command;
     struct digest token; /* of the caller's token, or empty; the token in the call has been erased */
-    struct buffer head;
+    struct buffer packed_head;
     struct watch reply; /* watched while the task waits, for the client's leaving */
     int body;
     uint64_t body_bytes;
@@ -66,19 +66,19 @@ struct task {
     int64_t arrived;
 };
 
-enum worker_state { WORKER_STARTING, WORKER_WAITING, WORKER_BUSY, WORKER_LEAVING };
+enum worker_phase { WORKER_STARTING, WORKER_WAITING, WORKER_BUSY, WORKER_LEAVING };
 
 struct worker {
     struct worker *next;
     struct watch control;
-    enum worker_state state;
+    enum worker_phase state;
     struct pool *pool; /* until it is taken or retired */
     uint64_t memory_in_pool;
     struct pool_key pool_key;
     struct session *session;
-    struct task *task;
-    bool may_pass_task_on; /* it came from a pool, and the task has not been cancelled */
-    bool missed_order;     /* it died with an order unread */
+    struct queued_request *request;
+    bool may_pass_request_on; /* it came from a pool, and the task has not been cancelled */
+    bool missed_command;      /* it died with an order unread */
 };
 
 struct pool {
@@ -97,7 +97,7 @@ struct session {
     struct worker *worker;     /* NULL until its creation is admitted, and once it has ended */
     struct buffer description; /* JSON, as replies give it */
     struct digest request;     /* of the head that asked for it */
-    struct grant grant;
+    struct session_spec spec;
     bool has_old_policy; /* its worker does */
     struct limits limits;
     uint64_t memory, memory_held;
@@ -121,7 +121,7 @@ struct monitor {
     struct child *children;
     struct front *fronts;
     struct account *accounts;
-    struct task *queue; /* oldest first */
+    struct queued_request *queue; /* oldest first */
     struct worker *workers;
     struct session *sessions; /* newest first */
     struct unread_reply *unread;
@@ -152,7 +152,7 @@ void children_close(struct monitor *monitor);
 
 /* listeners.c */
 int listeners_open(struct monitor *monitor, struct error *err);
-int64_t listeners_tend(struct monitor *monitor);
+int64_t listeners_tick(struct monitor *monitor);
 void listeners_close(struct monitor *monitor);
 
 /* fronts.c */
@@ -163,26 +163,28 @@ void fronts_close(struct monitor *monitor);
 
 /* callers.c */
 /* Fills in the caller's name. `*known` is NULL for root, who may use every role. */
-int caller_identify(const struct policy *policy, struct task *task, const struct caller **known, struct error *err);
+int caller_identify(const struct policy *policy, struct queued_request *request, const struct caller **known,
+                    struct error *err);
 int caller_check_role(const struct caller *known, const char *role, struct error *err);
 bool uid_is_known(const struct policy *policy, int64_t uid);
 struct account *account_of(struct monitor *monitor, const char *name);
 
 /* calls.c. It takes the task, whose call, head, descriptors and peer are set. */
-void call_take(struct monitor *monitor, struct task *task);
+void request_dispatch(struct monitor *monitor, struct queued_request *request);
 /* Decides the task's role, pool key and memory under the policy in force, or its refusal. */
-void task_route(struct monitor *monitor, struct task *task, struct digest *key);
+void queue_route(struct monitor *monitor, struct queued_request *request, struct digest *key);
 
 /* admission.c */
-void task_submit(struct monitor *monitor, struct task *task);
+void queue_submit(struct monitor *monitor, struct queued_request *request);
 /* Starts what may start, refuses what has waited too long, and returns the next deadline. */
-int64_t admission_tend(struct monitor *monitor);
+int64_t admission_tick(struct monitor *monitor);
 /* Answers and frees a task that no worker has. */
-void task_refuse(struct monitor *monitor, struct task *task, const struct error *err);
-void task_answer(struct monitor *monitor, struct task *task, enum content content, const struct buffer *body);
+void queue_refuse(struct monitor *monitor, struct queued_request *request, const struct error *err);
+void queue_answer(struct monitor *monitor, struct queued_request *request, enum content content,
+                  const struct buffer *body);
 /* Takes it out of the queue, so that it can be submitted again. */
-void task_withdraw(struct monitor *monitor, struct task *task);
-void task_free(struct monitor *monitor, struct task *task);
+void queue_withdraw(struct monitor *monitor, struct queued_request *request);
+void queue_free(struct monitor *monitor, struct queued_request *request);
 struct load {
     size_t running, refusing, waiting;
     uint64_t memory, held_by_sessions; /* the second is a part of the first */
@@ -194,7 +196,7 @@ struct load admission_load(const struct monitor *monitor);
 /* workers.c */
 /* `pool` is NULL for one that is about to get a task. */
 struct worker *worker_start(struct monitor *monitor, struct pool *pool, struct error *err);
-void worker_give(struct monitor *monitor, struct worker *worker, struct task *task);
+void worker_give(struct monitor *monitor, struct worker *worker, struct queued_request *request);
 /* To an idle worker that holds a session. It sets errno. */
 int worker_send_policy(const struct monitor *monitor, struct worker *worker);
 void worker_cancel(struct worker *worker);
@@ -212,19 +214,19 @@ void unread_dismiss_all(const struct monitor *monitor);
 void pools_open(struct monitor *monitor);
 void pools_close(struct monitor *monitor);
 /* A waiting member that suits the task, or NULL. */
-struct worker *pool_take(struct monitor *monitor, const struct task *task);
-void pool_hear(struct worker *member, const struct report *report);
-int64_t pools_tend(struct monitor *monitor);
+struct worker *pool_take(struct monitor *monitor, const struct queued_request *request);
+void pool_take_report(struct worker *member, const struct worker_report *report);
+int64_t pools_tick(struct monitor *monitor);
 /* Fails while pools fill for the first time, unless those are broken and some other role can serve. */
 int pools_check_ready(const struct monitor *monitor, struct error *err);
 
 /* sessions.c */
-void session_create(struct monitor *monitor, struct task *task);
+void session_create(struct monitor *monitor, struct queued_request *request);
 /* By id or name, among the account's own. It fails for one that has ended. */
-struct session *session_find(struct monitor *monitor, const struct task *task, struct error *err);
+struct session *session_find(struct monitor *monitor, const struct queued_request *request, struct error *err);
 void session_end(struct monitor *monitor, struct session *session, const char *reason);
-void session_delete(struct monitor *monitor, struct task *task);
-void sessions_list(struct monitor *monitor, struct task *task);
+void session_delete(struct monitor *monitor, struct queued_request *request);
+void sessions_list(struct monitor *monitor, struct queued_request *request);
 /* After a reload and the queue's routing, ends those that have something which the new policy does not allow. */
 void sessions_review(struct monitor *monitor);
 /* If there has been a reload, reviews the session, and passes the policy on if its worker is idle. */
@@ -235,23 +237,26 @@ void sessions_forget_old(struct monitor *monitor);
 int keys_open(struct monitor *monitor, struct error *err);
 void keys_close(struct monitor *monitor);
 /* True if the task is to be submitted, to run or to wait for its key's lock. Otherwise the task has been taken. */
-bool key_claim(struct monitor *monitor, struct task *task, const struct digest *name);
+bool key_claim(struct monitor *monitor, struct queued_request *request, const struct digest *name);
 /* For a task that has a key. They are borrowed. */
-void key_descriptors(const struct monitor *monitor, const struct task *task, int fds[KEPT_FD_COUNT]);
+void key_descriptors(const struct monitor *monitor, const struct queued_request *request, int fds[KEPT_FD_COUNT]);
 /* Answers the retries that wait, with `err` if no job has started. It does nothing for a task without a key. */
-void key_settle(struct monitor *monitor, struct task *task, const struct error *err);
+void key_settle(struct monitor *monitor, struct queued_request *request, const struct error *err);
 /* The task that has this key, whether it waits or runs. */
-struct task *key_find_task(struct monitor *monitor, const struct account *account, const char *text, struct error *err);
-int64_t keys_tend(struct monitor *monitor);
+struct queued_request *key_find_request(struct monitor *monitor, const struct account *account, const char *text,
+                                        struct error *err);
+int64_t keys_tick(struct monitor *monitor);
 
 /* metrics.c */
 void metrics_count_reply(struct monitor *monitor, enum http_status status);
-void metrics_count_run(struct monitor *monitor, const struct task *task, const struct report *report);
+void metrics_count_run(struct monitor *monitor, const struct queued_request *request,
+                       const struct worker_report *report);
 void metrics_write(const struct monitor *monitor, struct buffer *out);
 
 /* log.c. One JSON object a line on stderr. `pairs` are keys and values in turn. */
 void log_event(const char *level, const char *event, const char *const *pairs);
-void log_task(const struct task *task, enum http_status status, const struct report *report, const struct error *err);
+void log_request(const struct queued_request *request, enum http_status status, const struct worker_report *report,
+                 const struct error *err);
 
 /* private.c, and what it needs */
 const char *private_socket_name(void);

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "server/monitor/monitor.h"
-#include "server/protocol/head.h"
+#include "server/planning/request_head.h"
 
 #define FIRST_BACK_OFF (250 * MILLISECOND)
 #define LOW_POOL_PATIENCE (50 * MILLISECOND)
@@ -45,25 +45,25 @@ void pools_close(struct monitor *monitor)
 /* The name of a role's image may have come to mean another one since its members started. */
 static void retire_outdated(struct monitor *monitor, const struct pool *pool)
 {
-    CLEANUP(outline_free) struct outline outline;
+    CLEANUP(request_head_free) struct request_head head;
     struct error err;
-    outline_of_role(&outline, pool->role->name, pool->role->pool.language);
-    struct pool_key current = outline_plan(&outline, &monitor->engine, monitor->policy, &err) == 0
-                                  ? pool_key_of(&outline.plan)
+    request_head_of_role(&head, pool->role->name, pool->role->pool.language);
+    struct pool_key current = request_head_plan(&head, &monitor->engine, monitor->policy, &err) == 0
+                                  ? pool_key_of(&head.plan)
                                   : (struct pool_key){0};
     for (struct worker *member = monitor->workers; member; member = member->next)
         if (member->pool == pool && member->state == WORKER_WAITING && !pool_key_serves(&member->pool_key, &current))
             retire(member);
 }
 
-struct worker *pool_take(struct monitor *monitor, const struct task *task)
+struct worker *pool_take(struct monitor *monitor, const struct queued_request *request)
 {
     struct worker *oldest = NULL;
     const struct pool *passed_over = NULL;
     for (struct worker *member = monitor->workers; member; member = member->next) {
-        if (!member->pool || member->state != WORKER_WAITING || strcmp(member->pool->role->name, task->role) != 0)
+        if (!member->pool || member->state != WORKER_WAITING || strcmp(member->pool->role->name, request->role) != 0)
             continue;
-        if (pool_key_serves(&member->pool_key, &task->pool_key))
+        if (pool_key_serves(&member->pool_key, &request->pool_key))
             oldest = member;
         else
             passed_over = member->pool;
@@ -86,7 +86,7 @@ static void back_off(struct pool *pool, const struct error *cause)
     log_event("error", "pool_member_lost", KEYS("role", pool->role->name, "message", cause->message));
 }
 
-void pool_hear(struct worker *member, const struct report *report)
+void pool_take_report(struct worker *member, const struct worker_report *report)
 {
     struct pool *pool = member->pool;
     if (report->event != REPORT_WAITING) {
@@ -130,7 +130,7 @@ static struct pool *neediest(const struct monitor *monitor, int64_t *wake)
     return found;
 }
 
-int64_t pools_tend(struct monitor *monitor)
+int64_t pools_tick(struct monitor *monitor)
 {
     static size_t cpus;
     size_t starting = 0;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "server/monitor/monitor.h"
-#include "server/protocol/head.h"
+#include "server/planning/request_head.h"
 
 enum { ENDED_REMEMBERED_MAX = 1000 };
 
@@ -16,89 +16,91 @@ static struct session *look_up(const struct monitor *monitor, const struct accou
     return NULL;
 }
 
-struct session *session_find(struct monitor *monitor, const struct task *task, struct error *err)
+struct session *session_find(struct monitor *monitor, const struct queued_request *request, struct error *err)
 {
-    struct session *session = look_up(monitor, task->account, task->order.call.target);
+    struct session *session = look_up(monitor, request->account, request->command.message.target);
     if (!session)
-        error_set(err, ERROR_NOT_FOUND, "you have no session \"%s\"; create one", task->order.call.target);
+        error_set(err, ERROR_NOT_FOUND, "you have no session \"%s\"; create one", request->command.message.target);
     else if (session->ended)
         *err = session->ending;
     return session && !session->ended ? session : NULL;
 }
 
-static void describe(struct session *session, const struct outline *outline)
+static void describe(struct session *session, const struct request_head *head)
 {
     buffer_truncate(&session->description, 0);
-    describe_session(&session->description, session->id, outline);
+    describe_session(&session->description, session->id, head);
 }
 
-static void set_terms(struct session *session, const struct task *creation, const struct outline *outline)
+static void set_terms(struct session *session, const struct queued_request *creation, const struct request_head *head)
 {
     session->limits = creation->limits;
     session->memory = creation->memory;
-    session->request = digest_of(creation->head.data, creation->head.length);
-    grant_free(&session->grant);
-    grant_make(&session->grant, outline);
-    describe(session, outline);
+    session->request = digest_of(creation->packed_head.data, creation->packed_head.length);
+    session_spec_free(&session->spec);
+    session_spec_make(&session->spec, head);
+    describe(session, head);
 }
 
-static struct session *add_session(struct monitor *monitor, const struct task *task, const struct outline *outline)
+static struct session *add_session(struct monitor *monitor, const struct queued_request *request,
+                                   const struct request_head *head)
 {
     struct session *session = xcalloc(1, sizeof(*session));
-    *session = (struct session){monitor->sessions, .account = task->account};
-    memcpy(session->id, task->order.id, sizeof(session->id));
-    memcpy(session->role, task->role, sizeof(session->role));
-    snprintf(session->name, sizeof(session->name), "%s", outline->session_name ? outline->session_name : "");
-    set_terms(session, task, outline);
-    task->account->sessions++;
+    *session = (struct session){monitor->sessions, .account = request->account};
+    memcpy(session->id, request->command.id, sizeof(session->id));
+    memcpy(session->role, request->role, sizeof(session->role));
+    snprintf(session->name, sizeof(session->name), "%s", head->session_name ? head->session_name : "");
+    set_terms(session, request, head);
+    request->account->sessions++;
     return monitor->sessions = session;
 }
 
 /* The request that created a session still gives it after a reload has changed what such a request would get. */
-static bool asks_for(const struct session *session, const struct task *task, const struct outline *outline)
+static bool asks_for(const struct session *session, const struct queued_request *request,
+                     const struct request_head *head)
 {
     AUTO_BUFFER struct buffer wanted = {0};
-    describe_session(&wanted, session->id, outline);
+    describe_session(&wanted, session->id, head);
     return strcmp(buffer_text(&wanted), buffer_text(&session->description)) == 0 ||
-           (strcmp(task->role, session->role) == 0 &&
-            strcmp(digest_of(task->head.data, task->head.length).hex, session->request.hex) == 0);
+           (strcmp(request->role, session->role) == 0 &&
+            strcmp(digest_of(request->packed_head.data, request->packed_head.length).hex, session->request.hex) == 0);
 }
 
-static int place(struct monitor *monitor, struct task *task, struct error *err)
+static int place(struct monitor *monitor, struct queued_request *request, struct error *err)
 {
-    CLEANUP(outline_free) struct outline outline;
-    if (outline_of_session(&outline, &task->head, err) < 0 ||
-        outline_plan(&outline, &monitor->engine, monitor->policy, err) < 0)
+    CLEANUP(request_head_free) struct request_head head;
+    if (request_head_of_session(&head, &request->packed_head, err) < 0 ||
+        request_head_plan(&head, &monitor->engine, monitor->policy, err) < 0)
         return -1;
-    struct session *named = outline.session_name ? look_up(monitor, task->account, outline.session_name) : NULL;
+    struct session *named = head.session_name ? look_up(monitor, request->account, head.session_name) : NULL;
     if (named && !named->ended) {
-        if (!asks_for(named, task, &outline))
+        if (!asks_for(named, request, &head))
             return fail(err, ERROR_CONFLICT, "your session \"%s\" has other settings; end it, or choose another name",
                         named->name);
         /* It is this request that creates the session if the first one leaves the queue. */
-        memcpy(task->order.id, named->id, sizeof(named->id));
-        task->session = named;
+        memcpy(request->command.id, named->id, sizeof(named->id));
+        request->session = named;
         return 0;
     }
-    if (task->account->sessions >= monitor->policy->server.sessions_per_caller)
+    if (request->account->sessions >= monitor->policy->server.sessions_per_caller)
         return fail(err, ERROR_BUSY,
                     "you have the maximum of %zu sessions; end one, or raise server.sessions.per_caller",
-                    task->account->sessions);
-    task->session = add_session(monitor, task, &outline);
+                    request->account->sessions);
+    request->session = add_session(monitor, request, &head);
     return 0;
 }
 
-void session_create(struct monitor *monitor, struct task *task)
+void session_create(struct monitor *monitor, struct queued_request *request)
 {
     struct error err;
     sessions_forget_old(monitor);
-    task_route(monitor, task, &(struct digest){0});
-    if (task->order.refusal.code == ERROR_NONE && place(monitor, task, &err) < 0)
-        task_refuse(monitor, task, &err);
-    else if (task->session && task->session->is_open)
-        task_answer(monitor, task, CONTENT_JSON, &task->session->description);
+    queue_route(monitor, request, &(struct digest){0});
+    if (request->command.refusal.code == ERROR_NONE && place(monitor, request, &err) < 0)
+        queue_refuse(monitor, request, &err);
+    else if (request->session && request->session->is_open)
+        queue_answer(monitor, request, CONTENT_JSON, &request->session->description);
     else
-        task_submit(monitor, task);
+        queue_submit(monitor, request);
 }
 
 void session_end(struct monitor *monitor, struct session *session, const char *reason)
@@ -114,16 +116,16 @@ void session_end(struct monitor *monitor, struct session *session, const char *r
     struct worker *worker = session->worker;
     if (worker) {
         worker_dismiss(worker);
-        if (worker->task)
-            worker->task->session = NULL;
+        if (worker->request)
+            worker->request->session = NULL;
         worker->session = NULL;
         session->worker = NULL;
     }
-    for (struct task *task = monitor->queue; task;) {
-        bool its_own = task->session == session;
+    for (struct queued_request *request = monitor->queue; request;) {
+        bool its_own = request->session == session;
         if (its_own)
-            task_refuse(monitor, task, &session->ending);
-        task = its_own ? monitor->queue : task->next;
+            queue_refuse(monitor, request, &session->ending);
+        request = its_own ? monitor->queue : request->next;
     }
 }
 
@@ -131,36 +133,36 @@ static void forget(struct monitor *monitor, struct session *session)
 {
     LIST_REMOVE(monitor->sessions, session);
     buffer_free(&session->description);
-    grant_free(&session->grant);
+    session_spec_free(&session->spec);
     free(session);
 }
 
-void session_delete(struct monitor *monitor, struct task *task)
+void session_delete(struct monitor *monitor, struct queued_request *request)
 {
     static char ok[] = "{\"ok\":true}\n";
-    struct session *session = look_up(monitor, task->account, task->order.call.target);
+    struct session *session = look_up(monitor, request->account, request->command.message.target);
     if (!session) {
-        task_refuse(monitor, task, &(struct error){ERROR_NOT_FOUND, "you have no such session"});
+        queue_refuse(monitor, request, &(struct error){ERROR_NOT_FOUND, "you have no such session"});
         return;
     }
     session_end(monitor, session, "its caller ended it");
     forget(monitor, session);
-    task_answer(monitor, task, CONTENT_JSON, &(struct buffer){ok, strlen(ok)});
+    queue_answer(monitor, request, CONTENT_JSON, &(struct buffer){ok, strlen(ok)});
 }
 
-void sessions_list(struct monitor *monitor, struct task *task)
+void sessions_list(struct monitor *monitor, struct queued_request *request)
 {
     AUTO_BUFFER struct buffer body = {0};
     const char *separator = "";
     buffer_add(&body, "{\"sessions\":[");
     for (const struct session *session = monitor->sessions; session; session = session->next) {
-        if (session->account == task->account && session->is_open && !session->ended) {
+        if (session->account == request->account && session->is_open && !session->ended) {
             buffer_format(&body, "%s%s", separator, session->description.data);
             separator = ",";
         }
     }
     buffer_add(&body, "]}\n");
-    task_answer(monitor, task, CONTENT_JSON, &body);
+    queue_answer(monitor, request, CONTENT_JSON, &body);
 }
 
 static bool may_still_use(const struct policy *policy, const struct session *session)
@@ -174,12 +176,12 @@ static bool may_still_use(const struct policy *policy, const struct session *ses
 
 static int review(struct monitor *monitor, struct session *session, struct error *err)
 {
-    CLEANUP(outline_free) struct outline outline = {0};
+    CLEANUP(request_head_free) struct request_head head = {0};
     if (!may_still_use(monitor->policy, session))
         return fail(err, ERROR_ROLE_DENIED, "role: its caller may not use %s", session->role);
-    if (grant_review(&session->grant, &monitor->engine, monitor->policy, &outline, err) < 0)
+    if (session_spec_review(&session->spec, &monitor->engine, monitor->policy, &head, err) < 0)
         return -1;
-    describe(session, &outline);
+    describe(session, &head);
     return 0;
 }
 
@@ -202,14 +204,15 @@ void session_catch_up(struct monitor *monitor, struct session *session)
 /* A session whose creation is still in the queue has nothing yet, and gets what the new policy gives. */
 static void plan_again(struct monitor *monitor, struct session *session)
 {
-    CLEANUP(outline_free) struct outline outline = {0};
+    CLEANUP(request_head_free) struct request_head head = {0};
     struct error ignored;
-    const struct task *task = monitor->queue;
-    while (task && (task->session != session || task->order.call.operation != OPERATION_CREATE_SESSION))
-        task = task->next;
-    if (task && task->order.refusal.code == ERROR_NONE && outline_of_session(&outline, &task->head, &ignored) == 0 &&
-        outline_plan(&outline, &monitor->engine, monitor->policy, &ignored) == 0)
-        set_terms(session, task, &outline);
+    const struct queued_request *request = monitor->queue;
+    while (request && (request->session != session || request->command.message.operation != API_CREATE_SESSION))
+        request = request->next;
+    if (request && request->command.refusal.code == ERROR_NONE &&
+        request_head_of_session(&head, &request->packed_head, &ignored) == 0 &&
+        request_head_plan(&head, &monitor->engine, monitor->policy, &ignored) == 0)
+        set_terms(session, request, &head);
 }
 
 void sessions_review(struct monitor *monitor)

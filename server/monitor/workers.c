@@ -15,70 +15,71 @@
 #define QUIET_AFTER_START (50 * MILLISECOND)
 #define QUIET_AFTER_END MILLISECOND
 
-static void finish_task(struct monitor *monitor, struct worker *worker, const struct report *report)
+static void finish_request(struct monitor *monitor, struct worker *worker, const struct worker_report *report)
 {
-    struct task *task = worker->task;
-    uint32_t operation = task->order.call.operation;
-    worker->task = NULL;
+    struct queued_request *request = worker->request;
+    uint32_t operation = request->command.message.operation;
+    worker->request = NULL;
     worker->state = worker->session && report->session_lives ? WORKER_WAITING : WORKER_LEAVING;
-    task->account->running--;
-    key_settle(monitor, task, &report->note);
+    request->account->running--;
+    key_settle(monitor, request, &report->note);
     metrics_count_reply(monitor, report->http_status);
-    if (operation == OPERATION_RUN || operation == OPERATION_SESSION_RUN)
-        metrics_count_run(monitor, task, report);
-    log_task(task, report->http_status, report, &report->note);
-    task_free(monitor, task);
+    if (operation == API_RUN || operation == API_SESSION_RUN)
+        metrics_count_run(monitor, request, report);
+    log_request(request, report->http_status, report, &report->note);
+    queue_free(monitor, request);
     if (admission_load(monitor).running == 0)
         monitor->refill_after = clock_now() + QUIET_AFTER_END;
     if (worker->session) {
         worker->session->is_open |= report->session_lives;
-        worker->session->grant.runtime = report->runtime;
+        worker->session->spec.runtime = report->runtime;
         worker->session->memory_held = report->memory_held;
     }
 }
 
 /* A pool's member may have been killed just before it was taken. An order that it never read cannot have run. */
-static void pass_task_on(struct monitor *monitor, struct worker *dead)
+static void pass_request_on(struct monitor *monitor, struct worker *dead)
 {
     struct error err;
     struct worker *next = worker_start(monitor, NULL, &err);
     if (!next)
         return;
-    struct task *task = dead->task;
-    dead->task = NULL;
-    task->account->running--;
-    worker_give(monitor, next, task);
+    struct queued_request *request = dead->request;
+    dead->request = NULL;
+    request->account->running--;
+    worker_give(monitor, next, request);
 }
 
-static void hear(struct monitor *monitor, struct watch *control)
+static void receive_report(struct monitor *monitor, struct watch *control)
 {
-    static const struct report lost = {REPORT_LEAVING, .status = STATUS_ERROR, .http_status = HTTP_INTERNAL_ERROR,
-                                       .ran = true, .note = {ERROR_SYSTEM, "its supervisor was killed"}};
+    static const struct worker_report lost = {REPORT_LEAVING, .status = STATUS_ERROR,
+                                              .http_status = HTTP_INTERNAL_ERROR, .ran = true,
+                                              .note = {ERROR_SYSTEM, "its supervisor was killed"}};
     struct worker *worker = OWNER_OF(control, struct worker, control);
-    struct report report;
+    struct worker_report report;
     AUTO_CLOSE int sender = -1;
     ssize_t got = receive_with_fds(control->fd, &report, sizeof(report), &sender, 1);
     /* An order that it left unread is reported ahead of its own last words. */
-    worker->missed_order |= got < 0 && errno == ECONNRESET;
+    worker->missed_command |= got < 0 && errno == ECONNRESET;
     if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
     bool gone = got != (ssize_t)sizeof(report);
     if (gone)
         report = lost;
     if (worker->pool)
-        pool_hear(worker, &report);
-    if (gone && worker->task && worker->may_pass_task_on && worker->missed_order)
-        pass_task_on(monitor, worker);
-    if (worker->task && sender >= 0)
-        unread_add(monitor, worker->task->account, take_fd(&sender), report.unread_bytes);
+        pool_take_report(worker, &report);
+    if (gone && worker->request && worker->may_pass_request_on && worker->missed_command)
+        pass_request_on(monitor, worker);
+    if (worker->request && sender >= 0)
+        unread_add(monitor, worker->request->account, take_fd(&sender), report.unread_bytes);
     /* One that announces its leaving still answers an order that crossed the announcement. */
-    if (worker->task && (gone || report.event == REPORT_DONE))
-        finish_task(monitor, worker, &report);
+    if (worker->request && (gone || report.event == REPORT_DONE))
+        finish_request(monitor, worker, &report);
     if (worker->session && !report.session_lives)
         session_end(monitor, worker->session, report.note.message);
     else if (worker->session)
         session_catch_up(monitor, worker->session);
-    if (report.event == REPORT_LEAVING && !worker->task)
+    if (report.event == REPORT_LEAVING && !worker->request)
         worker_dismiss(worker);
     if (gone) {
         LIST_REMOVE(monitor->workers, worker);
@@ -103,58 +104,58 @@ struct worker *worker_start(struct monitor *monitor, struct pool *pool, struct e
         return NULL;
     }
     struct worker *worker = xcalloc(1, sizeof(*worker));
-    *worker = (struct worker){monitor->workers, {take_fd(&ours), hear}, WORKER_STARTING, pool};
+    *worker = (struct worker){monitor->workers, {take_fd(&ours), receive_report}, WORKER_STARTING, pool};
     watch_add(monitor, &worker->control, EPOLLIN);
     return monitor->workers = worker;
 }
 
-void worker_give(struct monitor *monitor, struct worker *worker, struct task *task)
+void worker_give(struct monitor *monitor, struct worker *worker, struct queued_request *request)
 {
-    AUTO_BUFFER struct buffer message = {0};
-    int fds[ORDER_FD_COUNT] = {task->reply.fd, task->body};
-    size_t fd_count = task->body < 0 ? ORDER_FD_BODY : task->key ? ORDER_FD_COUNT : ORDER_FD_KEPT_RESULT;
-    if (task->key)
-        key_descriptors(monitor, task, &fds[ORDER_FD_KEPT_RESULT]);
-    buffer_append(&message, &task->order, sizeof(task->order));
-    buffer_append(&message, task->head.data, task->head.length);
+    AUTO_BUFFER struct buffer packet = {0};
+    int fds[COMMAND_FD_COUNT] = {request->reply.fd, request->body};
+    size_t fd_count = request->body < 0 ? COMMAND_FD_BODY : request->key ? COMMAND_FD_COUNT : COMMAND_FD_KEPT_RESULT;
+    if (request->key)
+        key_descriptors(monitor, request, &fds[COMMAND_FD_KEPT_RESULT]);
+    buffer_append(&packet, &request->command, sizeof(request->command));
+    buffer_append(&packet, request->packed_head.data, request->packed_head.length);
     bool is_from_pool = worker->state == WORKER_WAITING && !worker->session;
     worker->state = WORKER_BUSY;
-    worker->task = task;
-    task->account->running++;
+    worker->request = request;
+    request->account->running++;
     /* If this fails the worker is made to leave, and its end settles the task. */
-    worker->missed_order = send_with_fds(worker->control.fd, message.data, message.length, fds, fd_count) < 0;
-    if (worker->missed_order)
+    worker->missed_command = send_with_fds(worker->control.fd, packet.data, packet.length, fds, fd_count) < 0;
+    if (worker->missed_command)
         worker_dismiss(worker);
-    worker->may_pass_task_on = is_from_pool;
+    worker->may_pass_request_on = is_from_pool;
     if (is_from_pool) {
         /* The descriptors are kept in case they must be passed on. */
-        epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, task->reply.fd, NULL);
+        epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, request->reply.fd, NULL);
     } else {
-        watch_close(monitor, &task->reply);
-        close_fd(&task->body);
+        watch_close(monitor, &request->reply);
+        close_fd(&request->body);
     }
     monitor->refill_after = clock_now() + QUIET_AFTER_START;
 }
 
 int worker_send_policy(const struct monitor *monitor, struct worker *worker)
 {
-    AUTO_BUFFER struct buffer message = {0};
-    buffer_append(&message, &(struct order){.is_new_policy = true}, sizeof(struct order));
-    buffer_add(&message, monitor->policy->path ? monitor->policy->path : "");
-    return send_with_fds(worker->control.fd, message.data, message.length, &monitor->policy_text, 1) < 0 ? -1 : 0;
+    AUTO_BUFFER struct buffer packet = {0};
+    buffer_append(&packet, &(struct worker_command){.is_new_policy = true}, sizeof(struct worker_command));
+    buffer_add(&packet, monitor->policy->path ? monitor->policy->path : "");
+    return send_with_fds(worker->control.fd, packet.data, packet.length, &monitor->policy_text, 1) < 0 ? -1 : 0;
 }
 
 void worker_cancel(struct worker *worker)
 {
-    worker->may_pass_task_on = false;
-    send_with_fds(worker->control.fd, &(struct order){.call.operation = OPERATION_CANCEL}, sizeof(struct order), NULL,
-                  0);
+    worker->may_pass_request_on = false;
+    send_with_fds(worker->control.fd, &(struct worker_command){.message.operation = API_CANCEL},
+                  sizeof(struct worker_command), NULL, 0);
 }
 
 void worker_dismiss(struct worker *worker)
 {
-    worker->may_pass_task_on = false;
+    worker->may_pass_request_on = false;
     shutdown(worker->control.fd, SHUT_WR);
-    if (!worker->task)
+    if (!worker->request)
         worker->state = WORKER_LEAVING;
 }

@@ -14,26 +14,26 @@
 #include "runtime/base/path.h"
 
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
-enum { CALL_TREE_MAX = 12 << 20 };
-enum { TOKEN_BYTES_MAX = 512, SESSION_NAME_MAX = 63, CALL_HEAD_MAX = 96 * 1024, PIECE_BYTES_MAX = 96 * 1024 };
+enum { REQUEST_TREE_MAX = 12 << 20 };
+enum { TOKEN_BYTES_MAX = 512, SESSION_NAME_MAX = 63, REQUEST_HEAD_MAX = 96 * 1024, PIECE_BYTES_MAX = 96 * 1024 };
 
-enum operation {
-    OPERATION_CHECK_CALLER, /* before a body is read; answered with HTTP_CONTINUE and a file for it */
-    OPERATION_REFUSE,       /* the front found the fault, which is the head's text */
-    OPERATION_RUN,
-    OPERATION_CANCEL,
-    OPERATION_CREATE_SESSION,
-    OPERATION_LIST_SESSIONS,
-    OPERATION_END_SESSION,
-    OPERATION_SESSION_RUN,
-    OPERATION_GET_FILE,
-    OPERATION_PUT_FILE, /* answered with HTTP_CONTINUE, after which the front sends the file in pieces */
-    OPERATION_DESCRIBE_ROLE,
-    OPERATION_METRICS,
-    OPERATION_READY,
-    OPERATION_HEALTH,
-    OPERATION_IDLE, /* no call: the front has had no connection for a while, and `number` in all */
-    OPERATION_COUNT,
+enum api_operation {
+    API_CHECK_CALLER, /* before a body is read; answered with HTTP_CONTINUE and a file for it */
+    API_REFUSE,       /* the front found the fault, which is the head's text */
+    API_RUN,
+    API_CANCEL,
+    API_CREATE_SESSION,
+    API_LIST_SESSIONS,
+    API_END_SESSION,
+    API_SESSION_RUN,
+    API_GET_FILE,
+    API_PUT_FILE, /* answered with HTTP_CONTINUE, after which the front sends the file in pieces */
+    API_DESCRIBE_ROLE,
+    API_METRICS,
+    API_READY,
+    API_HEALTH,
+    API_IDLE, /* no call: the front has had no connection for a while, and `number` in all */
+    API_OPERATION_COUNT,
 };
 
 /*
@@ -44,7 +44,7 @@ enum operation {
 #define HEAD_KEYS \
     KEYS("role", "tier", "image", "language", "limits", "network", "secrets", "key", "name", "keep_variables")
 
-struct call {
+struct request_message {
     uint32_t operation;
     uint16_t streaming;
     uint16_t collects; /* the request asks for files */
@@ -56,7 +56,7 @@ struct call {
     struct digest digest;     /* of a request that has a key */
 };
 
-enum { CALL_FD_REPLY, CALL_FD_BODY, CALL_FD_COUNT };
+enum { REQUEST_FD_REPLY, REQUEST_FD_BODY, REQUEST_FD_COUNT };
 
 enum http_status {
     HTTP_CONTINUE = 100,

@@ -46,23 +46,23 @@ void result_append(struct buffer *out, const struct result *result)
 
 int piece_send(int socket, struct piece piece, const void *bytes, size_t length, int file)
 {
-    AUTO_BUFFER struct buffer message = {0};
-    buffer_append(&message, &piece, sizeof(piece));
-    buffer_append(&message, bytes, length);
-    return send_with_fds(socket, message.data, message.length, &file, file >= 0) < 0 ? -1 : 0;
+    AUTO_BUFFER struct buffer packet = {0};
+    buffer_append(&packet, &piece, sizeof(piece));
+    buffer_append(&packet, bytes, length);
+    return send_with_fds(socket, packet.data, packet.length, &file, file >= 0) < 0 ? -1 : 0;
 }
 
 int piece_receive(int socket, struct piece *piece, struct buffer *bytes, int *file)
 {
-    static char message[sizeof(*piece) + PIECE_BYTES_MAX];
-    ssize_t got = receive_with_fds(socket, message, sizeof(message), file, file != NULL);
+    static char packet[sizeof(*piece) + PIECE_BYTES_MAX];
+    ssize_t got = receive_with_fds(socket, packet, sizeof(packet), file, file != NULL);
     /* A peer that closes with pieces unread is reported once, ahead of what it had sent. */
     if (got < 0 && errno == ECONNRESET)
-        got = receive_with_fds(socket, message, sizeof(message), file, file != NULL);
+        got = receive_with_fds(socket, packet, sizeof(packet), file, file != NULL);
     if (got < (ssize_t)sizeof(*piece))
         return got < 0 ? -1 : 0;
-    memcpy(piece, message, sizeof(*piece));
-    buffer_append(bytes, message + sizeof(*piece), (size_t)got - sizeof(*piece));
+    memcpy(piece, packet, sizeof(*piece));
+    buffer_append(bytes, packet + sizeof(*piece), (size_t)got - sizeof(*piece));
     return 1;
 }
 

@@ -51,7 +51,7 @@ static void print_to_kept(void *context, const char *bytes, size_t length)
     buffer_truncate(&keeping->pending, 0);
 }
 
-static void keep(struct kept_result *kept, const struct result *result, const struct report *report)
+static void keep(struct kept_result *kept, const struct result *result, const struct worker_report *report)
 {
     struct keeping keeping = {kept};
     print_result(result, print_to_kept, &keeping);
@@ -61,7 +61,7 @@ static void keep(struct kept_result *kept, const struct result *result, const st
 }
 
 /* Succeeds only if that takes no wait. The report goes first, so that the client's next request finds the slot free. */
-static bool send_at_once(const struct post *post, struct assignment *assignment, struct event_stream *events)
+static bool send_at_once(const struct worker_state *worker, struct active_request *active, struct event_stream *events)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct sender *sender = &events->sender;
@@ -75,7 +75,7 @@ static bool send_at_once(const struct post *post, struct assignment *assignment,
         return false;
     sender->next.length = events->has_begun ? LENGTH_UNKNOWN : text.length;
     buffer_append(&sender->pending, text.data, text.length);
-    assignment_report(post, assignment);
+    active_request_report(worker, active);
     sender_flush(sender, true, -1);
     return true;
 }
@@ -120,22 +120,22 @@ static _Noreturn void become_sender(struct event_stream *events, int monitor)
     _exit(0);
 }
 
-void deliver_result(const struct post *post, struct assignment *assignment, struct event_stream *events,
+void deliver_result(const struct worker_state *worker, struct active_request *active, struct event_stream *events,
                     struct kept_result *kept)
 {
-    struct report *report = &assignment->report;
+    struct worker_report *report = &active->report;
     if (kept->usage)
         keep(kept, events->result, report);
     if (!events->has_begun)
         events->sender.next = (struct piece){report->http_status, CONTENT_JSON, .length = LENGTH_UNKNOWN};
-    if (events->sender.is_lost || send_at_once(post, assignment, events))
+    if (events->sender.is_lost || send_at_once(worker, active, events))
         return;
 
     int ends[2] = {-1, -1};
     socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
     AUTO_CLOSE int ours = ends[0], monitors = ends[1];
     report->unread_bytes = bytes_held_by(events->result);
-    assignment_report_with(post, assignment, monitors);
+    active_request_report_with(worker, active, monitors);
     close_fd(&monitors);
     /* It becomes the monitor's child, since it may outlive this worker. */
     long child = ours < 0 ? -1 : syscall(SYS_clone, CLONE_PARENT | SIGCHLD, NULL, NULL, NULL, NULL);

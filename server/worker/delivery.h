@@ -5,5 +5,5 @@
 #include "server/worker/worker.h"
 
 /* Keeps the result if the request has a key, reports to the monitor, and sends the reply or leaves a process to. */
-void deliver_result(const struct post *post, struct assignment *assignment, struct event_stream *events,
+void deliver_result(const struct worker_state *worker, struct active_request *active, struct event_stream *events,
                     struct kept_result *kept);

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "engine/execution.h"
-#include "server/protocol/grant.h"
-#include "server/protocol/orders.h"
+#include "server/planning/session_spec.h"
+#include "server/worker/control.h"
 
 /* With `pool_role`, it starts a sandbox before any order comes. */
 _Noreturn void worker_main(const struct policy *policy, const char *state_path, int control,
@@ -18,57 +18,57 @@ _Noreturn void worker_main(const struct policy *policy, const char *state_path, 
 /* A session's terms under a policy that came after its creation. */
 struct revision {
     struct policy policy;
-    struct outline outline;
+    struct request_head head;
 };
 
-struct post {
+struct worker_state {
     const struct policy *policy;
     struct engine engine;
     struct error broken; /* why the engine did not open */
     int control;
-    struct outline outline; /* of its pool or session */
+    struct request_head head; /* of its pool or session */
     struct prepared_sandbox prepared;
     bool has_sandbox;
     char session[RANDOM_ID_LENGTH + 1]; /* empty unless it holds one */
-    struct grant grant;                 /* of its session */
+    struct session_spec spec;           /* of its session */
     struct revision *revision;          /* NULL until a reload */
 };
 
-struct assignment {
-    struct order order;
-    struct buffer head;
-    int fds[ORDER_FD_COUNT];
+struct active_request {
+    struct worker_command command;
+    struct buffer packed_head;
+    int fds[COMMAND_FD_COUNT];
     int cancel; /* readable once the monitor cancels or goes, or the client does and the request has no key */
     bool has_reported;
-    struct report report;
+    struct worker_report report;
 };
 
 /* worker.c. False once the monitor has dismissed it. */
-bool assignment_receive(struct post *post, struct assignment *assignment);
+bool active_request_receive(struct worker_state *worker, struct active_request *active);
 /* False for a new policy, and for an order to cancel, which is late. Neither gets an answer. */
-bool assignment_is_work(const struct assignment *assignment);
+bool active_request_is_work(const struct active_request *active);
 /* Reports that it is done, unless that has been said. */
-void assignment_report(const struct post *post, struct assignment *assignment);
+void active_request_report(const struct worker_state *worker, struct active_request *active);
 /* The same, with a socket whose other end is open for as long as the reply is being sent. */
-void assignment_report_with(const struct post *post, struct assignment *assignment, int sender);
-void assignment_end(const struct post *post, struct assignment *assignment);
+void active_request_report_with(const struct worker_state *worker, struct active_request *active, int sender);
+void active_request_end(const struct worker_state *worker, struct active_request *active);
 /* Answers with a result that has only the error. */
-void assignment_refuse(struct assignment *assignment, const struct error *err);
-void post_say_leaving(const struct post *post, const struct error *why);
+void active_request_refuse(struct active_request *active, const struct error *err);
+void worker_report_leaving(const struct worker_state *worker, const struct error *why);
 /* Starts the sandbox of the outline's plan. */
-int post_start_sandbox(struct post *post, int cancel_fd, enum sandbox_use use, struct error *err);
-void post_close_sandbox(struct post *post);
+int worker_start_sandbox(struct worker_state *worker, int cancel_fd, enum sandbox_use use, struct error *err);
+void worker_close_sandbox(struct worker_state *worker);
 
 /* worker_job.c */
-void carry_out_job(struct post *post, struct assignment *assignment);
+void job_run(struct worker_state *worker, struct active_request *active);
 
 /* worker_session.c */
-void hold_session(struct post *post, struct assignment *creation);
+void hold_session(struct worker_state *worker, struct active_request *creation);
 /* Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. */
-int session_plan_job(const struct post *post, struct request *request, struct plan *plan, struct error *err);
+int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err);
 /* Sets what the report says of the session, after a job or a transfer. */
-void session_take_stock(struct post *post, struct report *report);
+void session_report_state(struct worker_state *worker, struct worker_report *report);
 
 /* worker_files.c */
-void put_file(struct post *post, struct assignment *assignment);
-void get_file(struct post *post, struct assignment *assignment);
+void put_file(struct worker_state *worker, struct active_request *active);
+void get_file(struct worker_state *worker, struct active_request *active);

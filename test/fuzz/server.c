@@ -62,15 +62,15 @@ void fuzz_routes(const char *bytes, size_t length)
     AUTO_BUFFER struct buffer allowed = {0};
     struct bytes rest = {bytes, length}, method = take_until(&rest, ' ');
     const char *url = arena_copy(&arena, rest.data, rest.length);
-    struct call call = {0};
+    struct request_message message = {0};
     struct error err = {0};
-    if (route_find(arena_copy(&arena, method.data, method.length), url, &call, &allowed, &err) < 0) {
+    if (route_find(arena_copy(&arena, method.data, method.length), url, &message, &allowed, &err) < 0) {
         check_refusal(&err);
         return;
     }
-    CHECK(call.operation >= OPERATION_RUN && call.operation <= OPERATION_OPENAPI && call.operation != OPERATION_IDLE);
-    CHECK(strnlen(call.target, sizeof(call.target)) < sizeof(call.target) && !strchr(call.target, '/'));
-    CHECK(strstr(url, call.target) && strstr(url, call.path));
-    if (call.path[0] && !path_workspace_fault(call.path))
-        CHECK(call.path[0] != '/' && !path_has_parent_step(call.path));
+    CHECK(message.operation >= API_RUN && message.operation <= API_OPENAPI && message.operation != API_IDLE);
+    CHECK(strnlen(message.target, sizeof(message.target)) < sizeof(message.target) && !strchr(message.target, '/'));
+    CHECK(strstr(url, message.target) && strstr(url, message.path));
+    if (message.path[0] && !path_workspace_fault(message.path))
+        CHECK(message.path[0] != '/' && !path_has_parent_step(message.path));
 }

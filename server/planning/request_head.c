@@ -1,4 +1,4 @@
-#include "server/protocol/head.h"
+#include "server/planning/request_head.h"
 
 #include <string.h>
 
@@ -14,14 +14,14 @@ static void add_stand_in_program(struct request *request)
     request->code.data = request->language ? "" : NULL;
 }
 
-int outline_of_run(struct outline *outline, const struct buffer *head, struct error *err)
+int request_head_of_run(struct request_head *head, const struct buffer *packed_head, struct error *err)
 {
     const struct node *tree;
-    *outline = (struct outline){0};
-    if (tree_unpack_map(&outline->request.arena, head, 1, &tree, err) < 0 ||
-        request_read(&outline->request, tree, err) < 0)
+    *head = (struct request_head){0};
+    if (tree_unpack_map(&head->request.arena, packed_head, 1, &tree, err) < 0 ||
+        request_read(&head->request, tree, err) < 0)
         return -1;
-    add_stand_in_program(&outline->request);
+    add_stand_in_program(&head->request);
     return 0;
 }
 
@@ -32,21 +32,21 @@ static bool is_session_name(const char *name)
            !(length == RANDOM_ID_LENGTH && is_hex(name, length));
 }
 
-int outline_of_session(struct outline *outline, const struct buffer *head, struct error *err)
+int request_head_of_session(struct request_head *head, const struct buffer *packed_head, struct error *err)
 {
-    struct arena *arena = &outline->request.arena;
+    struct arena *arena = &head->request.arena;
     const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = arena};
     const struct node *tree;
-    *outline = (struct outline){0};
-    if (tree_unpack_map(arena, head, 1, &tree, err) < 0)
+    *head = (struct request_head){0};
+    if (tree_unpack_map(arena, packed_head, 1, &tree, err) < 0)
         return -1;
     struct field root = field_root(&document, tree);
     if (field_map(&root, KEYS("role", "tier", "image", "limits", "network", "secrets", "name", "keep_variables"), err) <
             0 ||
-        field_name(MEMBER(&root, "name"), &outline->session_name, err) < 0 ||
-        field_bool(MEMBER(&root, "keep_variables"), &outline->keeps_variables, err) < 0)
+        field_name(MEMBER(&root, "name"), &head->session_name, err) < 0 ||
+        field_bool(MEMBER(&root, "keep_variables"), &head->keeps_variables, err) < 0)
         return -1;
-    if (outline->session_name && !is_session_name(outline->session_name))
+    if (head->session_name && !is_session_name(head->session_name))
         return field_fail(MEMBER(&root, "name"), err,
                           "use up to %d letters, digits, \".\", \"_\" and \"-\", and nothing that looks like an id",
                           SESSION_NAME_MAX);
@@ -55,38 +55,39 @@ int outline_of_session(struct outline *outline, const struct buffer *head, struc
     for (size_t i = 0; i < tree->count; i++)
         if (strcmp(tree->members[i].key, "name") != 0 && strcmp(tree->members[i].key, "keep_variables") != 0)
             *ARENA_PUSH(arena, rest.members, rest.count) = tree->members[i];
-    if (request_read(&outline->request, &rest, err) < 0)
+    if (request_read(&head->request, &rest, err) < 0)
         return -1;
-    outline->request.language = outline->keeps_variables ? PYTHON_LANGUAGE : NULL;
-    add_stand_in_program(&outline->request);
+    head->request.language = head->keeps_variables ? PYTHON_LANGUAGE : NULL;
+    add_stand_in_program(&head->request);
     return 0;
 }
 
-void outline_of_role(struct outline *outline, const char *role, const char *language)
+void request_head_of_role(struct request_head *head, const char *role, const char *language)
 {
-    *outline = (struct outline){.request = {.role = role, .language = language}};
-    add_stand_in_program(&outline->request);
+    *head = (struct request_head){.request = {.role = role, .language = language}};
+    add_stand_in_program(&head->request);
 }
 
-int outline_plan(struct outline *outline, const struct engine *engine, const struct policy *policy, struct error *err)
+int request_head_plan(struct request_head *head, const struct engine *engine, const struct policy *policy,
+                      struct error *err)
 {
-    return engine_plan(engine, &outline->plan, policy, &outline->request, err);
+    return engine_plan(engine, &head->plan, policy, &head->request, err);
 }
 
-void outline_free(struct outline *outline)
+void request_head_free(struct request_head *head)
 {
-    plan_free(&outline->plan);
-    request_free(&outline->request);
+    plan_free(&head->plan);
+    request_free(&head->request);
 }
 
-void describe_session(struct buffer *out, const char *id, const struct outline *outline)
+void describe_session(struct buffer *out, const char *id, const struct request_head *head)
 {
     struct json json = json_to_buffer(out, JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "id", id);
-    json_string(&json, "name", outline->session_name);
-    json_bool(&json, "keep_variables", outline->keeps_variables);
-    plan_write_terms(&json, &outline->plan);
+    json_string(&json, "name", head->session_name);
+    json_bool(&json, "keep_variables", head->keeps_variables);
+    plan_write_terms(&json, &head->plan);
     json_object_end(&json);
     json_finish(&json);
 }

@@ -1,11 +1,11 @@
 /* Turning the pieces of a reply into an HTTP response. */
 #pragma once
 
-#include "cmd/front/links.h"
+#include "cmd/front/connections.h"
 #include "server/protocol/reply.h"
 
-struct answer {
-    struct link *link;
+struct response {
+    struct connection *connection;
     int socket, file;
     struct piece first;
     bool ended;
@@ -16,12 +16,12 @@ struct answer {
 };
 
 /* True once `first` is set. Otherwise the link has been set aside. If no reply can come, it makes up an error. */
-bool answer_await(struct answer *answer);
+bool response_await(struct response *response);
 /* Forgets an HTTP_CONTINUE, to wait for another first piece. */
-void answer_reset(struct answer *answer);
+void response_reset(struct response *response);
 /* Sets a whole answer that the front gives by itself. */
-void answer_locally(struct answer *answer, const struct error *err);
-void answer_with_openapi(struct answer *answer);
+void response_locally(struct response *response, const struct error *err);
+void response_with_openapi(struct response *response);
 
-enum MHD_Result answer_send(struct answer *answer);
-void answer_free(struct answer *answer);
+enum MHD_Result response_send(struct response *response);
+void response_free(struct response *response);

@@ -15,7 +15,7 @@ enum { UPLOAD_STALL_MS = 30000 };
 
 struct transfer {
     struct sandbox *sandbox;
-    struct assignment *assignment;
+    struct active_request *active;
     struct arena arena;
     const char *path;
     uint64_t bytes, disk;
@@ -49,12 +49,13 @@ static bool is_too_large(struct transfer *transfer, uint64_t bytes)
 
 static int read_attributes(struct transfer *transfer, struct attributes *attributes)
 {
-    const struct call *call = &transfer->assignment->order.call;
+    const struct request_message *message = &transfer->active->command.message;
     const struct document query = {.code = ERROR_INVALID_REQUEST, .arena = &transfer->arena};
-    struct field mode = field_of_text(&query, "mode", arena_copy(query.arena, call->mode, sizeof(call->mode)));
-    struct field mtime = field_of_text(&query, "mtime", arena_copy(query.arena, call->mtime, sizeof(call->mtime)));
-    mode.node = call->mode[0] ? mode.node : NULL;
-    mtime.node = call->mtime[0] ? mtime.node : NULL;
+    struct field mode = field_of_text(&query, "mode", arena_copy(query.arena, message->mode, sizeof(message->mode)));
+    struct field mtime =
+        field_of_text(&query, "mtime", arena_copy(query.arena, message->mtime, sizeof(message->mtime)));
+    mode.node = message->mode[0] ? mode.node : NULL;
+    mtime.node = message->mtime[0] ? mtime.node : NULL;
     return attributes_read(&mode, &mtime, attributes, &transfer->refusal);
 }
 
@@ -64,7 +65,7 @@ static bool take_piece(struct transfer *transfer)
     AUTO_BUFFER struct buffer bytes = {0};
     struct piece piece;
     int client = transfer->sender.socket;
-    struct pollfd watched[] = {{client, POLLIN, 0}, {transfer->assignment->cancel, POLLIN, 0}};
+    struct pollfd watched[] = {{client, POLLIN, 0}, {transfer->active->cancel, POLLIN, 0}};
     if (poll(watched, COUNT_OF(watched), UPLOAD_STALL_MS) <= 0 || watched[1].revents ||
         piece_receive(client, &piece, &bytes, NULL) <= 0) {
         error_set(&transfer->refusal, ERROR_INVALID_REQUEST, "the upload was cut short, so nothing was written");
@@ -84,7 +85,7 @@ static int upload(struct transfer *transfer, struct error *err)
     struct wire_file file = {.type = FILE_REGULAR, .follows_links = true};
     transfer->room = sandbox_room(transfer->sandbox);
     if (read_attributes(transfer, &file.attributes) < 0 ||
-        is_too_large(transfer, transfer->assignment->order.call.number))
+        is_too_large(transfer, transfer->active->command.message.number))
         return 0;
     piece_send(transfer->sender.socket, (struct piece){HTTP_CONTINUE}, NULL, 0, -1);
     frame_append(&transfer->frames, FRAME_FILE_BEGIN, &file, sizeof(file), transfer->path, strlen(transfer->path));
@@ -138,7 +139,7 @@ static int take_contents(struct transfer *transfer, const struct frame *begin, b
         mask_stream_add(&search, frame.payload, frame.length, pass_on && !search.found ? &sender->pending : NULL);
         /* The last bytes wait until the transfer is in the audit log. */
         if (pass_on && !search.found && transfer->bytes < file.size)
-            sender_flush(sender, false, transfer->assignment->cancel);
+            sender_flush(sender, false, transfer->active->cancel);
     }
     mask_stream_finish(&search, pass_on ? &sender->pending : NULL);
     if (search.found)
@@ -182,14 +183,14 @@ static int download(struct transfer *transfer, struct error *err)
     return transfer->refusal.code == ERROR_NONE ? fetch(transfer, true, err) : 0;
 }
 
-static void transfer_file(struct post *post, struct assignment *assignment, bool inward)
+static void transfer_file(struct worker_state *worker, struct active_request *active, bool inward)
 {
-    const struct limits *limits = &post->outline.plan.sandbox.limits;
-    struct transfer transfer = {&post->prepared.sandbox, assignment,
-                                .sender = {assignment->fds[ORDER_FD_REPLY], post->control}};
+    const struct limits *limits = &worker->head.plan.sandbox.limits;
+    struct transfer transfer = {&worker->prepared.sandbox, active,
+                                .sender = {active->fds[COMMAND_FD_REPLY], worker->control}};
     struct error err;
     transfer.disk = MIN(limits->value[LIMIT_DISK], inward ? limits->value[LIMIT_MEMORY] : UINT64_MAX);
-    transfer.path = path_clean(&transfer.arena, assignment->order.call.path);
+    transfer.path = path_clean(&transfer.arena, active->command.message.path);
     const char *fault = path_workspace_fault(transfer.path);
     if (fault) {
         error_set(&transfer.refusal, ERROR_INVALID_REQUEST, "\"%.200s\" %s", transfer.path, fault);
@@ -198,30 +199,30 @@ static void transfer_file(struct post *post, struct assignment *assignment, bool
         sandbox_kill(transfer.sandbox);
         transfer.refusal = err;
     }
-    session_take_stock(post, &assignment->report);
-    if (!assignment->report.session_lives)
+    session_report_state(worker, &active->report);
+    if (!active->report.session_lives)
         error_set(&transfer.refusal, ERROR_SESSION_ENDED,
-                  "the session has ended, and its files and variables are lost: %s", assignment->report.note.message);
+                  "the session has ended, and its files and variables are lost: %s", active->report.note.message);
     else if (transfer.refusal.code == ERROR_NONE &&
-             audit_transfer(&post->engine.audit, inward, transfer.path, transfer.bytes, &err) < 0)
+             audit_transfer(&worker->engine.audit, inward, transfer.path, transfer.bytes, &err) < 0)
         transfer.refusal = err;
 
-    assignment->report.http_status = HTTP_OK;
+    active->report.http_status = HTTP_OK;
     if (transfer.refusal.code == ERROR_NONE)
-        sender_flush(&transfer.sender, true, assignment->cancel);
+        sender_flush(&transfer.sender, true, active->cancel);
     else if (inward || transfer.bytes == 0 || transfer.sender.next.status)
-        assignment_refuse(assignment, &transfer.refusal);
+        active_request_refuse(active, &transfer.refusal);
     buffer_free(&transfer.sender.pending);
     buffer_free(&transfer.frames);
     arena_free(&transfer.arena);
 }
 
-void put_file(struct post *post, struct assignment *assignment)
+void put_file(struct worker_state *worker, struct active_request *active)
 {
-    transfer_file(post, assignment, true);
+    transfer_file(worker, active, true);
 }
 
-void get_file(struct post *post, struct assignment *assignment)
+void get_file(struct worker_state *worker, struct active_request *active)
 {
-    transfer_file(post, assignment, false);
+    transfer_file(worker, active, false);
 }

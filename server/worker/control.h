@@ -9,8 +9,8 @@
 
 /* The call's head follows it. A busy worker gets only OPERATION_CANCEL. The socket's end cancels too, and sends it
  * away. */
-struct order {
-    struct call call;
+struct worker_command {
+    struct request_message message;
     char id[RANDOM_ID_LENGTH + 1]; /* of the run, or of the session to create */
     struct remote_caller caller;
     struct error refusal; /* if set, the worker only records and reports it */
@@ -19,7 +19,12 @@ struct order {
 };
 
 /* Only a request with a key has the descriptors from ORDER_FD_KEPT_RESULT on, which are for kept_result_begin. */
-enum { ORDER_FD_REPLY, ORDER_FD_BODY, ORDER_FD_KEPT_RESULT, ORDER_FD_COUNT = ORDER_FD_KEPT_RESULT + KEPT_FD_COUNT };
+enum {
+    COMMAND_FD_REPLY,
+    COMMAND_FD_BODY,
+    COMMAND_FD_KEPT_RESULT,
+    COMMAND_FD_COUNT = COMMAND_FD_KEPT_RESULT + KEPT_FD_COUNT
+};
 
 enum report_event {
     REPORT_WAITING, /* a pool's member is ready */
@@ -27,7 +32,7 @@ enum report_event {
     REPORT_LEAVING, /* of its own accord */
 };
 
-struct report {
+struct worker_report {
     enum report_event event;
     struct pool_key pool_key;
     enum status status;

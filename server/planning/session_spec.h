@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "server/protocol/head.h"
+#include "server/planning/request_head.h"
 
 /* A zeroed one can be freed. */
-struct grant {
+struct session_spec {
     struct arena arena;
     const char *name, *role, *tier, *image;
     struct digest image_digest;
@@ -23,8 +23,8 @@ struct grant {
 };
 
 /* The outline must have its plan. */
-void grant_make(struct grant *grant, const struct outline *outline);
-void grant_free(struct grant *grant);
+void session_spec_make(struct session_spec *spec, const struct request_head *head);
+void session_spec_free(struct session_spec *spec);
 /* Of what decides how a class isolates, and not of its name. */
 struct digest runtime_digest(const struct runtime_class *class);
 
@@ -32,8 +32,8 @@ struct digest runtime_digest(const struct runtime_class *class);
  * Makes the session's outline under that policy, or says what the policy does not allow. Free the outline either way.
  * It borrows from the grant and the policy.
  */
-int grant_review(const struct grant *grant, const struct engine *engine, const struct policy *policy,
-                 struct outline *outline, struct error *err);
+int session_spec_review(const struct session_spec *spec, const struct engine *engine, const struct policy *policy,
+                        struct request_head *head, struct error *err);
 /* engine_plan, with the image's name meaning what it did when the session began. */
-int grant_plan(const struct grant *grant, const struct engine *engine, struct plan *plan, const struct policy *policy,
-               const struct request *request, struct error *err);
+int session_spec_plan(const struct session_spec *spec, const struct engine *engine, struct plan *plan,
+                      const struct policy *policy, const struct request *request, struct error *err);

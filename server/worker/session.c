@@ -30,12 +30,12 @@ static int inherit_limits(const struct plan *session, struct request *request, s
     return 0;
 }
 
-int session_plan_job(const struct post *post, struct request *request, struct plan *plan, struct error *err)
+int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err)
 {
-    const struct outline *terms = post->revision ? &post->revision->outline : &post->outline;
+    const struct request_head *terms = worker->revision ? &worker->revision->head : &worker->head;
     const struct plan *session = &terms->plan;
     long rank =
-        request->tier ? names_find(&post->policy->tier_names, request->tier) : (long)session->sandbox.tier->rank;
+        request->tier ? names_find(&worker->policy->tier_names, request->tier) : (long)session->sandbox.tier->rank;
     if (request->role && strcmp(request->role, session->sandbox.role->name) != 0)
         return deny("role", ERROR_ROLE_DENIED, err);
     if (rank > (long)session->sandbox.tier->rank || rank < (long)session->sandbox.role->tier->rank)
@@ -51,7 +51,7 @@ int session_plan_job(const struct post *post, struct request *request, struct pl
     request->network = names_network ? request->network : session->sandbox.network;
     request->secrets = names_secrets ? request->secrets : session->sandbox.secrets;
     request->has_network = request->has_secrets = request->in_session = true;
-    if (grant_plan(&post->grant, &post->engine, plan, post->policy, request, err) < 0)
+    if (session_spec_plan(&worker->spec, &worker->engine, plan, worker->policy, request, err) < 0)
         return -1;
     plan->sandbox.role = session->sandbox.role;
     struct pool_key has = pool_key_of(session), needs = pool_key_of(plan);
@@ -64,84 +64,84 @@ int session_plan_job(const struct post *post, struct request *request, struct pl
                 plan->tier_rule, plan->sandbox.tier->name);
 }
 
-void session_take_stock(struct post *post, struct report *report)
+void session_report_state(struct worker_state *worker, struct worker_report *report)
 {
-    struct sandbox *sandbox = &post->prepared.sandbox;
+    struct sandbox *sandbox = &worker->prepared.sandbox;
     bool ran_out = sandbox_ran_out_of_memory(sandbox);
     report->session_lives = !sandbox->is_killed && !ran_out;
-    report->runtime = post->grant.runtime;
+    report->runtime = worker->spec.runtime;
     report->memory_held = cgroup_memory_held(&sandbox->cgroup);
     if (!report->session_lives)
         error_set(&report->note, ERROR_SESSION_ENDED, ran_out ? "it ran out of memory" : "its sandbox failed");
 }
 
-static int open_session(struct post *post, const struct assignment *creation, struct error *err)
+static int open_session(struct worker_state *worker, const struct active_request *creation, struct error *err)
 {
-    if (creation->order.refusal.code != ERROR_NONE) {
-        *err = creation->order.refusal;
+    if (creation->command.refusal.code != ERROR_NONE) {
+        *err = creation->command.refusal;
         return -1;
     }
-    struct sandbox *sandbox = &post->prepared.sandbox;
-    if (outline_of_session(&post->outline, &creation->head, err) < 0 ||
-        post_start_sandbox(post, creation->cancel, SANDBOX_FOR_SESSION, err) < 0)
+    struct sandbox *sandbox = &worker->prepared.sandbox;
+    if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
+        worker_start_sandbox(worker, creation->cancel, SANDBOX_FOR_SESSION, err) < 0)
         return -1;
-    grant_make(&post->grant, &post->outline);
-    post->grant.runtime = runtime_digest(sandbox->class);
+    session_spec_make(&worker->spec, &worker->head);
+    worker->spec.runtime = runtime_digest(sandbox->class);
     sandbox->lasts = true;
-    memcpy(post->session, creation->order.id, sizeof(post->session));
-    post->engine.audit.session = post->session;
-    return audit_session_start(&post->engine.audit, &post->outline.plan, sandbox->class,
-                               post->prepared.image.digest.hex, err);
+    memcpy(worker->session, creation->command.id, sizeof(worker->session));
+    worker->engine.audit.session = worker->session;
+    return audit_session_start(&worker->engine.audit, &worker->head.plan, sandbox->class,
+                               worker->prepared.image.digest.hex, err);
 }
 
-static void answer_creation(struct post *post, struct assignment *creation)
+static void answer_creation(struct worker_state *worker, struct active_request *creation)
 {
     AUTO_BUFFER struct buffer description = {0};
     struct error err;
-    if (open_session(post, creation, &err) < 0) {
+    if (open_session(worker, creation, &err) < 0) {
         CLEANUP(result_free) struct result result = {0};
-        memcpy(result.id, creation->order.id, sizeof(result.id));
+        memcpy(result.id, creation->command.id, sizeof(result.id));
         result_fail(&result, &err);
-        assignment_refuse(creation, &err);
-        if (post->broken.code == ERROR_NONE)
-            audit_refusal(&post->engine.audit, post->policy, NULL, &result, &err);
+        active_request_refuse(creation, &err);
+        if (worker->broken.code == ERROR_NONE)
+            audit_refusal(&worker->engine.audit, worker->policy, NULL, &result, &err);
         return;
     }
-    describe_session(&description, post->session, &post->outline);
+    describe_session(&description, worker->session, &worker->head);
     creation->report.http_status = HTTP_OK;
-    session_take_stock(post, &creation->report);
-    assignment_report(post, creation);
-    reply_whole(creation->fds[ORDER_FD_REPLY], HTTP_OK, CONTENT_JSON, &description);
+    session_report_state(worker, &creation->report);
+    active_request_report(worker, creation);
+    reply_whole(creation->fds[COMMAND_FD_REPLY], HTTP_OK, CONTENT_JSON, &description);
 }
 
 /* False if the session is over. */
-static bool carry_out(struct post *post, struct assignment *assignment, bool is_over, struct error *ending)
+static bool carry_out(struct worker_state *worker, struct active_request *active, bool is_over, struct error *ending)
 {
-    uint32_t operation = assignment->order.call.operation;
+    uint32_t operation = active->command.message.operation;
     if (is_over) {
         struct error gone;
         error_set(&gone, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
                   ending->message);
-        assignment_refuse(assignment, &gone);
-    } else if (operation == OPERATION_SESSION_RUN) {
-        carry_out_job(post, assignment);
-    } else if (assignment->order.refusal.code != ERROR_NONE) {
-        assignment_refuse(assignment, &assignment->order.refusal);
-        session_take_stock(post, &assignment->report);
+        active_request_refuse(active, &gone);
+    } else if (operation == API_SESSION_RUN) {
+        job_run(worker, active);
+    } else if (active->command.refusal.code != ERROR_NONE) {
+        active_request_refuse(active, &active->command.refusal);
+        session_report_state(worker, &active->report);
     } else {
-        (operation == OPERATION_PUT_FILE ? put_file : get_file)(post, assignment);
+        (operation == API_PUT_FILE ? put_file : get_file)(worker, active);
     }
-    assignment_end(post, assignment);
+    active_request_end(worker, active);
     malloc_trim(0);
-    if (!is_over && !assignment->report.session_lives)
-        *ending = assignment->report.note;
-    return assignment->report.session_lives;
+    if (!is_over && !active->report.session_lives)
+        *ending = active->report.note;
+    return active->report.session_lives;
 }
 
 static void free_revision(struct revision *revision)
 {
     if (revision) {
-        outline_free(&revision->outline);
+        request_head_free(&revision->head);
         policy_free(&revision->policy);
     }
     free(revision);
@@ -149,37 +149,37 @@ static void free_revision(struct revision *revision)
 
 /* The monitor has checked the session against this policy already. The first policy stays, as the sandbox borrows it.
  */
-static int take_policy(struct post *post, struct assignment *news, struct error *err)
+static int take_policy(struct worker_state *worker, struct active_request *news, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct error cause;
     /* Opened anew, since every session is sent the same descriptor, with its one offset. */
     AUTO_FREE char *file = xformat("/proc/self/fd/%d", news->fds[0]);
-    const char *path = news->head.length ? buffer_text(&news->head) : NULL;
+    const char *path = news->packed_head.length ? buffer_text(&news->packed_head) : NULL;
     struct revision *next = xcalloc(1, sizeof(*next));
     if (read_file(AT_FDCWD, file, POLICY_BYTES_MAX, &text, &cause) < 0 ||
         policy_parse(&next->policy, path, &text, backend_table, &cause) < 0 ||
-        grant_review(&post->grant, &post->engine, &next->policy, &next->outline, &cause) < 0) {
+        session_spec_review(&worker->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
         free_revision(next);
         return fail(err, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
     }
-    prepared_change_policy(&post->prepared, &next->policy);
-    post->policy = &next->policy;
-    post->engine.audit.settings = next->policy.audit;
-    free_revision(post->revision);
-    post->revision = next;
+    prepared_change_policy(&worker->prepared, &next->policy);
+    worker->policy = &next->policy;
+    worker->engine.audit.settings = next->policy.audit;
+    free_revision(worker->revision);
+    worker->revision = next;
     return 0;
 }
 
 /* Returns once there is an order. It fails if the session ends first. */
-static int await_order(struct post *post, int64_t created, int64_t last_used, struct error *ending)
+static int await_command(struct worker_state *worker, int64_t created, int64_t last_used, struct error *ending)
 {
-    const struct server_settings *settings = &post->policy->server;
+    const struct server_settings *settings = &worker->policy->server;
     int64_t last_moment = created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
     int64_t idle_until = last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
     int woken = clock_now() >= last_moment
                     ? 0
-                    : sandbox_idle(&post->prepared.sandbox, post->control, MIN(idle_until, last_moment), ending);
+                    : sandbox_idle(&worker->prepared.sandbox, worker->control, MIN(idle_until, last_moment), ending);
     if (woken == 0)
         return fail(ending, ERROR_SESSION_ENDED,
                     clock_now() < last_moment ? "it was idle for server.sessions.idle_timeout"
@@ -187,30 +187,30 @@ static int await_order(struct post *post, int64_t created, int64_t last_used, st
     return woken < 0 ? -1 : 0;
 }
 
-void hold_session(struct post *post, struct assignment *creation)
+void hold_session(struct worker_state *worker, struct active_request *creation)
 {
     struct error ending = {0};
-    answer_creation(post, creation);
-    assignment_end(post, creation);
+    answer_creation(worker, creation);
+    active_request_end(worker, creation);
     if (!creation->report.session_lives)
         return;
 
     int64_t created = clock_now(), last_used = created;
     for (bool lives = true, is_over = false; lives;) {
-        struct assignment assignment;
-        if (!is_over && (is_over = await_order(post, created, last_used, &ending) < 0))
-            post_say_leaving(post, &ending);
-        if (!assignment_receive(post, &assignment))
+        struct active_request active;
+        if (!is_over && (is_over = await_command(worker, created, last_used, &ending) < 0))
+            worker_report_leaving(worker, &ending);
+        if (!active_request_receive(worker, &active))
             break;
-        if (assignment_is_work(&assignment)) {
-            lives = carry_out(post, &assignment, is_over, &ending);
+        if (active_request_is_work(&active)) {
+            lives = carry_out(worker, &active, is_over, &ending);
             last_used = clock_now();
             continue;
         }
-        if (!is_over && assignment.order.is_new_policy && (is_over = take_policy(post, &assignment, &ending) < 0))
-            post_say_leaving(post, &ending);
-        assignment_end(post, &assignment);
+        if (!is_over && active.command.is_new_policy && (is_over = take_policy(worker, &active, &ending) < 0))
+            worker_report_leaving(worker, &ending);
+        active_request_end(worker, &active);
     }
-    audit_session_end(&post->engine.audit,
+    audit_session_end(&worker->engine.audit,
                       ending.code != ERROR_NONE ? ending.message : "it was ended by its caller or the server", &ending);
 }

@@ -7,12 +7,12 @@
 
 #include "runtime/base/clock.h"
 
-#define HEADERS_PATIENCE (10 * SECOND)
-#define IDLE_PATIENCE (120 * SECOND)
+#define HEADERS_TIMEOUT (10 * SECOND)
+#define IDLE_TIMEOUT (120 * SECOND)
 
-struct link {
-    struct link *next, **previous;
-    struct MHD_Connection *connection;
+struct connection {
+    struct connection *next, **previous;
+    struct MHD_Connection *http;
     int client;
     int64_t deadline; /* 0 while it is the server that is being waited for */
     int awaited;      /* -1 unless it is set aside */
@@ -21,19 +21,19 @@ struct link {
 };
 
 /* Links that are set aside put their descriptors into `epoll`, with themselves as the data. */
-void links_setup(int epoll, bool over_tcp);
+void connections_setup(int epoll, bool over_tcp);
 /* libmicrohttpd's callbacks for a connection's start and end, and for a request's first line. */
-void link_notify(void *unused, struct MHD_Connection *connection, void **context,
-                 enum MHD_ConnectionNotificationCode code);
-void *link_request_begins(void *unused, const char *url, struct MHD_Connection *connection);
-struct link *link_of(struct MHD_Connection *connection);
+void connection_notify(void *unused, struct MHD_Connection *http, void **context,
+                       enum MHD_ConnectionNotificationCode code);
+void *connection_request_begins(void *unused, const char *url, struct MHD_Connection *http);
+struct connection *connection_of(struct MHD_Connection *http);
 
 /* Sets the connection aside until `fd` has one of the epoll `events`, or its client leaves. */
-void link_wait(struct link *link, int fd, uint32_t events);
-void link_wake(struct link *link);
+void connection_wait(struct connection *connection, int fd, uint32_t events);
+void connection_wake(struct connection *connection);
 
 /* Cuts off those that are past their deadline, and returns the next deadline, or INT64_MAX. */
-int64_t links_enforce_deadlines(void);
-size_t links_count(void);
+int64_t connections_enforce_deadlines(void);
+size_t connections_count(void);
 /* How many are in the middle of a request. */
 extern size_t requests_in_progress;

@@ -4,8 +4,8 @@
 #include "cmd/front/request_reader.h"
 #include "server/protocol/protocol.h"
 
-int call_plainly(const struct call *call);
+int submit_plain(const struct request_message *message);
 /* Uses up the request's JSON text. If that is malformed, the call is a refusal. */
-int call_with_json(struct call *call, struct request_reader *reader);
+int submit_json(struct request_message *message, struct request_reader *reader);
 /* The monitor says even this, since an unknown caller is to learn nothing else. */
-int call_to_refuse(struct call *call, const struct error *fault);
+int submit_refusal(struct request_message *message, const struct error *fault);

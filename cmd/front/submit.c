@@ -1,0 +1,85 @@
+#include "cmd/front/submit.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/sockets.h"
+#include "server/protocol/tree.h"
+
+enum { MONITOR_TIMEOUT_MS = 30000 };
+
+static int submit(const struct request_message *message, const char *head, size_t head_length, int body)
+{
+    AUTO_BUFFER struct buffer packet = {0};
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) < 0)
+        return -1;
+    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    const int fds[REQUEST_FD_COUNT] = {[REQUEST_FD_REPLY] = theirs, [REQUEST_FD_BODY] = body};
+    buffer_append(&packet, message, sizeof(*message));
+    buffer_append(&packet, head, head_length);
+    while (send_with_fds(FRONT_CHANNEL_FD, packet.data, packet.length, fds, body < 0 ? 1 : 2) < 0)
+        if (errno != EAGAIN || poll(&(struct pollfd){FRONT_CHANNEL_FD, POLLOUT, 0}, 1, MONITOR_TIMEOUT_MS) <= 0)
+            return -1;
+    return take_fd(&ours);
+}
+
+int submit_plain(const struct request_message *message)
+{
+    return submit(message, NULL, 0, -1);
+}
+
+int submit_refusal(struct request_message *message, const struct error *fault)
+{
+    message->operation = API_REFUSE;
+    message->number = fault->code;
+    return submit(message, fault->message, strlen(fault->message), -1);
+}
+
+static int split_request(struct request_message *message, struct request_reader *reader, struct buffer *head,
+                         struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *tree;
+    bool creates = message->operation == API_CREATE_SESSION;
+    if (reader->undecoded.length == 0 && creates)
+        return 0;
+    if (request_reader_finish(reader, &arena, &tree, err) < 0)
+        return -1;
+    if (tree->kind != NODE_MAP)
+        return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
+    if (node_text(tree, "key", NULL))
+        message->digest = tree_digest_with(tree, &reader->contents);
+    const struct node *patterns = node_get(tree, "collect");
+    message->collects = patterns && patterns->count;
+    message->number = spool_length(&reader->contents);
+    tree_pack_members(head, tree, HEAD_KEYS, true);
+    tree_pack_members(creates ? head : &reader->contents.tail, tree, HEAD_KEYS, false);
+    if (head->length > REQUEST_HEAD_MAX)
+        return fail(err, ERROR_TOO_LARGE, "the request's names, limits, network and secrets are more than %d KiB",
+                    REQUEST_HEAD_MAX >> 10);
+    return 0;
+}
+
+int submit_json(struct request_message *message, struct request_reader *reader)
+{
+    AUTO_BUFFER struct buffer head = {0};
+    struct spool *body = &reader->contents;
+    struct error fault;
+    if (split_request(message, reader, &head, &fault) < 0)
+        return submit_refusal(message, &fault);
+    if (!body->has_file) {
+        body->file = memfd_create("request", 0);
+        if (!(body->has_file = body->file >= 0))
+            return -1;
+    }
+    if (spool_flush(body, &fault) < 0) {
+        error_prefix(&fault, ERROR_BUSY, "the request is large");
+        return submit_refusal(message, &fault);
+    }
+    return submit(message, head.data, head.length, body->file);
+}
