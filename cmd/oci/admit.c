@@ -1,4 +1,4 @@
-/* From an engine's bundle to a runtime class, and the bundle that its runtime gets. */
+/* Admission of an engine's container: chooses its runtime class, and makes the bundle that the runtime is given. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ struct hearing {
     const struct setting *setting;
     struct arena *arena;
     struct admission *admission;
-    struct container sandbox; /* has a tier only if the container joins it */
+    struct container sandbox; /* the pod's sandbox; its tier is NULL unless the container joins it */
     pid_t stand_in, sandbox_pid;
     struct traits traits;
 };
@@ -46,7 +46,7 @@ static int find_sandbox(struct hearing *hearing, struct error *err)
         return 0;
     if (container_name(hearing->arena, hearing->setting->call.root, spec->sandbox_id, &hearing->sandbox, err) < 0)
         return fail_within(err, "its pod's sandbox");
-    /* CRI-O and Podman can make a pod without one. */
+    /* CRI-O and Podman can make a pod that has no sandbox container. */
     if (container_load(&hearing->sandbox, err) < 0)
         return err->code == ERROR_COMMAND_NOT_FOUND ? 0 : -1;
     spec->applicant.sandbox_role = hearing->sandbox.role;

@@ -1,4 +1,4 @@
-/* The calls that need a decision, and their records in the audit log. */
+/* The verbs that need a decision by the policy, and their records in the audit log. */
 #include <unistd.h>
 
 #include "backends/table.h"
@@ -24,7 +24,7 @@ static void close_books(struct books *books)
     policy_free(&books->policy);
 }
 
-/* A broken policy still leaves the log open, so that the refusal can be recorded. */
+/* If the policy is broken, the audit log is still left open, so that the refusal can be recorded. */
 static int open_books(const struct setting *setting, struct books *books, struct error *err)
 {
     *books = (struct books){.state.fd = -1, .audit.fd = -1};
@@ -95,7 +95,7 @@ static int wait_for_disk(const struct books *books, struct error *err)
                                           : 0;
 }
 
-/* Nothing of a container runs before `start`, so the disk can take its time while the runtime creates it. */
+/* Nothing in a container runs before `start`, so the audit log is flushed while the runtime creates the container. */
 static int create_directly(const struct setting *setting, const struct books *books, const struct container *container,
                            struct error *err)
 {

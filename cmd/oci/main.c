@@ -1,4 +1,4 @@
-/* The program `runtier-oci`: an OCI runtime that has the policy choose another for each container. */
+/* The program `runtier-oci`: an OCI runtime that lets the policy choose a real runtime for each container. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@
 
 #define ROLE_PREFIX "runtier-oci-"
 
-/* runc's exit codes */
+/* These are runc's exit codes. */
 enum { EXIT_FAILED = 1, EXIT_EXEC_FAILED = 255 };
 
 static const char *variable(const char *name)
@@ -51,7 +51,9 @@ static void find_places(struct setting *setting)
     setting->policy_path = flag_value(&call->globals, "policy", variable("RUNTIER_POLICY"));
 }
 
-/* containerd takes the last line of the log, and Podman reads all of it as one object, so only this is written. */
+/*
+ * containerd takes the last line of the log, and Podman reads all of it as one object, so only one message is written.
+ */
 static void report(const struct call *call, const char *message)
 {
     const char *path = flag_value(&call->globals, "log", NULL);
@@ -86,7 +88,7 @@ static int act_on_container(const struct setting *setting, struct error *err)
     if (container_name(call->arena, call->root, call->operands.items[0], &container, err) < 0)
         return -1;
     if (container_load(&container, err) < 0) {
-        /* A call that was killed before it had written the record has started no runtime. */
+        /* A `create` that was killed before it wrote the record has started no runtime. */
         bool forced = call->verb == CALL_DELETE && flag_is_given(&call->flags, "force");
         return forced && err->code == ERROR_COMMAND_NOT_FOUND ? container_forget(&container, err) : -1;
     }
@@ -137,7 +139,10 @@ static int dispatch(struct setting *setting, struct error *err)
 
 int main(int argc, char **argv)
 {
-    /* Otherwise the next file to be opened, perhaps the audit log, would become one of the container's streams. */
+    /*
+     * If stdio were left closed, the next file opened, perhaps the audit log, would become one of the container's
+     * streams.
+     */
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return EXIT_FAILED;
@@ -153,7 +158,7 @@ int main(int argc, char **argv)
         call_parse(&arena, (const char *const *)argv + 1, &setting.call, &err) < 0 ? -1 : dispatch(&setting, &err);
     if (exit_code >= 0)
         return fflush(stdout) == 0 ? exit_code : EXIT_FAILED;
-    /* Engines match on runc's words, some on the whole message. Where the words are runtier's, it says so. */
+    /* Engines match on runc's messages, sometimes on the whole text. So only runtier's own messages get a prefix. */
     report(&setting.call, err.code >= ERROR_INVALID_POLICY && err.code != ERROR_COMMAND_NOT_FOUND
                               ? arena_format(&arena, "runtier-oci: %s", err.message)
                               : err.message);

@@ -1,4 +1,4 @@
-/* The parts of the program runtier-oci. A verb gives its exit code, or -1 with an error. */
+/* Declarations shared by the parts of runtier-oci. A verb returns its exit code, or -1 with an error. */
 #pragma once
 
 #include "cmd/oci/containers/driver.h"
@@ -6,8 +6,8 @@
 
 struct setting {
     struct call call;
-    const char *named_role;  /* from runtier-oci-ROLE, or NULL */
-    const char *policy_path; /* NULL for the system's */
+    const char *named_role;  /* from the program's name, runtier-oci-ROLE, or NULL */
+    const char *policy_path; /* NULL for the system's policy */
     const char *state_path;
 };
 
@@ -18,17 +18,17 @@ struct admission {
     struct digest config_digest;
     struct placement placement;
     const struct driver *driver;
-    const struct node *config; /* for the runtime */
+    const struct node *config; /* the config.json for the runtime */
     struct names dropped_annotations, allowed, accepted;
 };
 
-/* Decides where the call's bundle runs, or that it does not. Changes nothing. */
+/* Chooses the runtime class for the bundle, or refuses it. Nothing on disk is changed. */
 int admit(const struct setting *setting, const struct policy *policy, struct admission *admission, struct error *err);
-/* Says why a class cannot run containers here, or fills in how the container is to call it. */
+/* Records in `container` how to call the class's runtime, or fails with the reason that it cannot be used here. */
 int use_class(const struct setting *setting, const struct runtime_class *class, struct container *container,
               struct error *err);
 
-/* create, run and restore */
+/* Handles `create`, `run` and `restore`. */
 int verb_create(const struct setting *setting, struct error *err);
 /* Refuses, and audits, an `exec` that asks for more privilege than its container may have. */
 int check_exec(const struct setting *setting, const struct container *container, struct error *err);
@@ -36,6 +36,6 @@ int verb_list(const struct call *call, struct error *err);
 int verb_features(const struct setting *setting, struct error *err);
 int verb_spec(const struct setting *setting, struct error *err);
 
-/* What `state` prints. */
+/* Gets the object that the verb `state` prints. */
 int state_of(const struct container *container, const struct node **state, struct error *err);
 void print_json(const struct node *tree);

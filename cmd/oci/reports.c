@@ -1,4 +1,4 @@
-/* `state`, `list`, `features` and `spec`. */
+/* The verbs that only print or write information: `state`, `list`, `features` and `spec`. */
 #include <string.h>
 
 #include "backends/table.h"
@@ -9,7 +9,7 @@
 #include "runtime/base/text.h"
 #include "runtime/base/version.h"
 
-/* What holds for every container that has a stand-in. By the specification, what is left out is unknown. */
+/* The features of every container that has a stand-in. By the OCI specification, a feature left out is unknown. */
 static const char STAND_IN_FEATURES[] =
     "{\"ociVersionMin\": \"1.0.0\", \"ociVersionMax\": \"1.0.2\","
     " \"hooks\": [\"prestart\", \"createRuntime\", \"poststart\", \"poststop\"],"
@@ -62,7 +62,7 @@ int verb_list(const struct call *call, struct error *err)
     for (size_t i = 0; i < ids.count; i++) {
         struct container container;
         const struct node *state;
-        /* It may be on its way in or out. */
+        /* The container may be in the middle of being created or deleted. */
         if (container_name(arena, call->root, ids.items[i], &container, err) < 0 ||
             container_load(&container, err) < 0 || state_of(&container, &state, err) < 0)
             continue;
@@ -83,7 +83,10 @@ int verb_list(const struct call *call, struct error *err)
     return 0;
 }
 
-/* Those of the class that a container gets by the program's name alone. One that a rule raises is refused by name. */
+/*
+ * Prints the features of the class that the program's name alone selects. If a rule raises a container to a class that
+ * lacks a feature, the refusal at `create` names that feature.
+ */
 int verb_features(const struct setting *setting, struct error *err)
 {
     struct arena *arena = setting->call.arena;

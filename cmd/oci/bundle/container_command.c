@@ -11,7 +11,9 @@
 
 enum { STEPS_MAX = 256, DIRECTORIES_MAX = 64 };
 
-/* Follows symlinks as the container would. NULL if the way leads into a mount, where anything may be, or is too long.
+/*
+ * Resolves `path`, following symlinks as the container would. Returns NULL if the path is too long, or leads into a
+ * mount, whose contents cannot be known yet.
  */
 static const char *resolve(struct arena *arena, const char *root, const struct names *mounts, const char *path)
 {
@@ -57,7 +59,7 @@ int command_check(struct arena *arena, const struct node *tree, struct error *er
         return fail(err, ERROR_INVALID_REQUEST, "config.json: process.args must not be empty");
     if (access(root, F_OK) < 0)
         return fail(err, ERROR_INVALID_REQUEST, "invalid rootfs: %.300s: %s", root, strerror(errno));
-    /* A hook may yet put it there. */
+    /* A hook could still install the command. */
     if (node_count(node_find(tree, KEYS("hooks", "prestart"))) ||
         node_count(node_find(tree, KEYS("hooks", "createRuntime"))))
         return 0;

@@ -22,7 +22,7 @@ static void limit_to(struct entry_settings *settings, long resource, uint64_t so
 
 static void read_limits(const struct node *rlimits, struct entry_settings *settings)
 {
-    /* In the kernel's order */
+    /* The index of each name is the kernel's number for that resource. */
     const struct names resources =
         names_of(KEYS("RLIMIT_CPU", "RLIMIT_FSIZE", "RLIMIT_DATA", "RLIMIT_STACK", "RLIMIT_CORE", "RLIMIT_RSS",
                       "RLIMIT_NPROC", "RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_AS", "RLIMIT_LOCKS",

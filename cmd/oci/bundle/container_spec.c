@@ -8,7 +8,7 @@
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 
-/* How containerd, and how CRI-O and Podman, say which pod a container is of. */
+/* The annotations that name a container's pod: first containerd's, then those of CRI-O and Podman. */
 static const struct dialect {
     const char *type, *sandbox, *namespace, *image;
 } dialects[] = {
@@ -21,7 +21,7 @@ static const struct dialect {
 static int read_pod(const struct node *annotations, const char *id, struct container_spec *spec, struct error *err)
 {
     const struct dialect *containerd = &dialects[0], *crio = &dialects[1], *dialect = containerd;
-    /* CRI-O passes on a pod's own annotations, among which its author could have put containerd's. */
+    /* CRI-O passes on a pod's own annotations, so the pod's author could have forged containerd's. */
     if (node_get(annotations, crio->type)) {
         dialect = crio;
         if (node_get(annotations, containerd->type))
@@ -79,7 +79,7 @@ struct names spec_steering_annotations(void)
 const struct node *spec_without_steering(struct arena *arena, const struct node *tree, const struct names *allowed,
                                          struct names *dropped)
 {
-    /* CRI-O and Podman write these themselves. They say when a container's unit is stopped and collected. */
+    /* CRI-O and Podman write these annotations themselves, to say when a container's unit is stopped and collected. */
     const struct names engines_own =
         names_of(KEYS("org.systemd.property.CollectMode", "org.systemd.property.TimeoutStopUSec",
                       "org.systemd.property.DefaultDependencies", "org.systemd.property.After"));

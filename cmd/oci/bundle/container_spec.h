@@ -1,4 +1,7 @@
-/* A config.json that an engine wrote. Only what runtier decides by is checked here; the runtime checks the rest. */
+/*
+ * Reads and rewrites the config.json that an engine wrote. Only the parts that runtier's decision depends on are
+ * checked here; the runtime checks the rest.
+ */
 #pragma once
 
 #include "runtime/base/buffer.h"
@@ -11,25 +14,25 @@ enum pod_part { POD_NONE, POD_SANDBOX, POD_MEMBER };
 struct container_spec {
     const struct node *tree;
     enum pod_part part;
-    const char *sandbox_id; /* of a member */
+    const char *sandbox_id; /* set only for POD_MEMBER */
     struct applicant applicant;
 };
 
-/* Changes `text`. */
+/* Parsing overwrites `text`. */
 int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct container_spec *spec,
                struct error *err);
 
-/* Patterns for the annotations by which a bundle could reconfigure a runtime. */
+/* Returns patterns for the annotations with which a bundle could reconfigure its runtime. */
 struct names spec_steering_annotations(void);
-/* Without those, but for the `allowed` ones. Lists the others in `dropped`. */
+/* Returns `tree` without such annotations, except the `allowed` ones. The removed keys are added to `dropped`. */
 const struct node *spec_without_steering(struct arena *arena, const struct node *tree, const struct names *allowed,
                                          struct names *dropped);
-/* With its pod annotations replaced by containerd's, which every runtime knows. */
+/* Returns `tree` with its pod annotations replaced by containerd's, which every runtime understands. */
 const struct node *spec_with_pod(struct arena *arena, const struct node *tree, enum pod_part part,
                                  const char *sandbox_id);
-/* With absolute paths, so that it means the same outside the directory `bundle`. */
+/* Returns `tree` with absolute paths, so that it means the same when stored outside the directory `bundle`. */
 const struct node *spec_moved_from(struct arena *arena, const struct node *tree, const char *bundle);
-/* Whether this linux.resources has such a limit. */
+/* `resources` is the value of linux.resources. */
 bool spec_limits_memory_or_cpu(const struct node *resources);
-/* With every path to a namespace of the process `from` leading to that of `to`. */
+/* Returns `tree` with each path to a namespace of the process `from` replaced by that of the process `to`. */
 const struct node *spec_with_namespaces_of(struct arena *arena, const struct node *tree, int from, int to);

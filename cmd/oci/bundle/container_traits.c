@@ -84,7 +84,7 @@ static void survey_namespaces(struct survey *survey, int sandbox_pid)
             continue;
         if (!path || is_own_namespace(survey->arena, path, kinds[i].file))
             note(survey, kinds[i].trait, arena_format(survey->arena, "the host's %s namespace", kinds[i].type), "");
-        /* An engine prepares a network namespace for one container, and the others only for a pod. */
+        /* An engine may prepare a network namespace for a single container, but the other kinds only for a pod. */
         else if (survey->spec->part == POD_NONE &&
                  (kinds[i].trait != TRAIT_HOST_NETWORK || starts_with(path, "/proc/")))
             note(survey, TRAIT_SHARED_NAMESPACES, "another container's namespace", path);
@@ -161,7 +161,7 @@ static void survey_limits(struct survey *survey)
     const struct node *resources = node_get(survey->system, "resources");
     if (node_unsigned(node_find(resources, KEYS("pids", "limit")), 0))
         note(survey, TRAIT_PIDS_LIMIT, "a pids limit", "");
-    /* The kubelet puts the sum of these on the pod's cgroup. No other engine does. */
+    /* The kubelet puts the sum of its containers' limits on the pod's cgroup. No other engine does. */
     if (survey->spec->part == POD_MEMBER && spec_limits_memory_or_cpu(resources))
         note(survey, survey->spec->applicant.namespace ? TRAIT_POD_LIMITS : TRAIT_CONTAINER_LIMITS,
              "a memory or CPU limit of its own within a pod", "");

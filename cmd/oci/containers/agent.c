@@ -1,4 +1,4 @@
-/* The agent of a stand-in: see stand_in.h. */
+/* The guest manager, which is the child of a stand-in and drives the runtime. See stand_in.h. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -66,7 +66,7 @@ static int deliver(struct agent *agent, int number, bool all, struct error *err)
         set_paused(agent, false, err);
     if (number == 0 || agent->operations->signal(agent->guest, number, all, err) == 0)
         return 0;
-    /* A signal that ends the sandbox may do so before the runtime has had its answer. */
+    /* A signal that ends the sandbox may do so before the runtime gets its reply, which is not a failure. */
     if (agent->guest->waiter > 0 && child_ends_by(agent->guest->waiter, clock_now() + SECOND))
         return 0;
     return -1;
@@ -150,7 +150,10 @@ static int begin(struct agent *agent, struct error *err)
     if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
         (agent->signals = signalfd(-1, &heard, SFD_CLOEXEC)) < 0)
         return fail_errno(err, "cannot set up the container's stand-in");
-    /* With a terminal, these are the engine's pipes for the runtime's own errors, which it reads to their end. */
+    /*
+     * With a terminal, stdio is the engine's pipes for the runtime's own errors. The engine reads them until they are
+     * closed.
+     */
     if (agent->guest->console_socket)
         release_stdio();
     if (agent->guest->process) {
@@ -166,7 +169,7 @@ static int begin(struct agent *agent, struct error *err)
     return agent->operations->create(agent->guest, err);
 }
 
-/* conmon stops reading when the stand-in exits, so the last output must be out by then. */
+/* conmon stops reading when the stand-in exits, so the last output must be copied before then. */
 static void finish_copying(const struct guest *guest)
 {
     int64_t deadline = clock_now() + LAST_OUTPUT_SECONDS * SECOND;
@@ -179,7 +182,7 @@ static void finish_copying(const struct guest *guest)
     }
 }
 
-/* runsc takes a helper of its own that nobody has reaped for one that still runs. */
+/* runsc mistakes a helper process of its own that has not been reaped for one that is still running. */
 static void await_children(int signals, int64_t deadline)
 {
     struct signalfd_siginfo signal;

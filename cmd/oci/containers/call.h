@@ -1,4 +1,4 @@
-/* One call of runc's command line, parsed. Flags are held under their long names. */
+/* Parses runc's command line, which runtier-oci accepts. Flags are stored under their long names. */
 #pragma once
 
 #include "runtime/base/error.h"
@@ -25,7 +25,7 @@ enum call_verb {
     CALL_NONE,
 };
 
-/* The lists are parallel. A switch has the value NULL. */
+/* The two lists are parallel. A flag that takes no value has the value NULL. */
 struct flags {
     struct names names, values;
 };
@@ -40,14 +40,14 @@ struct call {
     bool rootless;
 };
 
-/* `words` is NULL-terminated and lacks the program's name. After a failure, `call` has the flags that came before. */
+/* `words` is NULL-terminated and lacks the program's name. After a failure, `call` has the flags parsed so far. */
 int call_parse(struct arena *arena, const char *const *words, struct call *call, struct error *err);
-/* The help for one verb, or for CALL_NONE that of the program. */
+/* Returns the help for one verb, or for the whole program if `verb` is CALL_NONE. */
 const char *call_usage(struct arena *arena, enum call_verb verb);
 
 bool flag_is_given(const struct flags *flags, const char *name);
-/* The last value. */
+/* Returns the flag's last value, or `fallback` if that is absent or empty. */
 const char *flag_value(const struct flags *flags, const char *name, const char *fallback);
 struct names flag_values(struct arena *arena, const struct flags *flags, const char *name);
-/* A name, with or without SIG, or a number; -1 if it is neither. */
+/* Takes a signal's name, with or without SIG, or its number. Returns -1 for anything else. */
 int signal_by_name(const char *text);

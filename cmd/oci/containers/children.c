@@ -50,7 +50,7 @@ int exit_code_of(int wait_status)
 
 int child_run(const struct child *child, struct buffer *output, struct error *err)
 {
-    /* Not pipes, whose ends a daemon that the child starts could keep open. */
+    /* These are files rather than pipes, because a daemon started by the child could keep a pipe open. */
     AUTO_CLOSE int in = memfd_create("input", MFD_CLOEXEC), out = memfd_create("output", MFD_CLOEXEC);
     if (in < 0 || out < 0 ||
         (child->input && (write_all(in, child->input->data, child->input->length) < 0 || lseek(in, 0, SEEK_SET) < 0)))
@@ -90,7 +90,7 @@ int child_attend(pid_t pid, void (*on_resize)(void *), void *context)
         siginfo_t signal;
         if (sigwaitinfo(&all, &signal) < 0 || signal.si_signo == SIGCHLD)
             continue;
-        /* What a terminal sends has already reached a child in the same process group. */
+        /* A signal from the terminal has already reached a child that is in the same process group. */
         if (signal.si_signo == SIGWINCH && on_resize)
             on_resize(context);
         else if (signal.si_code != SI_KERNEL || getpgid(pid) != getpgrp())
@@ -107,7 +107,7 @@ static pid_t start_copying(int from, int to, bool tied, bool framed)
     if (tied && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         _exit(0);
     close_all_except((const int[]){from, to}, 2);
-    /* poll comes first because a FIFO that has had no writer yet reads as ended. */
+    /* poll comes first because reading a FIFO that has had no writer yet gives end of file. */
     for (char chunk[CHUNK_BYTES]; TEMP_FAILURE_RETRY(poll(&(struct pollfd){from, POLLIN, 0}, 1, -1)) > 0;) {
         ssize_t got = read(from, chunk, framed ? UINT16_MAX : sizeof(chunk));
         if (got < 0 && (errno == EAGAIN || errno == EINTR))

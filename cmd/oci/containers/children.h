@@ -1,4 +1,4 @@
-/* The programs that runtier-oci starts, and the processes that copy a stream for it. */
+/* Starts and waits for runtier-oci's children: other programs, and processes that copy a stream. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,29 +10,31 @@
 
 struct child {
     const char *path;
-    const char *const *argv, *const *env; /* a NULL `env` is this process's */
-    const int *stdio;                     /* three descriptors; NULL for `input` and a captured output */
+    const char *const *argv, *const *env; /* a NULL `env` inherits this process's environment */
+    const int *stdio;                     /* three descriptors, or NULL to feed `input` and capture the output */
     const struct buffer *input;
     int64_t timeout; /* 0 for none */
 };
 
-/* Needs `stdio`. With a terminal as its stdin, the child gets that as its controlling one. */
+/* `child->stdio` must be set. If its stdin is a terminal, that becomes the child's controlling terminal. */
 pid_t child_spawn(const struct child *child, struct error *err);
-/* Gives its exit code, and the first MiB of its output. It is killed at the timeout, which is a failure. */
+/*
+ * Returns the child's exit code, and captures the first MiB of its output. At the timeout it kills the child and fails.
+ */
 int child_run(const struct child *child, struct buffer *output, struct error *err);
-/* Whether the child has ended by the deadline. It is not reaped. */
+/* Returns whether the child has ended by the deadline, without reaping it. */
 bool child_ends_by(pid_t pid, int64_t deadline);
-/* As a shell would report it. */
+/* Converts a wait status to the exit code that a shell would report. */
 int exit_code_of(int wait_status);
 
 /* Call before starting a child that child_attend is to wait for. */
 void block_all_signals(void);
-/* Waits for a child, passes signals on to it, and gives its exit code. `on_resize` may be NULL. */
+/* Waits for a child, forwards signals to it, and returns its exit code. `on_resize` may be NULL. */
 int child_attend(pid_t pid, void (*on_resize)(void *), void *context);
 
-/* A process that copies until the end of its input. If `tied`, it also ends when this one does. */
+/* Starts a process that copies until the end of its input. If `tied`, the copier also dies with this process. */
 pid_t copier_start(int from, int to, bool tied);
-/* A tied one that writes the pieces of a framed stdin: see runtime/wire/entry.h. */
+/* Starts a copier that dies with this process and writes a framed stdin: see runtime/wire/entry.h. */
 pid_t framing_copier_start(int from, int to);
 /* Points stdin, stdout and stderr at /dev/null, so that whoever has their other ends need not wait for this process. */
 void release_stdio(void);

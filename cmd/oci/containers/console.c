@@ -15,7 +15,10 @@
 
 enum { BACKLOG = 64, WAIT_MS = 10000 };
 
-/* A short path to the same file. It goes through `*dir`, which must stay open while it is used. */
+/*
+ * Returns a path to the same file that fits in a socket's address. It goes through `*dir`, which must stay open while
+ * the path is used.
+ */
 static char *shortened(const char *path, int *dir)
 {
     AUTO_FREE char *parent = xformat("%.*s.", (int)(basename(path) - path), path);
@@ -61,7 +64,7 @@ int own_console_listen(struct own_console *console, const struct container *cont
     console->file = container_file(container, arena_format(container->arena, "console-%d", getpid()));
     unlink(console->file);
     console->listener = listen_at(console->file, SOCK_STREAM);
-    /* Never closed: it gives the runtime a path that is short enough for a socket's address. */
+    /* This descriptor is never closed: it gives the runtime a path that is short enough for a socket's address. */
     int dir = open(container->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (console->listener < 0 || dir < 0)
         return fail_errno(err, "cannot listen on %.500s", console->file);

@@ -7,14 +7,20 @@
 
 #include "cmd/oci/containers/container.h"
 
-/* These take a path of any length, and set errno. The socket that is made is its owner's alone. */
+/* These two take a path of any length, and set errno. Only its owner can connect to the socket of listen_at. */
 int listen_at(const char *path, int type);
 int connect_to(const char *path, int type);
 
-/* Makes a terminal, sends its master to the socket, and gives its slave. A raw one only leads to another. */
+/*
+ * Makes a pseudo-terminal, sends its master to the socket, and returns its slave. Use `raw` if the terminal only relays
+ * to another one, in the guest.
+ */
 int console_offer(const char *socket_path, bool raw, struct error *err);
 
-/* For a call in the foreground, which has no engine to take the terminal, and so connects it to its own streams. */
+/*
+ * A command that runs in the foreground has no engine to take the container's terminal, so runtier-oci takes it and
+ * connects it to its own stdio.
+ */
 struct own_console {
     const char *socket_path, *file;
     int listener, master;
@@ -28,5 +34,5 @@ struct own_console {
 int own_console_listen(struct own_console *console, const struct container *container, struct error *err);
 int own_console_attach(struct own_console *console, struct error *err);
 void own_console_resize(void *console);
-/* Waits for the last output. */
+/* Waits until the last output has been copied. */
 void own_console_close(struct own_console *console);

@@ -102,7 +102,7 @@ int container_save(struct container *container, const struct node *config, struc
 {
     if (make_directories(AT_FDCWD, container->root, 0711, err) < 0)
         return -1;
-    /* An engine may share the root with a plain runc. */
+    /* An engine may use the same root for a plain runc, whose containers have directories named by their ids. */
     bool taken = access(arena_format(container->arena, "%s/%s", container->root, container->id), F_OK) == 0;
     if (taken || mkdir(container->path, 0711) < 0)
         return taken || errno == EEXIST

@@ -1,6 +1,6 @@
 /*
- * What runtier-oci remembers of a container between calls. It lies in ROOT/ID@runtier, a name that no container can
- * have, because the runtimes keep their own state in the same ROOT.
+ * What runtier-oci remembers of a container between invocations. The record is in ROOT/ID@runtier, a name that no
+ * container can have, because the runtimes keep their own state in the same ROOT.
  */
 #pragma once
 
@@ -15,29 +15,31 @@ struct container {
     const char *program, *class_config;
     uint64_t start_timeout_ms;
     struct names class_args;
-    const char *bundle; /* the engine's */
+    const char *bundle; /* the directory that the engine gave */
     bool rewritten;     /* the runtime was given the config.json in `path` instead */
     bool may_be_privileged, host_network, systemd_cgroup;
-    bool may_lose_limits; /* the policy accepts that a member of a pod has no memory or CPU limit of its own */
+    bool may_lose_limits; /* the policy accepts that a pod's member has no memory or CPU limit of its own */
     enum pod_part part;
     const char *sandbox_id; /* its own id, unless it is a member of a pod */
     const char *created;
-    /* Only where a stand-in is needed */
+    /* These are set only for a container that has a stand-in. */
     const struct node *process, *hooks, *annotations;
     const char *entry; /* the argument of runtier-enter, or NULL */
 };
 
-/* Sets the first four members, and nothing else. */
+/* Checks the id, sets `arena`, `root`, `id` and `path`, and zeroes the other members. */
 int container_name(struct arena *arena, const char *root, const char *id, struct container *container,
                    struct error *err);
-/* Claims the id and writes the record, and `config` if it is rewritten. Leaves nothing if it fails. */
+/*
+ * Reserves the id and writes the record, and also `config` if the bundle is rewritten. A failure leaves nothing behind.
+ */
 int container_save(struct container *container, const struct node *config, struct error *err);
-/* ERROR_COMMAND_NOT_FOUND if there is no such container. */
+/* Fails with ERROR_COMMAND_NOT_FOUND if there is no such container. */
 int container_load(struct container *container, struct error *err);
 int container_forget(const struct container *container, struct error *err);
 int containers_list(struct arena *arena, const char *root, struct names *ids, struct error *err);
 
-/* The directory that its runtime gets as the bundle. */
+/* Returns the directory that the container's runtime is given as its bundle. */
 const char *container_runtime_bundle(const struct container *container);
 const char *container_file(const struct container *container, const char *name);
 /* The file must not exist yet. */

@@ -1,18 +1,20 @@
-/* Passes a call on to runc or crun, which keep the container's state in the same root. */
+/* Passes a command line on to runc or crun, which keep the container's state in the same root. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "cmd/oci/containers/container.h"
 
-/* Starts the runtime on the call. direct_finish must follow. */
+/* Starts the runtime as a child with this command line. The caller must then call direct_finish. */
 pid_t direct_begin(const struct container *container, const struct call *call, struct error *err);
-/* Gives the runtime's exit code, and forgets the container if the runtime has. */
+/* Waits for the runtime and returns its exit code. If the runtime no longer has the container, removes its record. */
 int direct_finish(const struct container *container, pid_t runtime);
-/* Gives the exit code, unless this process could become the runtime. */
+/*
+ * Executes the runtime in place of this process, or, if there is a record to remove afterwards, returns its exit code.
+ */
 int direct_carry_out(const struct container *container, const struct call *call, struct error *err);
-/* What the runtime prints for a verb without flags; `id` may be NULL. */
+/* Runs the runtime with a verb and no flags, and parses the JSON that it prints. `id` may be NULL. */
 int direct_ask(const struct container *container, const char *verb, const char *id, const struct node **answer,
                struct error *err);
-/* What `state` prints. */
+/* Gets the object that the verb `state` prints. */
 int direct_state(const struct container *container, const struct node **state, struct error *err);

@@ -1,8 +1,8 @@
-/* The OCI process that a call of `exec` describes. */
+/* Builds the OCI process object that an `exec` command line describes. */
 #pragma once
 
 #include "cmd/oci/containers/container.h"
 
-/* The file of --process, or else the container's own process as the flags and operands change it. */
+/* Reads the file given by --process, or else applies the flags and operands to the container's own process. */
 int exec_process_read(const struct container *container, const struct call *call, const struct node **process,
                       struct error *err);

@@ -7,7 +7,7 @@
 
 #define CRI "io.kubernetes.cri."
 
-/* More than any machine has. Engines write such a number, or a negative one, for no limit. */
+/* This is more than any machine has. Engines write such a number, or a negative one, to mean no limit. */
 #define NO_LIMIT (UINT64_C(1) << 50)
 
 static uint64_t stated(const struct node *config, enum pod_part part, const char *annotation, const char *resource,
@@ -30,11 +30,13 @@ const struct node *with_guest_size(struct arena *arena, const struct node *confi
     uint64_t memory = stated(config, part, CRI "sandbox-memory", "memory", "limit");
     uint64_t quota = stated(config, part, CRI "sandbox-cpu-quota", "cpu", "quota");
     uint64_t period = stated(config, part, CRI "sandbox-cpu-period", "cpu", "period");
-    /* With neither limit, the VM has the configuration's default_memory. With only one of CPU, it would have 32 MiB. */
+    /*
+     * With neither limit, the VM gets the configuration's default_memory. With only a CPU limit, it would get 32 MiB.
+     */
     if (part == POD_MEMBER || (!memory && !quota))
         return config;
     memory = memory ? backend_guest_size(memory) : backend->guest_memory;
-    /* Only a pod's sandbox may state the VM's size apart from its own limit. */
+    /* Only a pod's sandbox can state the VM's size separately from its own limit, so the container is marked as one. */
     config = annotated(arena, config, CRI "container-type", "sandbox");
     config = annotated(arena, config, CRI "sandbox-memory", arena_format(arena, "%" PRIu64, memory));
     config = annotated(arena, config, CRI "sandbox-cpu-quota", arena_format(arena, "%" PRIu64, quota));

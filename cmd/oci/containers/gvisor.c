@@ -1,6 +1,6 @@
 /*
- * Engines' containers on gVisor. runsc has runc's command line, but one host process for a whole pod, and it drops part
- * of the bundle; runtier-enter puts that part back.
+ * Runs engines' containers on gVisor. runsc has runc's command line, but it has one host process for a whole pod, and
+ * it ignores the bundle's seccomp profile, umask and rlimits, which runtier-enter applies instead.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -36,7 +36,10 @@ struct streams {
     int fds[3];
 };
 
-/* runsc takes an id for a prefix of others, and names a socket after it that is shared by all roots. */
+/*
+ * runsc treats an id as a prefix that may match other ids, and names a socket after it in a namespace that all roots
+ * share. So it is given a fixed-length hash of the root and the id.
+ */
 static const char *runsc_id(const struct container *container, const char *id)
 {
     const char *whole = arena_format(container->arena, "%s/%s", container->root, id);
@@ -49,7 +52,7 @@ static const char *own_file(const struct container *container, const char *kind)
     return container_file(container, arena_format(container->arena, "%d.%s", getpid(), kind));
 }
 
-/* `last`, which may be NULL, follows the container's id. */
+/* Builds runsc's argv: `arguments` without the empty ones, the container's id, and then `last`, which may be NULL. */
 static const char *const *command(const struct container *container, const char *const *arguments, const char *last)
 {
     struct arena *arena = container->arena;
@@ -78,7 +81,7 @@ static const char *flag(const struct container *container, const char *name, con
     return value ? arena_format(container->arena, "--%s=%s", name, value) : "";
 }
 
-/* Where runsc has the container's streams, only this file tells its own words from the container's. */
+/* When runsc has the container's stdio, only its log file separates its own messages from the container's output. */
 static const char *log_flag(const struct container *container)
 {
     unlink(own_file(container, "log"));
@@ -91,7 +94,7 @@ static int fail_as_logged(const struct container *container, const struct buffer
     const char *message = output->length ? output->data : "it failed and gave no reason";
     const struct node *entry;
     read_file(AT_FDCWD, own_file(container, "log"), 1 << 20, &log, err);
-    /* Each of its processes may have added an object, with nothing between them. The first has the cause. */
+    /* Each of runsc's processes may have appended a JSON object, with no separator. The first object has the cause. */
     const char *second = log.length ? strstr(log.data + 1, "{\"msg\":") : NULL;
     if (second)
         buffer_truncate(&log, (size_t)(second - log.data));
@@ -115,7 +118,10 @@ static int call_runsc(const struct container *container, const char *const *word
     return exit_code == 0 ? 0 : -1;
 }
 
-/* runsc gives its streams to the user nobody, even /dev/null, and writes a file from its start. So it gets pipes. */
+/*
+ * runsc changes the owner of its stdio to nobody, even if that is /dev/null, and writes a regular file from its start.
+ * So it is given only pipes and sockets.
+ */
 static int open_streams(struct guest *guest, struct error *err)
 {
     struct streams *streams = guest->own = arena_alloc(guest->container->arena, 1, sizeof(*streams));
@@ -179,7 +185,7 @@ static int create(struct guest *guest, struct error *err)
                     container->program);
     if (container->part == POD_MEMBER)
         return 0;
-    /* The sandbox is now this process's child, and exits as its first container does. */
+    /* The sandbox is now this process's child, and exits with the status of its first container. */
     if (waitid(P_PID, (id_t)guest->host_pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) < 0)
         return fail(err, ERROR_SANDBOX_FAILED,
                     "%.300s did not start the sandbox itself; make the class's path name runsc", container->program);
@@ -187,7 +193,7 @@ static int create(struct guest *guest, struct error *err)
     return 0;
 }
 
-/* If it cannot tell, runsc is left to look for itself. */
+/* Returns false if it cannot tell, in which case runsc examines the network namespace itself. */
 static bool has_only_loopback(const struct guest *guest)
 {
     AUTO_CLOSE int own = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
@@ -223,7 +229,7 @@ static int start(struct guest *guest, struct error *err)
 {
     const struct container *container = guest->container;
     bool member = container->part == POD_MEMBER;
-    /* This is when runsc takes over the namespace's interfaces. Where there are none, it need not look. */
+    /* At `start`, runsc takes over the namespace's interfaces. If there are none, it can skip that work. */
     const char *network = !member && !container->host_network && has_only_loopback(guest) ? "--network=none" : "";
     const char *const *words =
         command(container, KEYS(network, log_flag(container), "--log-format=json", "start"), NULL);
@@ -242,7 +248,7 @@ static int by_number(const void *first, const void *second)
     return (left > right) - (left < right);
 }
 
-/* Linux sorts a process's further groups, and gVisor lists them as they were given. */
+/* Linux sorts a process's supplementary groups, but gVisor lists them in the order given. */
 static const struct node *with_sorted_groups(struct arena *arena, const struct node *process)
 {
     const char *const *path = KEYS("user", "additionalGids");
@@ -321,8 +327,8 @@ static void finish(struct guest *guest)
 }
 
 /*
- * Newer releases mount an empty network namespace in their root, for their file servers to share, and never remove it.
- * Those that run keep theirs, and the next one makes another.
+ * Newer releases of runsc mount an empty network namespace in their root, for their gofers to share, and never remove
+ * it. Removing it is safe: running gofers keep theirs, and the next runsc makes another.
  */
 static void remove_shared_namespace(const struct container *container)
 {
@@ -335,7 +341,7 @@ static void remove_shared_namespace(const struct container *container)
 static int destroy(const struct container *container, struct error *err)
 {
     const char *const *words = command(container, KEYS("delete", "--force"), NULL);
-    /* For a container whose sandbox went first, runsc does the work and then fails. */
+    /* If a container's sandbox has already gone, runsc deletes the container but reports failure, so try twice. */
     for (int tries = 1; call_runsc(container, words, NULL, err) < 0; tries++)
         if (tries == 2)
             return -1;
@@ -365,7 +371,7 @@ static int inspect(const struct container *container, const struct call *call, s
     return fail_errno(err, "cannot execute %.300s", container->program);
 }
 
-/* The limit on the host that leaves room for this many of the container's processes. 0 stands for none. */
+/* Returns the host's task limit that leaves room for `pids` processes in the container. 0 means no limit. */
 static uint64_t host_tasks(uint64_t pids)
 {
     const uint64_t kernel_tasks_max = 4194304;
@@ -426,7 +432,7 @@ static int update(const struct container *container, const struct node *resource
     return send_update(container, resources, err);
 }
 
-/* The rest of runsc's answer is not true of a container here: its hooks, seccomp and cgroups are runtier's work. */
+/* Takes only part of runsc's answer, because here runtier handles a container's hooks, seccomp and cgroups. */
 static const struct node *features(const struct container *container, const struct node *known)
 {
     struct arena *arena = container->arena;
@@ -444,8 +450,8 @@ static const struct node *features(const struct container *container, const stru
 }
 
 /*
- * Unless some mount is at /tmp, runsc hides an empty one under a tmpfs, whose files the engine never sees. It passes
- * over a mount of a type that it does not know, so this one leaves /tmp a part of the root, as on runc.
+ * Unless some mount is at /tmp, runsc covers an empty /tmp with a tmpfs, whose files the engine never sees. runsc skips
+ * a mount of a type that it does not know, so adding such a mount leaves /tmp a part of the root, as on runc.
  */
 static const struct node *with_tmp_in_root(struct arena *arena, const struct node *config)
 {
@@ -476,7 +482,9 @@ static int adapt(struct container *container, const struct backend *backend, con
     *config = node_with(arena, *config, "process", with_sorted_groups(arena, node_get(*config, "process")));
     *config = spec_with_pod(arena, *config, container->part, runsc_id(container, container->sandbox_id));
     *config = node_with(arena, *config, "hooks", NULL);
-    /* The policy has accepted the loss of a label, or the container would have been refused. runsc would not. */
+    /*
+     * The policy has accepted the loss of the label, or the container would have been refused. runsc would reject it.
+     */
     *config = node_with_path(arena, *config, KEYS("process", "selinuxLabel"), NULL);
     return entry_install(arena, config, pids, &container->entry, err);
 }

@@ -23,7 +23,7 @@ int hooks_run(const struct container *container, const char *kind, const struct 
         if (args.count == 0)
             names_add(arena, &args, path);
         names_add(arena, &args, NULL);
-        /* As in runc, a hook that sets no variable gets the runtime's. */
+        /* As in runc, a hook that sets no variable inherits the runtime's environment. */
         if (env.count)
             names_add(arena, &env, NULL);
         seconds = seconds && seconds < TIMEOUT_MAX_SECONDS ? seconds : TIMEOUT_MAX_SECONDS;

@@ -20,7 +20,7 @@ static void join_cgroup(struct arena *arena, const struct mount_table *mounts, c
         if (strcmp(entry->type, *controller ? "cgroup" : "cgroup2") != 0 || !path_is_within(path, entry->root) ||
             (*controller && !mount_option_is_set(entry->super_options, controller)))
             continue;
-        /* On v1, a thread that moves itself spares the kernel a lock that takes some 10 ms. */
+        /* On cgroup v1, a thread that moves itself through `tasks` avoids a kernel lock that takes about 10 ms. */
         const char *file = arena_format(arena, "%s/%s/%s", entry->point, path_after(path, entry->root),
                                         *controller ? "tasks" : "cgroup.procs");
         AUTO_CLOSE int members = open(file, O_WRONLY | O_CLOEXEC);
@@ -50,7 +50,7 @@ static int enter_empty_root(void)
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         mount("tmpfs", "/proc", "tmpfs", MS_RDONLY, NULL) < 0 || chdir("/proc") < 0)
         return -1;
-    /* pivot_root cannot leave an initramfs. */
+    /* pivot_root fails when the root is an initramfs. */
     return syscall(SYS_pivot_root, ".", ".") == 0 ? umount2(".", MNT_DETACH) : chroot(".");
 }
 
@@ -61,7 +61,10 @@ int join_namespaces_of(struct arena *arena, pid_t sandbox, struct error *err)
         struct stat theirs, own;
         if (target < 0 || fstat(target, &theirs) < 0 || stat(arena_format(arena, "/proc/self/ns/%s", *kind), &own) < 0)
             return fail_errno(err, "cannot open the sandbox's %s namespace", *kind);
-        /* A hypervisor has the host's mounts, which `podman cp` must not take for the container's. */
+        /*
+         * A hypervisor is in the host's mount namespace. The stand-in then gets an empty root, so that `podman cp` does
+         * not mistake the host's files for the container's.
+         */
         if (theirs.st_ino != own.st_ino ? setns(target, 0) < 0 : !kind[1] && enter_empty_root() < 0)
             return fail_errno(err, "cannot enter the sandbox's %s namespace", *kind);
     }

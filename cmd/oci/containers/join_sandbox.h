@@ -1,11 +1,14 @@
-/* Engines find a container's network, files and statistics through its pid, so a stand-in goes where its sandbox is. */
+/*
+ * Engines find a container's network, files and statistics through its pid, so a stand-in joins the namespaces and
+ * cgroups of its sandbox.
+ */
 #pragma once
 
 #include <sys/types.h>
 
 #include "runtime/base/error.h"
 
-/* As far as it can: no limit depends on it. */
+/* Failures are ignored, since no limit depends on this. */
 void join_cgroups_of(struct arena *arena, pid_t sandbox);
-/* Its network, IPC, UTS and mount namespaces. Afterwards none of the host's files can be reached by name. */
+/* Joins the network, IPC, UTS and mount namespaces. Afterwards none of the host's files can be reached by name. */
 int join_namespaces_of(struct arena *arena, pid_t sandbox, struct error *err);

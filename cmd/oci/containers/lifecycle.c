@@ -75,7 +75,7 @@ static int abandon(const struct work *work)
     return -1;
 }
 
-/* An engine may be watching for the file, so it appears whole. */
+/* An engine may be watching for the file, so it is written under another name and then renamed. */
 static int write_pid_file(const struct call *call, pid_t pid, struct error *err)
 {
     const char *path = flag_value(&call->flags, "pid-file", NULL);
@@ -116,7 +116,7 @@ static int check_streams(const struct work *work, bool terminal, struct error *e
     return 0;
 }
 
-/* `further` is NULL for the container's first process. */
+/* `further` is the process of an `exec`, or NULL for the container's first process. */
 static pid_t launch(const struct work *work, const struct node *further, struct own_console *console, struct error *err)
 {
     struct guest guest = {work->container, further, flag_value(&work->call->flags, "console-socket", NULL)};
@@ -189,7 +189,7 @@ static int send_signal(const struct work *work, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST, "unknown signal \"%.100s\"", name);
     if (stand_in_order(work->container, (struct order){all ? ORDER_SIGNAL_ALL : ORDER_SIGNAL, number}, err) == 0)
         return 0;
-    /* As in runc, there is nothing wrong with signalling all of no processes. */
+    /* As in runc, `kill --all` succeeds on a container that has no processes left. */
     return all && stand_in_ends_by(work->container, clock_now() + 2 * SECOND) ? 0 : -1;
 }
 
@@ -198,7 +198,7 @@ static int inspect(const struct work *work, struct error *err)
     const struct container *container = work->container;
     if (work->status == GUEST_STOPPED && work->call->verb == CALL_EVENTS)
         return fail(err, ERROR_INVALID_REQUEST, "container with id %s is not running", container->id);
-    /* Engines take these for pids on the host. */
+    /* Engines treat the numbers in this list as host pids, so it holds only the stand-in's. */
     if (strcmp(flag_value(&work->call->flags, "format", "table"), "json") == 0) {
         pid_t pid = stand_in_pid(container, NULL);
         puts(pid ? arena_format(container->arena, "[%d]", pid) : "[]");

@@ -1,10 +1,13 @@
-/* runc's verbs, with runc's states and messages, for a container that has a stand-in. */
+/* Implements runc's verbs, with runc's states and messages, for a container that has a stand-in. */
 #pragma once
 
 #include "cmd/oci/containers/driver.h"
 
-/* Gives the exit code. `create` and `run` take a container that has just been saved, and forget it if they fail. */
+/*
+ * Returns the exit code. `create` and `run` take a container that has just been saved, and remove its record if they
+ * fail.
+ */
 int lifecycle_carry_out(const struct container *container, const struct guest_operations *operations,
                         const struct call *call, struct error *err);
-/* What `state` prints. */
+/* Returns the object that the verb `state` prints. */
 const struct node *lifecycle_state(const struct container *container);

@@ -34,7 +34,7 @@ static const struct limit_flag {
     {"pids-limit", "pids", "limit"},
 };
 
-/* runc reads 1k, 1kb and 1KiB alike, as 1024. Gives 0 for what is no unit. */
+/* runc reads 1k, 1kb and 1KiB alike, as 1024. Returns 0 if the suffix is not a unit. */
 static double unit_of(const char *suffix)
 {
     static const char prefixes[] = "kmgtp";

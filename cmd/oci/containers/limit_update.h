@@ -1,4 +1,4 @@
-/* What `update` asks for, in the form of config.json's linux.resources. */
+/* Parses the arguments of `update` into the form of config.json's linux.resources. */
 #pragma once
 
 #include "cmd/oci/containers/call.h"

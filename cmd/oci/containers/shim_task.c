@@ -1,5 +1,4 @@
-/* Engines' containers as tasks of a containerd shim v2, such as Kata's. The agent of the stand-in is the shim's client.
- */
+/* Runs engines' containers as tasks of a containerd shim v2, such as Kata's. The guest manager is the shim's client. */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -22,7 +21,7 @@
 #include "runtime/wire/entry.h"
 #include "runtime/wire/layout.h"
 
-/* Says how to reach the shim. It is there for as long as the shim may hold something of the container's. */
+/* This file says how to reach the shim. It exists for as long as the shim may hold any of the container's resources. */
 #define CONTACT "shim.json"
 #define START_TIMEOUT (120 * SECOND)
 #define CALL_TIMEOUT (30 * SECOND)
@@ -32,7 +31,7 @@ struct task {
     Pb__Process name;
     struct shim_call wait;
     bool exists, waiting;
-    char *paths[3]; /* of the guest's streams; "" for none */
+    char *paths[3]; /* the paths of the guest's streams; "" for none */
     int ends[3], terminal;
     bool input_is_open;
 };
@@ -49,7 +48,7 @@ static struct task *new_task(const struct container *container)
     return task;
 }
 
-/* A shim takes its bundle to be named after the container. */
+/* A shim assumes that its bundle's directory is named after the container. */
 static const char *shim_bundle(const struct container *container)
 {
     return arena_format(container->arena, "%s/shim/%s", container->path, container->id);
@@ -57,7 +56,7 @@ static const char *shim_bundle(const struct container *container)
 
 static struct shim_settings settings_of(const struct container *container)
 {
-    /* Never closed: it gives the shim a path that is short enough for a socket's address. */
+    /* This descriptor is never closed: it gives the shim a path that is short enough for a socket's address. */
     int dir = open(container->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return (struct shim_settings){container->program,
                                   container->class_args,
@@ -81,7 +80,7 @@ static int join(struct task *task, const struct container *container, const char
     return 0;
 }
 
-/* The class's start_timeout can only lengthen it: the usual one is meant for a job's small root. */
+/* The class's start_timeout can only lengthen the wait, because its default is meant for a job's small root. */
 static int64_t start_deadline(const struct container *container)
 {
     int64_t allowed = (int64_t)container->start_timeout_ms * MILLISECOND;
@@ -117,12 +116,12 @@ static int open_streams(struct guest *guest, struct task *task, struct error *er
 {
     if (guest->console_socket && (task->terminal = console_offer(guest->console_socket, true, err)) < 0)
         return -1;
-    /* This brings SIGWINCH. */
+    /* Making it the controlling terminal delivers SIGWINCH to this process. */
     if (guest->console_socket)
         ioctl(task->terminal, TIOCSCTTY, 0);
     for (int stream = 0; stream < (guest->console_socket ? 2 : 3); stream++) {
         int outer = guest->console_socket ? task->terminal : stream, ends[2];
-        /* Kata gives a process that has no stdin one that never ends. */
+        /* If a process is given no stdin, Kata gives it one that never reaches end of file. */
         if (stream == 0 && is_null_device(outer) && !guest->container->entry)
             continue;
         if (pipe2(ends, O_CLOEXEC) < 0)
@@ -148,7 +147,7 @@ static Pb__Any options_of(const struct container *container)
         wrapped.type_url = "runtimeoptions.v1.Options";
         wrapped.value = message_pack(container->arena, &options.base);
     } else if (container->systemd_cgroup && strstr(basename(container->program), "runc")) {
-        /* Other shims see this from the form of the cgroup's path. */
+        /* Other shims recognise systemd from the form of the cgroup's path. */
         runc_options.systemd_cgroup = true;
         wrapped.type_url = "containerd.runc.v1.Options";
         wrapped.value = message_pack(container->arena, &runc_options.base);
@@ -318,7 +317,9 @@ static bool delete_task(struct task *task)
     return true;
 }
 
-/* Whether the shim has let go of the task. A shim ignores Shutdown while it has others. */
+/*
+ * Returns whether the shim has deleted the task. Shutdown is safe to send: a shim ignores it while it has other tasks.
+ */
 static bool end_task(struct task *task)
 {
     struct error ignored;
@@ -343,7 +344,7 @@ static void finish(struct guest *guest)
     shim_close(&task->shim);
 }
 
-/* There is work only if the agent or the shim was killed. */
+/* Something is left to remove only if the guest manager or the shim was killed. */
 static int destroy(const struct container *container, struct error *err)
 {
     struct task *task = new_task(container);
@@ -364,10 +365,13 @@ static int adapt(struct container *container, const struct backend *backend, con
     *config = spec_with_pod(arena, *config, container->part, container->sandbox_id);
     if (!backend->own_kernel)
         return 0;
-    /* Kata crashes on a bundle without this, and by default drops the seccomp profile. */
+    /*
+     * Kata crashes on a bundle without linux.resources. By default it also drops the seccomp profile, which
+     * runtier-enter installs instead.
+     */
     if (!node_find(*config, KEYS("linux", "resources")))
         *config = node_with_path(arena, *config, KEYS("linux", "resources"), node_with(arena, NULL, "", NULL));
-    /* Kata's agent refuses a process without this. An empty set means none, as its absence does to runc. */
+    /* Kata's agent refuses a process without `capabilities`. Empty sets mean none, as their absence does to runc. */
     bool has_capabilities = node_find(*config, KEYS("process", "capabilities"));
     for (const char *const *set = KEYS("bounding", "effective", "permitted", "inheritable", "ambient");
          !has_capabilities && *set; set++)
@@ -401,5 +405,5 @@ const struct driver kata_driver = {
     .guest = &operations,
 };
 
-/* Nothing is known of such a shim, so it gets the bundle as it is. */
+/* Nothing is known about an arbitrary shim, so it gets the bundle unchanged but for the pod annotations. */
 const struct driver any_shim_driver = {.adapt = adapt, .guest = &operations};

@@ -21,7 +21,7 @@
 
 #define PIDS_FILE "pids"
 
-/* Longer than the agent's own deadlines for a runtime. */
+/* This is longer than any of the guest manager's own deadlines for a runtime. */
 enum { ANSWER_WAIT_MS = 300000 };
 
 int hold_lock(const struct container *container, const char *name, struct error *err)
@@ -124,7 +124,9 @@ static int stand_in_main(struct guest *guest, const struct guest_operations *ope
         error_set(&report.err, ERROR_SANDBOX_FAILED, "the container's stand-in could not start, or was killed");
     if (!report.err.code && lock >= 0)
         settle(guest, operations, report.host_pid, &report.err);
-    /* A caller that has gone has told no engine of this process. */
+    /*
+     * If the caller has gone, no engine knows of this process. Closing the link makes the guest manager kill the guest.
+     */
     if (send(caller, &report.err, sizeof(report.err), MSG_NOSIGNAL) < 0 || report.err.code)
         close_fd(&link[0]);
     close(caller);

@@ -16,16 +16,16 @@ struct order {
     int signal;
 };
 
-/* Creates the container, or starts `guest.process` in it. Gives the stand-in, a child of this process. */
+/* Creates the container, or starts `guest.process` in it. Returns the pid of the stand-in, a child of this process. */
 pid_t stand_in_launch(struct guest guest, const struct guest_operations *operations, struct error *err);
 int stand_in_order(const struct container *container, struct order order, struct error *err);
 enum guest_status stand_in_status(const struct container *container);
-/* 0 unless it is created, running or paused. `sandbox` may be NULL. */
+/* Returns 0 unless the container is created, running or paused. `sandbox` gets the sandbox's pid, and may be NULL. */
 pid_t stand_in_pid(const struct container *container, pid_t *sandbox);
-/* Whether the agent and the stand-in have both gone by the deadline. */
+/* Returns whether the guest manager and the stand-in have both exited by the deadline. */
 bool stand_in_ends_by(const struct container *container, int64_t deadline);
 
-/* Between stand_in.c and agent.c */
+/* The rest is private to stand_in.c and guest_manager.c. */
 
 #define STAND_IN_LOCK "stand-in.lock"
 #define AGENT_LOCK "agent.lock"
@@ -38,7 +38,7 @@ struct agent_report {
     struct error err; /* ERROR_NONE for success */
 };
 
-/* Sends one report on `link`, and then takes signal numbers from it. Gives the guest's exit code. */
+/* Sends one report on `link`, and then reads signal numbers from it. Returns the guest's exit code. */
 int agent_main(struct guest *guest, const struct guest_operations *operations, int link);
-/* Held until this process ends. */
+/* The lock is held until this process ends. */
 int hold_lock(const struct container *container, const char *name, struct error *err);

@@ -1,9 +1,9 @@
-/* runsc leaves its cgroups behind when it fails before the sandbox is up. These find them, and no others. */
+/* runsc leaves its cgroups behind if it fails before the sandbox is up. This module removes those, and no others. */
 #pragma once
 
 #include "runtime/base/names.h"
 
-/* The directories that the cgroup `path` would have, and that do not exist yet. */
+/* Lists the directories that the cgroup `path` would have and that do not exist yet. Call it before runsc. */
 struct names unmade_cgroups(struct arena *arena, const char *path);
-/* As far as it can. */
+/* Failures are ignored. */
 void remove_cgroups(const struct names *directories);
