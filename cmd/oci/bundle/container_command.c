@@ -34,7 +34,10 @@ static const char *resolve(struct arena *arena, const char *root, const struct n
         ssize_t length = readlink(arena_format(arena, "%s%s", root, next), target, sizeof(target));
         if (length > 0)
             rest = arena_format(arena, "%.*s/%s", (int)length, target, rest ? rest : "");
-        reached = length <= 0 ? next : target[0] == '/' ? "" : reached;
+        if (length <= 0)
+            reached = next;
+        else if (target[0] == '/')
+            reached = "";
     }
     return reached;
 }

@@ -299,9 +299,9 @@ static int send_signal(struct guest *guest, int number, bool all, struct error *
 {
     const struct container *container = guest->container;
     struct arena *arena = container->arena;
-    const char *target = guest->process ? arena_format(arena, "--pid=%d", pid_in(own_file(container, "pid")))
-                         : all          ? "--all"
-                                        : "";
+    const char *target = all ? "--all" : "";
+    if (guest->process)
+        target = arena_format(arena, "--pid=%d", pid_in(own_file(container, "pid")));
     if (call_runsc(container, command(container, KEYS("kill", target), arena_format(arena, "%d", number)), NULL, err) ==
         0)
         return 0;

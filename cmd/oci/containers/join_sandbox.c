@@ -65,7 +65,12 @@ int join_namespaces_of(struct arena *arena, pid_t sandbox, struct error *err)
          * A hypervisor is in the host's mount namespace. The stand-in then gets an empty root, so that `podman cp` does
          * not mistake the host's files for the container's.
          */
-        if (theirs.st_ino != own.st_ino ? setns(target, 0) < 0 : !kind[1] && enter_empty_root() < 0)
+        int outcome = 0;
+        if (theirs.st_ino != own.st_ino)
+            outcome = setns(target, 0);
+        else if (strcmp(*kind, "mnt") == 0)
+            outcome = enter_empty_root();
+        if (outcome < 0)
             return fail_errno(err, "cannot enter the sandbox's %s namespace", *kind);
     }
     return 0;

@@ -129,10 +129,14 @@ static pid_t launch(const struct work *work, const struct node *further, struct 
         guest.console_socket = console->socket_path;
     }
     pid_t pid = stand_in_launch(guest, work->operations, err);
-    if (pid < 0 || (own_console_attach(console, err) == 0 &&
-                    (further || (run_hooks(work, "prestart", GUEST_CREATING, err) == 0 &&
-                                 run_hooks(work, "createRuntime", GUEST_CREATING, err) == 0)) &&
-                    write_pid_file(work->call, pid, err) == 0))
+    if (pid < 0)
+        return -1;
+    int outcome = own_console_attach(console, err);
+    if (outcome == 0 && !further)
+        outcome = run_hooks(work, "prestart", GUEST_CREATING, err);
+    if (outcome == 0 && !further)
+        outcome = run_hooks(work, "createRuntime", GUEST_CREATING, err);
+    if (outcome == 0 && write_pid_file(work->call, pid, err) == 0)
         return pid;
     kill(pid, SIGKILL);
     child_attend(pid, NULL, NULL);

@@ -302,9 +302,9 @@ static int serve(struct guest *guest, int wake)
     const struct buffer *answer = &task->wait.answer;
     const Pb__Waited *waited = message_unpack(guest->container->arena, &pb__waited__descriptor,
                                               (ProtobufCBinaryData){answer->length, (uint8_t *)answer->data});
-    return task->wait.answered && !task->wait.status && waited
-               ? (int)(waited->exit_status < 255 ? waited->exit_status : 255)
-               : EXIT_SIGNAL_BASE + SIGKILL;
+    if (!task->wait.answered || task->wait.status || !waited)
+        return EXIT_SIGNAL_BASE + SIGKILL;
+    return (int)(waited->exit_status < 255 ? waited->exit_status : 255);
 }
 
 /* Kata's Go shim answers Wait while it is still stopping a pod's container, and until then refuses to delete it. */

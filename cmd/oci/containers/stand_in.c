@@ -112,7 +112,9 @@ static int stand_in_main(struct guest *guest, const struct guest_operations *ope
     close_all_except((const int[]){0, 1, 2, caller}, 4);
     setsid();
     int lock = guest->process ? -1 : hold_lock(guest->container, STAND_IN_LOCK, &report.err);
-    pid_t agent = report.err.code || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) < 0 ? -1 : fork();
+    pid_t agent = -1;
+    if (!report.err.code && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == 0)
+        agent = fork();
     if (agent == 0) {
         close_all_except((const int[]){0, 1, 2, link[1]}, 4);
         _exit(agent_main(guest, operations, link[1]));
