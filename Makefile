@@ -39,7 +39,7 @@ MESSAGES := $(BUILD)/generated/backends/local/shim/messages.pb-c
 # From the top down. Each is one archive, and may use only those after it.
 LAYERS := server engine backends bundles seccomp runtime
 UNIT_SOURCES := $(wildcard test/unit/*.c) cmd/front/request_reader.c $(wildcard cmd/broker/parsers/*.c) \
-	cmd/oci/bundle/container_spec.c cmd/oci/containers/call.c
+	cmd/oci/bundle/container_spec.c cmd/oci/containers/command_line.c
 E2E_SOURCES := $(wildcard test/e2e/*.c)
 
 # The first argument of these is the kind of build: plain, sanitized or fuzzed.

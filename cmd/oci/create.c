@@ -10,30 +10,30 @@
 #include "runtime/audit/events.h"
 #include "runtime/base/node_edit.h"
 
-struct books {
+struct decision_context {
     struct policy policy;
     bool has_policy;
     struct state state;
     struct audit_log audit;
 };
 
-static void close_books(struct books *books)
+static void close_context(struct decision_context *context)
 {
-    audit_close(&books->audit);
-    state_close(&books->state);
-    policy_free(&books->policy);
+    audit_close(&context->audit);
+    state_close(&context->state);
+    policy_free(&context->policy);
 }
 
 /* If the policy is broken, the audit log is still left open, so that the refusal can be recorded. */
-static int open_books(const struct setting *setting, struct books *books, struct error *err)
+static int open_context(const struct invocation *invocation, struct decision_context *context, struct error *err)
 {
-    *books = (struct books){.state.fd = -1, .audit.fd = -1};
-    if (state_open(&books->state, setting->state_path, STATE_CREATE, err) < 0 ||
-        audit_open(&books->audit, &books->state, err) < 0 ||
-        policy_load(&books->policy, setting->policy_path, backend_table, err) < 0)
+    *context = (struct decision_context){.state.fd = -1, .audit.fd = -1};
+    if (state_open(&context->state, invocation->state_path, STATE_CREATE, err) < 0 ||
+        audit_open(&context->audit, &context->state, err) < 0 ||
+        policy_load(&context->policy, invocation->policy_path, backend_table, err) < 0)
         return -1;
-    books->has_policy = true;
-    books->audit.settings = books->policy.audit;
+    context->has_policy = true;
+    context->audit.settings = context->policy.audit;
     return 0;
 }
 
@@ -51,10 +51,10 @@ static const struct node *short_list(struct arena *arena, const struct names *na
 }
 
 /* `refusal` is NULL for a container that is allowed. */
-static int record(const struct setting *setting, const struct books *books, const struct admission *admission,
-                  const struct error *refusal, struct error *err)
+static int record(const struct invocation *invocation, const struct decision_context *context,
+                  const struct admission *admission, const struct error *refusal, struct error *err)
 {
-    struct arena *arena = setting->call.arena;
+    struct arena *arena = invocation->cmdline.arena;
     const struct container *container = &admission->container;
     const struct placement *placement = &admission->placement;
     struct names command = node_names(arena, node_find(admission->spec.tree, KEYS("process", "args")));
@@ -64,7 +64,7 @@ static int record(const struct setting *setting, const struct books *books, cons
         {"rule", 0, node_of_text(arena, placement->rule)},
         {"runtime_class", 0, node_of_text(arena, container->class_name)},
         {"backend", 0, node_of_text(arena, container->backend_name)},
-        {"oci", 0, node_of_text(arena, setting->call.verb_name)},
+        {"oci", 0, node_of_text(arena, invocation->cmdline.verb_name)},
         {"namespace", 0, short_text(arena, admission->spec.applicant.namespace)},
         {"image", 0, short_text(arena, admission->spec.applicant.image)},
         {"sandbox_id", 0, short_text(arena, admission->spec.sandbox_id)},
@@ -76,85 +76,87 @@ static int record(const struct setting *setting, const struct books *books, cons
         {"host_access", 0, short_list(arena, &admission->allowed)},
         {"differences", 0, short_list(arena, &admission->accepted)},
     };
-    return audit_container(&books->audit, container->id, books->has_policy ? &books->policy : NULL, facts,
+    return audit_container(&context->audit, container->id, context->has_policy ? &context->policy : NULL, facts,
                            COUNT_OF(facts), refusal, err);
 }
 
-static int refuse(const struct setting *setting, const struct books *books, const struct admission *admission,
-                  const struct error *refusal)
+static int refuse(const struct invocation *invocation, const struct decision_context *context,
+                  const struct admission *admission, const struct error *refusal)
 {
     struct error ignored;
-    if (books->audit.fd >= 0)
-        record(setting, books, admission, refusal, &ignored);
+    if (context->audit.fd >= 0)
+        record(invocation, context, admission, refusal, &ignored);
     return -1;
 }
 
-static int wait_for_disk(const struct books *books, struct error *err)
+static int wait_for_disk(const struct decision_context *context, struct error *err)
 {
-    return fdatasync(books->audit.fd) < 0 ? fail_errno(err, "cannot write the audit log in %.300s", books->state.path)
-                                          : 0;
+    return fdatasync(context->audit.fd) < 0
+               ? fail_errno(err, "cannot write the audit log in %.300s", context->state.path)
+               : 0;
 }
 
 /* Nothing in a container runs before `start`, so the audit log is flushed while the runtime creates the container. */
-static int create_directly(const struct setting *setting, const struct books *books, const struct container *container,
-                           struct error *err)
+static int create_directly(const struct invocation *invocation, const struct decision_context *context,
+                           const struct container *container, struct error *err)
 {
     struct error ignored;
-    pid_t runtime = direct_begin(container, &setting->call, err);
+    pid_t runtime = direct_begin(container, &invocation->cmdline, err);
     if (runtime < 0) {
-        container_forget(container, &ignored);
+        container_remove_record(container, &ignored);
         return -1;
     }
-    bool on_disk = setting->call.verb != CALL_CREATE || wait_for_disk(books, err) == 0;
+    bool on_disk = invocation->cmdline.verb != VERB_CREATE || wait_for_disk(context, err) == 0;
     int exit_code = direct_finish(container, runtime);
     if (on_disk)
         return exit_code;
-    struct call deletion = setting->call;
-    deletion.verb = CALL_DELETE;
+    struct command_line deletion = invocation->cmdline;
+    deletion.verb = VERB_DELETE;
     deletion.verb_name = "delete";
     deletion.flags = (struct flags){0};
-    direct_carry_out(container, &deletion, &ignored);
+    direct_run(container, &deletion, &ignored);
     return -1;
 }
 
-int verb_create(const struct setting *setting, struct error *err)
+int verb_create(const struct invocation *invocation, struct error *err)
 {
-    const struct call *call = &setting->call;
+    const struct command_line *cmdline = &invocation->cmdline;
     struct admission admission = {0};
     struct container *container = &admission.container;
     struct error ignored;
-    if (container_name(call->arena, call->root, call->operands.items[0], container, err) < 0)
+    if (container_init(cmdline->arena, cmdline->root, cmdline->operands.items[0], container, err) < 0)
         return -1;
-    CLEANUP(close_books) struct books books;
-    if (open_books(setting, &books, err) < 0 || admit(setting, &books.policy, &admission, err) < 0 ||
+    CLEANUP(close_context) struct decision_context context;
+    if (open_context(invocation, &context, err) < 0 || admit(invocation, &context.policy, &admission, err) < 0 ||
         container_save(container, admission.config, err) < 0)
-        return refuse(setting, &books, &admission, err);
+        return refuse(invocation, &context, &admission, err);
     const struct guest_operations *guest = admission.driver->guest;
-    if (record(setting, &books, &admission, NULL, err) < 0 ||
-        ((guest || call->verb != CALL_CREATE) && wait_for_disk(&books, err) < 0)) {
-        container_forget(container, &ignored);
+    if (record(invocation, &context, &admission, NULL, err) < 0 ||
+        ((guest || cmdline->verb != VERB_CREATE) && wait_for_disk(&context, err) < 0)) {
+        container_remove_record(container, &ignored);
         return -1;
     }
-    return guest ? lifecycle_carry_out(container, guest, call, err) : create_directly(setting, &books, container, err);
+    return guest ? lifecycle_run(container, guest, cmdline, err)
+                 : create_directly(invocation, &context, container, err);
 }
 
-int check_exec(const struct setting *setting, const struct container *container, struct error *err)
+int check_exec(const struct invocation *invocation, const struct container *container, struct error *err)
 {
     struct arena *arena = container->arena;
     const struct node *process;
     if (container->may_be_privileged)
         return 0;
-    if (exec_process_read(container, &setting->call, &process, err) < 0)
+    if (exec_process_read(container, &invocation->cmdline, &process, err) < 0)
         return -1;
     const char *capability = privileged_capability(arena, process);
     if (!capability)
         return 0;
-    CLEANUP(close_books) struct books books;
-    open_books(setting, &books, err);
+    CLEANUP(close_context) struct decision_context context;
+    open_context(invocation, &context, err);
     error_set(err, ERROR_TIER_DENIED,
               "refused on the tier %s: the process asks for the privileged capability %s; leave that out, or add "
               "privileged to runtime_classes.%s.oci.allow",
               container->tier, capability, container->class_name);
     const struct admission admission = {*container, .spec.tree = node_with(arena, NULL, "process", process)};
-    return refuse(setting, &books, &admission, err);
+    return refuse(invocation, &context, &admission, err);
 }

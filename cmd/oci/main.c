@@ -19,7 +19,7 @@
 /* These are runc's exit codes. */
 enum { EXIT_FAILED = 1, EXIT_EXEC_FAILED = 255 };
 
-static const char *variable(const char *name)
+static const char *nonempty_env(const char *name)
 {
     const char *value = getenv(name);
     return value && value[0] ? value : NULL;
@@ -33,32 +33,33 @@ static bool is_rootless(void)
            (read_line_file(AT_FDCWD, "/proc/self/uid_map", map, sizeof(map)) == 0 && !strstr(map, " 4294967295"));
 }
 
-static void find_places(struct setting *setting)
+static void resolve_paths(struct invocation *invocation)
 {
-    struct call *call = &setting->call;
-    struct arena *arena = call->arena;
-    call->rootless = is_rootless();
-    const char *state = flag_value(&call->globals, "state-dir", variable("RUNTIER_STATE_DIR"));
-    const char *runtime = call->rootless && variable("XDG_RUNTIME_DIR") ? variable("XDG_RUNTIME_DIR") : "/run";
-    const char *root = flag_value(&call->globals, "root",
+    struct command_line *cmdline = &invocation->cmdline;
+    struct arena *arena = cmdline->arena;
+    cmdline->rootless = is_rootless();
+    const char *state = flag_value(&cmdline->globals, "state-dir", nonempty_env("RUNTIER_STATE_DIR"));
+    const char *runtime =
+        cmdline->rootless && nonempty_env("XDG_RUNTIME_DIR") ? nonempty_env("XDG_RUNTIME_DIR") : "/run";
+    const char *root = flag_value(&cmdline->globals, "root",
                                   state ? arena_format(arena, "%s/containers", state)
                                         : arena_format(arena, "%s/runtier-oci", runtime));
     AUTO_FREE char *here = root[0] == '/' ? NULL : getcwd(NULL, 0);
-    call->root = path_clean(arena, arena_format(arena, "%s/%s", here ? here : "", root));
-    if (!state && call->rootless && variable("HOME"))
-        state = arena_format(arena, "%s/.local/state/runtier", variable("HOME"));
-    setting->state_path = state ? state : DEFAULT_STATE_PATH;
-    setting->policy_path = flag_value(&call->globals, "policy", variable("RUNTIER_POLICY"));
+    cmdline->root = path_clean(arena, arena_format(arena, "%s/%s", here ? here : "", root));
+    if (!state && cmdline->rootless && nonempty_env("HOME"))
+        state = arena_format(arena, "%s/.local/state/runtier", nonempty_env("HOME"));
+    invocation->state_path = state ? state : DEFAULT_STATE_PATH;
+    invocation->policy_path = flag_value(&cmdline->globals, "policy", nonempty_env("RUNTIER_POLICY"));
 }
 
 /*
  * containerd takes the last line of the log, and Podman reads all of it as one object, so only one message is written.
  */
-static void report(const struct call *call, const char *message)
+static void report_error(const struct command_line *cmdline, const char *message)
 {
-    const char *path = flag_value(&call->globals, "log", NULL);
+    const char *path = flag_value(&cmdline->globals, "log", NULL);
     AUTO_CLOSE int log = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
-    bool as_json = strcmp(flag_value(&call->globals, "log-format", "text"), "json") == 0;
+    bool as_json = strcmp(flag_value(&cmdline->globals, "log-format", "text"), "json") == 0;
     AUTO_BUFFER struct buffer line = {0};
     char now[32];
     strftime(now, sizeof(now), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
@@ -81,59 +82,60 @@ static void report(const struct call *call, const char *message)
     fprintf(stderr, "%s\n", log < 0 && as_json ? strtok(line.data, "\n") : message);
 }
 
-static int act_on_container(const struct setting *setting, struct error *err)
+static int act_on_container(const struct invocation *invocation, struct error *err)
 {
-    const struct call *call = &setting->call;
+    const struct command_line *cmdline = &invocation->cmdline;
     struct container container;
-    if (container_name(call->arena, call->root, call->operands.items[0], &container, err) < 0)
+    if (container_init(cmdline->arena, cmdline->root, cmdline->operands.items[0], &container, err) < 0)
         return -1;
     if (container_load(&container, err) < 0) {
         /* A `create` that was killed before it wrote the record has started no runtime. */
-        bool forced = call->verb == CALL_DELETE && flag_is_given(&call->flags, "force");
-        return forced && err->code == ERROR_COMMAND_NOT_FOUND ? container_forget(&container, err) : -1;
+        bool forced = cmdline->verb == VERB_DELETE && flag_is_given(&cmdline->flags, "force");
+        return forced && err->code == ERROR_COMMAND_NOT_FOUND ? container_remove_record(&container, err) : -1;
     }
     const struct driver *driver = driver_of(container.backend_name);
     if (!driver)
         return fail(err, ERROR_UNSUPPORTED, "this runtier-oci lacks the container's backend, %.100s",
                     container.backend_name);
-    if (call->verb == CALL_EXEC && check_exec(setting, &container, err) < 0)
+    if (cmdline->verb == VERB_EXEC && check_exec(invocation, &container, err) < 0)
         return -1;
-    if (call->verb == CALL_STATE && container.rewritten) {
+    if (cmdline->verb == VERB_STATE && container.rewritten) {
         const struct node *state;
         if (state_of(&container, &state, err) < 0)
             return -1;
         print_json(state);
         return 0;
     }
-    return driver->guest ? lifecycle_carry_out(&container, driver->guest, call, err)
-                         : direct_carry_out(&container, call, err);
+    return driver->guest ? lifecycle_run(&container, driver->guest, cmdline, err)
+                         : direct_run(&container, cmdline, err);
 }
 
-static int dispatch(struct setting *setting, struct error *err)
+static int dispatch(struct invocation *invocation, struct error *err)
 {
-    const struct call *call = &setting->call;
-    if (flag_is_given(&call->globals, "version")) {
+    const struct command_line *cmdline = &invocation->cmdline;
+    if (flag_is_given(&cmdline->globals, "version")) {
         puts("runtier-oci version " RUNTIER_VERSION "\ncommit: v" RUNTIER_VERSION "\nspec: 1.0.2");
         return 0;
     }
-    if (flag_is_given(&call->globals, "help") || flag_is_given(&call->flags, "help") || call->verb == CALL_NONE) {
-        fputs(call_usage(call->arena, call->verb), stdout);
+    if (flag_is_given(&cmdline->globals, "help") || flag_is_given(&cmdline->flags, "help") ||
+        cmdline->verb == VERB_NONE) {
+        fputs(command_line_usage(cmdline->arena, cmdline->verb), stdout);
         return 0;
     }
-    find_places(setting);
-    switch (call->verb) {
-    case CALL_CREATE:
-    case CALL_RUN:
-    case CALL_RESTORE:
-        return verb_create(setting, err);
-    case CALL_LIST:
-        return verb_list(call, err);
-    case CALL_FEATURES:
-        return verb_features(setting, err);
-    case CALL_SPEC:
-        return verb_spec(setting, err);
+    resolve_paths(invocation);
+    switch (cmdline->verb) {
+    case VERB_CREATE:
+    case VERB_RUN:
+    case VERB_RESTORE:
+        return verb_create(invocation, err);
+    case VERB_LIST:
+        return verb_list(cmdline, err);
+    case VERB_FEATURES:
+        return verb_features(invocation, err);
+    case VERB_SPEC:
+        return verb_spec(invocation, err);
     default:
-        return act_on_container(setting, err);
+        return act_on_container(invocation, err);
     }
 }
 
@@ -152,15 +154,16 @@ int main(int argc, char **argv)
 
     CLEANUP(arena_free) struct arena arena = {0};
     const char *name = basename(argv[0]);
-    struct setting setting = {.named_role = starts_with(name, ROLE_PREFIX) ? name + strlen(ROLE_PREFIX) : NULL};
+    struct invocation invocation = {.named_role = starts_with(name, ROLE_PREFIX) ? name + strlen(ROLE_PREFIX) : NULL};
     struct error err = {0};
-    int exit_code =
-        call_parse(&arena, (const char *const *)argv + 1, &setting.call, &err) < 0 ? -1 : dispatch(&setting, &err);
+    int exit_code = command_line_parse(&arena, (const char *const *)argv + 1, &invocation.cmdline, &err) < 0
+                        ? -1
+                        : dispatch(&invocation, &err);
     if (exit_code >= 0)
         return fflush(stdout) == 0 ? exit_code : EXIT_FAILED;
     /* Engines match on runc's messages, sometimes on the whole text. So only runtier's own messages get a prefix. */
-    report(&setting.call, err.code >= ERROR_INVALID_POLICY && err.code != ERROR_COMMAND_NOT_FOUND
-                              ? arena_format(&arena, "runtier-oci: %s", err.message)
-                              : err.message);
-    return setting.call.verb == CALL_EXEC ? EXIT_EXEC_FAILED : EXIT_FAILED;
+    report_error(&invocation.cmdline, err.code >= ERROR_INVALID_POLICY && err.code != ERROR_COMMAND_NOT_FOUND
+                                          ? arena_format(&arena, "runtier-oci: %s", err.message)
+                                          : err.message);
+    return invocation.cmdline.verb == VERB_EXEC ? EXIT_EXEC_FAILED : EXIT_FAILED;
 }

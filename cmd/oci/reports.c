@@ -48,22 +48,22 @@ static void print_table(const struct node *states, size_t id_width)
     }
 }
 
-int verb_list(const struct call *call, struct error *err)
+int verb_list(const struct command_line *cmdline, struct error *err)
 {
-    struct arena *arena = call->arena;
-    const char *format = flag_value(&call->flags, "format", "table");
+    struct arena *arena = cmdline->arena;
+    const char *format = flag_value(&cmdline->flags, "format", "table");
     struct node states = {.kind = NODE_LIST};
     struct names ids;
     size_t id_width = strlen("ID");
     if (strcmp(format, "table") != 0 && strcmp(format, "json") != 0)
         return fail(err, ERROR_INVALID_REQUEST, "invalid format option %.100s; use table or json", format);
-    if (containers_list(arena, call->root, &ids, err) < 0)
+    if (containers_list(arena, cmdline->root, &ids, err) < 0)
         return -1;
     for (size_t i = 0; i < ids.count; i++) {
         struct container container;
         const struct node *state;
         /* The container may be in the middle of being created or deleted. */
-        if (container_name(arena, call->root, ids.items[i], &container, err) < 0 ||
+        if (container_init(arena, cmdline->root, ids.items[i], &container, err) < 0 ||
             container_load(&container, err) < 0 || state_of(&container, &state, err) < 0)
             continue;
         state = node_with(arena, state, "role", node_of_text(arena, container.role));
@@ -72,7 +72,7 @@ int verb_list(const struct call *call, struct error *err)
         ARENA_PUSH(arena, states.members, states.count)->value = state;
         id_width = strlen(container.id) > id_width ? strlen(container.id) : id_width;
     }
-    if (flag_is_given(&call->flags, "quiet")) {
+    if (flag_is_given(&cmdline->flags, "quiet")) {
         for (size_t i = 0; i < states.count; i++)
             puts(node_text(states.members[i].value, "id", ""));
     } else if (strcmp(format, "json") == 0) {
@@ -87,26 +87,26 @@ int verb_list(const struct call *call, struct error *err)
  * Prints the features of the class that the program's name alone selects. If a rule raises a container to a class that
  * lacks a feature, the refusal at `create` names that feature.
  */
-int verb_features(const struct setting *setting, struct error *err)
+int verb_features(const struct invocation *invocation, struct error *err)
 {
-    struct arena *arena = setting->call.arena;
+    struct arena *arena = invocation->cmdline.arena;
     CLEANUP(policy_free) struct policy policy = {0};
-    struct container container = {arena, setting->call.root};
+    struct container container = {arena, invocation->cmdline.root};
     struct placement placement = {0};
-    if (policy_load(&policy, setting->policy_path, backend_table, err) < 0 ||
-        (placement_decide(arena, &policy, &(struct applicant){setting->named_role}, &placement, err) < 0 &&
-         setting->named_role))
+    if (policy_load(&policy, invocation->policy_path, backend_table, err) < 0 ||
+        (placement_decide(arena, &policy, &(struct applicant){invocation->named_role}, &placement, err) < 0 &&
+         invocation->named_role))
         return -1;
     for (size_t i = 0; placement.tier && i < placement.tier->class_count && !container.class_name; i++)
-        use_class(setting, placement.tier->classes[i], &container, err);
+        use_class(invocation, placement.tier->classes[i], &container, err);
 
     const struct node *features;
     AUTO_BUFFER struct buffer text = {0};
     buffer_add(&text, STAND_IN_FEATURES);
     const struct guest_operations *guest = container.class_name ? driver_of(container.backend_name)->guest : NULL;
     bool direct = container.class_name && !guest;
-    if ((direct ? direct_ask(&container, "features", NULL, &features, err) : json_parse(arena, &text, &features, err)) <
-        0)
+    if ((direct ? direct_query(&container, "features", NULL, &features, err)
+                : json_parse(arena, &text, &features, err)) < 0)
         return -1;
     if (guest && guest->features)
         features = guest->features(&container, features);
@@ -117,13 +117,13 @@ int verb_features(const struct setting *setting, struct error *err)
     return 0;
 }
 
-int verb_spec(const struct setting *setting, struct error *err)
+int verb_spec(const struct invocation *invocation, struct error *err)
 {
     for (const struct backend *const *backend = backend_table; *backend; backend++) {
         const struct runtime_class class = {(*backend)->name, *backend};
-        struct container container = {setting->call.arena, setting->call.root};
-        if (use_class(setting, &class, &container, err) == 0 && !driver_of(container.backend_name)->guest)
-            return direct_carry_out(&container, &setting->call, err);
+        struct container container = {invocation->cmdline.arena, invocation->cmdline.root};
+        if (use_class(invocation, &class, &container, err) == 0 && !driver_of(container.backend_name)->guest)
+            return direct_run(&container, &invocation->cmdline, err);
     }
     return fail(err, ERROR_TIER_UNAVAILABLE, "`spec` needs runc or crun; install one");
 }

@@ -1,7 +1,7 @@
 /* Where an engine's container goes, and how its command line is read. */
 #include "runtime/policy/placement.h"
 #include "cmd/oci/bundle/container_spec.h"
-#include "cmd/oci/containers/call.h"
+#include "cmd/oci/containers/command_line.h"
 #include "runtime/base/node_edit.h"
 #include "test/unit/support.h"
 
@@ -83,20 +83,20 @@ Test(placement, an_author_cannot_pass_for_another_engine)
 
 Test(placement, flags_are_read_as_runc_reads_them)
 {
-    struct call call;
-    cr_assert_eq(
-        call_parse(&test_arena, KEYS("-root=/r", "--debug=false", "run", "id", "-b", "--x", "-d=true"), &call, &err),
-        0);
-    cr_assert(call.verb == CALL_RUN && flag_is_given(&call.flags, "detach") && !flag_is_given(&call.globals, "debug"));
+    struct command_line call;
+    cr_assert_eq(command_line_parse(&test_arena, KEYS("-root=/r", "--debug=false", "run", "id", "-b", "--x", "-d=true"),
+                                    &call, &err),
+                 0);
+    cr_assert(call.verb == VERB_RUN && flag_is_given(&call.flags, "detach") && !flag_is_given(&call.globals, "debug"));
     expect_text(flag_value(&call.flags, "bundle", ""), "--x");
-    cr_assert_eq(call_parse(&test_arena, KEYS("exec", "-t", "id", "ls", "-d", "--", "x"), &call, &err), 0);
+    cr_assert_eq(command_line_parse(&test_arena, KEYS("exec", "-t", "id", "ls", "-d", "--", "x"), &call, &err), 0);
     cr_assert(call.operands.count == 5 && !flag_is_given(&call.flags, "detach"));
     for (int round = 0; round < 2000; round++) {
         const char *words[6] = {0};
         for (unsigned i = random_below(COUNT_OF(words)); i-- > 0;)
             words[i] =
                 PICK("create", "kill", "exec", "help", "--", "-", "", "-b", "--bundle=", "--=", "--root", "-a=2", "id");
-        if (call_parse(&test_arena, words, &call, &err) == 0 && call.verb < CALL_LIST &&
+        if (command_line_parse(&test_arena, words, &call, &err) == 0 && call.verb < VERB_LIST &&
             !flag_is_given(&call.globals, "help"))
             cr_assert_gt(call.operands.count, 0);
     }

@@ -53,7 +53,7 @@ static int append_filter(struct arena *arena, const struct node *seccomp, struct
     return 0;
 }
 
-const struct node *entry_before(struct arena *arena, const struct node *process, const char *settings)
+const struct node *entry_wrap_process(struct arena *arena, const struct node *process, const char *settings)
 {
     struct names words = {0}, command = node_names(arena, node_get(process, "args"));
     names_add(arena, &words, ENTRY_PATH);
@@ -90,7 +90,7 @@ int entry_install(struct arena *arena, const struct node **tree, uint64_t proces
     mount = node_with(arena, mount, "source", node_of_text(arena, helper));
     mount = node_with(arena, mount, "options", node_of_names(arena, &options));
     *tree = node_with(arena, *tree, "mounts", node_appended(arena, node_get(*tree, "mounts"), mount));
-    *tree = node_with(arena, *tree, "process", entry_before(arena, process, hex));
+    *tree = node_with(arena, *tree, "process", entry_wrap_process(arena, process, hex));
     *tree = node_with_path(arena, *tree, KEYS("linux", "seccomp"), NULL);
     return 0;
 }

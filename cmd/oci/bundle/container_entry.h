@@ -14,4 +14,4 @@ int entry_install(struct arena *arena, const struct node **tree, uint64_t proces
 /* Gives the container's processes a framed stdin, as runtime/wire/entry.h describes. Call entry_install first. */
 void entry_frame_input(struct arena *arena, const struct node **tree, const char **settings);
 /* Returns `process` with runtier-enter in front of its command, for an `exec` in the same container. */
-const struct node *entry_before(struct arena *arena, const struct node *process, const char *settings);
+const struct node *entry_wrap_process(struct arena *arena, const struct node *process, const char *settings);

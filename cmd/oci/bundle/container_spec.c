@@ -52,10 +52,11 @@ int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct 
     if (json_parse(arena, text, &spec->tree, err) < 0)
         return fail_within(err, "config.json");
     struct field root = field_root(&document, spec->tree), annotations = field_get(&root, "annotations");
-    struct field system = field_get(&root, "linux");
+    struct field linux_section = field_get(&root, "linux");
     if (field_require(&root, err) < 0 || field_map(&root, NULL, err) < 0 || field_map(&annotations, NULL, err) < 0 ||
-        field_map(MEMBER(&root, "process"), NULL, err) < 0 || field_map(&system, NULL, err) < 0 ||
-        field_list(MEMBER(&system, "namespaces"), 64, err) < 0 || field_list(MEMBER(&root, "mounts"), 10000, err) < 0)
+        field_map(MEMBER(&root, "process"), NULL, err) < 0 || field_map(&linux_section, NULL, err) < 0 ||
+        field_list(MEMBER(&linux_section, "namespaces"), 64, err) < 0 ||
+        field_list(MEMBER(&root, "mounts"), 10000, err) < 0)
         return -1;
     for (size_t i = 0; i < field_count(&annotations); i++) {
         struct field entry = field_at(&annotations, i);
@@ -67,7 +68,7 @@ int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct 
     return read_pod(annotations.node, id, spec, err);
 }
 
-struct names spec_steering_annotations(void)
+struct names spec_runtime_annotations(void)
 {
     static const char *const patterns[] = {
         "dev.gvisor.*",         "run.oci.*",  "module.wasm.image/*",    "io.katacontainers.*",
@@ -76,20 +77,21 @@ struct names spec_steering_annotations(void)
     return names_of(patterns);
 }
 
-const struct node *spec_without_steering(struct arena *arena, const struct node *tree, const struct names *allowed,
-                                         struct names *dropped)
+const struct node *spec_without_runtime_annotations(struct arena *arena, const struct node *tree,
+                                                    const struct names *allowed, struct names *dropped)
 {
     /* CRI-O and Podman write these annotations themselves, to say when a container's unit is stopped and collected. */
     const struct names engines_own =
         names_of(KEYS("org.systemd.property.CollectMode", "org.systemd.property.TimeoutStopUSec",
                       "org.systemd.property.DefaultDependencies", "org.systemd.property.After"));
-    const struct names steering = spec_steering_annotations();
+    const struct names runtime_annotations = spec_runtime_annotations();
     const struct node *annotations = node_get(tree, "annotations");
     struct node *kept = arena_alloc(arena, 1, sizeof(*kept));
     kept->kind = NODE_MAP;
     for (size_t i = 0; i < node_count(annotations); i++) {
         const char *key = annotations->members[i].key;
-        if (matches_a_pattern(&steering, key) && !matches_a_pattern(allowed, key) && !names_contain(&engines_own, key))
+        if (matches_a_pattern(&runtime_annotations, key) && !matches_a_pattern(allowed, key) &&
+            !names_contain(&engines_own, key))
             names_add(arena, dropped, key);
         else
             *ARENA_PUSH(arena, kept->members, kept->count) = annotations->members[i];
@@ -120,7 +122,7 @@ static const struct node *with_absolute(struct arena *arena, const struct node *
     return node_with(arena, map, key, node_of_text(arena, arena_format(arena, "%s/%s", base, path)));
 }
 
-const struct node *spec_moved_from(struct arena *arena, const struct node *tree, const char *bundle)
+const struct node *spec_with_absolute_paths(struct arena *arena, const struct node *tree, const char *bundle)
 {
     const struct node *mounts = node_get(tree, "mounts");
     struct node *moved = arena_alloc(arena, 1, sizeof(*moved));

@@ -23,15 +23,15 @@ int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct 
                struct error *err);
 
 /* Returns patterns for the annotations with which a bundle could reconfigure its runtime. */
-struct names spec_steering_annotations(void);
+struct names spec_runtime_annotations(void);
 /* Returns `tree` without such annotations, except the `allowed` ones. The removed keys are added to `dropped`. */
-const struct node *spec_without_steering(struct arena *arena, const struct node *tree, const struct names *allowed,
-                                         struct names *dropped);
+const struct node *spec_without_runtime_annotations(struct arena *arena, const struct node *tree,
+                                                    const struct names *allowed, struct names *dropped);
 /* Returns `tree` with its pod annotations replaced by containerd's, which every runtime understands. */
 const struct node *spec_with_pod(struct arena *arena, const struct node *tree, enum pod_part part,
                                  const char *sandbox_id);
 /* Returns `tree` with absolute paths, so that it means the same when stored outside the directory `bundle`. */
-const struct node *spec_moved_from(struct arena *arena, const struct node *tree, const char *bundle);
+const struct node *spec_with_absolute_paths(struct arena *arena, const struct node *tree, const char *bundle);
 /* `resources` is the value of linux.resources. */
 bool spec_limits_memory_or_cpu(const struct node *resources);
 /* Returns `tree` with each path to a namespace of the process `from` replaced by that of the process `to`. */

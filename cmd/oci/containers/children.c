@@ -81,7 +81,7 @@ void block_all_signals(void)
     sigprocmask(SIG_SETMASK, &all, NULL);
 }
 
-int child_attend(pid_t pid, void (*on_resize)(void *), void *context)
+int child_wait_forwarding_signals(pid_t pid, void (*on_resize)(void *), void *context)
 {
     sigset_t all;
     sigfillset(&all);
@@ -99,12 +99,12 @@ int child_attend(pid_t pid, void (*on_resize)(void *), void *context)
     return exit_code_of(status);
 }
 
-static pid_t start_copying(int from, int to, bool tied, bool framed)
+static pid_t start_copying(int from, int to, bool dies_with_parent, bool framed)
 {
     pid_t parent = getpid(), pid = fork();
     if (pid != 0)
         return pid;
-    if (tied && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
+    if (dies_with_parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         _exit(0);
     close_all_except((const int[]){from, to}, 2);
     /* poll comes first because reading a FIFO that has had no writer yet gives end of file. */
@@ -121,9 +121,9 @@ static pid_t start_copying(int from, int to, bool tied, bool framed)
     _exit(0);
 }
 
-pid_t copier_start(int from, int to, bool tied)
+pid_t copier_start(int from, int to, bool dies_with_parent)
 {
-    return start_copying(from, to, tied, false);
+    return start_copying(from, to, dies_with_parent, false);
 }
 
 pid_t framing_copier_start(int from, int to)

@@ -27,13 +27,14 @@ bool child_ends_by(pid_t pid, int64_t deadline);
 /* Converts a wait status to the exit code that a shell would report. */
 int exit_code_of(int wait_status);
 
-/* Call before starting a child that child_attend is to wait for. */
+/* Call before starting a child that child_wait_forwarding_signals is to wait for. */
 void block_all_signals(void);
 /* Waits for a child, forwards signals to it, and returns its exit code. `on_resize` may be NULL. */
-int child_attend(pid_t pid, void (*on_resize)(void *), void *context);
+int child_wait_forwarding_signals(pid_t pid, void (*on_resize)(void *), void *context);
 
-/* Starts a process that copies until the end of its input. If `tied`, the copier also dies with this process. */
-pid_t copier_start(int from, int to, bool tied);
+/* Starts a process that copies until the end of its input. If `dies_with_parent`, the copier also dies with this
+ * process. */
+pid_t copier_start(int from, int to, bool dies_with_parent);
 /* Starts a copier that dies with this process and writes a framed stdin: see runtime/wire/entry.h. */
 pid_t framing_copier_start(int from, int to);
 /* Points stdin, stdout and stderr at /dev/null, so that whoever has their other ends need not wait for this process. */

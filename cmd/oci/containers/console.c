@@ -19,7 +19,7 @@ enum { BACKLOG = 64, WAIT_MS = 10000 };
  * Returns a path to the same file that fits in a socket's address. It goes through `*dir`, which must stay open while
  * the path is used.
  */
-static char *shortened(const char *path, int *dir)
+static char *short_socket_path(const char *path, int *dir)
 {
     AUTO_FREE char *parent = xformat("%.*s.", (int)(basename(path) - path), path);
     *dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -29,7 +29,7 @@ static char *shortened(const char *path, int *dir)
 int listen_at(const char *path, int type)
 {
     AUTO_CLOSE int dir = -1;
-    AUTO_FREE char *address = shortened(path, &dir);
+    AUTO_FREE char *address = short_socket_path(path, &dir);
     AUTO_CLOSE int fd = unix_bind(address, type);
     return fd < 0 || chmod(path, 0600) < 0 || listen(fd, BACKLOG) < 0 ? -1 : take_fd(&fd);
 }
@@ -37,11 +37,11 @@ int listen_at(const char *path, int type)
 int connect_to(const char *path, int type)
 {
     AUTO_CLOSE int dir = -1;
-    AUTO_FREE char *address = shortened(path, &dir);
+    AUTO_FREE char *address = short_socket_path(path, &dir);
     return unix_connect(address, type);
 }
 
-int console_offer(const char *socket_path, bool raw, struct error *err)
+int console_create_and_send(const char *socket_path, bool raw, struct error *err)
 {
     char name[64];
     AUTO_CLOSE int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
@@ -59,7 +59,7 @@ int console_offer(const char *socket_path, bool raw, struct error *err)
     return take_fd(&slave);
 }
 
-int own_console_listen(struct own_console *console, const struct container *container, struct error *err)
+int foreground_console_listen(struct foreground_console *console, const struct container *container, struct error *err)
 {
     console->file = container_file(container, arena_format(container->arena, "console-%d", getpid()));
     unlink(console->file);
@@ -83,7 +83,7 @@ static int receive_master(int listener)
     return master;
 }
 
-int own_console_attach(struct own_console *console, struct error *err)
+int foreground_console_attach(struct foreground_console *console, struct error *err)
 {
     if (console->listener < 0)
         return 0;
@@ -94,21 +94,21 @@ int own_console_attach(struct own_console *console, struct error *err)
         cfmakeraw(&raw);
         tcsetattr(STDIN_FILENO, TCSANOW, &raw);
     }
-    own_console_resize(console);
+    foreground_console_resize(console);
     if (copier_start(STDIN_FILENO, console->master, true) < 0 ||
         (console->output_copier = copier_start(console->master, STDOUT_FILENO, true)) < 0)
         return fail_errno(err, "cannot connect the terminal");
     return 0;
 }
 
-void own_console_resize(void *console)
+void foreground_console_resize(void *console)
 {
     struct winsize size;
     if (ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0)
-        ioctl(((struct own_console *)console)->master, TIOCSWINSZ, &size);
+        ioctl(((struct foreground_console *)console)->master, TIOCSWINSZ, &size);
 }
 
-void own_console_close(struct own_console *console)
+void foreground_console_close(struct foreground_console *console)
 {
     if (console->output_copier > 0)
         child_ends_by(console->output_copier, clock_now() + WAIT_MS * MILLISECOND);

@@ -15,13 +15,13 @@ int connect_to(const char *path, int type);
  * Makes a pseudo-terminal, sends its master to the socket, and returns its slave. Use `raw` if the terminal only relays
  * to another one, in the guest.
  */
-int console_offer(const char *socket_path, bool raw, struct error *err);
+int console_create_and_send(const char *socket_path, bool raw, struct error *err);
 
 /*
  * A command that runs in the foreground has no engine to take the container's terminal, so runtier-oci takes it and
  * connects it to its own stdio.
  */
-struct own_console {
+struct foreground_console {
     const char *socket_path, *file;
     int listener, master;
     pid_t output_copier;
@@ -29,10 +29,10 @@ struct own_console {
     struct termios before;
 };
 
-#define NO_CONSOLE ((struct own_console){.listener = -1, .master = -1})
+#define NO_CONSOLE ((struct foreground_console){.listener = -1, .master = -1})
 
-int own_console_listen(struct own_console *console, const struct container *container, struct error *err);
-int own_console_attach(struct own_console *console, struct error *err);
-void own_console_resize(void *console);
+int foreground_console_listen(struct foreground_console *console, const struct container *container, struct error *err);
+int foreground_console_attach(struct foreground_console *console, struct error *err);
+void foreground_console_resize(void *console);
 /* Waits until the last output has been copied. */
-void own_console_close(struct own_console *console);
+void foreground_console_close(struct foreground_console *console);

@@ -17,7 +17,7 @@
 
 enum { RECORD_VERSION = 1, ID_MAX = 255 - (sizeof(SUFFIX) - 1) };
 
-int container_name(struct arena *arena, const char *root, const char *id, struct container *container,
+int container_init(struct arena *arena, const char *root, const char *id, struct container *container,
                    struct error *err)
 {
     size_t length = strspn(id, ID_CHARACTERS);
@@ -109,12 +109,12 @@ int container_save(struct container *container, const struct node *config, struc
                    ? fail(err, ERROR_INVALID_REQUEST, "container with given ID already exists: %s", container->id)
                    : fail_errno(err, "cannot make %.500s", container->path);
     container->created = time_now(container->arena);
-    const char *draft = container_file(container, RECORD ".new");
+    const char *temporary = container_file(container, RECORD ".new");
     if ((!container->rewritten || write_json_file(container_file(container, "config.json"), config, err) == 0) &&
-        write_json_file(draft, record_of(container), err) == 0) {
-        if (rename(draft, container_file(container, RECORD)) == 0)
+        write_json_file(temporary, record_of(container), err) == 0) {
+        if (rename(temporary, container_file(container, RECORD)) == 0)
             return 0;
-        error_set_errno(err, "cannot rename %.500s", draft);
+        error_set_errno(err, "cannot rename %.500s", temporary);
     }
     remove_tree(AT_FDCWD, container->path);
     return -1;
@@ -154,7 +154,7 @@ int container_load(struct container *container, struct error *err)
     return 0;
 }
 
-int container_forget(const struct container *container, struct error *err)
+int container_remove_record(const struct container *container, struct error *err)
 {
     return remove_tree(AT_FDCWD, container->path) < 0 ? fail_errno(err, "cannot remove %.500s", container->path) : 0;
 }

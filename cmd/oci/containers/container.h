@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cmd/oci/bundle/container_spec.h"
-#include "cmd/oci/containers/call.h"
+#include "cmd/oci/containers/command_line.h"
 
 struct container {
     struct arena *arena;
@@ -28,7 +28,7 @@ struct container {
 };
 
 /* Checks the id, sets `arena`, `root`, `id` and `path`, and zeroes the other members. */
-int container_name(struct arena *arena, const char *root, const char *id, struct container *container,
+int container_init(struct arena *arena, const char *root, const char *id, struct container *container,
                    struct error *err);
 /*
  * Reserves the id and writes the record, and also `config` if the bundle is rewritten. A failure leaves nothing behind.
@@ -36,7 +36,7 @@ int container_name(struct arena *arena, const char *root, const char *id, struct
 int container_save(struct container *container, const struct node *config, struct error *err);
 /* Fails with ERROR_COMMAND_NOT_FOUND if there is no such container. */
 int container_load(struct container *container, struct error *err);
-int container_forget(const struct container *container, struct error *err);
+int container_remove_record(const struct container *container, struct error *err);
 int containers_list(struct arena *arena, const char *root, struct names *ids, struct error *err);
 
 /* Returns the directory that the container's runtime is given as its bundle. */

@@ -34,26 +34,26 @@ static void add_flags(struct arena *arena, struct names *words, const struct fla
     }
 }
 
-static int become_runtime(const struct container *container, const struct call *call, struct error *err)
+static int exec_runtime(const struct container *container, const struct command_line *cmdline, struct error *err)
 {
     struct arena *arena = container->arena;
     struct names words = command_start(container);
-    const char *manager = flag_value(&call->globals, "cgroup-manager", "cgroupfs");
-    add_flags(arena, &words, &call->globals, KEYS("root", "policy", "state-dir", "cgroup-manager"));
+    const char *manager = flag_value(&cmdline->globals, "cgroup-manager", "cgroupfs");
+    add_flags(arena, &words, &cmdline->globals, KEYS("root", "policy", "state-dir", "cgroup-manager"));
     /* runc knows two of Podman's three managers, but not its flag. */
     if (strcmp(manager, "cgroupfs") != 0)
         names_add(arena, &words,
                   strcmp(manager, "systemd") == 0 ? "--systemd-cgroup"
                                                   : arena_format(arena, "--cgroup-manager=%s", manager));
-    names_add(arena, &words, call->verb_name);
-    bool names_bundle = call->verb <= CALL_RESTORE;
-    add_flags(arena, &words, &call->flags, KEYS(names_bundle ? "bundle" : NULL));
+    names_add(arena, &words, cmdline->verb_name);
+    bool names_bundle = cmdline->verb <= VERB_RESTORE;
+    add_flags(arena, &words, &cmdline->flags, KEYS(names_bundle ? "bundle" : NULL));
     if (names_bundle)
         names_add(arena, &words, arena_format(arena, "--bundle=%s", container_runtime_bundle(container)));
-    if (call->operands.count && call->operands.items[0][0] == '-')
+    if (cmdline->operands.count && cmdline->operands.items[0][0] == '-')
         names_add(arena, &words, "--");
-    for (size_t i = 0; i < call->operands.count; i++)
-        names_add(arena, &words, call->operands.items[i]);
+    for (size_t i = 0; i < cmdline->operands.count; i++)
+        names_add(arena, &words, cmdline->operands.items[i]);
     names_add(arena, &words, NULL);
     sigset_t none;
     sigemptyset(&none);
@@ -62,7 +62,7 @@ static int become_runtime(const struct container *container, const struct call *
     return fail_errno(err, "cannot execute %.300s", container->program);
 }
 
-pid_t direct_begin(const struct container *container, const struct call *call, struct error *err)
+pid_t direct_begin(const struct container *container, const struct command_line *cmdline, struct error *err)
 {
     block_all_signals();
     pid_t parent = getpid(), pid = fork();
@@ -72,7 +72,7 @@ pid_t direct_begin(const struct container *container, const struct call *call, s
     const char *listener = getenv("LISTEN_PID");
     if (listener && strtol(listener, NULL, 10) == parent)
         setenv("LISTEN_PID", arena_format(container->arena, "%d", getpid()), 1);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && become_runtime(container, call, err) < 0)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && exec_runtime(container, cmdline, err) < 0)
         dprintf(STDERR_FILENO, "runtier-oci: %s\n", err->message);
     _exit(1);
 }
@@ -80,22 +80,22 @@ pid_t direct_begin(const struct container *container, const struct call *call, s
 int direct_finish(const struct container *container, pid_t runtime)
 {
     struct error ignored;
-    int exit_code = child_attend(runtime, NULL, NULL);
+    int exit_code = child_wait_forwarding_signals(runtime, NULL, NULL);
     if (access(arena_format(container->arena, "%s/%s", container->root, container->id), F_OK) < 0 && errno == ENOENT)
-        container_forget(container, &ignored);
+        container_remove_record(container, &ignored);
     return exit_code;
 }
 
-int direct_carry_out(const struct container *container, const struct call *call, struct error *err)
+int direct_run(const struct container *container, const struct command_line *cmdline, struct error *err)
 {
-    if (call->verb != CALL_DELETE && call->verb != CALL_CHECKPOINT)
-        return become_runtime(container, call, err);
-    pid_t runtime = direct_begin(container, call, err);
+    if (cmdline->verb != VERB_DELETE && cmdline->verb != VERB_CHECKPOINT)
+        return exec_runtime(container, cmdline, err);
+    pid_t runtime = direct_begin(container, cmdline, err);
     return runtime < 0 ? -1 : direct_finish(container, runtime);
 }
 
-int direct_ask(const struct container *container, const char *verb, const char *id, const struct node **answer,
-               struct error *err)
+int direct_query(const struct container *container, const char *verb, const char *id, const struct node **answer,
+                 struct error *err)
 {
     AUTO_BUFFER struct buffer output = {0};
     struct names words = command_start(container);
@@ -112,7 +112,7 @@ int direct_ask(const struct container *container, const char *verb, const char *
 
 int direct_state(const struct container *container, const struct node **state, struct error *err)
 {
-    if (direct_ask(container, "state", container->id, state, err) < 0)
+    if (direct_query(container, "state", container->id, state, err) < 0)
         return -1;
     if (container->rewritten)
         *state = node_with(container->arena, *state, "bundle", node_of_text(container->arena, container->bundle));

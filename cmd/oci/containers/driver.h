@@ -20,7 +20,7 @@ struct guest {
     pid_t host_pid;   /* the sandbox's process on the host */
     pid_t waiter;     /* a child of the guest manager that exits when the guest does, with the same status */
     pid_t copiers[3]; /* one for each stream, or 0; the guest manager kills stdin's and waits for the others */
-    void *own;
+    void *driver_data;
 };
 
 struct guest_operations {
@@ -45,16 +45,16 @@ struct guest_operations {
     /* Removes what is left after the guest manager has exited. It is safe to call more than once. */
     int (*destroy)(const struct container *container, struct error *err);
     /* Executes the runtime's own `ps` or `events` in place of this process. NULL if the runtime has neither. */
-    int (*inspect)(const struct container *container, const struct call *call, struct error *err);
+    int (*inspect)(const struct container *container, const struct command_line *cmdline, struct error *err);
     /* Changes the limits named in `resources`, which has the form of linux.resources. NULL if the runtime cannot. */
     int (*update)(const struct container *container, const struct node *resources, struct error *err);
     /* Adds what the runtime reports about itself to the output of `features`. NULL if it reports nothing. */
     const struct node *(*features)(const struct container *container, const struct node *known);
     /*
-     * With `leaves_hooks`, the runtime is not given the bundle's hooks, so runtier-oci runs them. With `shares_cgroup`,
+     * With `skips_hooks`, the runtime is not given the bundle's hooks, so runtier-oci runs them. With `shares_cgroup`,
      * the stand-in joins the sandbox's cgroup.
      */
-    bool leaves_hooks, shares_cgroup;
+    bool skips_hooks, shares_cgroup;
 };
 
 struct driver {

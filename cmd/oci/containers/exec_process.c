@@ -16,12 +16,12 @@ static int read_id(struct arena *arena, const char *flag, const char *text, cons
     return 0;
 }
 
-static int change_user(const struct call *call, const struct node **process, struct error *err)
+static int change_user(const struct command_line *cmdline, const struct node **process, struct error *err)
 {
-    struct arena *arena = call->arena;
+    struct arena *arena = cmdline->arena;
     const struct node *user = node_get(*process, "user"), *id;
-    struct names groups = flag_values(arena, &call->flags, "additional-gids");
-    char *rest = arena_string(arena, flag_value(&call->flags, "user", ""));
+    struct names groups = flag_values(arena, &cmdline->flags, "additional-gids");
+    char *rest = arena_string(arena, flag_value(&cmdline->flags, "user", ""));
     for (const char *const *key = KEYS("uid", "gid"); *key && rest && *rest; key++) {
         if (read_id(arena, "--user", strsep(&rest, ":"), &id, err) < 0)
             return -1;
@@ -36,36 +36,36 @@ static int change_user(const struct call *call, const struct node **process, str
     return 0;
 }
 
-static const struct node *with_values(const struct call *call, const struct node *process, const char *const *path,
-                                      const char *flag)
+static const struct node *with_values(const struct command_line *cmdline, const struct node *process,
+                                      const char *const *path, const char *flag)
 {
-    struct arena *arena = call->arena;
-    struct names values = flag_values(arena, &call->flags, flag);
+    struct arena *arena = cmdline->arena;
+    struct names values = flag_values(arena, &cmdline->flags, flag);
     for (size_t i = 0; i < values.count; i++)
         process = node_with_path(arena, process, path,
                                  node_appended(arena, node_find(process, path), node_of_text(arena, values.items[i])));
     return process;
 }
 
-int exec_process_read(const struct container *container, const struct call *call, const struct node **process,
-                      struct error *err)
+int exec_process_read(const struct container *container, const struct command_line *cmdline,
+                      const struct node **process, struct error *err)
 {
-    struct arena *arena = call->arena;
-    const char *file = flag_value(&call->flags, "process", NULL), *cwd = flag_value(&call->flags, "cwd", NULL);
+    struct arena *arena = cmdline->arena;
+    const char *file = flag_value(&cmdline->flags, "process", NULL), *cwd = flag_value(&cmdline->flags, "cwd", NULL);
     if (file && read_json_file(arena, file, process, err) < 0)
         return -1;
     if (!file) {
-        struct names command = {call->operands.items + 1, call->operands.count - 1};
+        struct names command = {cmdline->operands.items + 1, cmdline->operands.count - 1};
         *process = node_with(arena, container->process, "args", node_of_names(arena, &command));
-        *process = node_with(arena, *process, "terminal", node_of_bool(arena, flag_is_given(&call->flags, "tty")));
+        *process = node_with(arena, *process, "terminal", node_of_bool(arena, flag_is_given(&cmdline->flags, "tty")));
         if (cwd)
             *process = node_with(arena, *process, "cwd", node_of_text(arena, cwd));
-        if (flag_is_given(&call->flags, "no-new-privs"))
+        if (flag_is_given(&cmdline->flags, "no-new-privs"))
             *process = node_with(arena, *process, "noNewPrivileges", node_of_bool(arena, true));
-        *process = with_values(call, *process, KEYS("env"), "env");
+        *process = with_values(cmdline, *process, KEYS("env"), "env");
         for (const char *const *set = KEYS("bounding", "effective", "permitted"); *set; set++)
-            *process = with_values(call, *process, KEYS("capabilities", *set), "cap");
-        if (change_user(call, process, err) < 0)
+            *process = with_values(cmdline, *process, KEYS("capabilities", *set), "cap");
+        if (change_user(cmdline, process, err) < 0)
             return -1;
     }
     if (node_names(arena, node_get(*process, "args")).count == 0)

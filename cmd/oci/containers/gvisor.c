@@ -21,7 +21,7 @@
 #include "cmd/oci/containers/children.h"
 #include "cmd/oci/containers/console.h"
 #include "cmd/oci/containers/driver.h"
-#include "cmd/oci/containers/unmade_cgroups.h"
+#include "cmd/oci/containers/leftover_cgroups.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"
@@ -47,7 +47,7 @@ static const char *runsc_id(const struct container *container, const char *id)
     return arena_format(container->arena, "runtier-%.32s", digest.hex);
 }
 
-static const char *own_file(const struct container *container, const char *kind)
+static const char *private_file(const struct container *container, const char *kind)
 {
     return container_file(container, arena_format(container->arena, "%d.%s", getpid(), kind));
 }
@@ -84,8 +84,8 @@ static const char *flag(const struct container *container, const char *name, con
 /* When runsc has the container's stdio, only its log file separates its own messages from the container's output. */
 static const char *log_flag(const struct container *container)
 {
-    unlink(own_file(container, "log"));
-    return flag(container, "log", own_file(container, "log"));
+    unlink(private_file(container, "log"));
+    return flag(container, "log", private_file(container, "log"));
 }
 
 static int fail_as_logged(const struct container *container, const struct buffer *output, struct error *err)
@@ -93,7 +93,7 @@ static int fail_as_logged(const struct container *container, const struct buffer
     AUTO_BUFFER struct buffer log = {0};
     const char *message = output->length ? output->data : "it failed and gave no reason";
     const struct node *entry;
-    read_file(AT_FDCWD, own_file(container, "log"), 1 << 20, &log, err);
+    read_file(AT_FDCWD, private_file(container, "log"), 1 << 20, &log, err);
     /* Each of runsc's processes may have appended a JSON object, with no separator. The first object has the cause. */
     const char *second = log.length ? strstr(log.data + 1, "{\"msg\":") : NULL;
     if (second)
@@ -114,7 +114,7 @@ static int call_runsc(const struct container *container, const char *const *word
         child_run(&(struct child){container->program, words, .stdio = stdio, .timeout = RUNSC_TIMEOUT}, &output, err);
     if (exit_code > 0)
         fail_as_logged(container, &output, err);
-    unlink(own_file(container, "log"));
+    unlink(private_file(container, "log"));
     return exit_code == 0 ? 0 : -1;
 }
 
@@ -124,7 +124,7 @@ static int call_runsc(const struct container *container, const char *const *word
  */
 static int open_streams(struct guest *guest, struct error *err)
 {
-    struct streams *streams = guest->own = arena_alloc(guest->container->arena, 1, sizeof(*streams));
+    struct streams *streams = guest->driver_data = arena_alloc(guest->container->arena, 1, sizeof(*streams));
     *streams = (struct streams){{-1, -1, -1}};
     for (int fd = 0; fd < 3 && !guest->console_socket; fd++) {
         struct stat status;
@@ -146,16 +146,16 @@ static int open_streams(struct guest *guest, struct error *err)
 
 static const int *streams_of(const struct guest *guest)
 {
-    return guest->console_socket ? NULL : ((struct streams *)guest->own)->fds;
+    return guest->console_socket ? NULL : ((struct streams *)guest->driver_data)->fds;
 }
 
 static void close_streams(struct guest *guest)
 {
-    for (int fd = 0; guest->own && fd < 3; fd++)
-        close_fd(&((struct streams *)guest->own)->fds[fd]);
+    for (int fd = 0; guest->driver_data && fd < 3; fd++)
+        close_fd(&((struct streams *)guest->driver_data)->fds[fd]);
 }
 
-static pid_t pid_in(const char *path)
+static pid_t read_pid_file(const char *path)
 {
     char text[32];
     return read_line_file(AT_FDCWD, path, text, sizeof(text)) < 0 ? 0 : (pid_t)strtol(text, NULL, 10);
@@ -164,7 +164,7 @@ static pid_t pid_in(const char *path)
 static int create(struct guest *guest, struct error *err)
 {
     const struct container *container = guest->container;
-    const char *pid_file = own_file(container, "pid");
+    const char *pid_file = private_file(container, "pid");
     const char *const *words =
         command(container,
                 KEYS(log_flag(container), "--log-format=json", "create", flag(container, "bundle", container->path),
@@ -174,13 +174,13 @@ static int create(struct guest *guest, struct error *err)
     if (read_json_file(container->arena, container_file(container, "config.json"), &config, err) < 0)
         return -1;
     const char *cgroup = node_text(node_get(config, "linux"), "cgroupsPath", "");
-    const struct names unmade = unmade_cgroups(
+    const struct names missing = missing_cgroups(
         container->arena, *cgroup ? cgroup : arena_format(container->arena, "/%s", runsc_id(container, container->id)));
     if (open_streams(guest, err) < 0 || call_runsc(container, words, streams_of(guest), err) < 0) {
-        remove_cgroups(&unmade);
+        remove_cgroups(&missing);
         return -1;
     }
-    if ((guest->host_pid = pid_in(pid_file)) <= 0)
+    if ((guest->host_pid = read_pid_file(pid_file)) <= 0)
         return fail(err, ERROR_SANDBOX_FAILED, "%.300s wrote no pid file; make the class's path name runsc",
                     container->program);
     if (container->part == POD_MEMBER)
@@ -266,13 +266,13 @@ static const struct node *with_sorted_groups(struct arena *arena, const struct n
 static int execute(struct guest *guest, struct error *err)
 {
     const struct container *container = guest->container;
-    const char *process_file = own_file(container, "process"), *pid_file = own_file(container, "pid");
+    const char *process_file = private_file(container, "process"), *pid_file = private_file(container, "pid");
     unlink(process_file);
     unlink(pid_file);
     if (write_json_file(process_file, with_sorted_groups(container->arena, guest->process), err) < 0 ||
         open_streams(guest, err) < 0)
         return -1;
-    AUTO_CLOSE int terminal = guest->console_socket ? console_offer(guest->console_socket, false, err) : -1;
+    AUTO_CLOSE int terminal = guest->console_socket ? console_create_and_send(guest->console_socket, false, err) : -1;
     if (guest->console_socket && terminal < 0)
         return -1;
     const int on_terminal[] = {terminal, terminal, terminal};
@@ -287,7 +287,7 @@ static int execute(struct guest *guest, struct error *err)
     if (guest->waiter < 0)
         return -1;
     bool ended = false;
-    for (int64_t deadline = clock_now() + RUNSC_TIMEOUT; pid_in(pid_file) <= 0;) {
+    for (int64_t deadline = clock_now() + RUNSC_TIMEOUT; read_pid_file(pid_file) <= 0;) {
         if (ended || clock_now() > deadline)
             return fail_as_logged(container, &(struct buffer){0}, err);
         ended = child_ends_by(guest->waiter, clock_now() + 2 * MILLISECOND);
@@ -301,7 +301,7 @@ static int send_signal(struct guest *guest, int number, bool all, struct error *
     struct arena *arena = container->arena;
     const char *target = all ? "--all" : "";
     if (guest->process)
-        target = arena_format(arena, "--pid=%d", pid_in(own_file(container, "pid")));
+        target = arena_format(arena, "--pid=%d", read_pid_file(private_file(container, "pid")));
     if (call_runsc(container, command(container, KEYS("kill", target), arena_format(arena, "%d", number)), NULL, err) ==
         0)
         return 0;
@@ -323,7 +323,7 @@ static void finish(struct guest *guest)
     if (guest->waiter > 0)
         kill(guest->waiter, SIGKILL);
     for (const char *const *kind = KEYS("process", "pid", "log"); *kind; kind++)
-        unlink(own_file(guest->container, *kind));
+        unlink(private_file(guest->container, *kind));
 }
 
 /*
@@ -356,9 +356,9 @@ static int destroy(const struct container *container, struct error *err)
     return 0;
 }
 
-static int inspect(const struct container *container, const struct call *call, struct error *err)
+static int inspect(const struct container *container, const struct command_line *cmdline, struct error *err)
 {
-    const char *interval = flag_value(&call->flags, "interval", NULL);
+    const char *interval = flag_value(&cmdline->flags, "interval", NULL);
     uint64_t milliseconds = 0;
     const struct document flags = {NULL, ERROR_INVALID_REQUEST, container->arena};
     struct field field = field_of_text(&flags, "--interval", interval);
@@ -366,7 +366,7 @@ static int inspect(const struct container *container, const struct call *call, s
         return -1;
     interval = interval ? arena_format(container->arena, "--interval=%d", (int)((milliseconds + 999) / 1000)) : "";
     const char *const *words = command(
-        container, KEYS(call->verb_name, interval, flag_is_given(&call->flags, "stats") ? "--stats" : ""), NULL);
+        container, KEYS(cmdline->verb_name, interval, flag_is_given(&cmdline->flags, "stats") ? "--stats" : ""), NULL);
     execv(container->program, (char *const *)words);
     return fail_errno(err, "cannot execute %.300s", container->program);
 }
@@ -379,7 +379,7 @@ static uint64_t host_tasks(uint64_t pids)
     return tasks < kernel_tasks_max ? tasks : kernel_tasks_max;
 }
 
-static int ask_runsc(const struct container *container, const char *verb, struct buffer *output, struct error *err)
+static int query_runsc(const struct container *container, const char *verb, struct buffer *output, struct error *err)
 {
     const struct child runsc = {container->program, KEYS(container->program, verb), .timeout = RUNSC_TIMEOUT};
     return child_run(&runsc, output, err);
@@ -397,7 +397,7 @@ static int check_update(const struct container *container, const struct node *re
     if (container->part == POD_MEMBER && !container->may_lose_limits && spec_limits_memory_or_cpu(resources))
         return fail(err, ERROR_UNSUPPORTED,
                     "gVisor cannot keep a memory or CPU limit on one container of a pod; limit the pod instead");
-    if (ask_runsc(container, "help", &help, err) < 0)
+    if (query_runsc(container, "help", &help, err) < 0)
         return -1;
     if (!strstr(buffer_text(&help), "\tupdate "))
         return fail(err, ERROR_UNSUPPORTED,
@@ -407,7 +407,7 @@ static int check_update(const struct container *container, const struct node *re
 
 static int send_update(const struct container *container, const struct node *resources, struct error *err)
 {
-    const char *file = own_file(container, "resources");
+    const char *file = private_file(container, "resources");
     const char *const *words = command(
         container, KEYS(log_flag(container), "--log-format=json", "update", flag(container, "resources", file)), NULL);
     unlink(file);
@@ -439,7 +439,7 @@ static const struct node *features(const struct container *container, const stru
     AUTO_BUFFER struct buffer output = {0};
     const struct node *own;
     struct error ignored;
-    if (ask_runsc(container, "features", &output, &ignored) != 0 || json_parse(arena, &output, &own, &ignored) < 0)
+    if (query_runsc(container, "features", &output, &ignored) != 0 || json_parse(arena, &output, &own, &ignored) < 0)
         return known;
     const char *const *const taken[] = {KEYS("ociVersionMin"), KEYS("ociVersionMax"), KEYS("mountOptions"),
                                         KEYS("linux", "namespaces"), KEYS("linux", "capabilities")};
@@ -504,7 +504,7 @@ const struct driver gvisor_driver = {
             .inspect = inspect,
             .update = update,
             .features = features,
-            .leaves_hooks = true,
+            .skips_hooks = true,
             .shares_cgroup = true,
         },
 };

@@ -7,7 +7,7 @@
  * Returns the exit code. `create` and `run` take a container that has just been saved, and remove its record if they
  * fail.
  */
-int lifecycle_carry_out(const struct container *container, const struct guest_operations *operations,
-                        const struct call *call, struct error *err);
+int lifecycle_run(const struct container *container, const struct guest_operations *operations,
+                  const struct command_line *cmdline, struct error *err);
 /* Returns the object that the verb `state` prints. */
 const struct node *lifecycle_state(const struct container *container);

@@ -79,19 +79,19 @@ static int read_resources(struct arena *arena, const char *path, const struct no
     return 0;
 }
 
-int limit_update_read(const struct call *call, const struct node **resources, struct error *err)
+int limit_update_read(const struct command_line *cmdline, const struct node **resources, struct error *err)
 {
-    struct arena *arena = call->arena;
-    const char *path = flag_value(&call->flags, "resources", "");
+    struct arena *arena = cmdline->arena;
+    const char *path = flag_value(&cmdline->flags, "resources", "");
     if (*path)
         return read_resources(arena, path, resources, err);
     for (const char *const *name = KEYS("l3-cache-schema", "mem-bw-schema"); *name; name++)
-        if (*flag_value(&call->flags, *name, ""))
+        if (*flag_value(&cmdline->flags, *name, ""))
             return fail(err, ERROR_UNSUPPORTED, "only runc and crun can honour --%s; leave it out", *name);
     static const struct node no_change = {NODE_MAP};
     *resources = &no_change;
     for (const struct limit_flag *flag = limit_flags; flag < limit_flags + COUNT_OF(limit_flags); flag++) {
-        const char *text = flag_value(&call->flags, flag->name, "");
+        const char *text = flag_value(&cmdline->flags, flag->name, "");
         const struct node *value = node_of_text(arena, text);
         if (!*text)
             continue;

@@ -22,7 +22,7 @@
 #include "runtime/wire/layout.h"
 
 /* This file says how to reach the shim. It exists for as long as the shim may hold any of the container's resources. */
-#define CONTACT "shim.json"
+#define SHIM_ADDRESS_FILE "shim.json"
 #define START_TIMEOUT (120 * SECOND)
 #define CALL_TIMEOUT (30 * SECOND)
 
@@ -66,17 +66,17 @@ static struct shim_settings settings_of(const struct container *container)
                                   .cancel = -1};
 }
 
-static int join(struct task *task, const struct container *container, const char *owner_id, struct error *err)
+static int join_shim(struct task *task, const struct container *container, const char *owner_id, struct error *err)
 {
     const struct shim_settings settings = settings_of(container);
     struct container owner;
-    const struct node *contact;
-    if (container_name(container->arena, container->root, owner_id, &owner, err) < 0 ||
-        read_json_file(container->arena, container_file(&owner, CONTACT), &contact, err) < 0 ||
-        shim_join(&task->shim, &settings, node_text(contact, "service", ""), node_text(contact, "address", ""), err) <
+    const struct node *endpoint;
+    if (container_init(container->arena, container->root, owner_id, &owner, err) < 0 ||
+        read_json_file(container->arena, container_file(&owner, SHIM_ADDRESS_FILE), &endpoint, err) < 0 ||
+        shim_join(&task->shim, &settings, node_text(endpoint, "service", ""), node_text(endpoint, "address", ""), err) <
             0)
         return -1;
-    snprintf(task->shim.address, sizeof(task->shim.address), "%s", node_text(contact, "address", ""));
+    snprintf(task->shim.address, sizeof(task->shim.address), "%s", node_text(endpoint, "address", ""));
     return 0;
 }
 
@@ -87,7 +87,7 @@ static int64_t start_deadline(const struct container *container)
     return clock_now() + (allowed > START_TIMEOUT ? allowed : START_TIMEOUT);
 }
 
-static int call(struct task *task, const char *method, const ProtobufCMessage *request, struct error *err)
+static int call_shim(struct task *task, const char *method, const ProtobufCMessage *request, struct error *err)
 {
     return shim_call(&task->shim, method, request, NULL, clock_now() + CALL_TIMEOUT, err);
 }
@@ -114,7 +114,7 @@ static pid_t copy_input(const struct guest *guest, struct task *task, int from, 
 /* A shim opens the streams by name, which works for a pipe but not for an engine's socket. */
 static int open_streams(struct guest *guest, struct task *task, struct error *err)
 {
-    if (guest->console_socket && (task->terminal = console_offer(guest->console_socket, true, err)) < 0)
+    if (guest->console_socket && (task->terminal = console_create_and_send(guest->console_socket, true, err)) < 0)
         return -1;
     /* Making it the controlling terminal delivers SIGWINCH to this process. */
     if (guest->console_socket)
@@ -155,7 +155,7 @@ static Pb__Any options_of(const struct container *container)
     return wrapped;
 }
 
-static int reach_shim(const struct container *container, struct task *task, int64_t deadline, struct error *err)
+static int start_or_join_shim(const struct container *container, struct task *task, int64_t deadline, struct error *err)
 {
     struct arena *arena = container->arena;
     const struct shim_settings settings = settings_of(container);
@@ -163,21 +163,21 @@ static int reach_shim(const struct container *container, struct task *task, int6
         return -1;
     if (link(container_file(container, "config.json"), arena_format(arena, "%s/config.json", settings.bundle)) < 0)
         return fail_errno(err, "cannot write the shim's bundle");
-    if ((container->part == POD_MEMBER ? join(task, container, container->sandbox_id, err)
+    if ((container->part == POD_MEMBER ? join_shim(task, container, container->sandbox_id, err)
                                        : shim_start(&task->shim, &settings, deadline, err)) < 0)
         return -1;
-    const struct node *contact = node_with(arena, NULL, "service", node_of_text(arena, task->shim.service));
-    return write_json_file(container_file(container, CONTACT),
-                           node_with(arena, contact, "address", node_of_text(arena, task->shim.address)), err);
+    const struct node *endpoint = node_with(arena, NULL, "service", node_of_text(arena, task->shim.service));
+    return write_json_file(container_file(container, SHIM_ADDRESS_FILE),
+                           node_with(arena, endpoint, "address", node_of_text(arena, task->shim.address)), err);
 }
 
 static int create(struct guest *guest, struct error *err)
 {
     const struct container *container = guest->container;
-    struct task *task = guest->own = new_task(container);
+    struct task *task = guest->driver_data = new_task(container);
     int64_t deadline = start_deadline(container);
     AUTO_BUFFER struct buffer answer = {0};
-    if (reach_shim(container, task, deadline, err) < 0 || open_streams(guest, task, err) < 0)
+    if (start_or_join_shim(container, task, deadline, err) < 0 || open_streams(guest, task, err) < 0)
         return -1;
     Pb__Any options = options_of(container);
     Pb__CreateTask request = PB__CREATE_TASK__INIT;
@@ -199,7 +199,7 @@ static int create(struct guest *guest, struct error *err)
 
 static void resize(struct guest *guest)
 {
-    struct task *task = guest->own;
+    struct task *task = guest->driver_data;
     struct winsize size;
     struct error ignored;
     if (task->terminal < 0 || ioctl(task->terminal, TIOCGWINSZ, &size) < 0 || !size.ws_col)
@@ -209,12 +209,12 @@ static void resize(struct guest *guest)
     request.exec_id = task->name.exec_id;
     request.width = size.ws_col;
     request.height = size.ws_row;
-    call(task, "ResizePty", &request.base, &ignored);
+    call_shim(task, "ResizePty", &request.base, &ignored);
 }
 
 static int start(struct guest *guest, struct error *err)
 {
-    struct task *task = guest->own;
+    struct task *task = guest->driver_data;
     if (shim_call(&task->shim, "Start", &task->name.base, NULL, start_deadline(guest->container), err) < 0 ||
         shim_send(&task->shim, &task->wait, "Wait", &task->name.base, INT64_MAX, err) < 0)
         return -1;
@@ -226,10 +226,10 @@ static int start(struct guest *guest, struct error *err)
 static int execute(struct guest *guest, struct error *err)
 {
     const struct container *container = guest->container;
-    struct task *task = guest->own = new_task(container);
+    struct task *task = guest->driver_data = new_task(container);
     task->name.exec_id = arena_alloc(container->arena, RANDOM_ID_LENGTH + 1, 1);
     random_id(task->name.exec_id);
-    if (join(task, container, container->id, err) < 0 || open_streams(guest, task, err) < 0)
+    if (join_shim(task, container, container->id, err) < 0 || open_streams(guest, task, err) < 0)
         return -1;
     AUTO_BUFFER struct buffer text = {0};
     struct json json = json_to_buffer(&text, JSON_COMPACT);
@@ -246,7 +246,7 @@ static int execute(struct guest *guest, struct error *err)
     request.stdout_path = task->paths[1];
     request.stderr_path = task->paths[2];
     request.spec = &spec;
-    if (call(task, "Exec", &request.base, err) < 0)
+    if (call_shim(task, "Exec", &request.base, err) < 0)
         return -1;
     task->exists = true;
     return start(guest, err);
@@ -259,12 +259,12 @@ static int kill_task(struct task *task, int number, bool all, struct error *err)
     request.exec_id = task->name.exec_id;
     request.signal = (uint32_t)number;
     request.all = all;
-    return call(task, "Kill", &request.base, err);
+    return call_shim(task, "Kill", &request.base, err);
 }
 
 static int send_signal(struct guest *guest, int number, bool all, struct error *err)
 {
-    struct task *task = guest->own;
+    struct task *task = guest->driver_data;
     if (kill_task(task, number, all, err) == 0)
         return 0;
     bool ended = task->wait.answered || strstr(err->message, "already finished");
@@ -273,12 +273,12 @@ static int send_signal(struct guest *guest, int number, bool all, struct error *
 
 static int set_paused(struct guest *guest, bool paused, struct error *err)
 {
-    struct task *task = guest->own;
-    return call(task, paused ? "Pause" : "Resume", &task->name.base, err);
+    struct task *task = guest->driver_data;
+    return call_shim(task, paused ? "Pause" : "Resume", &task->name.base, err);
 }
 
 /* A shim keeps the guest's stdin open until it is told otherwise. */
-static void pass_on_end_of_input(struct task *task)
+static void forward_end_of_input(struct task *task)
 {
     struct error ignored;
     task->input_is_open = false;
@@ -286,15 +286,15 @@ static void pass_on_end_of_input(struct task *task)
     request.id = task->name.id;
     request.exec_id = task->name.exec_id;
     request.stdin_too = true;
-    call(task, "CloseIO", &request.base, &ignored);
+    call_shim(task, "CloseIO", &request.base, &ignored);
 }
 
 static int serve(struct guest *guest, int wake)
 {
-    struct task *task = guest->own;
+    struct task *task = guest->driver_data;
     struct error ignored;
     if (task->waiting && task->input_is_open && !guest->copiers[0])
-        pass_on_end_of_input(task);
+        forward_end_of_input(task);
     if (!task->wait.answered && task->shim.connection >= 0)
         shim_pump(&task->shim, wake, INT64_MAX, &ignored);
     if (!task->wait.answered && task->shim.connection >= 0)
@@ -311,7 +311,7 @@ static int serve(struct guest *guest, int wake)
 static bool delete_task(struct task *task)
 {
     struct error err;
-    for (int64_t began = clock_now(); call(task, "Delete", &task->name.base, &err) < 0; clock_back_off(began))
+    for (int64_t began = clock_now(); call_shim(task, "Delete", &task->name.base, &err) < 0; clock_back_off(began))
         if (!strstr(err.message, "not ready or stopped") || clock_now() >= began + CALL_TIMEOUT)
             return false;
     return true;
@@ -324,20 +324,20 @@ static bool end_task(struct task *task)
 {
     struct error ignored;
     if (task->exists && !task->wait.answered && kill_task(task, SIGKILL, !task->name.exec_id[0], &ignored) == 0)
-        call(task, "Wait", &task->name.base, &ignored);
+        call_shim(task, "Wait", &task->name.base, &ignored);
     bool deleted = task->shim.connection >= 0 && (!task->exists || delete_task(task));
     if (task->shim.connection >= 0 && !task->name.exec_id[0])
-        call(task, "Shutdown", &task->name.base, &ignored);
+        call_shim(task, "Shutdown", &task->name.base, &ignored);
     return deleted;
 }
 
 static void finish(struct guest *guest)
 {
-    struct task *task = guest->own;
+    struct task *task = guest->driver_data;
     if (!task)
         return;
     if (end_task(task) && !guest->process)
-        unlink(container_file(guest->container, CONTACT));
+        unlink(container_file(guest->container, SHIM_ADDRESS_FILE));
     for (int stream = 0; stream < 3; stream++)
         close_fd(&task->ends[stream]);
     close_fd(&task->terminal);
@@ -348,10 +348,10 @@ static void finish(struct guest *guest)
 static int destroy(const struct container *container, struct error *err)
 {
     struct task *task = new_task(container);
-    if (access(container_file(container, CONTACT), F_OK) < 0)
+    if (access(container_file(container, SHIM_ADDRESS_FILE), F_OK) < 0)
         return 0;
     task->exists = true;
-    bool ended = join(task, container, container->id, err) == 0 && end_task(task);
+    bool ended = join_shim(task, container, container->id, err) == 0 && end_task(task);
     task->shim.settings = settings_of(container);
     int outcome = ended ? 0 : shim_clear_crashed(&task->shim, clock_now() + CALL_TIMEOUT, err);
     shim_close(&task->shim);

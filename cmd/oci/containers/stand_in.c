@@ -30,7 +30,7 @@ int hold_lock(const struct container *container, const char *name, struct error 
     return fd < 0 || flock(fd, LOCK_EX) < 0 ? fail_errno(err, "cannot lock %.500s/%s", container->path, name) : fd;
 }
 
-static bool is_free_by(const struct container *container, const char *name, int64_t deadline)
+static bool is_unlocked_by(const struct container *container, const char *name, int64_t deadline)
 {
     AUTO_CLOSE int fd = open(container_file(container, name), O_RDONLY | O_CLOEXEC);
     return fd < 0 || lock_until(fd, LOCK_SH, deadline) == 0;
@@ -38,16 +38,16 @@ static bool is_free_by(const struct container *container, const char *name, int6
 
 bool stand_in_ends_by(const struct container *container, int64_t deadline)
 {
-    return is_free_by(container, AGENT_LOCK, deadline) && is_free_by(container, STAND_IN_LOCK, deadline);
+    return is_unlocked_by(container, MANAGER_LOCK, deadline) && is_unlocked_by(container, STAND_IN_LOCK, deadline);
 }
 
 enum guest_status stand_in_status(const struct container *container)
 {
-    if (is_free_by(container, STAND_IN_LOCK, 0))
+    if (is_unlocked_by(container, STAND_IN_LOCK, 0))
         return GUEST_STOPPED;
-    if (access(container_file(container, PAUSED_MARK), F_OK) == 0)
+    if (access(container_file(container, PAUSED_MARKER), F_OK) == 0)
         return GUEST_PAUSED;
-    if (access(container_file(container, STARTED_MARK), F_OK) == 0)
+    if (access(container_file(container, STARTED_MARKER), F_OK) == 0)
         return GUEST_RUNNING;
     return access(container_file(container, PIDS_FILE), F_OK) == 0 ? GUEST_CREATED : GUEST_CREATING;
 }
@@ -55,7 +55,7 @@ enum guest_status stand_in_status(const struct container *container)
 pid_t stand_in_pid(const struct container *container, pid_t *sandbox)
 {
     char text[64], *rest;
-    if (is_free_by(container, STAND_IN_LOCK, 0) ||
+    if (is_unlocked_by(container, STAND_IN_LOCK, 0) ||
         read_line_file(AT_FDCWD, container_file(container, PIDS_FILE), text, sizeof(text)) < 0)
         return 0;
     pid_t pid = (pid_t)strtol(text, &rest, 10);
@@ -72,16 +72,17 @@ static int receive(int fd, void *message, size_t length)
                : -1;
 }
 
-int stand_in_order(const struct container *container, struct order order, struct error *err)
+int stand_in_control(const struct container *container, struct control_request request, struct error *err)
 {
-    AUTO_CLOSE int agent = connect_to(container_file(container, AGENT_SOCKET), SOCK_SEQPACKET);
-    if (agent < 0 || send(agent, &order, sizeof(order), MSG_NOSIGNAL) < 0 || receive(agent, err, sizeof(*err)) < 0)
+    AUTO_CLOSE int manager = connect_to(container_file(container, MANAGER_SOCKET), SOCK_SEQPACKET);
+    if (manager < 0 || send(manager, &request, sizeof(request), MSG_NOSIGNAL) < 0 ||
+        receive(manager, err, sizeof(*err)) < 0)
         return fail(err, ERROR_INVALID_REQUEST, "container not running");
     return err->code == ERROR_NONE ? 0 : -1;
 }
 
-static int settle(const struct guest *guest, const struct guest_operations *operations, pid_t sandbox,
-                  struct error *err)
+static int join_sandbox(const struct guest *guest, const struct guest_operations *operations, pid_t sandbox,
+                        struct error *err)
 {
     const struct container *container = guest->container;
     const char *pids = arena_format(container->arena, "%d %d\n", getpid(), sandbox);
@@ -92,12 +93,12 @@ static int settle(const struct guest *guest, const struct guest_operations *oper
     return join_namespaces_of(container->arena, sandbox, err);
 }
 
-static int pass_signals_on(pid_t agent, int link)
+static int forward_signals(pid_t manager, int link)
 {
     sigset_t all;
     sigfillset(&all);
     int status = 0;
-    while (waitpid(agent, &status, WNOHANG) == 0) {
+    while (waitpid(manager, &status, WNOHANG) == 0) {
         int number = sigwaitinfo(&all, NULL);
         if (number > 0 && number != SIGCHLD)
             send(link, &number, sizeof(number), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -107,32 +108,32 @@ static int pass_signals_on(pid_t agent, int link)
 
 static int stand_in_main(struct guest *guest, const struct guest_operations *operations, int caller)
 {
-    struct agent_report report = {0};
+    struct manager_report report = {0};
     int link[2] = {-1, -1};
     close_all_except((const int[]){0, 1, 2, caller}, 4);
     setsid();
     int lock = guest->process ? -1 : hold_lock(guest->container, STAND_IN_LOCK, &report.err);
-    pid_t agent = -1;
+    pid_t manager = -1;
     if (!report.err.code && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == 0)
-        agent = fork();
-    if (agent == 0) {
+        manager = fork();
+    if (manager == 0) {
         close_all_except((const int[]){0, 1, 2, link[1]}, 4);
-        _exit(agent_main(guest, operations, link[1]));
+        _exit(guest_manager_main(guest, operations, link[1]));
     }
     close_fd(&link[1]);
     release_stdio();
     prctl(PR_SET_NAME, "runtier-standin");
-    if (!report.err.code && (agent < 0 || receive(link[0], &report, sizeof(report)) < 0))
+    if (!report.err.code && (manager < 0 || receive(link[0], &report, sizeof(report)) < 0))
         error_set(&report.err, ERROR_SANDBOX_FAILED, "the container's stand-in could not start, or was killed");
     if (!report.err.code && lock >= 0)
-        settle(guest, operations, report.host_pid, &report.err);
+        join_sandbox(guest, operations, report.host_pid, &report.err);
     /*
      * If the caller has gone, no engine knows of this process. Closing the link makes the guest manager kill the guest.
      */
     if (send(caller, &report.err, sizeof(report.err), MSG_NOSIGNAL) < 0 || report.err.code)
         close_fd(&link[0]);
     close(caller);
-    return agent < 0 ? EXIT_CANNOT_RUN : pass_signals_on(agent, link[0]);
+    return manager < 0 ? EXIT_CANNOT_RUN : forward_signals(manager, link[0]);
 }
 
 pid_t stand_in_launch(struct guest guest, const struct guest_operations *operations, struct error *err)

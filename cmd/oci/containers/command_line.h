@@ -4,25 +4,25 @@
 #include "runtime/base/error.h"
 #include "runtime/base/names.h"
 
-enum call_verb {
-    CALL_CREATE,
-    CALL_RUN,
-    CALL_RESTORE,
-    CALL_START,
-    CALL_STATE,
-    CALL_KILL,
-    CALL_DELETE,
-    CALL_EXEC,
-    CALL_PS,
-    CALL_EVENTS,
-    CALL_UPDATE,
-    CALL_PAUSE,
-    CALL_RESUME,
-    CALL_CHECKPOINT,
-    CALL_LIST,
-    CALL_FEATURES,
-    CALL_SPEC,
-    CALL_NONE,
+enum oci_verb {
+    VERB_CREATE,
+    VERB_RUN,
+    VERB_RESTORE,
+    VERB_START,
+    VERB_STATE,
+    VERB_KILL,
+    VERB_DELETE,
+    VERB_EXEC,
+    VERB_PS,
+    VERB_EVENTS,
+    VERB_UPDATE,
+    VERB_PAUSE,
+    VERB_RESUME,
+    VERB_CHECKPOINT,
+    VERB_LIST,
+    VERB_FEATURES,
+    VERB_SPEC,
+    VERB_NONE,
 };
 
 /* The two lists are parallel. A flag that takes no value has the value NULL. */
@@ -30,9 +30,9 @@ struct flags {
     struct names names, values;
 };
 
-struct call {
+struct command_line {
     struct arena *arena;
-    enum call_verb verb;
+    enum oci_verb verb;
     const char *verb_name;
     struct flags globals, flags;
     struct names operands; /* the container's id comes first */
@@ -40,10 +40,11 @@ struct call {
     bool rootless;
 };
 
-/* `words` is NULL-terminated and lacks the program's name. After a failure, `call` has the flags parsed so far. */
-int call_parse(struct arena *arena, const char *const *words, struct call *call, struct error *err);
-/* Returns the help for one verb, or for the whole program if `verb` is CALL_NONE. */
-const char *call_usage(struct arena *arena, enum call_verb verb);
+/* `words` is NULL-terminated and lacks the program's name. After a failure, `command_line` has the flags parsed so far.
+ */
+int command_line_parse(struct arena *arena, const char *const *words, struct command_line *cmdline, struct error *err);
+/* Returns the help for one verb, or for the whole program if `verb` is VERB_NONE. */
+const char *command_line_usage(struct arena *arena, enum oci_verb verb);
 
 bool flag_is_given(const struct flags *flags, const char *name);
 /* Returns the flag's last value, or `fallback` if that is absent or empty. */

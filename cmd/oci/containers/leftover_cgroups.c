@@ -1,4 +1,4 @@
-#include "cmd/oci/containers/unmade_cgroups.h"
+#include "cmd/oci/containers/leftover_cgroups.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include "runtime/base/mount_table.h"
 #include "runtime/sandbox/cgroup.h"
 
-struct names unmade_cgroups(struct arena *arena, const char *path)
+struct names missing_cgroups(struct arena *arena, const char *path)
 {
     struct names directories = {0};
     struct mount_table mounts = {0};

@@ -1,4 +1,4 @@
-#include "cmd/oci/containers/call.h"
+#include "cmd/oci/containers/command_line.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -17,34 +17,34 @@
 
 static const struct {
     const char *name, *operands, *summary;
-    size_t least, most;
+    size_t min_operands, max_operands;
     const char *flags;
-} verbs[CALL_NONE] = {
-    [CALL_CREATE] = {"create", "ID", "create a container from a bundle", 1, 1, CREATE_FLAGS},
-    [CALL_RUN] = {"run", "ID", "create and start a container", 1, 1, CREATE_FLAGS " detach|d keep no-subreaper"},
-    [CALL_RESTORE] = {"restore", "ID", "restore a container from a checkpoint", 1, 1,
+} verbs[VERB_NONE] = {
+    [VERB_CREATE] = {"create", "ID", "create a container from a bundle", 1, 1, CREATE_FLAGS},
+    [VERB_RUN] = {"run", "ID", "create and start a container", 1, 1, CREATE_FLAGS " detach|d keep no-subreaper"},
+    [VERB_RESTORE] = {"restore", "ID", "restore a container from a checkpoint", 1, 1,
                       START_FLAGS CRIU_FLAGS " detach|d no-subreaper lsm-profile= lsm-mount-context="},
-    [CALL_START] = {"start", "ID", "start the process of a created container", 1, 1, ""},
-    [CALL_STATE] = {"state", "ID", "print a container's state", 1, 1, ""},
-    [CALL_KILL] = {"kill", "ID [SIGNAL]", "signal a container, by default with TERM", 1, 2, " all|a"},
-    [CALL_DELETE] = {"delete", "ID", "delete a container", 1, 1, " force|f"},
-    [CALL_EXEC] = {"exec", "ID [COMMAND [ARG...]]", "start another process in a container", 1, -1,
+    [VERB_START] = {"start", "ID", "start the process of a created container", 1, 1, ""},
+    [VERB_STATE] = {"state", "ID", "print a container's state", 1, 1, ""},
+    [VERB_KILL] = {"kill", "ID [SIGNAL]", "signal a container, by default with TERM", 1, 2, " all|a"},
+    [VERB_DELETE] = {"delete", "ID", "delete a container", 1, 1, " force|f"},
+    [VERB_EXEC] = {"exec", "ID [COMMAND [ARG...]]", "start another process in a container", 1, -1,
                    " console-socket= pidfd-socket= cwd= env|e= tty|t user|u= additional-gids|g= process|p= detach|d"
                    " pid-file= process-label= apparmor= no-new-privs cap|c= preserve-fds= cgroup= ignore-paused"},
-    [CALL_PS] = {"ps", "ID [PS-OPTION...]", "list a container's processes", 1, -1, " format|f="},
-    [CALL_EVENTS] = {"events", "ID", "print a container's events and statistics", 1, 1, " interval= stats"},
-    [CALL_UPDATE] = {"update", "ID", "change a container's limits", 1, 1,
+    [VERB_PS] = {"ps", "ID [PS-OPTION...]", "list a container's processes", 1, -1, " format|f="},
+    [VERB_EVENTS] = {"events", "ID", "print a container's events and statistics", 1, 1, " interval= stats"},
+    [VERB_UPDATE] = {"update", "ID", "change a container's limits", 1, 1,
                      " resources|r= blkio-weight= cpu-period= cpu-quota= cpu-burst= cpu-share= cpu-rt-period="
                      " cpu-rt-runtime= cpu-idle= cpuset-cpus= cpuset-mems= kernel-memory= kernel-memory-tcp= memory="
                      " memory-reservation= memory-swap= pids-limit= l3-cache-schema= mem-bw-schema="},
-    [CALL_PAUSE] = {"pause", "ID", "suspend a container's processes", 1, 1, ""},
-    [CALL_RESUME] = {"resume", "ID", "resume a paused container", 1, 1, ""},
-    [CALL_CHECKPOINT] = {"checkpoint", "ID", "checkpoint a running container", 1, 1,
+    [VERB_PAUSE] = {"pause", "ID", "suspend a container's processes", 1, 1, ""},
+    [VERB_RESUME] = {"resume", "ID", "resume a paused container", 1, 1, ""},
+    [VERB_CHECKPOINT] = {"checkpoint", "ID", "checkpoint a running container", 1, 1,
                          CRIU_FLAGS " parent-path= leave-running status-fd= page-server= pre-dump tcp-skip-in-flight"
                                     " link-remap"},
-    [CALL_LIST] = {"list", "", "list the containers under --root", 0, 0, " format|f= quiet|q"},
-    [CALL_FEATURES] = {"features", "", "print what this runtime supports", 0, 0, ""},
-    [CALL_SPEC] = {"spec", "", "write a config.json to start from", 0, 0, " bundle|b= rootless"},
+    [VERB_LIST] = {"list", "", "list the containers under --root", 0, 0, " format|f= quiet|q"},
+    [VERB_FEATURES] = {"features", "", "print what this runtime supports", 0, 0, ""},
+    [VERB_SPEC] = {"spec", "", "write a config.json to start from", 0, 0, " bundle|b= rootless"},
 };
 
 struct known_flag {
@@ -94,67 +94,67 @@ static bool is_flag(const char *word)
     return word && word[0] == '-' && word[1];
 }
 
-static int take_arguments(struct call *call, const char *const *words, struct error *err)
+static int take_arguments(struct command_line *cmdline, const char *const *words, struct error *err)
 {
-    const char *known = arena_format(call->arena, "%s help|h", verbs[call->verb].flags);
-    bool open_ended = verbs[call->verb].most == (size_t)-1;
+    const char *known = arena_format(cmdline->arena, "%s help|h", verbs[cmdline->verb].flags);
+    bool open_ended = verbs[cmdline->verb].max_operands == (size_t)-1;
     for (bool flags_allowed = true; *words;) {
         if (flags_allowed && strcmp(*words, "--") == 0) {
             flags_allowed = false;
             words++;
         } else if (flags_allowed && is_flag(*words)) {
-            if (take_flag(call->arena, known, &words, &call->flags, err) < 0)
+            if (take_flag(cmdline->arena, known, &words, &cmdline->flags, err) < 0)
                 return -1;
         } else {
-            names_add(call->arena, &call->operands, *words++);
+            names_add(cmdline->arena, &cmdline->operands, *words++);
             flags_allowed &= !open_ended;
         }
     }
-    if (!flag_is_given(&call->flags, "help") &&
-        (call->operands.count < verbs[call->verb].least || call->operands.count > verbs[call->verb].most))
+    if (!flag_is_given(&cmdline->flags, "help") && (cmdline->operands.count < verbs[cmdline->verb].min_operands ||
+                                                    cmdline->operands.count > verbs[cmdline->verb].max_operands))
         return fail(err, ERROR_INVALID_REQUEST, "wrong number of arguments; usage: runtier-oci %s [FLAGS] %s",
-                    call->verb_name, verbs[call->verb].operands);
+                    cmdline->verb_name, verbs[cmdline->verb].operands);
     return 0;
 }
 
-int call_parse(struct arena *arena, const char *const *words, struct call *call, struct error *err)
+int command_line_parse(struct arena *arena, const char *const *words, struct command_line *cmdline, struct error *err)
 {
-    *call = (struct call){.arena = arena, .verb = CALL_NONE};
+    *cmdline = (struct command_line){.arena = arena, .verb = VERB_NONE};
     while (is_flag(*words))
-        if (take_flag(arena, GLOBAL_FLAGS, &words, &call->globals, err) < 0)
+        if (take_flag(arena, GLOBAL_FLAGS, &words, &cmdline->globals, err) < 0)
             return -1;
     if (*words && strcmp(*words, "help") == 0) {
-        names_add(arena, &call->globals.names, *words++);
-        names_add(arena, &call->globals.values, NULL);
+        names_add(arena, &cmdline->globals.names, *words++);
+        names_add(arena, &cmdline->globals.values, NULL);
     }
     if (!*words)
         return 0;
     struct names known = {0};
-    for (enum call_verb verb = 0; verb < CALL_NONE; verb++)
+    for (enum oci_verb verb = 0; verb < VERB_NONE; verb++)
         names_add(arena, &known, verbs[verb].name);
     long index = names_find(&known, *words);
     if (index < 0)
         return fail(err, ERROR_INVALID_REQUEST, "unknown command %.100s; %s", *words, SUGGEST(*words, &known));
-    call->verb = (enum call_verb)index;
-    call->verb_name = verbs[index].name;
-    return flag_is_given(&call->globals, "help") ? 0 : take_arguments(call, words + 1, err);
+    cmdline->verb = (enum oci_verb)index;
+    cmdline->verb_name = verbs[index].name;
+    return flag_is_given(&cmdline->globals, "help") ? 0 : take_arguments(cmdline, words + 1, err);
 }
 
-const char *call_usage(struct arena *arena, enum call_verb verb)
+const char *command_line_usage(struct arena *arena, enum oci_verb verb)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (verb == CALL_NONE) {
+    if (verb == VERB_NONE) {
         buffer_add(&text, "usage: runtier-oci [FLAGS] COMMAND [FLAGS] [ARG...]\n\nAn OCI runtime with runc's command "
                           "line. runtier's policy chooses the runtime for each container.\n\nCommands:\n");
-        for (size_t i = 0; i < CALL_NONE; i++)
+        for (size_t i = 0; i < VERB_NONE; i++)
             buffer_format(&text, "  %-11s %s\n", verbs[i].name, verbs[i].summary);
     } else {
         buffer_format(&text, "usage: runtier-oci %s [FLAGS] %s\n\nTo %s.\n", verbs[verb].name, verbs[verb].operands,
                       verbs[verb].summary);
     }
-    const char *known = verb == CALL_NONE ? GLOBAL_FLAGS : verbs[verb].flags;
+    const char *known = verb == VERB_NONE ? GLOBAL_FLAGS : verbs[verb].flags;
     if (*known)
-        buffer_format(&text, "\nFlags, as for runc%s:\n", verb == CALL_NONE ? " and runtier" : "");
+        buffer_format(&text, "\nFlags, as for runc%s:\n", verb == VERB_NONE ? " and runtier" : "");
     for (struct known_flag flag; next_known(arena, &known, &flag);)
         buffer_format(&text, "  --%s%s%s%s\n", flag.name, flag.letter ? ", -" : "", flag.letter ? flag.letter : "",
                       flag.takes_value ? " VALUE" : "");

@@ -4,6 +4,6 @@
 #include "runtime/base/names.h"
 
 /* Lists the directories that the cgroup `path` would have and that do not exist yet. Call it before runsc. */
-struct names unmade_cgroups(struct arena *arena, const char *path);
+struct names missing_cgroups(struct arena *arena, const char *path);
 /* Failures are ignored. */
 void remove_cgroups(const struct names *directories);
