@@ -1,9 +1,11 @@
 /*
  * An engine learns that a container has ended, and how, by waiting for the pid that the runtime gave it. Under gVisor
- * or a shim no such process is the engine's to wait for, so two are made:
+ * or a shim, the engine cannot wait for the container's real process, so runtier-oci makes two host processes:
  *
- *   stand-in   has that pid. It passes signals on, and exits with the guest's status.
- *   └─ agent   drives the runtime, and answers later calls on a socket. If the stand-in is killed, it kills the guest.
+ *   stand-in          The engine is given its pid. It forwards signals, and exits with the guest's status.
+ *   └─ guest manager  Drives the runtime, and serves control requests from later invocations on a socket.
+ *
+ * They are separate because SIGKILL cannot be forwarded. If the stand-in is killed, the guest manager kills the guest.
  */
 #pragma once
 
