@@ -155,11 +155,19 @@ static void write_guest_size(struct json *json, struct host_limits limits)
     AUTO_FREE char *memory = xformat("%" PRIu64, backend_guest_size(limits.memory_bytes));
     AUTO_FREE char *quota = xformat("%" PRIu64, limits.millicpus * CGROUP_CPU_PERIOD_US / 1000);
     AUTO_FREE char *period = xformat("%d", CGROUP_CPU_PERIOD_US);
-    json_object(json, "annotations");
     json_string(json, "io.kubernetes.cri.container-type", "sandbox");
     json_string(json, "io.kubernetes.cri.sandbox-memory", memory);
     json_string(json, "io.kubernetes.cri.sandbox-cpu-quota", quota);
     json_string(json, "io.kubernetes.cri.sandbox-cpu-period", period);
+}
+
+static void write_guest_annotations(struct json *json, const struct launch *launch)
+{
+    json_object(json, "annotations");
+    write_guest_size(json, inner_limits(launch));
+    /* Otherwise runtime-rs holds the start for five seconds, in case Docker is about to add an interface. */
+    if (!launch->network_namespace)
+        json_string(json, "io.katacontainers.config.runtime.internetworking_model", "none");
     json_object_end(json);
 }
 
@@ -225,7 +233,7 @@ int config_write(int dir, const struct config *config, struct error *err)
     write_mounts(&json, config);
     write_linux(&json, config);
     if (config->launch->class->backend->guest_memory)
-        write_guest_size(&json, inner_limits(config->launch));
+        write_guest_annotations(&json, config->launch);
     json_object_end(&json);
     json_finish(&json);
     return create_file(dir, "config.json", 0644, text.data, text.length, err);

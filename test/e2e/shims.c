@@ -207,6 +207,16 @@ Test(shims, a_vm_is_asked_for_with_room_for_its_kernel_beside_the_jobs_memory)
     expect_text(get_file("sizes"), "1314 1026");
 }
 
+Test(shims, kata_is_told_not_to_wait_for_an_interface_that_a_job_does_not_have)
+{
+    write_faulty_shim("import shutil; shutil.copy('config.json', os.path.dirname(sys.argv[0])); os._exit(1)");
+    write_class("backend: kata, path: ./shim, start_timeout: 5m");
+    expect_refusal(BASH("true"), "error", "tier_unavailable", "the shim has gone");
+    const char *query = "import json; notes = json.load(open('config.json'))['annotations']\n"
+                        "print(notes.get('io.katacontainers.config.runtime.internetworking_model'))";
+    expect_text(run_with_input("", KEYS("python3", "-c", query)).out, "none\n");
+}
+
 Test(shims, what_is_no_shim_is_named_as_such)
 {
     write_class("backend: shim");
