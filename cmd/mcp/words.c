@@ -7,11 +7,10 @@
 
 #include "runtime/base/digest.h"
 #include "runtime/base/text.h"
-#include "runtime/policy/limits.h"
 #include "runtime/result/result.h"
 
 /* Of each stream's start and of its end. */
-enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000, DESTINATIONS_LISTED_MAX = 10 };
+enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000 };
 
 uint64_t number_in(const struct node *map, const char *key)
 {
@@ -76,46 +75,15 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
                       total - length);
 }
 
-static void add_status(struct buffer *text, const struct node *result)
-{
-    const char *status = node_text(result, "status", "");
-    const struct node *limits = node_get(result, "limits");
-    uint64_t exit_code = number_in(result, "exit_code");
-    if (strcmp(status, "exited") == 0)
-        buffer_format(text, "%s: it exited with code %" PRIu64 ".\n", exit_code ? "Failed" : "Succeeded", exit_code);
-    else if (strcmp(status, "timeout") == 0)
-        buffer_format(text, "Failed: timeout. It was stopped after %s. Do less in one call, or look for a hang.\n",
-                      LIMIT_TEXT(LIMIT_TIMEOUT, number_in(limits, "timeout_ms")));
-    else if (strcmp(status, "out_of_memory") == 0)
-        buffer_format(text, "Failed: out of memory. The limit is %s, and files count too. Work in smaller pieces.\n",
-                      LIMIT_TEXT(LIMIT_MEMORY, number_in(limits, "memory_bytes")));
-    else if (strcmp(status, "signaled") == 0)
-        buffer_format(text, "Failed: it was ended by the signal %s.\n", node_text(result, "signal", ""));
-    else
-        buffer_format(text, "Failed: %s. %s\n", status, node_text(node_get(result, "error"), "message", ""));
-}
-
-static void add_denials(struct buffer *text, const struct node *denied)
-{
-    size_t count = denied ? MIN(denied->count, DESTINATIONS_LISTED_MAX) : 0;
-    for (size_t i = 0; i < count; i++) {
-        const char *port = node_text(denied->members[i].value, "port", "");
-        buffer_format(text, "%s%s%s%s",
-                      i ? ", " : "The network policy denied: ", node_text(denied->members[i].value, "host", ""),
-                      *port ? ":" : "", port);
-    }
-    if (count)
-        buffer_add(text, ". Trying again will not help.\n");
-}
-
 bool words_for_result(struct buffer *text, const struct node *result)
 {
-    add_status(text, result);
-    if (is_true(result, "state_lost"))
-        buffer_add(text, "Variables or files from earlier calls did not survive; make again what you need.\n");
-    if (number_in(result, "masked"))
-        buffer_add(text, "A secret's value is shown as asterisks in the output.\n");
-    add_denials(text, node_get(node_get(result, "network"), "denied"));
+    const struct node *notes = node_get(result, "notes");
+    uint64_t exit_code = number_in(result, "exit_code");
+    if (strcmp(node_text(result, "status", ""), "exited") == 0)
+        buffer_format(text, "%s: it exited with code %" PRIu64 ".\n", exit_code ? "Failed" : "Succeeded", exit_code);
+    for (size_t i = 0; notes && i < notes->count; i++)
+        if (notes->members[i].value->text)
+            buffer_format(text, "%s\n", notes->members[i].value->text);
     if (number_in(result, "stdout_bytes") + number_in(result, "stderr_bytes") == 0)
         buffer_add(text, "It printed nothing.\n");
     add_stream(text, result, "stdout");

@@ -14,6 +14,7 @@
 #include "runtime/policy/attribute_fields.h"
 #include "runtime/policy/request_write.h"
 #include "runtime/result/connection_log.h"
+#include "runtime/result/wording.h"
 #include "runtime/sandbox/nonblocking_output.h"
 #include "server/client/client.h"
 
@@ -272,7 +273,7 @@ int remote_run(const struct invocation *invocation, const struct request *reques
 
 void remote_write_result(struct json *json, const struct node *answer, const struct result *result)
 {
-    struct names verdict = names_of(KEYS("status", "exit_code", "signal", "error"));
+    struct names verdict = names_of(KEYS("status", "exit_code", "signal", "error", "notes"));
     bool undelivered = result->error.code == ERROR_DELIVERY_FAILED;
     json_object(json, NULL);
     for (size_t i = 0; i < answer->count; i++)
@@ -281,6 +282,7 @@ void remote_write_result(struct json *json, const struct node *answer, const str
     if (undelivered) {
         result_write_verdict(json, result);
         result_write_error(json, &result->error);
+        result_write_notes(json, result);
     }
     json_object_end(json);
 }

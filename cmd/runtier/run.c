@@ -14,6 +14,7 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
+#include "runtime/result/wording.h"
 #include "runtime/sandbox/nonblocking_output.h"
 
 enum { SKIPPED_LISTED_MAX = 10 };
@@ -133,26 +134,10 @@ static void refuse(const struct invocation *invocation, struct decision *decisio
 
 static void say_verdict(const struct result *result)
 {
-    const uint64_t *limits = result->limits.value;
-    switch (result->status) {
-    case STATUS_EXITED:
-        break;
-    case STATUS_SIGNALED:
-        say("signaled: the job was ended by %s", SIGNAL_NAME(result->signal));
-        break;
-    case STATUS_TIMEOUT:
-        say("timeout: the job ran past its %s; see --timeout", LIMIT_TEXT(LIMIT_TIMEOUT, limits[LIMIT_TIMEOUT]));
-        break;
-    case STATUS_OUT_OF_MEMORY:
-        say("out_of_memory: the job needed more than its %s of memory; see --memory",
-            LIMIT_TEXT(LIMIT_MEMORY, limits[LIMIT_MEMORY]));
-        break;
-    case STATUS_CANCELLED:
-        say("cancelled");
-        break;
-    default:
-        say("%s: %s", status_name(result->status), result->error.message);
-    }
+    AUTO_BUFFER struct buffer line = {0};
+    verdict_for_terminal(&line, result);
+    if (line.length)
+        say("%s", line.data);
 }
 
 static void say_losses(const struct result *result)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/policy/attribute_fields.h"
+#include "runtime/result/wording.h"
 #include "runtime/wire/layout.h"
 
 void result_begin(struct result *result)
@@ -213,5 +214,6 @@ void result_write(struct json *json, const struct result *result)
     result_write_usage(json, result);
     connection_log_write(json, result->network, result->broker_lost);
     result_write_error(json, &result->error);
+    result_write_notes(json, result);
     json_object_end(json);
 }

@@ -102,7 +102,8 @@ class Mirrored(MirrorCase):
         self.assertEqual(self.sh(r"printf '\0a\377'"), (0, r"\x00a\xff"))
         self.assertRegex(self.sh("seq 9999")[1], r"(?s)^1\n.*characters left out.*\n9999\n$")
         self.open(timeout=0.2)
-        self.assertEqual(self.sh("sleep 600"), (124, "Timeout: it was stopped after 0.2 s.\n"))
+        note = "Failed: timeout. It was stopped after 200ms. Do less in one call, or look for a hang.\n"
+        self.assertEqual(self.sh("sleep 600"), (124, note))
 
     def test_cancelling(self):
         self.open()

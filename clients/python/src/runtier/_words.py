@@ -26,26 +26,9 @@ def printed(result: Result) -> str:
 
 def remarks(result: Result) -> list[str]:
     """What the exit code and the output do not say."""
-    limits, lines = result.raw["limits"], []
-    if result.status == "timeout":
-        lines.append(f"Timeout: it was stopped after {limits['timeout_ms'] / 1000:g} s.")
-    elif result.status == "out_of_memory":
-        lines.append(f"Out of memory: the limit is {_size(limits['memory_bytes'])}, and files count too.")
-    elif result.status == "signaled":
-        lines.append(f"It was ended by {result.signal}.")
-    elif result.status == "exec_failed":
-        lines.append(f"It could not start: {result.raw['error']['message']}")
-    elif result.status == "cancelled":
-        lines.append("Code execution was cancelled.")
+    lines: list[str] = list(result.raw.get("notes", []))
     if (result.raw["error"] or {}).get("code") == "delivery_failed":
         lines.append("The files that it wrote were lost.")
-    if result.masked:
-        lines.append("A secret's value is shown as asterisks in the output.")
-    if result.state_lost:
-        lines.append("Variables or files from earlier calls did not survive.")
-    if denied := result.raw["network"]["denied"][:10]:
-        places = (entry["host"] + (f":{entry['port']}" if entry.get("port") else "") for entry in denied)
-        lines.append(f"The network policy denied: {', '.join(places)}.")
     return lines
 
 
