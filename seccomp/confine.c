@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "runtime/base/encoding.h"
+
 static const char *const basic_calls[] = {
     "brk",    "clock_gettime", "close",     "epoll_ctl",  "epoll_pwait",  "epoll_wait",      "exit_group",   "futex",
     "getpid", "getrandom",     "getrusage", "getsockopt", "gettimeofday", "madvise",         "mremap",       "munmap",
@@ -44,6 +46,7 @@ int allow_only(const char *const *calls, const char *const *more_calls)
 int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
 {
     tzset();
+    encodings_load();
     if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         mount("tmpfs", "/proc", "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555") < 0 ||
         chroot("/proc") < 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setresgid(id, id, id) < 0 ||
@@ -55,6 +58,7 @@ int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
 int confine_in_place(struct error *err)
 {
     enum { NOBODY = 65534 };
+    encodings_load();
     if ((geteuid() == 0 &&
          (setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0)) ||
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || allow_only(basic_calls, (const char *const[]){NULL}) < 0)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/base/encoding.h"
 #include "runtime/base/json.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/request.h"

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "bundles/images/unpacker_protocol.h"
+#include "runtime/base/encoding.h"
 #include "seccomp/confine.h"
 
 /* Room for the largest windows that zstd and xz use unasked. Ordinary layers touch a tenth of it. */
@@ -48,6 +49,7 @@ int confine(struct error *err)
     iconv_t converter = iconv_open("ASCII", "UTF-8");
     if ((intptr_t)converter != -1)
         iconv_close(converter);
+    encodings_load();
     tzset();
     umask(0);
     if (lower_limit(RLIMIT_AS, ADDRESS_SPACE_BYTES) < 0 || lower_limit(RLIMIT_CORE, 0) < 0 ||

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "backends/table.h"
+#include "runtime/base/encoding.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/base/yaml.h"

@@ -7,6 +7,7 @@
 #include <yajl/yajl_parse.h>
 
 #include "runtime/base/digest.h"
+#include "runtime/base/encoding.h"
 #include "runtime/base/text.h"
 
 struct parse {

@@ -81,51 +81,6 @@ void utf8_repair(struct buffer *out, const char *bytes, size_t length)
     }
 }
 
-static void utf8_append(struct buffer *out, uint32_t character)
-{
-    size_t size = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
-    unsigned char bytes[4];
-    for (size_t i = size - 1; i > 0; i--, character >>= 6)
-        bytes[i] = 0x80 | (character & 0x3F);
-    bytes[0] = (unsigned char)(size == 1 ? character : (0xF00U >> size) | character);
-    buffer_append(out, bytes, size);
-}
-
-/* A lone surrogate or an odd byte comes out as malformed UTF-8, which the caller then reports. */
-static void convert_utf16(struct buffer *text, bool big_endian)
-{
-    const unsigned char *bytes = (const unsigned char *)text->data;
-    struct buffer out = {0};
-    size_t at = 2;
-    for (; at + 1 < text->length; at += 2) {
-        uint32_t unit = (uint32_t)bytes[at + !big_endian] << 8 | bytes[at + big_endian];
-        if ((unit & 0xFC00) == 0xD800 && at + 3 < text->length && (bytes[at + 2 + !big_endian] & 0xFC) == 0xDC) {
-            at += 2;
-            unit = 0x10000 + ((unit & 0x3FF) << 10 | (bytes[at + !big_endian] & 3U) << 8 | bytes[at + big_endian]);
-        }
-        utf8_append(&out, unit);
-    }
-    if (at < text->length)
-        buffer_add(&out, "\xFF");
-    buffer_free(text);
-    *text = out;
-}
-
-int text_decode(struct buffer *text, struct error *err)
-{
-    const char *start = buffer_text(text);
-    if (starts_with(start, "\xEF\xBB\xBF"))
-        buffer_drop_front(text, 3);
-    else if (starts_with(start, "\xFF\xFE") || starts_with(start, "\xFE\xFF"))
-        convert_utf16(text, start[0] == '\xFE');
-
-    size_t good = utf8_valid_prefix(text->data, text->length);
-    if (good < text->length)
-        return fail(err, ERROR_INVALID_REQUEST, "line %u is not valid UTF-8; save the file as UTF-8",
-                    text_line_at(text->data, good));
-    return 0;
-}
-
 unsigned text_line_at(const char *text, size_t offset)
 {
     unsigned line = 1;

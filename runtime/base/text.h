@@ -23,8 +23,6 @@ size_t utf8_whole_characters(const char *bytes, size_t length);
 /* Appends the bytes with U+FFFD for each malformed sequence. */
 void utf8_repair(struct buffer *out, const char *bytes, size_t length);
 
-/* Turns a file as editors save it (byte order mark, UTF-16) into plain UTF-8, or says where it is malformed. */
-int text_decode(struct buffer *text, struct error *err);
 unsigned text_line_at(const char *text, size_t offset);
 
 /* Copies as much as fits, with control characters and malformed bytes written as escapes. */

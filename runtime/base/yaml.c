@@ -3,6 +3,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "runtime/base/encoding.h"
 #include "runtime/base/names.h"
 #include "runtime/base/text.h"
 

@@ -39,6 +39,12 @@ class Callers(ServerTest):
         self.assertEqual(stream.result()["status"], "cancelled")
         self.assertNotIn("sesame", self.log() + (self.state / "audit.jsonl").read_text())
 
+    def test_the_confined_front_reads_utf16(self):
+        self.start()
+        text = "\ufeff" + json.dumps(shell("echo \u00e9\U0001f600"), ensure_ascii=False)
+        for encoding in "utf-16-le", "utf-16-be":
+            self.assertEqual(self.output(text.encode(encoding)), "\u00e9\U0001f600\n")
+
     def tcp_port(self):
         return int(self.events("tcp")[0]["port"])
 

@@ -1,5 +1,6 @@
 /* Text, paths, patterns and the output cap. */
 #include "runtime/base/text.h"
+#include "runtime/base/encoding.h"
 #include "runtime/base/glob.h"
 #include "runtime/base/mount_table.h"
 #include "runtime/base/path.h"
@@ -7,6 +8,18 @@
 #include "test/unit/support.h"
 
 SUITE(text);
+
+Test(text, a_fault_in_utf16_is_reported_with_its_line)
+{
+    static const uint16_t faults[] = {0xD83D, 0xDE00};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        const uint16_t units[] = {0xFEFF, 0x65E5, '\n', faults[i], 'a', '\n'};
+        AUTO_BUFFER struct buffer text = {0};
+        buffer_append(&text, units, sizeof(units));
+        cr_assert_eq(text_decode(&text, &err), -1);
+        expect_contains(err.message, "line 2 is not valid UTF-8");
+    }
+}
 
 Test(text, malformed_utf8_is_recognised)
 {
