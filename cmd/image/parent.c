@@ -1,10 +1,11 @@
 #include "cmd/image/parent.h"
 
 #include <errno.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+
+#include "runtime/base/sockets.h"
 
 enum { PROGRESS_STEP_BYTES = 1 << 20 };
 
@@ -18,19 +19,14 @@ static int tell(const struct message *message)
 int parent_ask(enum message_kind kind, const char *text)
 {
     struct message question = {kind};
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    int refusal = EPIPE, fd = 0;
-    struct msghdr answer = {.msg_iov = &(struct iovec){&refusal, sizeof(refusal)},
-                            .msg_iovlen = 1,
-                            .msg_control = control,
-                            .msg_controllen = sizeof(control)};
+    int refusal = EPIPE, fd;
     snprintf(question.text, sizeof(question.text), "%s", text);
-    if (tell(&question) < 0 || recvmsg(UNPACKER_SOCKET, &answer, 0) < 0)
+    if (tell(&question) < 0 || receive_with_fds(UNPACKER_SOCKET, &refusal, sizeof(refusal), &fd, 1) < 0)
         return -1;
-    if (CMSG_FIRSTHDR(&answer))
-        memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&answer)), sizeof(fd));
     errno = refusal;
-    return refusal ? -1 : fd;
+    if (refusal)
+        return -1;
+    return kind == ASK_STORED ? 0 : fd;
 }
 
 void progress_begin(const char *activity, uint64_t total)

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
-#include <stdalign.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +16,7 @@
 #include "runtime/base/field.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
+#include "runtime/base/sockets.h"
 #include "runtime/base/text.h"
 
 #define ERASE_LINE "\r\033[K"
@@ -71,16 +71,7 @@ static int open_member(int dir, const char *path)
 
 static void answer(int socket, int refusal, int fd)
 {
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){&refusal, sizeof(refusal)}, .msg_iovlen = 1};
-    if (fd >= 0) {
-        struct cmsghdr header = {.cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(control, &header, sizeof(header));
-        memcpy(control + CMSG_LEN(0), &fd, sizeof(fd));
-        message.msg_control = control;
-        message.msg_controllen = sizeof(control);
-    }
-    sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send_with_fds(socket, &refusal, sizeof(refusal), &fd, fd >= 0);
 }
 
 /* A directory's descriptor would be a way out of the unpacker's root. */
