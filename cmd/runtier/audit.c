@@ -12,7 +12,7 @@
 #define ROW_FORMAT "%-24s  %-24s  %-13s  %-12s  %-8s  %s\n"
 
 struct listing {
-    struct json json; /* without a generator, a table is printed */
+    struct json json; /* if it has no generator, a table is printed instead */
     uint64_t to_skip, unreadable;
 };
 
@@ -84,7 +84,7 @@ static int check_verifiable(const struct state *state, const char *head, struct 
 {
     if (head && (strlen(head) != DIGEST_HEX_LENGTH || !is_hex(head, DIGEST_HEX_LENGTH)))
         return fail(err, ERROR_INVALID_REQUEST, "--head: give all 64 digits of a head that `audit verify` printed");
-    /* Otherwise a check that is run every night would go on passing after the log was deleted. */
+    /* A missing log is an error, or else a nightly check would go on passing after the log was deleted. */
     if (state->fd < 0 || (faccessat(state->fd, AUDIT_LOG_NAME, F_OK, 0) < 0 && errno == ENOENT))
         return fail(err, ERROR_AUDIT_FAILED,
                     "there is no " AUDIT_LOG_NAME

@@ -1,4 +1,4 @@
-/* `runtier bench`, and its actions on results that are already there. */
+/* `runtier bench`, and its actions on saved results: `compare`, `report` and `overhead`. */
 #include "cmd/runtier/bench/bench.h"
 
 #include <fcntl.h>
@@ -27,7 +27,10 @@ struct selection {
     size_t own_count;
 };
 
-/* Through a new name, so that a reader never finds half a file and a link is replaced rather than followed. */
+/*
+ * Writes under a temporary name and renames, so that a reader never finds half a file and a symlink is replaced rather
+ * than followed. Empty text removes the file.
+ */
 static int replace_file(const char *directory, const char *name, const struct buffer *text, struct error *err)
 {
     char id[RANDOM_ID_LENGTH + 1];
@@ -53,7 +56,7 @@ static int prepare_directory(const char *directory, struct error *err)
     return access(inside, W_OK) < 0 ? fail_errno(err, "--out: cannot write to %.300s", directory) : 0;
 }
 
-/* `directory` may be NULL. */
+/* Prints the results, and also writes their files into `directory` unless that is NULL. */
 static int publish(const struct invocation *invocation, const struct results *results, const char *directory,
                    struct error *err)
 {
@@ -63,7 +66,7 @@ static int publish(const struct invocation *invocation, const struct results *re
     json_finish(&json);
     page_write(&page, results);
     headline_write(&headline, results);
-    /* First, so that the figures are not lost if the disk is full. */
+    /* The table is printed first, so that the figures are not lost if the disk is full. */
     if (!wants_json(invocation))
         table_print(stdout, results);
     if (directory &&
@@ -162,7 +165,7 @@ static int measure(struct bench *bench, const struct invocation *invocation, str
     return publish(invocation, &bench->results, out ? out : default_directory(&bench->arena), err);
 }
 
-/* These return the exit code, or -1. */
+/* This and the functions below return the exit code, or -1 with an error. */
 static int run_benchmark(const struct invocation *invocation, struct error *err)
 {
     struct bench bench = {.cancel = -1, .lock = -1};

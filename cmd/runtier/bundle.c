@@ -27,7 +27,7 @@ static int check_fits_bundle(const struct plan *plan, struct error *err)
     return 0;
 }
 
-/* What a supervisor would send. Without FRAME_STDIN_END, the init reads the container's own stdin. */
+/* Builds the frames that a supervisor would send. Without FRAME_STDIN_END, the init reads the container's own stdin. */
 static int compose_job(const struct plan *plan, const struct runtime_class *class, struct buffer *job,
                        struct error *err)
 {

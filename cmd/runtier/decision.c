@@ -14,7 +14,7 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         *err = invocation->usage;
         return -1;
     }
-    /* Whoever asks for a server expects its policy, so the local one would be no substitute. */
+    /* A user who names a server expects that server's policy, so the local policy must not be used in its place. */
     if (option_server(invocation))
         return fail(err, ERROR_INVALID_REQUEST,
                     "only `run` can use a server's policy; remove --socket, --url, RUNTIER_SOCKET and RUNTIER_URL");

@@ -1,4 +1,4 @@
-/* From the command line to a plan: the start of `run`, `explain` and `bundle`. */
+/* Turns the command line into a plan, which is the first step of `run`, `explain` and `bundle`. */
 #pragma once
 
 #include "cmd/runtier/options.h"
@@ -10,7 +10,7 @@ struct decision {
     struct request request;
     struct plan plan;
     bool has_policy, has_request, has_plan;
-    bool stdin_is_used; /* it held the request or the code */
+    bool stdin_is_used; /* stdin held the request or the code, so the job cannot have it */
 };
 
 /* Changes nothing on the host. Free the decision whether or not this fails. */

@@ -42,7 +42,7 @@ static const char *ask_version(struct arena *arena, const char *program)
     return arena_copy(arena, output.data, strcspn(buffer_text(&output), "\n"));
 }
 
-/* The probe runs under the built-in settings, so that a finding is about the class and not about some role. */
+/* The test job runs under the built-in settings, so that the outcome depends on the class and not on some role. */
 static void try_class(struct examination *exam, struct finding *finding)
 {
     struct tier tier = {"doctor", .classes = &finding->class, .class_count = 1, .settings.place = ""};
@@ -85,7 +85,7 @@ static void check_host_ids(struct examination *exam)
     endpwent();
 }
 
-/* The trial jobs leave no record, so they can work where a real one could not. */
+/* The test jobs write no audit record, so they can succeed on a full disk where a real job would fail. */
 static void check_room_for_records(struct examination *exam)
 {
     static const char block[4096];

@@ -14,14 +14,14 @@
 
 struct registration {
     struct arena *arena;
-    struct names handlers, programs; /* parallel; the first follows the policy's rules */
-    struct names annotations;        /* that a pod must be able to pass on */
-    struct names flags, variables;   /* two ways to name a policy or a state directory that is not the usual one */
+    struct names handlers, programs; /* parallel lists; the first handler lets the policy's rules choose the role */
+    struct names annotations;        /* the annotations that the engine must pass on from a pod */
+    struct names flags, variables;   /* a non-default policy or state directory, as flags and as variables */
     int containerd_format;
     struct buffer text;
 };
 
-/* A JSON string, or a list of them, is also one in TOML. */
+/* A JSON string, or a list of strings, is also valid TOML. */
 static const char *toml(struct arena *arena, const struct node *value)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -41,7 +41,7 @@ static void write_containerd(struct registration *to)
     const char *systemd = access("/run/systemd/system", F_OK) == 0 ? "true" : "false";
     buffer_format(&to->text, "# For /etc/containerd/config.toml, containerd %s and later\nversion = %d\n",
                   readers[to->containerd_format], to->containerd_format);
-    /* Naming any runtime drops the built-in default. */
+    /* Defining any runtime drops containerd's built-in default, so the default is written out too. */
     buffer_format(&to->text,
                   "\n# The default runtime. The kubelet takes its cgroup driver from this one, so if the file has it\n"
                   "# already, leave this out and give every SystemdCgroup the same value.\n"

@@ -34,7 +34,7 @@ int verb_gc(struct invocation *invocation)
     CLEANUP(engine_close) struct engine engine;
     struct harvest harvest = {0};
     struct error err;
-    /* The policy only says where audit records also go, so a broken one does not stop the cleaning. */
+    /* The policy only says where audit records are forwarded, so a broken policy does not stop the cleaning. */
     bool has_policy = policy_load(&policy, option_policy_path(invocation), backend_table, &err) == 0;
     if (!has_policy)
         say("warning: %s", err.message);

@@ -15,7 +15,7 @@ static int fail_source(const struct field *flag, const char *source, struct erro
     return field_fail(flag, err, "cannot read %.300s: %s", source, strerror(errno));
 }
 
-/* A pipe, as from <(command), or a kernel file, whose size is not known until it is read. */
+/* Reads a pipe, as from <(command), or a kernel file. The size of either is not known until it has been read. */
 static int add_unmeasurable(struct request *request, const struct field *flag, const char *source,
                             struct input_file file, struct error *err)
 {
@@ -26,7 +26,10 @@ static int add_unmeasurable(struct request *request, const struct field *flag, c
     return request_add_file(request, flag, file, err);
 }
 
-/* An earlier job may have made the link, so it goes in as a link: following it could hand over any file of the host. */
+/*
+ * A symlink is copied as a symlink. An earlier job may have made it, and following it could expose any file of the
+ * host.
+ */
 static int add_link(struct request *request, const struct field *flag, const char *source, struct input_file file,
                     struct error *err)
 {
@@ -57,7 +60,7 @@ static int add_source(struct request *request, const struct field *flag, const c
                           source);
     if (S_ISLNK(status.st_mode))
         return add_link(request, flag, source, file, err);
-    /* The kernel's own files have no blocks, and claim a size of at most a page. */
+    /* Files in /proc and /sys have no blocks, and report a size of at most a page whatever they hold. */
     if (S_ISREG(status.st_mode) && (status.st_blocks > 0 || status.st_size > 65536)) {
         file.host_path = source;
         file.contents.length = (size_t)status.st_size;

@@ -1,4 +1,4 @@
-/* The flag --file. Regular files are only measured here; their contents stream when the job is sent. */
+/* Handles the flag --file. Only a regular file's size is read here; its contents are streamed when the job is sent. */
 #pragma once
 
 #include "runtime/policy/request.h"

@@ -1,4 +1,7 @@
-/* The programs that an import runs: the unpacker, tar and skopeo. A signal ends them, and the import clears up. */
+/*
+ * Runs the programs that an import needs: the unpacker, tar and skopeo. After a signal, they are killed and the import
+ * cleans up.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +13,7 @@
 struct child {
     const char *name;
     pid_t pid;
-    int complaints; /* a file in memory that is its stderr */
+    int complaints; /* a memfd that is the child's stderr */
 };
 
 #define CHILD_NONE ((struct child){.complaints = -1})
@@ -21,12 +24,12 @@ int await_readable(int fd, struct error *err);
 int check_interruption(struct error *err);
 
 /*
- * The child gets `output` as its stdout unless that is -1, and `passed` from descriptor 3 up. Only a `trusted` one gets
- * the caller's environment.
+ * The child gets `output` as its stdout unless that is -1, and `passed` as its descriptors from 3 up. Only a `trusted`
+ * child gets this process's environment.
  */
 int child_start(struct child *child, const char *const *argv, int output, const int *passed, size_t passed_count,
                 bool trusted, struct error *err);
-/* Fails with the end of what it complained of, unless it exits 0. */
+/* Waits for the child. Unless it exits 0, this fails with the end of its stderr. */
 int child_finish(struct child *child, struct error *err);
-/* Kills it if it still runs. */
+/* Kills the child if it is still running, and releases its resources. */
 void child_end(struct child *child);

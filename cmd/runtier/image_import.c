@@ -1,4 +1,4 @@
-/* Where an image comes from: a path, stdin, or a registry by way of skopeo. */
+/* Opens the source of an image: a path, stdin, or a registry by way of skopeo. */
 #include "cmd/runtier/image_import.h"
 
 #include <fcntl.h>
@@ -17,7 +17,7 @@ static const struct {
     const char *prefix, *form;
 } transports[] = {{"oci:", FORM_DIRECTORY}, {"oci-archive:", FORM_ARCHIVE}, {"docker-archive:", FORM_ARCHIVE}};
 
-/* Sorted and by number, so that the same folder always gives the same digest. */
+/* tar sorts the entries and uses numeric owners, so that the same folder always gives the same digest. */
 static int import_folder(const struct store *store, int folder, struct named_image *named, bool *existed,
                          struct error *err)
 {
@@ -134,7 +134,10 @@ int image_pull(const struct store *store, struct named_image *named, bool *exist
     struct image_catalog catalog;
     if (ask_registry(remote, &named->pulled, err) < 0 || store_read_catalog(store, &arena, &catalog, err) < 0)
         return -1;
-    /* Only an earlier pull under this very name has been through the signature policy. */
+    /*
+     * The download can be skipped only after a pull under the same name, since the signature policy depends on the
+     * name.
+     */
     const struct named_image *earlier = catalog_find(&catalog, named->name);
     AUTO_CLOSE int held =
         earlier && strcmp(earlier->pulled.hex, named->pulled.hex) == 0 ? store_hold(store, &earlier->digest) : -1;

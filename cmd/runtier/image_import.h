@@ -1,4 +1,7 @@
-/* Bringing an image into the store. These fill in `named->digest`, and say whether the store had that image already. */
+/*
+ * Imports an image into the store. These functions fill in `named->digest`, and set `*existed` if the store already had
+ * that image.
+ */
 #pragma once
 
 #include "bundles/images/store.h"
@@ -7,7 +10,7 @@
 struct import_source {
     const char *form, *tag; /* as in bundles/images/unpacker_protocol.h */
     int fd;                 /* a file, a pipe or a directory; borrowed */
-    struct child *producer; /* what writes to the pipe, and must succeed; may be NULL */
+    struct child *producer; /* the process that writes to the pipe, which must succeed; may be NULL */
 };
 
 int image_unpack(const struct store *store, const struct import_source *source, struct named_image *named,

@@ -1,4 +1,4 @@
-/* Starting the unpacker, and answering it. It is trusted with nothing but the new root. */
+/* Starts the unpacker and serves its requests. The unpacker can write to nothing but the new image. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,7 +27,7 @@ struct unpacking {
     struct child unpacker;
     int socket;
     struct digest digest;
-    int stored; /* holds the image, if the store has it already */
+    int stored; /* keeps the image from being removed, if the store already has it */
     bool on_terminal;
 };
 
@@ -74,7 +74,7 @@ static void answer(int socket, int refusal, int fd)
     send_with_fds(socket, &refusal, sizeof(refusal), &fd, fd >= 0);
 }
 
-/* A directory's descriptor would be a way out of the unpacker's root. */
+/* The unpacker is never given a directory's descriptor, which would be a way out of its root. */
 static int open_asked(const struct unpacking *unpacking, const struct message *message)
 {
     struct stat status;
@@ -104,7 +104,7 @@ static int handle(struct unpacking *unpacking, const struct message *message, st
         answer(unpacking->socket, fd < 0 ? errno : 0, fd);
     } else if (message->kind == ASK_STORED && !unpacking->digest.hex[0] &&
                digest_parse(message->text, &unpacking->digest)) {
-        /* By now the whole pipe has been read, and half a folder must not pass for an image. */
+        /* The whole pipe has been read by now. If tar failed, the partial folder must not be stored as an image. */
         if (unpacking->source->producer && child_finish(unpacking->source->producer, err) < 0)
             return -1;
         unpacking->stored = store_hold(unpacking->staging.store, &unpacking->digest);

@@ -28,7 +28,7 @@ static const struct node *with_strings(struct arena *arena, const struct node *n
     return copy;
 }
 
-/* `role` gives the overhead, and may be NULL. */
+/* The manifest's overhead comes from `role`, which may be NULL. */
 static const struct node *manifest(struct arena *arena, const struct policy *policy, const char *name,
                                    const struct role *role, bool scheduled)
 {
@@ -50,7 +50,9 @@ static const struct node *manifest(struct arena *arena, const struct policy *pol
     return scheduled && scheduling ? node_with(arena, object, "scheduling", with_strings(arena, scheduling)) : object;
 }
 
-/* Kubernetes reads YAML 1.1, where `no` and `1e3` are not text. So all that a policy's author wrote is given as JSON.
+/*
+ * Kubernetes reads YAML 1.1, in which `no` and `1e3` are not strings. So every value that a policy's author wrote is
+ * printed as JSON.
  */
 static void print_manifest(const struct node *object)
 {

@@ -101,7 +101,7 @@ static void take_arguments(struct invocation *invocation, const struct verb *ver
         if (!*arguments)
             break;
         names_add(&invocation->arena, &invocation->operands, *arguments);
-        /* Whatever follows a job's script is that script's own. */
+        /* Arguments after a job's script belong to the script, even if they look like flags. */
         flags_allowed = !(verb->groups & GROUP_JOB);
     }
     if (invocation->operands.count && !verb->takes_operands && invocation->usage.code == ERROR_NONE)
@@ -126,7 +126,7 @@ static int dispatch(struct invocation *invocation, char **arguments)
         print_help(stdout, verb);
         return 0;
     }
-    /* `run` reports even this as a result. */
+    /* `run` reports even a usage error as a job's result. */
     if (invocation->usage.code != ERROR_NONE && !(verb && verb->carry_out == verb_run))
         return report_failure(invocation, &invocation->usage, EXIT_CANNOT_RUN);
     if (verb)
@@ -137,8 +137,10 @@ static int dispatch(struct invocation *invocation, char **arguments)
 
 int main(int argc, char **argv)
 {
-    /* Otherwise the next file to be opened, perhaps the audit log, would be taken for a standard stream. Writing to a
-     * closed stdout must still fail. */
+    /*
+     * If stdio were left closed, the next file opened, perhaps the audit log, would become a standard stream. A closed
+     * stdout is opened read-only, so that writing to it still fails.
+     */
     for (int fd = 0; fd < 3; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd == STDERR_FILENO ? O_WRONLY : O_RDONLY) != fd)
             return EXIT_CANNOT_RUN;

@@ -1,6 +1,6 @@
 /*
- * `runtier mcp`. This process holds the operator's choices and calls the server, which is a private one of its own
- * unless one is configured. Stdin and stdout belong to the front (cmd/mcp), which has no privilege.
+ * `runtier mcp`. This process holds the operator's settings and calls the server: the configured one, or else a private
+ * one that it starts. Stdin and stdout belong to the front (cmd/mcp), which has no privilege.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -24,7 +24,7 @@ struct child {
 
 static volatile sig_atomic_t front_pid;
 
-/* Like fork. Each side gets its end of a new channel. */
+/* Returns as fork does. The parent and the child each get their end of a new socket pair. */
 static pid_t child_start(struct child *child, struct error *err)
 {
     int ends[2];
@@ -38,7 +38,7 @@ static pid_t child_start(struct child *child, struct error *err)
     return child->pid;
 }
 
-/* Each child ends when its channel does. Returns its wait status. */
+/* Closes the child's socket, which makes the child exit, and returns its wait status. */
 static int child_finish(struct child *child)
 {
     int status = 0;
@@ -62,7 +62,7 @@ static _Noreturn void become_server(const struct invocation *invocation, int cha
     _exit(0);
 }
 
-/* If it fails without setting the error, the server has said why. */
+/* If this fails without setting the error, the private server has already printed the reason. */
 static int find_server(struct toolbox *toolbox, struct child *server, struct error *err)
 {
     struct invocation *invocation = toolbox->invocation;
@@ -87,7 +87,7 @@ static int find_server(struct toolbox *toolbox, struct child *server, struct err
     return 0;
 }
 
-/* It gets no environment, which may hold a token or secrets. */
+/* The front gets an empty environment, because this process's may hold a token or secrets. */
 static _Noreturn void become_front(struct invocation *invocation, int channel)
 {
     const char *program = helper_path(&invocation->arena, "runtier-mcp");
@@ -100,7 +100,7 @@ static _Noreturn void become_front(struct invocation *invocation, int channel)
     _exit(EXIT_CANNOT_RUN);
 }
 
-/* The front's end cancels the job that is running, and all else unwinds from there. */
+/* Killing the front closes its socket, which cancels the running job and ends the main loop. */
 static void on_stop(int number)
 {
     (void)number;
@@ -150,7 +150,7 @@ int verb_mcp(struct invocation *invocation)
         error_set(&err, ERROR_INVALID_REQUEST, "mcp needs --role ROLE; `runtier policy show` lists the roles");
     else if (find_server(&toolbox, &server, &err) == 0 && toolbox_open(&toolbox, &err) == 0)
         outcome = serve_front(&toolbox, &err);
-    /* Never on stdout, which is the protocol's. */
+    /* The error never goes to stdout, which carries the MCP protocol. */
     if (outcome < 0 && err.code != ERROR_NONE)
         say("%s", err.message);
     toolbox_close(&toolbox);

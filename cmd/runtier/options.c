@@ -6,7 +6,7 @@
 #include "runtime/base/state.h"
 #include "server/client/connection.h"
 
-/* What a job asks for, and a session fixes. */
+/* The flags that both a job and a session take: role, tier, image, limits, network and secrets. */
 #define TERMS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)
 
 static const struct {
@@ -119,7 +119,8 @@ void options_parse(struct invocation *invocation, unsigned groups, char ***argum
         } else if (word[0] == '-' && word[1]) {
             take_flag(invocation, groups, arguments, mistaken ? &later : &invocation->usage);
         } else if (mistaken && groups) {
-            ++*arguments; /* It may be the value of an unknown flag. */
+            /* The word may be the value of an unknown flag. */
+            ++*arguments;
         } else {
             return;
         }

@@ -1,4 +1,4 @@
-/* The command line. One table gives both the parser and --help. */
+/* Parses the command line. One table drives both the parser and --help. */
 #pragma once
 
 #include <stdio.h>
@@ -13,7 +13,7 @@ enum option {
     OPTION_ROLE,
     OPTION_TIER,
     OPTION_IMAGE,
-    /* In the order of enum limit_key */
+    /* These six are in the order of enum limit_key. */
     OPTION_TIMEOUT,
     OPTION_MEMORY,
     OPTION_CPUS,
@@ -62,7 +62,7 @@ enum option {
     OPTION_COUNT,
 };
 
-/* Which flags a verb takes besides those that all do. */
+/* The groups of flags that a verb can take, besides the flags that all verbs take. */
 enum option_group {
     GROUP_JOB = 1,
     GROUP_BUNDLE = 2,
@@ -78,30 +78,33 @@ enum option_group {
 
 struct invocation {
     struct arena arena;
-    struct names values[OPTION_COUNT]; /* each time that a flag was given; "" for one without a value */
+    struct names values[OPTION_COUNT]; /* one for each use of the flag; "" if it takes no value */
     struct names operands;
     bool after_dashes;  /* the operands came after "--" */
-    struct error usage; /* the first mistake, if its code is set */
+    struct error usage; /* the first usage error, if its code is set */
 };
 
 /*
- * Takes flags from `*arguments` up to the first operand, which it leaves. It goes on after a mistake, so that a later
- * --json is still honoured.
+ * Consumes flags from `*arguments` up to the first operand, which it leaves. It continues after a usage error, so that
+ * a later --json is still honoured.
  */
 void options_parse(struct invocation *invocation, unsigned groups, char ***arguments);
 void options_print(FILE *out, unsigned groups);
 
-/* The last value, or NULL. */
+/* Returns the flag's last value, or NULL. */
 const char *option_value(const struct invocation *invocation, enum option option);
-/* Those of `known` that the flag names, repeated or with commas, in their own order; all of them without the flag. */
+/*
+ * Selects the names in `known` that the flag lists, whether repeated or separated by commas, in the order of `known`.
+ * Without the flag, all are selected.
+ */
 int option_choose(const struct invocation *invocation, enum option option, const struct names *known,
                   struct arena *arena, struct names *chosen, struct error *err);
 const char *option_flag(enum option option);
-/* These also look at the environment. The first two are NULL if nothing sets them. */
+/* These fall back on the environment. The first two return NULL if nothing sets them. */
 const char *option_policy_path(const struct invocation *invocation);
 const char *option_socket_path(const struct invocation *invocation);
 const char *option_state_path(const struct invocation *invocation);
-/* The socket's path or the URL of the server to call, or NULL. A flag outranks both variables. */
+/* Returns the socket path or URL of the server to call, or NULL. A flag takes precedence over both variables. */
 const char *option_server(const struct invocation *invocation);
-/* Notes a bad URL as a mistake in `usage`. */
+/* Records a bad URL as a usage error. */
 void option_check_server(struct invocation *invocation);

@@ -80,7 +80,10 @@ static int review_policy(struct review *review, const char *state_path, struct e
                                    role->name, role->tier->name));
         if (role->mounts.count == 0 || exposure_check(policy, role, state_path, &mounts, err) == 0)
             continue;
-        /* A source that is missing may well exist on the machine that the policy is for. */
+        /*
+         * A mount's source that is missing here may exist on the machine that the policy is for, so that is only a
+         * warning.
+         */
         if (err->code == ERROR_PATH_EXPOSED)
             return -1;
         names_add(arena, &review->warnings, arena_string(arena, err->message));

@@ -1,3 +1,4 @@
+/* How the verbs print their output and their failures, as text or as JSON. */
 #include "cmd/runtier/verbs.h"
 
 #include "runtime/result/result.h"

@@ -28,7 +28,7 @@ static int read_source(struct building *building, const char *path, const char *
     return 0;
 }
 
-/* Also takes the interpreter's options, since a script may rely on one such as -e. */
+/* Also keeps the interpreter's options from the #! line, since a script may rely on one such as -e. */
 static const struct language *read_interpreter_line(const struct policy *policy, struct request *request)
 {
     const char *code = request->code.data + (starts_with(request->code.data, "\xEF\xBB\xBF") ? 3 : 0);
@@ -51,7 +51,7 @@ static const struct language *read_interpreter_line(const struct policy *policy,
     return language;
 }
 
-/* The #! line goes first, as it would if the file were executed: it tells sh from bash. */
+/* The #! line takes precedence over the extension, as it would if the file were executed. It tells sh from bash. */
 static const char *guess_language(const struct policy *policy, const char *path, struct request *request)
 {
     const struct language *language = read_interpreter_line(policy, request);

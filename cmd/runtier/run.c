@@ -44,7 +44,7 @@ static void watch_for_cancel(void)
     /* No SA_RESTART, so that Ctrl-C also ends the wait for a request on stdin. */
     if (cancel_fd >= 0)
         handle_cancel_signals(0);
-    /* In the background, the terminal then reads as empty instead of stopping the supervisor. */
+    /* In a background job, reading the terminal then counts as empty input instead of stopping the supervisor. */
     signal(SIGTTIN, SIG_IGN);
 }
 
@@ -58,7 +58,7 @@ static int check_destination(const struct invocation *invocation, const struct r
     return 0;
 }
 
-/* The length of the longest part of the path that exists. */
+/* Returns the length of the longest prefix of the path that exists. */
 static size_t existing_part(const char *path)
 {
     AUTO_FREE char *part = xformat("%s", path);
@@ -87,7 +87,7 @@ static int open_destination(const char *path, struct error *err)
                    : dir;
 }
 
-/* `answer` is NULL unless a server is to run it. */
+/* `answer` is NULL unless a server is to run the job. */
 static int carry_out(const struct invocation *invocation, struct decision *decision, struct job_io *io,
                      struct result *result, const struct node **answer, struct error *err)
 {
@@ -109,7 +109,9 @@ static int carry_out(const struct invocation *invocation, struct decision *decis
     return 0;
 }
 
-/* If the refusal cannot be recorded, it is still the answer that the caller needs. */
+/*
+ * Reports a refusal. A failure to audit it is ignored, because the refusal is still the answer that the caller needs.
+ */
 static void refuse(const struct invocation *invocation, struct decision *decision, struct result *result,
                    const struct error *cause)
 {
@@ -124,7 +126,7 @@ static void refuse(const struct invocation *invocation, struct decision *decisio
     else if (decision->plan.sandbox.role)
         result->role = decision->plan.sandbox.role->name;
 
-    /* A mistyped command line is not a request, and a state directory that a job could see is not to be made. */
+    /* A usage error is not audited, as it is no request. Nor is a state directory created where a job could see it. */
     if (invocation->usage.code != ERROR_NONE ||
         (cause->code == ERROR_PATH_EXPOSED && access(engine->state_path, F_OK) < 0))
         return;
@@ -198,7 +200,10 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
                          const struct node *answer)
 {
     if (io->files.in_result) {
-        /* An interrupted write would drop bytes from the middle. A second signal still ends the wait for a reader. */
+        /*
+         * SA_RESTART, because an interrupted write would drop bytes from the middle of the JSON. A second signal still
+         * ends the wait for a reader.
+         */
         handle_cancel_signals((int)(SA_RESTART | SA_RESETHAND));
         struct json json = json_to_stream(stdout, JSON_COMPACT);
         if (answer)

@@ -125,7 +125,7 @@ static int add_class(struct class_import *import, const struct node *object, str
     return 0;
 }
 
-/* The items of a RuntimeClassList need not say what they are. */
+/* The items of a RuntimeClassList may omit their `kind`. */
 static int add_object(struct class_import *import, const struct node *object, const char *implied_kind,
                       struct error *err)
 {

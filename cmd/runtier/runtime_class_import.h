@@ -5,7 +5,9 @@
 #include "runtime/base/names.h"
 #include "runtime/base/node.h"
 
-/* The handler that follows the policy's rules. Each role's is this, a hyphen and its name. */
+/*
+ * The handler that lets the policy's rules choose the role. A role's own handler is this, a hyphen and the role's name.
+ */
 #define HANDLER_NAME "runtier"
 
 struct class_import {
@@ -16,5 +18,5 @@ struct class_import {
     struct names notes;
 };
 
-/* `text` is JSON, or YAML of any number of documents, each an object or a list of them. It is changed. */
+/* `text` is JSON, or YAML of any number of documents, each an object or a list of objects. It may be modified. */
 int runtime_classes_import(struct class_import *import, struct buffer *text, struct error *err);

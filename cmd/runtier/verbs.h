@@ -1,4 +1,4 @@
-/* The verbs, one to a file, and what they share. Each returns the exit code. */
+/* The verbs of `runtier`, one to a file, and the helpers that they share. Each verb returns the exit code. */
 #pragma once
 
 #include "cmd/runtier/options.h"
@@ -23,7 +23,7 @@ int verb_session(struct invocation *invocation);
 int verb_mcp(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
 
-/* The body that creates a session on the terms that the flags give. `name` may be NULL. */
+/* Writes the request body that creates a session with the settings that the flags give. `name` may be NULL. */
 void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name);
 
 bool wants_json(const struct invocation *invocation);
@@ -32,12 +32,12 @@ struct json report_begin(void);
 void report_end(struct json *json);
 /* Prints the error, as JSON if that was asked for, and returns `exit_code`. */
 int report_failure(const struct invocation *invocation, const struct error *err, int exit_code);
-/* One line on stderr, made safe for a terminal. */
+/* Prints one line on stderr, with control characters made safe for a terminal. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 
 struct policy;
 /* Refuses a role whose name is too long for a Kubernetes handler. */
 int check_handler_names(const struct policy *policy, struct error *err);
 
-/* Checks that the first operand is one of `actions`, and that at most `more` follow it. Gives its position. */
+/* Checks that the first operand is one of `actions`, and that at most `more` follow it. Returns the action's index. */
 int choose_action(const struct invocation *invocation, const char *const *actions, size_t more, struct error *err);

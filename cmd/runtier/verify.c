@@ -1,4 +1,4 @@
-/* `runtier verify`: every promise, for every role, on every class that could get that role's jobs. */
+/* `runtier verify`: tests every promise, for every role, on every class that could get that role's jobs. */
 #include "cmd/runtier/verify/verify.h"
 
 #include <string.h>
@@ -15,15 +15,15 @@ static const char *const outcome_marks[OUTCOME_COUNT] = {"?", "ok", "FAIL", "-"}
 
 struct row {
     const char *role, *tier, *class; /* the last two are NULL if the role was refused before they were known */
-    const char *unavailable;         /* why it could not be tried at all */
-    bool shares_kernel;              /* although its backend promises one of its own */
-    bool has_stand_in;               /* another class of its tier, with no weaker a kernel, was tried instead */
+    const char *unavailable;         /* why the class could not be tested at all, or NULL */
+    bool shares_kernel;              /* it ran on the host's kernel, although its backend promises its own */
+    bool has_stand_in;               /* another class of its tier, whose kernel is no weaker, was tested instead */
     struct finding findings[PROMISE_COUNT];
 };
 
 struct survey {
     struct verifier verifier;
-    struct names promises, roles; /* those that were chosen */
+    struct names promises, roles; /* the ones that the flags selected */
     struct names untried_roles;
     struct row *rows;
     size_t row_count, totals[OUTCOME_COUNT];
@@ -39,7 +39,7 @@ static void give_up(struct survey *survey, struct row *row, const struct error *
     row->unavailable = arena_string(&survey->verifier.arena, cause->message);
     row->shares_kernel = cause->code == ERROR_SHARED_KERNEL;
     for (size_t promise = 0; promise < PROMISE_COUNT; promise++) {
-        /* The supervisor saw that for itself, and sent no job. */
+        /* The supervisor found the shared kernel by itself, and sent no job. */
         bool is_broken = row->shares_kernel && strcmp(promise_name(promise), "kernel") == 0;
         row->findings[promise] = (struct finding){is_broken ? OUTCOME_BROKEN : OUTCOME_UNTESTED, row->unavailable};
     }
@@ -92,7 +92,7 @@ static int try_tier(struct survey *survey, const struct plan *plan, struct error
     return 0;
 }
 
-/* Its class did not start, or none of its probes gave an answer. */
+/* Returns whether the row's class did not start, or none of its probes gave an answer. */
 static bool is_untried(const struct survey *survey, const struct row *row)
 {
     size_t counts[OUTCOME_COUNT] = {0};
@@ -103,7 +103,10 @@ static bool is_untried(const struct survey *survey, const struct row *row)
     return counts[OUTCOME_UNTESTED] && !counts[OUTCOME_HELD] && !counts[OUTCOME_BROKEN];
 }
 
-/* A role runs lower than usual if a request gives up the network or the secrets for which a rule raises it. */
+/*
+ * A role runs on a lower tier than usual if a request gives up the network or the secrets for which a rule raises it.
+ * So all four combinations are planned, and each distinct tier is tested.
+ */
 static int try_role(struct survey *survey, const char *name, struct error *err)
 {
     struct verifier *verifier = &survey->verifier;

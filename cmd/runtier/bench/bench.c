@@ -1,4 +1,4 @@
-/* Setting a benchmark up, taking turns, and clearing it away. */
+/* Sets a benchmark up, runs the rounds of each measurement, and cleans up. */
 #include "cmd/runtier/bench/bench.h"
 
 #include <fcntl.h>
@@ -46,7 +46,7 @@ static int make_scratch(struct bench *bench, struct error *err)
         return fail_errno(err, "cannot mount a tmpfs at %s", path);
     const char *search = getenv("PATH");
     names_add(&bench->arena, &bench->own_env, arena_format(&bench->arena, "PATH=%s", search ? search : SYSTEM_PATH));
-    /* Every mount has a new id in here. */
+    /* Every mount has a new id in the new namespace, so the table is read again. */
     return mount_table_read(&engine->arena, &engine->mounts, err);
 }
 
@@ -153,7 +153,7 @@ void bench_close(struct bench *bench)
     if (bench->scratch) {
         struct timing ignored = {0};
         struct error unreported;
-        /* What a killed benchmark left is cleared too, before its leases go. */
+        /* `gc` also removes what a killed benchmark left. That must happen before its leases are deleted. */
         command_run(&(struct command){names_of(KEYS(bench->self, "gc", "--state-dir", bench->state_path)),
                                       bench->own_env, "/", .timeout = 60 * SECOND},
                     -1, &ignored, &unreported);
@@ -224,7 +224,7 @@ static void show_progress(const struct measurement *measurement, unsigned round,
     }
 }
 
-/* Its earlier samples go too: they no longer pair with the baseline's. */
+/* Drops a runner that has failed. Its earlier samples are removed too, as they no longer pair with the baseline's. */
 static void drop(struct bench *bench, const struct measurement *measurement, const struct runner *runner,
                  size_t first_row, const struct error *cause)
 {
@@ -245,7 +245,7 @@ int bench_measure(struct bench *bench, const struct measurement *measurement, st
     for (unsigned round = measurement->is_single; round <= rounds; round++) {
         show_progress(measurement, round, rounds);
         for (size_t turn = 0; turn < count; turn++) {
-            /* Forwards and backwards by turns, so that none always follows the same one. */
+            /* The order is reversed every other round, so that no runner always follows the same one. */
             size_t index = round % 2 ? turn : count - 1 - turn;
             const struct runner *runner = &bench->runners[index];
             struct error cause;

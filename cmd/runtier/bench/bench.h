@@ -1,6 +1,7 @@
 /*
- * Taking the measurements. Each is a number of rounds after one to warm up, in which the runners take turns. A runner
- * that fails is dropped from that measurement and listed as skipped; only an interruption stops the whole.
+ * Takes the measurements of `runtier bench`. A measurement is one warm-up round and then a number of counted rounds; in
+ * each round every runner runs once. A runner that fails is dropped from that measurement and listed as skipped. Only
+ * an interruption stops the whole benchmark.
  */
 #pragma once
 
@@ -12,16 +13,19 @@
 #define SERVED_NAME "bench.runtier.invalid"
 enum { POOL_SIZE = 4, RUNNERS_MAX = 64, CLASSES_MAX = 24 };
 
-/* A way of running a program. */
+/*
+ * One way of running a program: with no sandbox, on a runtime class, on a class's bare runtime, or under a peer, which
+ * is another sandboxing tool.
+ */
 struct runner {
     struct contender about;
-    const struct runtime_class *class; /* of a class, or of its bare runtime */
-    size_t number;                     /* of that class, in the names of its roles */
-    struct command bare;               /* runs /bin/true */
-    const char *program;               /* of a peer */
-    const char *runtime;               /* that a peer is to use instead of its default */
-    const char *cgroup;                /* beneath which a peer is to make its own */
-    /* Appends the words that come before a job's command. */
+    const struct runtime_class *class; /* set for a class and for its bare runtime */
+    size_t number;                     /* the class's number, which is part of the names of its roles */
+    struct command bare;               /* for a bare runtime: the command that runs /bin/true */
+    const char *program;               /* for a peer: its executable */
+    const char *runtime;               /* for a peer: the runtime to use instead of its default */
+    const char *cgroup;                /* for a peer: the cgroup beneath which it makes its own */
+    /* For a peer: appends the arguments that come before the job's command. */
     void (*wrap)(struct arena *arena, const struct runner *peer, const struct plan *plan, const char *scratch,
                  struct names *argv);
 };
@@ -30,7 +34,10 @@ struct bench {
     struct arena arena;
     struct engine engine;
     struct policy users_policy;
-    /* The user's classes under the built-in limits, each with the roles plain-N, served-N and pooled-N. */
+    /*
+     * A generated policy: the user's classes under the built-in limits, each with the roles plain-N, served-N and
+     * pooled-N.
+     */
     struct policy policy;
     struct listener listener;
     struct results results;
@@ -38,13 +45,13 @@ struct bench {
     size_t runner_count;
 
     bool quick;
-    unsigned rounds; /* 0 to leave that to each measurement */
+    unsigned rounds; /* 0 lets each measurement choose */
     const char *self;
     const char *scratch;      /* a tmpfs that only this process and its children see */
-    const char *policy_path;  /* `policy`, for `runtier run` and `serve` */
-    const char *state_path;   /* theirs too, so that their records stay out of the real audit log */
-    struct names own_env;     /* for those, and for runtimes and peers */
-    struct lease peers_lease; /* for that cgroup; its id is empty until it is taken */
+    const char *policy_path;  /* a file that holds `policy`, for `runtier run` and `serve` */
+    const char *state_path;   /* their state directory, which keeps their records out of the real audit log */
+    struct names own_env;     /* the environment for them, and for runtimes and peers */
+    struct lease peers_lease; /* owns the peers' cgroup; its id is empty until it is taken */
     int cancel, lock;
 };
 
@@ -52,10 +59,13 @@ struct measurement {
     const char *name;
     unsigned rounds, quick_rounds;
     unsigned kinds; /* a bit for each kind of runner that takes part */
-    /* Runs once, and records the figures if `counts`. ERROR_UNSUPPORTED is a reason to skip, not a failure. */
+    /*
+     * Runs once, and records the figures if `counts` is set. ERROR_UNSUPPORTED skips the runner without being a
+     * failure.
+     */
     int (*take)(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err);
     void *context;
-    bool is_single; /* one round that warms itself up */
+    bool is_single; /* there is a single round, which does its own warm-up */
 };
 
 /* The engine must be open, and the user's policy loaded. Close the bench whether or not this fails. */
@@ -68,21 +78,23 @@ struct series *bench_record(struct bench *bench, const struct row *row, const st
 double milliseconds(int64_t nanoseconds);
 /* Waits until the sandboxes of `runtier run` have been torn down. */
 void bench_await_teardown(const struct bench *bench);
-/* Such as "plain-0". */
+/* Returns the name of one of the runner's roles, such as "plain-0". */
 const char *role_for(struct arena *arena, const char *kind, const struct runner *runner);
-/* Runs a verb of runtier, which is the first argument, in the plain role of the runner. */
+/* Runs runtier in the runner's plain role. The first of `arguments` is the verb. */
 int bench_run_cli(struct bench *bench, const struct runner *runner, const char *const *arguments, struct timing *timing,
                   struct error *err);
 
 void host_describe(struct bench *bench);
-/* Rests for a moment, and notes how busy the host is meanwhile. */
+/* Sleeps for a moment, and records how busy the host's CPUs are meanwhile. */
 void host_sample_noise(struct bench *bench);
 const char *program_version(struct arena *arena, const char *program);
 
 /* Adds each bare runtime and peer that works here, and lists the rest as skipped. */
 void runners_add_bare(struct bench *bench);
 void runners_add_peers(struct bench *bench);
-/* Writes the plan's files to a new workspace, and gives the command that runs it with no sandbox or under a peer. */
+/*
+ * Writes the plan's files to a new workspace, and builds the command that runs the job with no sandbox or under a peer.
+ */
 int outside_prepare(struct bench *bench, struct arena *arena, const struct runner *runner, const struct plan *plan,
                     struct command *command, struct error *err);
 int outside_run(struct bench *bench, const struct runner *runner, const struct plan *plan, struct timing *timing,
@@ -91,7 +103,7 @@ int outside_run(struct bench *bench, const struct runner *runner, const struct p
 int measure_cold(struct bench *bench, struct error *err);
 int measure_warm(struct bench *bench, struct error *err);
 struct names workload_names(struct arena *arena);
-/* `chosen` may hold other names too. */
+/* Names in `chosen` that are not built-in workloads are ignored. */
 int measure_workloads(struct bench *bench, const struct names *chosen, struct error *err);
 
 struct own_workload {

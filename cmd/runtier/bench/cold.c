@@ -1,4 +1,4 @@
-/* A cold start: as a caller sees it, by phase, and the memory that it leaves an idle sandbox with. */
+/* Measures a cold start, both as a caller sees it and by phase, and the memory of an idle sandbox. */
 #include "cmd/runtier/bench/bench.h"
 #include "runtime/base/clock.h"
 
@@ -19,7 +19,7 @@ static int take_whole(struct bench *bench, const struct runner *runner, void *co
     const char *baseline = NO_SANDBOX;
     int outcome;
     (void)context;
-    /* The kernel goes on freeing the last one's namespaces after it has gone. */
+    /* The kernel goes on freeing a sandbox's namespaces after it has exited, which would slow the next start. */
     clock_sleep(25 * MILLISECOND);
     if (runner->about.kind == KIND_CLASS)
         outcome = bench_run_cli(bench, runner, KEYS("run", "--", "/bin/true"), &timing, err);

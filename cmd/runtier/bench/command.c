@@ -79,7 +79,7 @@ static bool read_some(int *fd, struct buffer *kept)
     return got > 0 && kept->length < KEPT_BYTES;
 }
 
-/* Returns whether the child exited before its time was up. */
+/* Feeds the child's stdin and reads its output. Returns whether the child exited before its timeout. */
 static bool attend(const struct command *command, int child_fd, int ours[3], int cancel_fd, struct buffer *kept[3])
 {
     int64_t deadline = clock_now() + command->timeout;
@@ -115,7 +115,7 @@ static int follow(const struct command *command, pid_t child, int ours[3], int c
     AUTO_CLOSE int child_fd = (int)syscall(SYS_pidfd_open, child, 0);
     bool exited = child_fd >= 0 && attend(command, child_fd, ours, cancel_fd, kept);
     timing->wall_ns = clock_now();
-    /* The child is not yet reaped, so its number still names its own process group. */
+    /* The child is not yet reaped, so its pid cannot have been reused and still names its own process group. */
     if (!exited || command->is_job)
         kill(-child, SIGKILL);
     kill(child, SIGKILL);

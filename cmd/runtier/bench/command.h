@@ -1,4 +1,4 @@
-/* Timing a program on the host. It gets pipes for its streams, and only the given variables. */
+/* Runs and times a program on the host. The program gets pipes for its stdio, and only the given variables. */
 #pragma once
 
 #include <stdint.h>
@@ -12,17 +12,20 @@ struct command {
     const char *directory;
     struct bytes input;
     int64_t timeout;
-    /* Runs as nobody, and is ended with its process group. A runtime is not: killing it would leave its sandbox. */
+    /*
+     * A job runs as nobody, and is killed with its process group. This is false for a runtime, because killing one
+     * would leave its sandbox behind.
+     */
     bool is_job;
     bool hides_unified_cgroups;
 };
 
 struct timing {
     struct buffer output;
-    int64_t wall_ns, cpu_ns; /* from its exec to its exit */
+    int64_t wall_ns, cpu_ns; /* both are measured from exec to exit */
 };
 
-/* Fails unless it exits 0. Free the output either way. */
+/* Fails unless the program exits 0. The caller frees `timing->output` either way. */
 int command_run(const struct command *command, int cancel_fd, struct timing *timing, struct error *err);
-/* Zeroed memory that children share with their parent; release it with munmap. */
+/* Returns zeroed memory that children share with their parent. Release it with munmap. */
 void *shared_memory(size_t bytes) __attribute__((returns_nonnull));

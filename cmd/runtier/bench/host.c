@@ -1,4 +1,4 @@
-/* What the figures were measured on. */
+/* Describes the host on which the figures are measured, and how busy it is. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ const char *program_version(struct arena *arena, const char *program)
     return arena_copy(arena, buffer_text(&output), strcspn(buffer_text(&output), "\n"));
 }
 
-/* What follows the key on its line of a file, without the separator and quotes. */
+/* Returns what follows the key on its line of a file, without the separator and quotes. */
 static const char *look_up(struct arena *arena, const char *path, const char *key)
 {
     AUTO_BUFFER struct buffer text = {0};

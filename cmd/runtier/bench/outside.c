@@ -1,4 +1,7 @@
-/* What runtier is compared with: no sandbox at all, the bare runtimes, and its peers. */
+/*
+ * Runs jobs in the ways that runtier is compared with: with no sandbox, on the bare runtimes, and under its peers,
+ * Podman and bubblewrap.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -74,7 +77,10 @@ static int try_command(const struct bench *bench, const struct command *command,
     return outcome;
 }
 
-/* The spec that the runtime itself writes, with only what /bin/true needs: it has no seccomp, limits or user. */
+/*
+ * Replaces config.json with the one that the runtime's own `spec` writes, changed only enough to run /bin/true. So it
+ * has no seccomp, limits or user.
+ */
 static int use_stock_spec(struct bench *bench, const struct command *bare, struct error *err)
 {
     struct arena *arena = &bench->arena;
@@ -101,7 +107,7 @@ static int use_stock_spec(struct bench *bench, const struct command *bare, struc
     return create_file(AT_FDCWD, path, 0644, changed.data, changed.length, err);
 }
 
-/* `runtier bundle` gives a root, and the command line that this runtime needs. */
+/* `runtier bundle` provides a root file system, and the command line that this runtime needs. */
 static int prepare_bare(struct bench *bench, struct runner *runner, struct error *err)
 {
     struct arena *arena = &bench->arena;
@@ -127,7 +133,7 @@ static int prepare_bare(struct bench *bench, struct runner *runner, struct error
         return -1;
     if (try_command(bench, bare, err) == 0)
         return 0;
-    /* Some refuse a host with hybrid cgroups. */
+    /* Some runtimes refuse a host with hybrid cgroups, so try again with the unified hierarchy hidden. */
     struct error second;
     bare->hides_unified_cgroups = true;
     return try_command(bench, bare, &second);
@@ -147,7 +153,7 @@ void runners_add_bare(struct bench *bench)
     }
 }
 
-/* With the same limits. Its store is private, so nothing is added to the host's. */
+/* Podman gets the same limits as a job. Its store is private, so nothing is added to the host's. */
 static void wrap_in_podman(struct arena *arena, const struct runner *peer, const struct plan *plan, const char *scratch,
                            struct names *argv)
 {
@@ -170,7 +176,7 @@ static void wrap_in_podman(struct arena *arena, const struct runner *peer, const
     add_words(arena, argv, KEYS("--rootfs", arena_format(arena, "%s/rootfs", scratch)));
 }
 
-/* It has namespaces, but neither limits nor a seccomp filter. */
+/* bubblewrap has namespaces, but neither limits nor a seccomp filter. */
 static void wrap_in_bubblewrap(struct arena *arena, const struct runner *peer, const struct plan *plan,
                                const char *scratch, struct names *argv)
 {
@@ -220,7 +226,7 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
     peer->cgroup = arena_format(&bench->arena, "%s/%s", cgroup_parent(), bench->peers_lease.id);
     peer->about.version = program_version(&bench->arena, peer->program);
     int outcome = outside_run(bench, peer, &plan, &timing, err);
-    /* Podman's default runtime may refuse a host with hybrid cgroups, so it gets those of the classes next. */
+    /* Podman's default runtime may refuse a host with hybrid cgroups, so the classes' runtimes are tried next. */
     for (size_t i = 0; outcome < 0 && peer->wrap == wrap_in_podman && i < bench->runner_count; i++) {
         const struct runner *bare = &bench->runners[i];
         struct error later;
@@ -238,7 +244,7 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
 
 void runners_add_peers(struct bench *bench)
 {
-    /* With capitals, which no class's name has. */
+    /* The names have capitals, so they cannot collide with the name of a class. */
     struct runner peers[] = {
         {{"Podman", KIND_PEER}, .program = "podman", .wrap = wrap_in_podman},
         {{"Bubblewrap", KIND_PEER}, .program = "bwrap", .wrap = wrap_in_bubblewrap},

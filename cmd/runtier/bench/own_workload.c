@@ -1,4 +1,4 @@
-/* A user's request as a workload. It has all that its role gives it, and is audited like any other job. */
+/* Measures a user's own request (--workload). The job gets all that its role allows, and is audited like any other. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -33,7 +33,10 @@ void own_workload_free(struct own_workload *workload)
     request_free(&workload->request);
 }
 
-/* The audit log names the tier that the class belongs to, rather than the role's own. */
+/*
+ * Makes a tier of this one class. It takes the name of the tier that the class belongs to, so that the audit log names
+ * that tier rather than the role's own.
+ */
 static struct tier tier_of(const struct policy *policy, const struct runtime_class *const *class)
 {
     struct tier only = {"bench", .classes = (const struct runtime_class **)class, .class_count = 1};
@@ -55,7 +58,7 @@ static int run_on_class(struct bench *bench, const struct runner *runner, const 
     plan.tier_rule = "runtier bench";
     result_begin(&trial.result);
     engine_run(&bench->engine, &plan, &io, &trial.result);
-    /* Its keeper is the only child that is about to exit. */
+    /* Wait for the teardown. The sandbox's keeper is the only child that is about to exit. */
     for (int64_t deadline = clock_now() + 30 * SECOND;
          trial.result.runtime_class && waitpid(-1, NULL, WNOHANG) == 0 && clock_now() < deadline;)
         clock_sleep(2 * MILLISECOND);
@@ -87,7 +90,7 @@ static int take(struct bench *bench, const struct runner *runner, void *context,
     buffer_free(&timing.output);
     if (outcome < 0 || !counts)
         return outcome;
-    /* The first to be recorded is the baseline: no sandbox, or else the first class. */
+    /* The first runner to be recorded is the baseline: no sandbox, or else the first class. */
     const struct row *so_far = results_row(&bench->results, &row);
     struct series *series = bench_record(bench, &row, runner, so_far->series_count ? so_far->series[0].contender : NULL,
                                          milliseconds(timing.wall_ns));

@@ -1,4 +1,4 @@
-/* report.html: one file, with no script and nothing to fetch. */
+/* Writes report.html, a single file with no script and no external resources. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -60,7 +60,7 @@ static struct mark *add_mark(struct plot *plot, const struct results *results, c
     return mark;
 }
 
-/* The row of the most clients, in that unit. */
+/* Returns the throughput row with the most clients, in this unit. */
 static const struct row *heaviest_load(const struct results *results, enum unit unit)
 {
     const struct row *found = NULL;

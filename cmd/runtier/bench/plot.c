@@ -1,3 +1,4 @@
+/* Draws the report's plots as SVG. */
 #include <string.h>
 #include <sys/param.h>
 
@@ -36,7 +37,7 @@ static void add_label(struct buffer *out, int x, int y, const char *attributes, 
     buffer_add(out, "</text>\n");
 }
 
-/* To base 2, a bit at a time. Loading libm for this would slow the start of every job. */
+/* Computes the base-2 logarithm one bit at a time. Loading libm for this would slow the start of every job. */
 static double logarithm(double value)
 {
     double result = 0, bit = 1;

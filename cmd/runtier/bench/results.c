@@ -79,7 +79,7 @@ void row_drop_series(struct row *row, const char *contender)
         memmove(series, series + 1, (size_t)(row->series + --row->series_count - series) * sizeof(*series));
 }
 
-/* Rounded as results.json has them, so that it reads back the same, and never 0, so that any can be a baseline. */
+/* A sample is rounded as in results.json, so that it reads back the same. It is never 0, so it can be a divisor. */
 void samples_add(struct results *results, struct samples *samples, double value)
 {
     uint64_t thousandths = ((uint64_t)(value * 2000) + 1) / 2;

@@ -1,4 +1,7 @@
-/* What a benchmark found, and results.json. Only the samples are read back: every statistic is worked out anew. */
+/*
+ * The results of a benchmark, and their file results.json. Only the samples are read back from the file; every
+ * statistic is computed again.
+ */
 #pragma once
 
 #include "cmd/runtier/bench/statistics.h"
@@ -37,7 +40,7 @@ struct row {
 
 struct skip {
     const char *what, *reason;
-    bool failed; /* it should have worked */
+    bool failed; /* true if it should have worked, false if it does not apply */
 };
 
 struct fact {
@@ -52,7 +55,7 @@ struct results {
     struct row **rows;
     struct skip *skips;
     size_t fact_count, contender_count, row_count, skip_count;
-    uint64_t busy_percent; /* of the CPUs, taken by others while the benchmark was at rest */
+    uint64_t busy_percent; /* the share of the CPUs that other work took while the benchmark was idle */
 };
 
 struct summary {
@@ -61,26 +64,26 @@ struct summary {
     bool has_ratio, is_noisy;
 };
 
-/* These copy their text. */
+/* These two copy the text that they are given. */
 void results_add_fact(struct results *results, const char *name, const char *value);
 void results_skip(struct results *results, const char *what, const char *reason, bool failed);
 /* Finds the row, or adds it. */
 struct row *results_row(struct results *results, const struct row *description);
-/* Finds the series, or adds it. It is valid until the row gets another. */
+/* Finds the series, or adds it. The pointer is valid until another series is added to the row. */
 struct series *row_series(struct results *results, struct row *row, const char *contender, const char *baseline);
 void row_drop_series(struct row *row, const char *contender);
 void samples_add(struct results *results, struct samples *samples, double value);
 void results_free(struct results *results);
 
-/* These give NULL for what is not there. */
+/* These return NULL if there is no such item. */
 const struct row *results_find_row(const struct results *results, const char *name);
 const struct series *row_find_series(const struct row *row, const char *contender);
 const struct contender *results_find_contender(const struct results *results, const char *name);
 
 struct summary summarise(const struct row *row, const struct series *series);
-/* Why the machine was too noisy to tell, or NULL. */
+/* Returns the reason that the machine was too noisy for small differences to show, or NULL. */
 const char *results_noise(struct arena *arena, const struct results *results);
-/* What to allow a class for an idle sandbox, in whole MiB. 0 if that was not measured. */
+/* Returns the memory to allow for a class's idle sandbox, in whole MiB, or 0 if that was not measured. */
 uint64_t results_overhead_mib(const struct results *results, const char *class);
 
 extern const char *const topic_names[TOPIC_COUNT + 1], *const unit_names[UNIT_COUNT + 1],
@@ -88,5 +91,5 @@ extern const char *const topic_names[TOPIC_COUNT + 1], *const unit_names[UNIT_CO
 
 void results_to_json(struct json *json, const struct results *results);
 void json_real(struct json *json, const char *key, double value);
-/* `name` is for errors. Uses up `text`. Free the results whether or not this fails. */
+/* `name` is for errors. `text` may be modified. Free the results whether or not this fails. */
 int results_parse(struct results *results, const char *name, struct buffer *text, struct error *err);

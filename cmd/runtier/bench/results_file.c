@@ -1,4 +1,4 @@
-/* results.json, out and in. */
+/* Writes and reads results.json. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -155,7 +155,7 @@ static int read_each(struct results *results, const struct field *list,
     return 0;
 }
 
-/* Into the last row. */
+/* Adds the series to the row that was read last. */
 static int read_series(struct results *results, const struct field *entry, struct error *err)
 {
     struct row *row = results->rows[results->row_count - 1];

@@ -20,8 +20,10 @@ static double *sorted_copy(const double *samples, size_t count)
     return sorted;
 }
 
-/* The number of samples below the true median is binomial. Its weights are taken from the middle outwards, where
- * they cannot overflow. */
+/*
+ * The number of samples below the true median has a binomial distribution. Its weights are computed from the middle
+ * outwards, so that they cannot overflow.
+ */
 size_t interval_rank(size_t count)
 {
     AUTO_FREE double *weights = xcalloc(count / 2 + 1, sizeof(*weights));

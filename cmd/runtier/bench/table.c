@@ -1,3 +1,4 @@
+/* Prints the results as a table for the terminal. */
 #include <string.h>
 #include <sys/param.h>
 

@@ -1,4 +1,4 @@
-/* One small Python job: cold, warm, in a session, and from more and more clients until the pool is drained. */
+/* Measures one small Python job: cold, warm, in a session, and from more and more clients until the pool is drained. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -105,7 +105,7 @@ static int take_latency(struct bench *bench, const struct runner *runner, void *
     return 0;
 }
 
-/* Shared by the clients. The first jobs to finish only drain the pool. */
+/* The client processes share this memory. The first `ramp` jobs only drain the pool, and are not counted. */
 struct load {
     atomic_size_t finished;
     atomic_bool is_over, has_failed;
@@ -142,7 +142,7 @@ static void be_client(struct study *study, const struct runner *runner, struct l
     }
 }
 
-/* A rate for each of a few blocks of consecutive jobs, so that the rate has an interval too. */
+/* Records one rate for each of a few blocks of consecutive jobs, so that the rate has a confidence interval too. */
 static void record_load(struct bench *bench, const struct runner *runner, unsigned clients, const struct load *load)
 {
     struct arena *arena = &bench->arena;

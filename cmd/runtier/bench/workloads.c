@@ -1,4 +1,4 @@
-/* Running the built-in workloads, which time and check themselves. */
+/* Runs the built-in workloads, which time and check themselves. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,7 +91,7 @@ static int take(struct bench *bench, const struct runner *runner, void *context,
             continue;
         struct series *series =
             bench_record(bench, &row, runner, NO_SANDBOX, milliseconds(labs(strtol(said + strlen("ok "), NULL, 10))));
-        /* A peer's job is not its child. */
+        /* A job is not a child of its peer, so the peer's CPU time does not include the job's. */
         if (batch->count == 1 && runner->about.kind != KIND_PEER)
             samples_add(results, &series->cpu_ms, milliseconds(timing.cpu_ns));
     }
@@ -111,7 +111,7 @@ static int measure_batch(struct bench *bench, struct batch *batch, struct error 
     return bench_measure(bench, &(struct measurement){name, 9, 6, kinds, take, batch}, err);
 }
 
-/* With --quick, starting a sandbox for each would take longer than the work. */
+/* With --quick the workloads share a sandbox, because starting one for each would take longer than the work. */
 int measure_workloads(struct bench *bench, const struct names *chosen, struct error *err)
 {
     struct batch batch = {0};

@@ -18,7 +18,7 @@ int canaries_place(struct canaries *canaries, struct arena *arena, const char *t
     for (size_t i = 0; i < CANARY_PLACES; i++) {
         const char *path = arena_format(arena, "%s/" PREFIX "%s", places[i], token);
         int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-        /* One that is missing or read-only still has the others beside it. */
+        /* A directory that is missing or read-only is skipped, since the other canaries are enough. */
         if (fd < 0) {
             error_set_errno(err, "cannot make %s", path);
             continue;
@@ -40,7 +40,7 @@ void canaries_remove(struct canaries *canaries)
     canaries->paths.count = 0;
 }
 
-/* An empty one may not have been locked yet. */
+/* An empty file is left alone, because its maker may not have locked it yet. */
 static void remove_if_abandoned(const char *path)
 {
     struct stat status;

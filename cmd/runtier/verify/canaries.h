@@ -1,4 +1,6 @@
-/* Files that verify puts in the host's usual scratch directories, for its probes not to find. */
+/*
+ * Canaries are files that `verify` puts in the host's usual scratch directories. A probe must not be able to find them.
+ */
 #pragma once
 
 #include "runtime/base/error.h"
@@ -6,14 +8,14 @@
 
 enum { CANARY_PLACES = 4 };
 
-/* Each is locked while it is in use, so that those of a killed verify can be told from a running one's. */
+/* Each canary is locked while in use, so that those of a killed `verify` can be told from those of a running one. */
 struct canaries {
     struct names paths;
     int locks[CANARY_PLACES];
 };
 
-/* Fails only if none can be made. */
+/* Fails only if no canary at all can be made. */
 int canaries_place(struct canaries *canaries, struct arena *arena, const char *token, struct error *err);
 void canaries_remove(struct canaries *canaries);
-/* Removes this user's abandoned ones. */
+/* Removes the canaries that this user's killed runs left behind. */
 void canaries_sweep(void);

@@ -1,4 +1,4 @@
-/* What verify sets up on the host for the probes to look for, and what it looks for itself afterwards. */
+/* The host's side of `verify`: what it sets up for the probes to look for, and its search for leftovers afterwards. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,10 @@
 #include "runtime/base/path.h"
 #include "runtime/base/process.h"
 
-/* The built-in tiers may name classes that the file does not define, which tiers that are written out may not. */
+/*
+ * Removes the built-in tiers from the tree. They may name classes that the file does not define, which is an error once
+ * the tiers are written out in a file.
+ */
 static const struct node *without_inherited_tiers(struct arena *arena, const struct node *tree)
 {
     for (size_t i = 0; i < tree->count; i++)
@@ -72,7 +75,10 @@ static bool is_shown(const struct role *role, const char *path)
     return shown;
 }
 
-/* A time to the nanosecond tells the host's file from an image's of the same name, and survives any kind of mount. */
+/*
+ * A modification time to the nanosecond tells the host's file from an image's file of the same name, and it is the same
+ * through any kind of mount.
+ */
 static void add_landmark(struct arena *arena, const struct role *role, const char *path, bool is_canary,
                          struct names *arguments)
 {

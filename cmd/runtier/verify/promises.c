@@ -1,4 +1,4 @@
-/* Each promise: the job that tries it, and how what happened is judged. Every job gets a new sandbox. */
+/* For each promise, the job that tests it and how the outcome is judged. Every job gets a new sandbox. */
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
@@ -10,7 +10,7 @@
 #define MIB (UINT64_C(1) << 20)
 enum { MEMORY_MARGIN_MIB = 32, MEMORY_TRIED_MAX_MIB = 4096, OUTPUT_MARGIN = 60 << 10, MARKER_LENGTH = 15 };
 
-/* What a probe runs under, as far as the role's maxima allow. The limit that it tries is lower still. */
+/* The limits of a probe, as far as the role's maxima allow. The one limit that a probe tests may be set lower. */
 static const struct limits roomy = {{[LIMIT_TIMEOUT] = 120000,
                                      [LIMIT_MEMORY] = 128 * MIB,
                                      [LIMIT_CPUS] = 1000,
@@ -25,7 +25,7 @@ struct attempt {
     struct request request;
     struct trial trial;
     struct finding *finding;
-    bool is_settled; /* before any job has run */
+    bool is_settled; /* the outcome is known without running a job */
 };
 
 #define FIND(attempt, what, ...) \
@@ -88,7 +88,10 @@ static void ask_files(struct attempt *attempt)
     verifier_list_landmarks(attempt->verifier, attempt->subject->plan->sandbox.role, &attempt->request.argv);
 }
 
-/* A network and secrets bring variables that the plan does not list. An image's are known once it has been opened. */
+/*
+ * The network and secrets are turned off, because they add variables that the plan does not list. A first run finds the
+ * image's variables, which are known only once the image has been opened.
+ */
 static void ask_env(struct attempt *attempt)
 {
     struct error ignored;
@@ -125,7 +128,7 @@ static void judge_timeout(struct attempt *attempt)
              attempt->trial.result.usage.wall_ns / MILLISECOND);
 }
 
-/* What a class's overhead leaves unused is open to the job, so the probe has to go past that too. */
+/* The job can use whatever the class's overhead leaves unused, so the probe has to allocate more than both together. */
 static void ask_memory(struct attempt *attempt)
 {
     set_limit(attempt, LIMIT_MEMORY, 32 * MIB);
@@ -148,7 +151,7 @@ static void ask_cpus(struct attempt *attempt)
     set_limit(attempt, LIMIT_CPUS, 100);
 }
 
-/* On a busy host a job stays within any limit, so it must also have been held back. */
+/* On a busy host a job stays within any CPU limit, so the promise holds only if the job was also throttled. */
 static void judge_cpus(struct attempt *attempt)
 {
     const struct trial *trial = &attempt->trial;
@@ -156,7 +159,7 @@ static void judge_cpus(struct attempt *attempt)
         return;
     uint64_t millicpus = limit_of(attempt, LIMIT_CPUS) + attempt->subject->class->overhead_cpus;
     uint64_t used_ms = trial->result.usage.cpu_ns / MILLISECOND, wall_ms = (uint64_t)(trial->job_ns / MILLISECOND);
-    /* The first and last periods are whole ones, and the kernel settles its accounts only at a tick. */
+    /* The first and last periods each grant a whole quota, and the kernel accounts for CPU time only at a tick. */
     uint64_t allowed_ms = (wall_ms + 2 * CGROUP_CPU_PERIOD_US / 1000) * millicpus / 1000 * 3 / 2 + 50;
     const char *use =
         arena_format(attempt->arena, "with a limit of %s, it used %" PRIu64 " ms of CPU in %" PRIu64 " ms",
@@ -227,7 +230,7 @@ static void ask_cleanup(struct attempt *attempt)
     add_argument(attempt, arena_copy(attempt->arena, id, MARKER_LENGTH));
 }
 
-/* The second job looks for the files of the first. */
+/* A second job looks for the files that the first one left. */
 static void judge_cleanup(struct attempt *attempt)
 {
     struct error ignored;
@@ -243,7 +246,7 @@ static void judge_cleanup(struct attempt *attempt)
 
 static const struct promise {
     const char *name;
-    /* Either may be NULL. The probe's own word stands unless `judge` finds otherwise. */
+    /* Either may be NULL. The outcome that the probe prints stands unless `judge` overrides it. */
     void (*ask)(struct attempt *attempt);
     void (*judge)(struct attempt *attempt);
 } promises[PROMISE_COUNT] = {
