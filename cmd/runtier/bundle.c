@@ -14,11 +14,15 @@
 
 static int check_fits_bundle(const struct plan *plan, struct error *err)
 {
-    const char *needs = plan->sandbox.role->needs_approval  ? "approval"
-                        : plan->sandbox.network.count       ? "network"
-                        : plan->sandbox.secrets.count       ? "secrets"
-                        : plan->sandbox.role->writable_root ? "writable_root"
-                                                            : NULL;
+    const char *needs = NULL;
+    if (plan->sandbox.role->needs_approval)
+        needs = "approval";
+    else if (plan->sandbox.network.count)
+        needs = "network";
+    else if (plan->sandbox.secrets.count)
+        needs = "secrets";
+    else if (plan->sandbox.role->writable_root)
+        needs = "writable_root";
     if (needs)
         return fail(err, ERROR_UNSUPPORTED,
                     "a plan with %s cannot be written as a bundle, because a bare runtime "
@@ -127,8 +131,12 @@ static void print_shell_word(const char *word)
         return;
     }
     fputs(" '", stdout);
-    for (const char *at = PRINTABLE(word); *at; at++)
-        *at == '\'' ? fputs("'\\''", stdout) : putchar(*at);
+    for (const char *at = PRINTABLE(word); *at; at++) {
+        if (*at == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*at);
+    }
     putchar('\'');
 }
 

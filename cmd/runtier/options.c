@@ -95,7 +95,11 @@ static void take_flag(struct invocation *invocation, unsigned groups, char ***ar
         if (strcmp(flag, options[option].flag) != 0 && (!other || strcmp(flag, other) != 0))
             continue;
 
-        const char *value = equals ? equals + 1 : options[option].value && **arguments ? *(*arguments)++ : NULL;
+        const char *value = NULL;
+        if (equals)
+            value = equals + 1;
+        else if (options[option].value && **arguments)
+            value = *(*arguments)++;
         if (options[option].value && (!value || (!value[0] && option != OPTION_CODE)))
             error_set(err, ERROR_INVALID_REQUEST, "%s needs a value: %s %s", flag, flag, options[option].value);
         else if (!options[option].value && value)

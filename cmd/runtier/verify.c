@@ -259,7 +259,10 @@ int verb_verify(struct invocation *invocation)
         exit_code = report_failure(invocation, &err, err.code == ERROR_CANCELLED ? EXIT_CANCELLED : EXIT_CANNOT_RUN);
     } else {
         exit_code = exit_code_of(&survey, option_value(invocation, OPTION_STRICT) != NULL);
-        wants_json(invocation) ? print_json(&survey, exit_code == 0) : print_table(&survey);
+        if (wants_json(invocation))
+            print_json(&survey, exit_code == 0);
+        else
+            print_table(&survey);
     }
     verifier_close(&survey.verifier);
     return exit_code;

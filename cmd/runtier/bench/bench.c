@@ -241,7 +241,9 @@ int bench_measure(struct bench *bench, const struct measurement *measurement, st
     bool is_out[RUNNERS_MAX] = {0};
     size_t first_row = bench->results.row_count, count = bench->runner_count;
     unsigned usual = bench->quick ? measurement->quick_rounds : measurement->rounds;
-    unsigned rounds = measurement->is_single ? 1 : bench->rounds ? bench->rounds : usual;
+    unsigned rounds = bench->rounds ? bench->rounds : usual;
+    if (measurement->is_single)
+        rounds = 1;
     for (unsigned round = measurement->is_single; round <= rounds; round++) {
         show_progress(measurement, round, rounds);
         for (size_t turn = 0; turn < count; turn++) {

@@ -96,7 +96,10 @@ static bool attend(const struct command *command, int child_fd, int ours[3], int
             return watched[3].revents;
         if (watched[0].revents) {
             ssize_t taken = write(ours[0], command->input.data + sent, command->input.length - sent);
-            sent = taken >= 0 ? sent + (size_t)taken : errno == EAGAIN ? sent : command->input.length;
+            if (taken >= 0)
+                sent += (size_t)taken;
+            else if (errno != EAGAIN)
+                sent = command->input.length;
         }
         for (int stream = 1; stream < 3; stream++)
             if (watched[stream].revents)

@@ -39,8 +39,14 @@ static void note(struct comparison *comparison, const struct row *row, const cha
         json_string(json, "contender", contender);
         json_string(json, "unit", unit_names[row->unit]);
         json_string(json, "verdict", verdict_names[verdict]);
-        before ? json_real(json, "before", before->value.median) : json_null(json, "before");
-        after ? json_real(json, "after", after->value.median) : json_null(json, "after");
+        if (before)
+            json_real(json, "before", before->value.median);
+        else
+            json_null(json, "before");
+        if (after)
+            json_real(json, "after", after->value.median);
+        else
+            json_null(json, "after");
         json_object_end(json);
     } else if ((verdict == BETTER || verdict == WORSE) && before && after) {
         fprintf(comparison->out, "%-6s  %s on %s: %s -> %s %s (%+.0f%%)", verdict_names[verdict], PRINTABLE(row->name),

@@ -47,10 +47,11 @@ static struct mark *add_mark(struct plot *plot, const struct results *results, c
 {
     struct arena *arena = &plot->arena;
     struct summary summary = summarise(row, series);
-    const char *ratio = !summary.has_ratio ? ""
-                        : strcmp(series->baseline, NO_SANDBOX) == 0
-                            ? arena_format(arena, ", %s\u00d7", FIGURE(summary.ratio.median))
-                            : arena_format(arena, ", %s\u00d7 %s", FIGURE(summary.ratio.median), series->baseline);
+    const char *ratio = "";
+    if (summary.has_ratio && strcmp(series->baseline, NO_SANDBOX) == 0)
+        ratio = arena_format(arena, ", %s\u00d7", FIGURE(summary.ratio.median));
+    else if (summary.has_ratio)
+        ratio = arena_format(arena, ", %s\u00d7 %s", FIGURE(summary.ratio.median), series->baseline);
     struct mark *mark = ARENA_PUSH(arena, plot->marks, plot->count);
     *mark = (struct mark){.label = series->contender,
                           .note = arena_format(arena, "%s %s%s%s", FIGURE(summary.value.median), unit_names[row->unit],

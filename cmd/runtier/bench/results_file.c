@@ -78,8 +78,10 @@ static void write_contender(struct json *json, const struct results *results, co
     json_string(json, "kind", kind_names[contender->kind]);
     json_string(json, "backend", contender->backend);
     json_string(json, "version", contender->version);
-    overhead ? json_integer(json, "overhead_memory_bytes", (int64_t)(overhead << 20))
-             : json_null(json, "overhead_memory_bytes");
+    if (overhead)
+        json_integer(json, "overhead_memory_bytes", (int64_t)(overhead << 20));
+    else
+        json_null(json, "overhead_memory_bytes");
     json_object_end(json);
 }
 

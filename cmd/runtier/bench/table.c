@@ -16,7 +16,14 @@ const char *const topic_titles[TOPIC_COUNT] = {
 
 const char *figure_text(char out[32], double value)
 {
-    snprintf(out, 32, "%.*f", value < 0.9995 ? 3 : value < 9.995 ? 2 : value < 99.95 ? 1 : 0, value);
+    int decimals = 0;
+    if (value < 0.9995)
+        decimals = 3;
+    else if (value < 9.995)
+        decimals = 2;
+    else if (value < 99.95)
+        decimals = 1;
+    snprintf(out, 32, "%.*f", decimals, value);
     return out;
 }
 

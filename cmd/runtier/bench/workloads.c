@@ -50,7 +50,8 @@ static int run_batch(struct bench *bench, const struct runner *runner, const str
     request.code = (struct bytes){workloads_source, strlen(workloads_source)};
     request.role =
         !runner->class ? "plain-1" : role_for(arena, batch->items[0]->needs_broker ? "served" : "plain", runner);
-    names_add(arena, &request.args, !counts ? "0.01" : bench->quick ? "0.1" : "1");
+    const char *counted_scale = bench->quick ? "0.1" : "1";
+    names_add(arena, &request.args, counts ? counted_scale : "0.01");
     names_add(arena, &request.args,
               arena_format(arena, "%s:%u", runner->class ? SERVED_NAME : "127.0.0.1", bench->listener.ports[0]));
     names_add(arena, &request.args, bench->listener.token);
