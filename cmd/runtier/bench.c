@@ -18,13 +18,13 @@
 #include "runtime/base/yaml.h"
 #include "runtime/policy/exposure.h"
 
-enum { RESULTS_BYTES_MAX = 64 << 20, ROUNDS_MAX = 1000, OWN_WORKLOADS_MAX = 32 };
+enum { RESULTS_BYTES_MAX = 64 << 20, ROUNDS_MAX = 1000, USER_WORKLOADS_MAX = 32 };
 enum action { COMPARE, REPORT, OVERHEAD };
 
 struct selection {
     struct names rows, classes;
-    struct own_workload own[OWN_WORKLOADS_MAX];
-    size_t own_count;
+    struct user_workload user_workloads[USER_WORKLOADS_MAX];
+    size_t user_workload_count;
 };
 
 /*
@@ -35,16 +35,16 @@ static int replace_file(const char *directory, const char *name, const struct bu
 {
     char id[RANDOM_ID_LENGTH + 1];
     random_id(id);
-    AUTO_FREE char *path = xformat("%s/%s", directory, name), *fresh = xformat("%s/.%s", directory, id);
+    AUTO_FREE char *path = xformat("%s/%s", directory, name), *temporary = xformat("%s/.%s", directory, id);
     if (!text->length) {
         unlink(path);
         return 0;
     }
-    int outcome = create_file(AT_FDCWD, fresh, 0644, text->data, text->length, err);
-    if (outcome == 0 && rename(fresh, path) < 0)
+    int outcome = create_file(AT_FDCWD, temporary, 0644, text->data, text->length, err);
+    if (outcome == 0 && rename(temporary, path) < 0)
         outcome = fail_errno(err, "cannot write %.300s", path);
     if (outcome < 0)
-        unlink(fresh);
+        unlink(temporary);
     return outcome;
 }
 
@@ -82,20 +82,20 @@ static int publish(const struct invocation *invocation, const struct results *re
     return 0;
 }
 
-static int select_own(struct bench *bench, const struct invocation *invocation, struct selection *selection,
-                      struct error *err)
+static int select_user_workloads(struct bench *bench, const struct invocation *invocation, struct selection *selection,
+                                 struct error *err)
 {
     const struct names *paths = &invocation->values[OPTION_WORKLOAD];
     bool unsandboxed = option_value(invocation, OPTION_UNSANDBOXED) != NULL;
     struct names names = {0};
-    if (paths->count > OWN_WORKLOADS_MAX)
-        return fail(err, ERROR_INVALID_REQUEST, "--workload: give at most %d", OWN_WORKLOADS_MAX);
+    if (paths->count > USER_WORKLOADS_MAX)
+        return fail(err, ERROR_INVALID_REQUEST, "--workload: give at most %d", USER_WORKLOADS_MAX);
     if (unsandboxed && !paths->count)
         return fail(err, ERROR_INVALID_REQUEST, "--unsandboxed is for your own request; add --workload FILE");
     for (size_t i = 0; i < paths->count; i++) {
-        struct own_workload *workload = &selection->own[selection->own_count++];
+        struct user_workload *workload = &selection->user_workloads[selection->user_workload_count++];
         workload->unsandboxed = unsandboxed;
-        if (own_workload_load(bench, paths->items[i], workload, err) < 0)
+        if (user_workload_load(bench, paths->items[i], workload, err) < 0)
             return -1;
         if (names_contain(&names, workload->name))
             return fail(err, ERROR_INVALID_REQUEST, "--workload: two files are named %.300s; rename one",
@@ -128,7 +128,7 @@ static int select_work(struct bench *bench, const struct invocation *invocation,
     if (selection->rows.count == 1 && names_contain(&selection->rows, "own") &&
         !option_value(invocation, OPTION_WORKLOAD))
         return fail(err, ERROR_INVALID_REQUEST, "--only own would measure nothing; add --workload FILE");
-    return select_own(bench, invocation, selection, err);
+    return select_user_workloads(bench, invocation, selection, err);
 }
 
 static const char *default_directory(struct arena *arena)
@@ -156,8 +156,8 @@ static int measure(struct bench *bench, const struct invocation *invocation, str
         (names_contain(&selection->rows, "warm") && measure_warm(bench, err) < 0) ||
         measure_workloads(bench, &selection->rows, err) < 0)
         return -1;
-    for (size_t i = 0; i < selection->own_count; i++)
-        if (measure_own_workload(bench, &selection->own[i], err) < 0)
+    for (size_t i = 0; i < selection->user_workload_count; i++)
+        if (measure_user_workload(bench, &selection->user_workloads[i], err) < 0)
             return -1;
     host_sample_noise(bench);
     results_add_fact(&bench->results, "took",
@@ -174,8 +174,8 @@ static int run_benchmark(const struct invocation *invocation, struct error *err)
     for (size_t i = 0; outcome == 0 && i < bench.results.skip_count; i++)
         if (bench.results.skips[i].failed)
             outcome = EXIT_CHECK_FAILED;
-    for (size_t i = 0; i < selection.own_count; i++)
-        own_workload_free(&selection.own[i]);
+    for (size_t i = 0; i < selection.user_workload_count; i++)
+        user_workload_free(&selection.user_workloads[i]);
     bench_close(&bench);
     return outcome;
 }

@@ -14,7 +14,7 @@
 #include "runtime/policy/exposure.h"
 #include "seccomp/filter.h"
 
-struct finding {
+struct class_check {
     const struct runtime_class *class;
     const char *program, *version, *kernel;
     int64_t start_ns;
@@ -23,17 +23,17 @@ struct finding {
     struct names lacks;
 };
 
-struct examination {
+struct diagnosis {
     struct arena arena;
     struct engine engine;
     struct policy policy;
     struct kernel_identity host;
     const char *cgroups;
-    struct finding *findings; /* parallel to the policy's classes */
+    struct class_check *checks; /* parallel to the policy's classes */
     struct names problems;
 };
 
-static const char *ask_version(struct arena *arena, const char *program)
+static const char *program_version(struct arena *arena, const char *program)
 {
     AUTO_BUFFER struct buffer output = {0};
     struct error ignored;
@@ -43,71 +43,72 @@ static const char *ask_version(struct arena *arena, const char *program)
 }
 
 /* The test job runs under the built-in settings, so that the outcome depends on the class and not on some role. */
-static void try_class(struct examination *exam, struct finding *finding)
+static void test_class(struct diagnosis *diagnosis, struct class_check *check)
 {
-    struct tier tier = {"doctor", .classes = &finding->class, .class_count = 1, .settings.place = ""};
+    struct tier tier = {"doctor", .classes = &check->class, .class_count = 1, .settings.place = ""};
     struct role role = {"doctor", &tier, {.place = ""}, .image = HOST_IMAGE};
-    struct policy policy = {.name = "", .default_role = &role, .built_in = exam->policy.built_in};
+    struct policy policy = {.name = "", .default_role = &role, .built_in = diagnosis->policy.built_in};
     struct request request = {.argv = names_of(KEYS("echo", "ok")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan;
     CLEANUP(result_free) struct result result;
     struct kernel_identity kernel;
     result_begin(&result);
-    if (plan_make(&plan, &policy, &request, &finding->problem) < 0)
+    if (plan_make(&plan, &policy, &request, &check->problem) < 0)
         return;
-    engine_try_class(&exam->engine, &plan, finding->class, &result, &kernel);
-    finding->problem = result.error;
-    finding->own_kernel = !kernel_is_same(&exam->host, &kernel);
-    finding->start_ns = result.usage.setup_ns;
-    finding->kernel = kernel.release[0] ? arena_string(&exam->arena, kernel.release) : NULL;
+    engine_try_class(&diagnosis->engine, &plan, check->class, &result, &kernel);
+    check->problem = result.error;
+    check->own_kernel = !kernel_is_same(&diagnosis->host, &kernel);
+    check->start_ns = result.usage.setup_ns;
+    check->kernel = kernel.release[0] ? arena_string(&diagnosis->arena, kernel.release) : NULL;
     bool answered = result.status == STATUS_EXITED && strcmp(buffer_text(&result.streams[0].kept.tail), "ok\n") == 0;
-    if (!answered && finding->problem.code == ERROR_NONE)
-        error_set(&finding->problem, ERROR_SANDBOX_FAILED,
+    if (!answered && check->problem.code == ERROR_NONE)
+        error_set(&check->problem, ERROR_SANDBOX_FAILED,
                   "a trivial job gave the wrong answer (%s, exit code %d): %.300s", status_name(result.status),
                   result_exit_code(&result), buffer_text(&result.streams[1].kept.tail));
 }
 
-static const struct runtime_class *class_in_use(const struct examination *exam, const struct tier *tier)
+static const struct runtime_class *class_in_use(const struct diagnosis *diagnosis, const struct tier *tier)
 {
     for (size_t i = 0; i < tier->class_count; i++)
-        if (exam->findings[tier->classes[i] - exam->policy.classes].problem.code == ERROR_NONE)
+        if (diagnosis->checks[tier->classes[i] - diagnosis->policy.classes].problem.code == ERROR_NONE)
             return tier->classes[i];
     return NULL;
 }
 
-static void check_host_ids(struct examination *exam)
+static void check_host_ids(struct diagnosis *diagnosis)
 {
     for (const struct passwd *user; (user = getpwent());)
         if (user->pw_uid >= STORE_FIRST_ID && user->pw_uid < HOST_IDS_FIRST + HOST_ID_BLOCKS * (uid_t)SANDBOX_ID_COUNT)
-            names_add(&exam->arena, &exam->problems,
-                      arena_format(&exam->arena, "the account %s has uid %u, which runtier gives to sandboxes; move it",
+            names_add(&diagnosis->arena, &diagnosis->problems,
+                      arena_format(&diagnosis->arena,
+                                   "the account %s has uid %u, which runtier gives to sandboxes; move it",
                                    user->pw_name, user->pw_uid));
     endpwent();
 }
 
 /* The test jobs write no audit record, so they can succeed on a full disk where a real job would fail. */
-static void check_room_for_records(struct examination *exam)
+static void check_disk_space_for_audit(struct diagnosis *diagnosis)
 {
     static const char block[4096];
-    AUTO_CLOSE int fd = openat(exam->engine.state.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(diagnosis->engine.state.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     if ((fd < 0 || write_all(fd, block, sizeof(block)) < 0) && (errno == ENOSPC || errno == EDQUOT))
-        names_add(&exam->arena, &exam->problems,
-                  arena_format(&exam->arena, "the disk of %s is full, so no job can be recorded or run; make room",
-                               exam->engine.state_path));
+        names_add(&diagnosis->arena, &diagnosis->problems,
+                  arena_format(&diagnosis->arena, "the disk of %s is full, so no job can be recorded or run; make room",
+                               diagnosis->engine.state_path));
 }
 
-static int check_role(struct examination *exam, const struct role *role, struct error *err)
+static int check_role(struct diagnosis *diagnosis, const struct role *role, struct error *err)
 {
     struct request request = {.role = role->name, .argv = names_of(KEYS("true")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan;
     struct names warnings = {0};
-    if (engine_plan(&exam->engine, &plan, &exam->policy, &request, err) < 0)
+    if (engine_plan(&diagnosis->engine, &plan, &diagnosis->policy, &request, err) < 0)
         return -1;
-    if (!class_in_use(exam, plan.sandbox.tier))
+    if (!class_in_use(diagnosis, plan.sandbox.tier))
         return fail(err, ERROR_TIER_UNAVAILABLE, "no class of its tier %s works", plan.sandbox.tier->name);
-    if (exposure_check(&exam->policy, role, exam->engine.state_path, &exam->engine.mounts, err) < 0 ||
-        image_check_backend(&plan.sandbox, class_in_use(exam, plan.sandbox.tier)->backend, err) < 0 ||
-        image_check_available(exam->engine.state_path, &plan.sandbox, err) < 0)
+    if (exposure_check(&diagnosis->policy, role, diagnosis->engine.state_path, &diagnosis->engine.mounts, err) < 0 ||
+        image_check_backend(&plan.sandbox, class_in_use(diagnosis, plan.sandbox.tier)->backend, err) < 0 ||
+        image_check_available(diagnosis->engine.state_path, &plan.sandbox, err) < 0)
         return -1;
     int stopped =
         plan.sandbox.seccomp.files.count ? filter_review(&plan.arena, &plan.sandbox.seccomp, &warnings, err) : 0;
@@ -116,108 +117,108 @@ static int check_role(struct examination *exam, const struct role *role, struct 
     return stopped;
 }
 
-static void check_roles(struct examination *exam)
+static void check_roles(struct diagnosis *diagnosis)
 {
-    for (size_t i = 0; i < exam->policy.role_names.count; i++) {
-        const struct role *role = &exam->policy.roles[i];
+    for (size_t i = 0; i < diagnosis->policy.role_names.count; i++) {
+        const struct role *role = &diagnosis->policy.roles[i];
         struct error err;
-        if (check_role(exam, role, &err) < 0)
-            names_add(&exam->arena, &exam->problems,
-                      arena_format(&exam->arena, "the role %s cannot run: %s", role->name, err.message));
+        if (check_role(diagnosis, role, &err) < 0)
+            names_add(&diagnosis->arena, &diagnosis->problems,
+                      arena_format(&diagnosis->arena, "the role %s cannot run: %s", role->name, err.message));
     }
 }
 
-static int examine(struct examination *exam, const struct invocation *invocation, struct error *err)
+static int diagnose_host(struct diagnosis *diagnosis, const struct invocation *invocation, struct error *err)
 {
-    struct engine *engine = &exam->engine;
+    struct engine *engine = &diagnosis->engine;
     if (engine_survey(engine, option_state_path(invocation), err) < 0 ||
-        policy_load(&exam->policy, option_policy_path(invocation), backend_table, err) < 0 ||
-        exposure_check(&exam->policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0 ||
-        engine_open(engine, &exam->policy, err) < 0)
+        policy_load(&diagnosis->policy, option_policy_path(invocation), backend_table, err) < 0 ||
+        exposure_check(&diagnosis->policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0 ||
+        engine_open(engine, &diagnosis->policy, err) < 0)
         return -1;
-    kernel_identify(&exam->host);
-    if (!(exam->cgroups = cgroup_layout(&engine->mounts, err)))
-        names_add(&exam->arena, &exam->problems, arena_string(&exam->arena, err->message));
+    kernel_identify(&diagnosis->host);
+    if (!(diagnosis->cgroups = cgroup_layout(&engine->mounts, err)))
+        names_add(&diagnosis->arena, &diagnosis->problems, arena_string(&diagnosis->arena, err->message));
 
-    exam->findings = arena_alloc(&exam->arena, exam->policy.class_names.count, sizeof(*exam->findings));
-    for (size_t i = 0; i < exam->policy.class_names.count; i++) {
-        struct finding *finding = &exam->findings[i];
-        finding->class = &exam->policy.classes[i];
-        const struct backend *backend = finding->class->backend;
-        if (backend->probe(&exam->arena, finding->class, &finding->program, &finding->problem) == 0) {
-            finding->version = ask_version(&exam->arena, finding->program);
-            try_class(exam, finding);
+    diagnosis->checks = arena_alloc(&diagnosis->arena, diagnosis->policy.class_names.count, sizeof(*diagnosis->checks));
+    for (size_t i = 0; i < diagnosis->policy.class_names.count; i++) {
+        struct class_check *check = &diagnosis->checks[i];
+        check->class = &diagnosis->policy.classes[i];
+        const struct backend *backend = check->class->backend;
+        if (backend->probe(&diagnosis->arena, check->class, &check->program, &check->problem) == 0) {
+            check->version = program_version(&diagnosis->arena, check->program);
+            test_class(diagnosis, check);
         }
-        bool works_wholly = finding->problem.code == ERROR_NONE &&
-                            (!backend->takes_veth || backend->takes_veth(finding->program, &engine->state));
-        if (!works_wholly && backend->diagnose)
-            backend->diagnose(&exam->arena, finding->class, &finding->lacks);
+        bool fully_works = check->problem.code == ERROR_NONE &&
+                           (!backend->takes_veth || backend->takes_veth(check->program, &engine->state));
+        if (!fully_works && backend->diagnose)
+            backend->diagnose(&diagnosis->arena, check->class, &check->lacks);
     }
-    check_roles(exam);
-    check_host_ids(exam);
-    check_room_for_records(exam);
+    check_roles(diagnosis);
+    check_host_ids(diagnosis);
+    check_disk_space_for_audit(diagnosis);
     return 0;
 }
 
-static void print_text(const struct examination *exam)
+static void print_text(const struct diagnosis *diagnosis)
 {
-    const struct policy *policy = &exam->policy;
-    printf("Linux %s, cgroup %s, %s\n\nRuntime classes\n", exam->host.release,
-           exam->cgroups ? exam->cgroups : "unusable", PRINTABLE(policy->name));
+    const struct policy *policy = &diagnosis->policy;
+    printf("Linux %s, cgroup %s, %s\n\nRuntime classes\n", diagnosis->host.release,
+           diagnosis->cgroups ? diagnosis->cgroups : "unusable", PRINTABLE(policy->name));
     for (size_t i = 0; i < policy->class_names.count; i++) {
-        const struct finding *finding = &exam->findings[i];
-        if (finding->problem.code != ERROR_NONE)
-            printf("  %-12s FAILS  %s\n", finding->class->name, finding->problem.message);
+        const struct class_check *check = &diagnosis->checks[i];
+        if (check->problem.code != ERROR_NONE)
+            printf("  %-12s FAILS  %s\n", check->class->name, check->problem.message);
         else
-            printf("  %-12s ok     %s, %s, started in %lld ms\n", finding->class->name,
-                   PRINTABLE(finding->version ? finding->version : finding->program),
-                   finding->own_kernel ? "its own kernel" : "the host's kernel",
-                   (long long)(finding->start_ns / MILLISECOND));
-        for (size_t j = 0; j < finding->lacks.count; j++)
-            printf("  %-12s        %s\n", "", PRINTABLE(finding->lacks.items[j]));
+            printf("  %-12s ok     %s, %s, started in %lld ms\n", check->class->name,
+                   PRINTABLE(check->version ? check->version : check->program),
+                   check->own_kernel ? "its own kernel" : "the host's kernel",
+                   (long long)(check->start_ns / MILLISECOND));
+        for (size_t j = 0; j < check->lacks.count; j++)
+            printf("  %-12s        %s\n", "", PRINTABLE(check->lacks.items[j]));
     }
     puts("\nTiers");
     for (size_t i = 0; i < policy->tier_names.count; i++) {
-        const struct runtime_class *class = class_in_use(exam, &policy->tiers[i]);
+        const struct runtime_class *class = class_in_use(diagnosis, &policy->tiers[i]);
         printf("  %-12s %s%s\n", policy->tiers[i].name, class ? "ok     runs on " : "unavailable",
                class ? class->name : "");
     }
-    if (exam->problems.count)
+    if (diagnosis->problems.count)
         puts("\nProblems");
-    for (size_t i = 0; i < exam->problems.count; i++)
-        printf("  %s\n", PRINTABLE(exam->problems.items[i]));
+    for (size_t i = 0; i < diagnosis->problems.count; i++)
+        printf("  %s\n", PRINTABLE(diagnosis->problems.items[i]));
 }
 
-static void write_finding(struct json *json, const struct finding *finding)
+static void write_class_check(struct json *json, const struct class_check *check)
 {
     json_object(json, NULL);
-    json_string(json, "name", finding->class->name);
-    json_string(json, "backend", finding->class->backend->name);
-    json_bool(json, "ok", finding->problem.code == ERROR_NONE);
-    json_string(json, "path", finding->program);
-    json_string(json, "version", finding->version);
-    json_string(json, "kernel", finding->kernel);
-    json_thousandths(json, "start_ms", (uint64_t)finding->start_ns / 1000);
-    result_write_error(json, &finding->problem);
-    json_strings(json, "lacks", &finding->lacks);
+    json_string(json, "name", check->class->name);
+    json_string(json, "backend", check->class->backend->name);
+    json_bool(json, "ok", check->problem.code == ERROR_NONE);
+    json_string(json, "path", check->program);
+    json_string(json, "version", check->version);
+    json_string(json, "kernel", check->kernel);
+    json_thousandths(json, "start_ms", (uint64_t)check->start_ns / 1000);
+    result_write_error(json, &check->problem);
+    json_strings(json, "lacks", &check->lacks);
     json_object_end(json);
 }
 
-static void print_json(const struct examination *exam)
+static void print_json(const struct diagnosis *diagnosis)
 {
-    const struct policy *policy = &exam->policy;
+    const struct policy *policy = &diagnosis->policy;
     struct json json = report_begin();
-    json_bool(&json, "ok", exam->problems.count == 0);
-    json_string(&json, "kernel", exam->host.release);
-    json_string(&json, "cgroups", exam->cgroups);
+    json_bool(&json, "ok", diagnosis->problems.count == 0);
+    json_string(&json, "kernel", diagnosis->host.release);
+    json_string(&json, "cgroups", diagnosis->cgroups);
     json_string(&json, "policy", policy->path);
     json_list(&json, "runtime_classes");
     for (size_t i = 0; i < policy->class_names.count; i++)
-        write_finding(&json, &exam->findings[i]);
+        write_class_check(&json, &diagnosis->checks[i]);
     json_list_end(&json);
     json_list(&json, "tiers");
     for (size_t i = 0; i < policy->tier_names.count; i++) {
-        const struct runtime_class *class = class_in_use(exam, &policy->tiers[i]);
+        const struct runtime_class *class = class_in_use(diagnosis, &policy->tiers[i]);
         json_object(&json, NULL);
         json_string(&json, "name", policy->tiers[i].name);
         json_bool(&json, "ok", class != NULL);
@@ -225,23 +226,23 @@ static void print_json(const struct examination *exam)
         json_object_end(&json);
     }
     json_list_end(&json);
-    json_strings(&json, "problems", &exam->problems);
+    json_strings(&json, "problems", &diagnosis->problems);
     report_end(&json);
 }
 
 int verb_doctor(struct invocation *invocation)
 {
-    struct examination exam = {0};
+    struct diagnosis diagnosis = {0};
     struct error err;
     int exit_code;
-    if (examine(&exam, invocation, &err) < 0) {
+    if (diagnose_host(&diagnosis, invocation, &err) < 0) {
         exit_code = report_failure(invocation, &err, EXIT_CANNOT_RUN);
     } else {
-        (wants_json(invocation) ? print_json : print_text)(&exam);
-        exit_code = exam.problems.count ? EXIT_CHECK_FAILED : 0;
+        (wants_json(invocation) ? print_json : print_text)(&diagnosis);
+        exit_code = diagnosis.problems.count ? EXIT_CHECK_FAILED : 0;
     }
-    engine_close(&exam.engine);
-    policy_free(&exam.policy);
-    arena_free(&exam.arena);
+    engine_close(&diagnosis.engine);
+    policy_free(&diagnosis.policy);
+    arena_free(&diagnosis.arena);
     return exit_code;
 }

@@ -34,51 +34,54 @@ static const char *toml(struct arena *arena, const struct node *value)
 #define TOML_TEXT(registration, text) toml((registration)->arena, node_of_text((registration)->arena, (text)))
 #define TOML_LIST(registration, names) toml((registration)->arena, node_of_names((registration)->arena, (names)))
 
-static void write_containerd(struct registration *to)
+static void write_containerd(struct registration *registration)
 {
     static const char *const readers[] = {[2] = "1.3", [3] = "2.0", [4] = "2.3"};
-    const char *plugin = to->containerd_format > 2 ? "io.containerd.cri.v1.runtime" : "io.containerd.grpc.v1.cri";
+    const char *plugin =
+        registration->containerd_format > 2 ? "io.containerd.cri.v1.runtime" : "io.containerd.grpc.v1.cri";
     const char *systemd = access("/run/systemd/system", F_OK) == 0 ? "true" : "false";
-    buffer_format(&to->text, "# For /etc/containerd/config.toml, containerd %s and later\nversion = %d\n",
-                  readers[to->containerd_format], to->containerd_format);
+    buffer_format(&registration->text, "# For /etc/containerd/config.toml, containerd %s and later\nversion = %d\n",
+                  readers[registration->containerd_format], registration->containerd_format);
     /* Defining any runtime drops containerd's built-in default, so the default is written out too. */
-    buffer_format(&to->text,
+    buffer_format(&registration->text,
                   "\n# The default runtime. The kubelet takes its cgroup driver from this one, so if the file has it\n"
                   "# already, leave this out and give every SystemdCgroup the same value.\n"
                   "[plugins.\"%s\".containerd.runtimes.runc]\n  runtime_type = \"io.containerd.runc.v2\"\n"
                   "[plugins.\"%s\".containerd.runtimes.runc.options]\n  SystemdCgroup = %s\n",
                   plugin, plugin, systemd);
-    for (size_t i = 0; i < to->handlers.count; i++) {
-        const char *table =
-            arena_format(to->arena, "plugins.\"%s\".containerd.runtimes.%s", plugin, to->handlers.items[i]);
-        buffer_format(&to->text,
+    for (size_t i = 0; i < registration->handlers.count; i++) {
+        const char *table = arena_format(registration->arena, "plugins.\"%s\".containerd.runtimes.%s", plugin,
+                                         registration->handlers.items[i]);
+        buffer_format(&registration->text,
                       "\n[%s]\n  runtime_type = \"io.containerd.runc.v2\"\n  pod_annotations = %s\n"
                       "[%s.options]\n  BinaryName = %s\n  SystemdCgroup = %s\n",
-                      table, TOML_LIST(to, &to->annotations), table, TOML_TEXT(to, to->programs.items[i]), systemd);
+                      table, TOML_LIST(registration, &registration->annotations), table,
+                      TOML_TEXT(registration, registration->programs.items[i]), systemd);
     }
 }
 
-static void write_crio(struct registration *to)
+static void write_crio(struct registration *registration)
 {
-    buffer_add(&to->text, "# For /etc/crio/crio.conf.d/50-runtier.conf\n[crio.runtime]\n"
-                          "# A pod's tier is decided when its infra container is created.\ndrop_infra_ctr = false\n");
-    for (size_t i = 0; i < to->handlers.count; i++)
-        buffer_format(&to->text,
+    buffer_add(&registration->text,
+               "# For /etc/crio/crio.conf.d/50-runtier.conf\n[crio.runtime]\n"
+               "# A pod's tier is decided when its infra container is created.\ndrop_infra_ctr = false\n");
+    for (size_t i = 0; i < registration->handlers.count; i++)
+        buffer_format(&registration->text,
                       "\n[crio.runtime.runtimes.%s]\nruntime_path = %s\nruntime_type = \"oci\"\n"
                       "runtime_root = \"/run/runtier-oci\"\n",
-                      to->handlers.items[i], TOML_TEXT(to, to->programs.items[i]));
+                      registration->handlers.items[i], TOML_TEXT(registration, registration->programs.items[i]));
 }
 
-static void write_docker(struct registration *to)
+static void write_docker(struct registration *registration)
 {
-    struct json json = json_to_buffer(&to->text, JSON_INDENTED);
+    struct json json = json_to_buffer(&registration->text, JSON_INDENTED);
     json_object(&json, NULL);
     json_object(&json, "runtimes");
-    for (size_t i = 0; i < to->handlers.count; i++) {
-        json_object(&json, to->handlers.items[i]);
-        json_string(&json, "path", to->programs.items[i]);
-        if (to->flags.count)
-            json_strings(&json, "runtimeArgs", &to->flags);
+    for (size_t i = 0; i < registration->handlers.count; i++) {
+        json_object(&json, registration->handlers.items[i]);
+        json_string(&json, "path", registration->programs.items[i]);
+        if (registration->flags.count)
+            json_strings(&json, "runtimeArgs", &registration->flags);
         json_object_end(&json);
     }
     json_object_end(&json);
@@ -86,64 +89,68 @@ static void write_docker(struct registration *to)
     json_finish(&json);
 }
 
-static void write_podman(struct registration *to)
+static void write_podman(struct registration *registration)
 {
     struct names with_json = {0};
     for (const char *const *name = KEYS("crun", "runc", "kata", "runsc", "krun"); *name; name++)
-        names_add(to->arena, &with_json, *name);
-    for (size_t i = 0; i < to->handlers.count; i++)
-        names_add(to->arena, &with_json, to->handlers.items[i]);
-    buffer_format(&to->text,
+        names_add(registration->arena, &with_json, *name);
+    for (size_t i = 0; i < registration->handlers.count; i++)
+        names_add(registration->arena, &with_json, registration->handlers.items[i]);
+    buffer_format(&registration->text,
                   "# For /etc/containers/containers.conf.d/50-runtier.conf\n[engine]\nruntime_supports_json = %s\n\n"
                   "[engine.runtimes]\n",
-                  TOML_LIST(to, &with_json));
-    for (size_t i = 0; i < to->handlers.count; i++)
-        buffer_format(&to->text, "%s = [%s]\n", to->handlers.items[i], TOML_TEXT(to, to->programs.items[i]));
+                  TOML_LIST(registration, &with_json));
+    for (size_t i = 0; i < registration->handlers.count; i++)
+        buffer_format(&registration->text, "%s = [%s]\n", registration->handlers.items[i],
+                      TOML_TEXT(registration, registration->programs.items[i]));
 }
 
-static void add_setting(struct registration *to, const char *flag, const char *variable, const char *path,
+static void add_setting(struct registration *registration, const char *flag, const char *variable, const char *path,
                         const char *usual)
 {
     AUTO_FREE char *here = getcwd(NULL, 0);
     if (!path || strcmp(path, usual) == 0)
         return;
-    path = path[0] == '/' || !here ? path : arena_format(to->arena, "%s/%s", here, path);
-    names_add(to->arena, &to->flags, flag);
-    names_add(to->arena, &to->flags, path);
-    names_add(to->arena, &to->variables, arena_format(to->arena, "%s=%s", variable, path));
+    path = path[0] == '/' || !here ? path : arena_format(registration->arena, "%s/%s", here, path);
+    names_add(registration->arena, &registration->flags, flag);
+    names_add(registration->arena, &registration->flags, path);
+    names_add(registration->arena, &registration->variables,
+              arena_format(registration->arena, "%s=%s", variable, path));
 }
 
-static void add_annotations(struct registration *to, const struct names *keys)
+static void add_annotations(struct registration *registration, const struct names *keys)
 {
     for (size_t i = 0; i < keys->count; i++)
-        if (!names_contain(&to->annotations, keys->items[i]))
-            names_add(to->arena, &to->annotations, keys->items[i]);
+        if (!names_contain(&registration->annotations, keys->items[i]))
+            names_add(registration->arena, &registration->annotations, keys->items[i]);
 }
 
-static int gather(struct registration *to, const struct policy *policy, struct error *err)
+static int list_handlers(struct registration *registration, const struct policy *policy, struct error *err)
 {
     char self[PATH_MAX] = "";
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
         return fail_errno(err, "cannot find runtier's own directory");
-    const char *program = arena_format(to->arena, "%.*sruntier-oci", (int)(basename(self) - self), self);
-    names_add(to->arena, &to->handlers, HANDLER_NAME);
-    names_add(to->arena, &to->programs, program);
+    const char *program = arena_format(registration->arena, "%.*sruntier-oci", (int)(basename(self) - self), self);
+    names_add(registration->arena, &registration->handlers, HANDLER_NAME);
+    names_add(registration->arena, &registration->programs, program);
     for (size_t i = 0; i < policy->role_names.count; i++) {
-        names_add(to->arena, &to->handlers, arena_format(to->arena, HANDLER_NAME "-%s", policy->roles[i].name));
-        names_add(to->arena, &to->programs, arena_format(to->arena, "%s-%s", program, policy->roles[i].name));
+        names_add(registration->arena, &registration->handlers,
+                  arena_format(registration->arena, HANDLER_NAME "-%s", policy->roles[i].name));
+        names_add(registration->arena, &registration->programs,
+                  arena_format(registration->arena, "%s-%s", program, policy->roles[i].name));
     }
-    names_add(to->arena, &to->annotations, TIER_ANNOTATION);
+    names_add(registration->arena, &registration->annotations, TIER_ANNOTATION);
     for (size_t i = 0; i < policy->oci_rule_count; i++)
-        add_annotations(to, &policy->oci_rules[i].annotation_keys);
+        add_annotations(registration, &policy->oci_rules[i].annotation_keys);
     for (size_t i = 0; i < policy->class_names.count; i++)
-        add_annotations(to, &policy->classes[i].oci.annotations);
+        add_annotations(registration, &policy->classes[i].oci.annotations);
     return check_handler_names(policy, err);
 }
 
-static int see_to_links(const struct registration *to, bool make, struct error *err)
+static int check_or_make_links(const struct registration *registration, bool make, struct error *err)
 {
-    for (size_t i = 1; i < to->programs.count; i++) {
-        const char *link = to->programs.items[i];
+    for (size_t i = 1; i < registration->programs.count; i++) {
+        const char *link = registration->programs.items[i];
         if (access(link, X_OK) == 0)
             continue;
         if (!make) {
@@ -156,7 +163,7 @@ static int see_to_links(const struct registration *to, bool make, struct error *
     return 0;
 }
 
-static int print_configuration(struct invocation *invocation, struct registration *to, struct error *err)
+static int print_configuration(struct invocation *invocation, struct registration *registration, struct error *err)
 {
     enum { CONTAINERD, CRIO, DOCKER, PODMAN };
     static void (*const writers[])(struct registration *) = {write_containerd, write_crio, write_docker, write_podman};
@@ -169,29 +176,30 @@ static int print_configuration(struct invocation *invocation, struct registratio
     if (version && (engine != CONTAINERD || !names_contain(&formats, version)))
         return fail(err, ERROR_INVALID_REQUEST,
                     "--config-version is for containerd; give the `version` that its config.toml has: 2, 3 or 4");
-    if (policy_load(&policy, option_policy_path(invocation), backend_table, err) < 0 || gather(to, &policy, err) < 0 ||
-        see_to_links(to, option_value(invocation, OPTION_MAKE_LINKS) != NULL, err) < 0)
+    if (policy_load(&policy, option_policy_path(invocation), backend_table, err) < 0 ||
+        list_handlers(registration, &policy, err) < 0 ||
+        check_or_make_links(registration, option_value(invocation, OPTION_MAKE_LINKS) != NULL, err) < 0)
         return -1;
-    to->containerd_format = version ? version[0] - '0' : 2;
-    add_setting(to, "--policy", "RUNTIER_POLICY", policy.path, "/etc/runtier/policy.yaml");
-    add_setting(to, "--state-dir", "RUNTIER_STATE_DIR", option_state_path(invocation), DEFAULT_STATE_PATH);
-    if (to->flags.count && engine == CONTAINERD)
+    registration->containerd_format = version ? version[0] - '0' : 2;
+    add_setting(registration, "--policy", "RUNTIER_POLICY", policy.path, "/etc/runtier/policy.yaml");
+    add_setting(registration, "--state-dir", "RUNTIER_STATE_DIR", option_state_path(invocation), DEFAULT_STATE_PATH);
+    if (registration->flags.count && engine == CONTAINERD)
         say("warning: containerd passes no flags to a runtime; give its service the environment %s",
-            names_join(to->arena, &to->variables, " "));
-    else if (to->flags.count && engine != DOCKER)
+            names_join(registration->arena, &registration->variables, " "));
+    else if (registration->flags.count && engine != DOCKER)
         say("warning: this engine cannot pass %s to every call, so runtier-oci will use /etc/runtier/policy.yaml "
             "and " DEFAULT_STATE_PATH "; put the policy there",
-            names_join(to->arena, &to->flags, " "));
-    writers[engine](to);
+            names_join(registration->arena, &registration->flags, " "));
+    writers[engine](registration);
     if (!wants_json(invocation) || engine == DOCKER) {
-        fputs(buffer_text(&to->text), stdout);
+        fputs(buffer_text(&registration->text), stdout);
         return 0;
     }
     struct json json = report_begin();
     json_bool(&json, "ok", true);
-    json_strings(&json, "handlers", &to->handlers);
-    json_strings(&json, "programs", &to->programs);
-    json_string(&json, "config", buffer_text(&to->text));
+    json_strings(&json, "handlers", &registration->handlers);
+    json_strings(&json, "programs", &registration->programs);
+    json_string(&json, "config", buffer_text(&registration->text));
     report_end(&json);
     return 0;
 }

@@ -10,46 +10,46 @@
 #include "seccomp/filter.h"
 #include "server/keys/key_directory.h"
 
-struct harvest {
+struct gc_totals {
     size_t sandboxes, cache_entries;
 };
 
-static int collect(struct engine *engine, const struct policy *policy, struct harvest *harvest, struct error *err)
+static int collect(struct engine *engine, const struct policy *policy, struct gc_totals *totals, struct error *err)
 {
     canaries_sweep();
     if (access(engine->state_path, F_OK) < 0 && errno == ENOENT)
         return 0;
     if (engine_open(engine, policy, err) < 0 ||
-        leases_sweep(&engine->mounts, &engine->audit, &harvest->sandboxes, err) < 0 ||
-        images_collect_garbage(&engine->state, &harvest->cache_entries, err) < 0)
+        leases_sweep(&engine->mounts, &engine->audit, &totals->sandboxes, err) < 0 ||
+        images_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)
         return -1;
-    if (keys_collect_garbage(&engine->state, &harvest->cache_entries, err) < 0)
+    if (keys_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)
         return -1;
-    return filters_collect_garbage(&engine->state, &harvest->cache_entries, err);
+    return filters_collect_garbage(&engine->state, &totals->cache_entries, err);
 }
 
 int verb_gc(struct invocation *invocation)
 {
     CLEANUP(policy_free) struct policy policy = {0};
     CLEANUP(engine_close) struct engine engine;
-    struct harvest harvest = {0};
+    struct gc_totals totals = {0};
     struct error err;
     /* The policy only says where audit records are forwarded, so a broken policy does not stop the cleaning. */
     bool has_policy = policy_load(&policy, option_policy_path(invocation), backend_table, &err) == 0;
     if (!has_policy)
         say("warning: %s", err.message);
     if (engine_survey(&engine, option_state_path(invocation), &err) < 0 ||
-        collect(&engine, has_policy ? &policy : NULL, &harvest, &err) < 0)
+        collect(&engine, has_policy ? &policy : NULL, &totals, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
 
     if (wants_json(invocation)) {
         struct json json = report_begin();
         json_bool(&json, "ok", true);
-        json_integer(&json, "sandboxes", (int64_t)harvest.sandboxes);
-        json_integer(&json, "cache_entries", (int64_t)harvest.cache_entries);
+        json_integer(&json, "sandboxes", (int64_t)totals.sandboxes);
+        json_integer(&json, "cache_entries", (int64_t)totals.cache_entries);
         report_end(&json);
     } else {
-        printf("Cleared abandoned sandboxes: %zu, old cache entries: %zu\n", harvest.sandboxes, harvest.cache_entries);
+        printf("Cleared abandoned sandboxes: %zu, old cache entries: %zu\n", totals.sandboxes, totals.cache_entries);
     }
     return 0;
 }

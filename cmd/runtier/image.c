@@ -197,7 +197,7 @@ static int collect(struct invocation *invocation, const struct store *store, str
 }
 
 static const struct action {
-    int (*carry_out)(struct invocation *invocation, const struct store *store, struct error *err);
+    int (*execute)(struct invocation *invocation, const struct store *store, struct error *err);
     const char *operands;
     size_t operand_count;
     enum state_mode mode;
@@ -210,7 +210,7 @@ static const struct action {
     {collect, "", 0, STATE_EXISTING},
 };
 
-static int carry_out(struct invocation *invocation, struct error *err)
+static int execute(struct invocation *invocation, struct error *err)
 {
     CLEANUP(state_close) struct state state = {.fd = -1};
     CLEANUP(store_close) struct store store = {.fd = -1};
@@ -226,11 +226,11 @@ static int carry_out(struct invocation *invocation, struct error *err)
     if (state_open(&state, option_state_path(invocation), action->mode, err) < 0 ||
         store_open(&store, &state, action->mode, err) < 0)
         return -1;
-    return action->carry_out(invocation, &store, err);
+    return action->execute(invocation, &store, err);
 }
 
 int verb_image(struct invocation *invocation)
 {
     struct error err;
-    return carry_out(invocation, &err) < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : 0;
+    return execute(invocation, &err) < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : 0;
 }

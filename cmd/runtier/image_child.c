@@ -15,7 +15,7 @@
 #include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
 
-enum { DESCRIPTORS_MAX = 8, COMPLAINT_BYTES = 900, SIGNAL_CHECK_MS = 200 };
+enum { DESCRIPTORS_MAX = 8, STDERR_TAIL_BYTES = 900, SIGNAL_CHECK_MS = 200 };
 
 static volatile sig_atomic_t interrupted;
 
@@ -44,7 +44,7 @@ int await_readable(int fd, struct error *err)
     return check_interruption(err);
 }
 
-static _Noreturn void become(const char *const *argv, int *fds, size_t count, bool trusted)
+static _Noreturn void exec_child(const char *const *argv, int *fds, size_t count, bool trusted)
 {
     int kept[DESCRIPTORS_MAX];
     reset_signals();
@@ -67,19 +67,19 @@ int child_start(struct child *child, const char *const *argv, int output, const 
 {
     *child = (struct child){basename(argv[0]), 0, memfd_create("stderr", MFD_CLOEXEC)};
     AUTO_CLOSE int nothing = memfd_create("stdin", MFD_CLOEXEC);
-    int fds[DESCRIPTORS_MAX] = {nothing, output < 0 ? child->complaints : output, child->complaints};
+    int fds[DESCRIPTORS_MAX] = {nothing, output < 0 ? child->stderr_fd : output, child->stderr_fd};
     for (size_t i = 0; i < passed_count; i++)
         fds[3 + i] = passed[i];
-    if (nothing < 0 || child->complaints < 0 || (child->pid = fork()) < 0)
+    if (nothing < 0 || child->stderr_fd < 0 || (child->pid = fork()) < 0)
         return fail_errno(err, "cannot start %s", child->name);
     if (child->pid == 0)
-        become(argv, fds, 3 + passed_count, trusted);
+        exec_child(argv, fds, 3 + passed_count, trusted);
     return 0;
 }
 
 int child_finish(struct child *child, struct error *err)
 {
-    char said[COMPLAINT_BYTES + 1] = "";
+    char stderr_text[STDERR_TAIL_BYTES + 1] = "";
     int status = -1;
     AUTO_CLOSE int ended = (int)syscall(SYS_pidfd_open, child->pid, 0);
     if (ended >= 0 && await_readable(ended, err) < 0)
@@ -88,21 +88,21 @@ int child_finish(struct child *child, struct error *err)
     child->pid = 0;
     if (status == 0)
         return 0;
-    off_t length = lseek(child->complaints, 0, SEEK_END);
-    ssize_t got =
-        pread(child->complaints, said, COMPLAINT_BYTES, length > COMPLAINT_BYTES ? length - COMPLAINT_BYTES : 0);
-    while (got > 0 && said[got - 1] == '\n')
-        said[--got] = '\0';
+    off_t length = lseek(child->stderr_fd, 0, SEEK_END);
+    ssize_t got = pread(child->stderr_fd, stderr_text, STDERR_TAIL_BYTES,
+                        length > STDERR_TAIL_BYTES ? length - STDERR_TAIL_BYTES : 0);
+    while (got > 0 && stderr_text[got - 1] == '\n')
+        stderr_text[--got] = '\0';
     if (WIFSIGNALED(status))
         return fail(err, ERROR_SYSTEM, "%s was ended by signal %d%s%s", child->name, WTERMSIG(status),
-                    *said ? ": " : "", said);
-    return fail(err, ERROR_SYSTEM, "%s failed: %s", child->name, said);
+                    *stderr_text ? ": " : "", stderr_text);
+    return fail(err, ERROR_SYSTEM, "%s failed: %s", child->name, stderr_text);
 }
 
-void child_end(struct child *child)
+void child_kill(struct child *child)
 {
     if (child->pid > 0 && kill(child->pid, SIGKILL) == 0)
         TEMP_FAILURE_RETRY(waitpid(child->pid, NULL, 0));
-    close_fd(&child->complaints);
+    close_fd(&child->stderr_fd);
     *child = CHILD_NONE;
 }

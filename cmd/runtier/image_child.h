@@ -13,10 +13,10 @@
 struct child {
     const char *name;
     pid_t pid;
-    int complaints; /* a memfd that is the child's stderr */
+    int stderr_fd; /* a memfd that is the child's stderr */
 };
 
-#define CHILD_NONE ((struct child){.complaints = -1})
+#define CHILD_NONE ((struct child){.stderr_fd = -1})
 
 void watch_for_interruption(void);
 /* Waits until `fd` can be read, or fails because a signal came. */
@@ -32,4 +32,4 @@ int child_start(struct child *child, const char *const *argv, int output, const 
 /* Waits for the child. Unless it exits 0, this fails with the end of its stderr. */
 int child_finish(struct child *child, struct error *err);
 /* Kills the child if it is still running, and releases its resources. */
-void child_end(struct child *child);
+void child_kill(struct child *child);

@@ -22,7 +22,7 @@ static int import_folder(const struct store *store, int folder, struct named_ima
                          struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    CLEANUP(child_end) struct child packer = CHILD_NONE;
+    CLEANUP(child_kill) struct child packer = CHILD_NONE;
     const char *tar = find_program(&arena, "tar");
     int ends[2];
     if (!tar)
@@ -88,7 +88,7 @@ int image_import(const struct store *store, const char *typed, struct named_imag
 static int run_skopeo(const char *const *arguments, int output, int directory, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    CLEANUP(child_end) struct child skopeo = CHILD_NONE;
+    CLEANUP(child_kill) struct child skopeo = CHILD_NONE;
     struct names command = {0};
     names_add(&arena, &command, find_program(&arena, "skopeo"));
     if (!command.items[0])

@@ -75,7 +75,7 @@ static void answer(int socket, int refusal, int fd)
 }
 
 /* The unpacker is never given a directory's descriptor, which would be a way out of its root. */
-static int open_asked(const struct unpacking *unpacking, const struct message *message)
+static int open_requested(const struct unpacking *unpacking, const struct message *message)
 {
     struct stat status;
     int source = unpacking->source->fd;
@@ -100,7 +100,7 @@ static int handle(struct unpacking *unpacking, const struct message *message, st
         if (unpacking->on_terminal)
             show_progress(message);
     } else if (message->kind == ASK_SOURCE || message->kind == ASK_MEMBER || message->kind == ASK_SCRATCH) {
-        AUTO_CLOSE int fd = open_asked(unpacking, message);
+        AUTO_CLOSE int fd = open_requested(unpacking, message);
         answer(unpacking->socket, fd < 0 ? errno : 0, fd);
     } else if (message->kind == ASK_STORED && !unpacking->digest.hex[0] &&
                digest_parse(message->text, &unpacking->digest)) {
@@ -155,7 +155,7 @@ int image_unpack(const struct store *store, const struct import_source *source, 
     bool done = staging_begin(&unpacking.staging, store, err) == 0 && start_unpacker(&unpacking, err) == 0 &&
                 serve(&unpacking, err) == 0 && commit(&unpacking, named, err) == 0;
     *existed = unpacking.stored >= 0;
-    child_end(&unpacking.unpacker);
+    child_kill(&unpacking.unpacker);
     close_fd(&unpacking.socket);
     close_fd(&unpacking.stored);
     staging_end(&unpacking.staging);

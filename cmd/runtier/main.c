@@ -16,7 +16,7 @@
 
 static const struct verb {
     const char *name, *summary, *usage;
-    int (*carry_out)(struct invocation *invocation);
+    int (*execute)(struct invocation *invocation);
     unsigned groups;
     bool takes_operands;
 } verbs[] = {
@@ -127,10 +127,10 @@ static int dispatch(struct invocation *invocation, char **arguments)
         return 0;
     }
     /* `run` reports even a usage error as a job's result. */
-    if (invocation->usage.code != ERROR_NONE && !(verb && verb->carry_out == verb_run))
+    if (invocation->usage.code != ERROR_NONE && !(verb && verb->execute == verb_run))
         return report_failure(invocation, &invocation->usage, EXIT_CANNOT_RUN);
     if (verb)
-        return verb->carry_out(invocation);
+        return verb->execute(invocation);
     print_help(stderr, NULL);
     return EXIT_CANNOT_RUN;
 }

@@ -108,7 +108,7 @@ static void on_stop(int number)
         kill(front_pid, SIGTERM);
 }
 
-static bool take_order(struct toolbox *toolbox, int channel)
+static bool serve_tool_request(struct toolbox *toolbox, int channel)
 {
     AUTO_BUFFER struct buffer payload = {0}, body = {0};
     struct tool_answer answer = {0};
@@ -130,9 +130,10 @@ static int serve_front(struct toolbox *toolbox, struct error *err)
     front_pid = front.pid;
     for (const int *number = (const int[]){SIGTERM, SIGINT, SIGHUP, 0}; *number; number++)
         sigaction(*number, &(struct sigaction){.sa_handler = on_stop, .sa_flags = SA_RESTART}, NULL);
-    bool lives = tool_send(front.channel, &(struct tool_answer){0}, sizeof(struct tool_answer), &toolbox->terms) == 0;
-    while (lives)
-        lives = take_order(toolbox, front.channel);
+    bool front_is_alive =
+        tool_send(front.channel, &(struct tool_answer){0}, sizeof(struct tool_answer), &toolbox->terms) == 0;
+    while (front_is_alive)
+        front_is_alive = serve_tool_request(toolbox, front.channel);
     front_pid = 0;
     int status = child_finish(&front), signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     if (signal && signal != SIGTERM && signal != SIGINT && signal != SIGHUP)

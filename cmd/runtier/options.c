@@ -7,7 +7,7 @@
 #include "server/client/connection.h"
 
 /* The flags that both a job and a session take: role, tier, image, limits, network and secrets. */
-#define TERMS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)
+#define SANDBOX_FLAGS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)
 
 static const struct {
     const char *flag, *value, *help;
@@ -17,26 +17,28 @@ static const struct {
     [OPTION_REQUEST] = {"--request", "FILE", "read a JSON request, - for stdin; flags override its fields", GROUP_JOB},
     [OPTION_LANG] = {"--lang", "LANG", "python, bash, sh, javascript, or one from the policy", GROUP_JOB, "--language"},
     [OPTION_CODE] = {"-c", "CODE", "the code to run, with --lang", GROUP_JOB, "--code"},
-    [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", TERMS},
-    [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", TERMS},
-    [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", TERMS},
-    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", TERMS},
-    [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", TERMS},
-    [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", TERMS},
-    [OPTION_PIDS] = {"--pids", "N", "processes and threads", TERMS},
-    [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", TERMS},
-    [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", TERMS},
+    [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", SANDBOX_FLAGS},
+    [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", SANDBOX_FLAGS},
+    [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", SANDBOX_FLAGS},
+    [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", SANDBOX_FLAGS},
+    [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", SANDBOX_FLAGS},
+    [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", SANDBOX_FLAGS},
+    [OPTION_PIDS] = {"--pids", "N", "processes and threads", SANDBOX_FLAGS},
+    [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", SANDBOX_FLAGS},
+    [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", SANDBOX_FLAGS},
     [OPTION_ENV] = {"--env", "K=V", "set a variable (repeatable)", GROUP_JOB},
     [OPTION_FILE] = {"--file", "SRC[:DEST]", "copy a file or directory into the workspace (repeatable)", GROUP_JOB},
     [OPTION_COLLECT] = {"--collect", "GLOB", "bring back the matching files (repeatable)", GROUP_JOB},
     [OPTION_INTO] = {"--into", "DIR", "write the collected files beneath DIR", GROUP_JOB},
     [OPTION_OVERWRITE] = {"--overwrite", NULL, "let --into replace files", GROUP_JOB},
-    [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none", TERMS},
-    [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", TERMS},
+    [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none",
+                        SANDBOX_FLAGS},
+    [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", SANDBOX_FLAGS},
     [OPTION_KEY] = {"--key", "KEY", "your own name for this run; a server runs a key only once", GROUP_JOB},
-    [OPTION_SOCKET] = {"--socket", "PATH", "the socket of `runtier serve` (RUNTIER_SOCKET)", TERMS | GROUP_SERVE},
+    [OPTION_SOCKET] = {"--socket", "PATH", "the socket of `runtier serve` (RUNTIER_SOCKET)",
+                       SANDBOX_FLAGS | GROUP_SERVE},
     [OPTION_URL] = {"--url", "URL", "its --listen address, as https://HOST:PORT (RUNTIER_URL, with RUNTIER_TOKEN)",
-                    TERMS},
+                    SANDBOX_FLAGS},
     [OPTION_SESSION] = {"--session", "ID", "run in this session of the server, by id or name", GROUP_JOB | GROUP_MCP},
     [OPTION_NAME] = {"--name", "NAME", "your own name for the session; if you have one so named, it is used",
                      GROUP_SESSION},
@@ -116,13 +118,13 @@ void options_parse(struct invocation *invocation, unsigned groups, char ***argum
     while (!invocation->after_dashes && **arguments) {
         struct error later;
         const char *word = **arguments;
-        bool mistaken = invocation->usage.code != ERROR_NONE;
+        bool has_usage_error = invocation->usage.code != ERROR_NONE;
         if (strcmp(word, "--") == 0) {
             invocation->after_dashes = true;
             ++*arguments;
         } else if (word[0] == '-' && word[1]) {
-            take_flag(invocation, groups, arguments, mistaken ? &later : &invocation->usage);
-        } else if (mistaken && groups) {
+            take_flag(invocation, groups, arguments, has_usage_error ? &later : &invocation->usage);
+        } else if (has_usage_error && groups) {
             /* The word may be the value of an unknown flag. */
             ++*arguments;
         } else {

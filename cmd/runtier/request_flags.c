@@ -9,7 +9,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
 
-struct building {
+struct request_builder {
     struct request *request;
     const struct invocation *invocation;
     const struct policy *policy;
@@ -17,11 +17,11 @@ struct building {
     bool stdin_is_used;
 };
 
-static int read_source(struct building *building, const char *path, const char *what, struct buffer *text,
+static int read_source(struct request_builder *builder, const char *path, const char *what, struct buffer *text,
                        struct error *err)
 {
     bool from_stdin = strcmp(path, "-") == 0;
-    building->stdin_is_used |= from_stdin;
+    builder->stdin_is_used |= from_stdin;
     if ((from_stdin ? read_fd(STDIN_FILENO, "stdin", REQUEST_BYTES_MAX, text, err)
                     : read_file(AT_FDCWD, path, REQUEST_BYTES_MAX, text, err)) < 0)
         return fail_as(err, err->code == ERROR_TOO_LARGE ? ERROR_TOO_LARGE : ERROR_INVALID_REQUEST, "%s", what);
@@ -64,17 +64,17 @@ static const char *guess_language(const struct policy *policy, const char *path,
     return language ? language->name : NULL;
 }
 
-static int take_script(struct building *building, const char *path, struct error *err)
+static int take_script(struct request_builder *builder, const char *path, struct error *err)
 {
-    struct request *request = building->request;
+    struct request *request = builder->request;
     AUTO_BUFFER struct buffer code = {0};
     if (strcmp(path, "-") != 0 && access(path, F_OK) < 0 && errno == ENOENT)
         return fail(err, ERROR_INVALID_REQUEST, "there is no script %.300s; to run a command, put -- before it", path);
-    if (read_source(building, path, "script", &code, err) < 0)
+    if (read_source(builder, path, "script", &code, err) < 0)
         return -1;
     request->code = (struct bytes){arena_copy(&request->arena, code.data, code.length), code.length};
-    if (!option_value(building->invocation, OPTION_LANG) &&
-        !(request->language = guess_language(building->policy, path, request)))
+    if (!option_value(builder->invocation, OPTION_LANG) &&
+        !(request->language = guess_language(builder->policy, path, request)))
         return fail(err, ERROR_INVALID_REQUEST,
                     "cannot tell the language of %.300s from its name or a #! line; give --lang, or put -- before a "
                     "command",
@@ -82,10 +82,10 @@ static int take_script(struct building *building, const char *path, struct error
     return 0;
 }
 
-static int take_program(struct building *building, struct error *err)
+static int take_program(struct request_builder *builder, struct error *err)
 {
-    const struct invocation *invocation = building->invocation;
-    struct request *request = building->request;
+    const struct invocation *invocation = builder->invocation;
+    struct request *request = builder->request;
     struct names words = invocation->operands;
     const char *code = option_value(invocation, OPTION_CODE);
     if (code) {
@@ -99,7 +99,7 @@ static int take_program(struct building *building, struct error *err)
         request->interpreter_args.count = 0;
         return 0;
     } else if (words.count) {
-        if (take_script(building, words.items[0], err) < 0)
+        if (take_script(builder, words.items[0], err) < 0)
             return -1;
         request->has_argv = false;
         words = (struct names){words.items + 1, words.count - 1};
@@ -114,29 +114,29 @@ static int take_program(struct building *building, struct error *err)
     return 0;
 }
 
-static int take_variable(struct building *building, const struct field *flag, struct error *err)
+static int take_variable(struct request_builder *builder, const struct field *flag, struct error *err)
 {
     const char *text = flag->node->text, *equals = strchr(text, '=');
     if (!equals)
         return field_fail(flag, err, "write %.100s=VALUE; nothing is taken from your own environment", text);
-    return variables_add(&building->request->env, flag,
-                         arena_copy(&building->request->arena, text, (size_t)(equals - text)), equals + 1, err);
+    return variables_add(&builder->request->env, flag,
+                         arena_copy(&builder->request->arena, text, (size_t)(equals - text)), equals + 1, err);
 }
 
-static int take_destination(struct building *building, const struct field *flag, struct error *err)
+static int take_destination(struct request_builder *builder, const struct field *flag, struct error *err)
 {
-    struct request *request = building->request;
+    struct request *request = builder->request;
     if (strcmp(flag->node->text, "none") != 0)
         return destination_read(flag, ARENA_PUSH(&request->arena, request->network.items, request->network.count), err);
-    if (building->invocation->values[OPTION_NETWORK].count > 1)
+    if (builder->invocation->values[OPTION_NETWORK].count > 1)
         return field_fail(flag, err, "none cannot be combined with a destination");
     return 0;
 }
 
-static int take_value(struct building *building, enum option option, const char *text, struct error *err)
+static int take_value(struct request_builder *builder, enum option option, const char *text, struct error *err)
 {
-    struct request *request = building->request;
-    struct field flag = field_of_text(&building->flags, option_flag(option), text);
+    struct request *request = builder->request;
+    struct field flag = field_of_text(&builder->flags, option_flag(option), text);
     const char **const names[OPTION_COUNT] = {
         [OPTION_ROLE] = &request->role,     [OPTION_TIER] = &request->tier, [OPTION_IMAGE] = &request->image,
         [OPTION_LANG] = &request->language, [OPTION_KEY] = &request->key,
@@ -149,11 +149,11 @@ static int take_value(struct building *building, enum option option, const char 
     }
     switch (option) {
     case OPTION_ENV:
-        return take_variable(building, &flag, err);
+        return take_variable(builder, &flag, err);
     case OPTION_COLLECT:
         return request_add_pattern(request, &flag, err);
     case OPTION_NETWORK:
-        return take_destination(building, &flag, err);
+        return take_destination(builder, &flag, err);
     case OPTION_SECRET:
         names_add(&request->arena, &request->secrets, text);
         return 0;
@@ -162,10 +162,10 @@ static int take_value(struct building *building, enum option option, const char 
     }
 }
 
-static int take_flags(struct building *building, struct error *err)
+static int take_flags(struct request_builder *builder, struct error *err)
 {
-    const struct names *values = building->invocation->values;
-    struct request *request = building->request;
+    const struct names *values = builder->invocation->values;
+    struct request *request = builder->request;
     if (values[OPTION_COLLECT].count)
         request->collect = (struct names){0};
     if (values[OPTION_NETWORK].count)
@@ -177,21 +177,22 @@ static int take_flags(struct building *building, struct error *err)
 
     for (enum option option = 0; option < OPTION_COUNT; option++)
         for (size_t i = 0; i < values[option].count; i++)
-            if (take_value(building, option, values[option].items[i], err) < 0)
+            if (take_value(builder, option, values[option].items[i], err) < 0)
                 return -1;
-    return host_files_add(request, &building->flags, &values[OPTION_FILE], err);
+    return host_files_add(request, &builder->flags, &values[OPTION_FILE], err);
 }
 
 int request_from_flags(struct request *request, const struct invocation *invocation, const struct policy *policy,
                        bool *stdin_is_used, struct error *err)
 {
-    struct building building = {request, invocation, policy, {NULL, ERROR_INVALID_REQUEST, &request->arena}, false};
+    struct request_builder builder = {
+        request, invocation, policy, {NULL, ERROR_INVALID_REQUEST, &request->arena}, false};
     const char *file = option_value(invocation, OPTION_REQUEST);
     AUTO_BUFFER struct buffer text = {0};
-    if (file && (read_source(&building, file, "request", &text, err) < 0 || request_parse(request, &text, err) < 0))
+    if (file && (read_source(&builder, file, "request", &text, err) < 0 || request_parse(request, &text, err) < 0))
         return -1;
-    if (take_program(&building, err) < 0 || take_flags(&building, err) < 0)
+    if (take_program(&builder, err) < 0 || take_flags(&builder, err) < 0)
         return -1;
-    *stdin_is_used = building.stdin_is_used;
+    *stdin_is_used = builder.stdin_is_used;
     return 0;
 }

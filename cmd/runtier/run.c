@@ -88,8 +88,8 @@ static int open_destination(const char *path, struct error *err)
 }
 
 /* `answer` is NULL unless a server is to run the job. */
-static int carry_out(const struct invocation *invocation, struct decision *decision, struct job_io *io,
-                     struct result *result, const struct node **answer, struct error *err)
+static int execute(const struct invocation *invocation, struct decision *decision, struct job_io *io,
+                   struct result *result, const struct node **answer, struct error *err)
 {
     size_t existing = io->files.name ? existing_part(io->files.name) : 0;
     if (check_destination(invocation, &decision->request, err) < 0 ||
@@ -249,12 +249,12 @@ int verb_run(struct invocation *invocation)
     if (option_server(invocation)) {
         decision = (struct decision){.engine = {.state.fd = -1, .audit.fd = -1}};
         if (remote_prepare(&decision.request, invocation, &err) < 0 ||
-            carry_out(invocation, &decision, &io, &result, &answer, &err) < 0)
+            execute(invocation, &decision, &io, &result, &answer, &err) < 0)
             result_fail(&result, poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0
                                      ? &(struct error){ERROR_CANCELLED}
                                      : &err);
     } else if (decision_make(&decision, invocation, &err) < 0 ||
-               carry_out(invocation, &decision, &io, &result, NULL, &err) < 0) {
+               execute(invocation, &decision, &io, &result, NULL, &err) < 0) {
         refuse(invocation, &decision, &result, &err);
     }
     print_result(&io, &decision.plan, &result, answer);

@@ -101,15 +101,15 @@ static int add_class(struct bench *bench, const struct runtime_class *class, str
     struct policy policy = {.name = "", .default_role = &role, .built_in = users->built_in};
     struct request request = {.argv = names_of(KEYS("/bin/true")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan = {0};
-    CLEANUP(trial_free) struct trial trial = {0};
+    CLEANUP(test_run_free) struct test_run run = {0};
     const char *program;
     if (bench->runner_count > CLASSES_MAX)
         return fail(err, ERROR_TOO_LARGE, "at most %d classes are measured at once; choose with --class", CLASSES_MAX);
     if (class->backend->probe(&bench->arena, class, &program, err) < 0 || plan_make(&plan, &policy, &request, err) < 0)
         return -1;
-    trial_run(&trial, &bench->engine, &plan, class, bench->cancel);
-    if (result_exit_code(&trial.result) != 0)
-        return fail(err, ERROR_TIER_UNAVAILABLE, "%s", trial_ending(&bench->arena, &trial));
+    test_run_execute(&run, &bench->engine, &plan, class, bench->cancel);
+    if (result_exit_code(&run.result) != 0)
+        return fail(err, ERROR_TIER_UNAVAILABLE, "%s", test_run_describe_end(&bench->arena, &run));
     const char *version = program_version(&bench->arena, program);
     if (version && class->args.count)
         version = arena_format(&bench->arena, "%s, with %s", version, names_join(&bench->arena, &class->args, " "));
@@ -238,7 +238,7 @@ static void drop(struct bench *bench, const struct measurement *measurement, con
 
 int bench_measure(struct bench *bench, const struct measurement *measurement, struct error *err)
 {
-    bool is_out[RUNNERS_MAX] = {0};
+    bool is_dropped[RUNNERS_MAX] = {0};
     size_t first_row = bench->results.row_count, count = bench->runner_count;
     unsigned usual = bench->quick ? measurement->quick_rounds : measurement->rounds;
     unsigned rounds = bench->rounds ? bench->rounds : usual;
@@ -251,12 +251,12 @@ int bench_measure(struct bench *bench, const struct measurement *measurement, st
             size_t index = round % 2 ? turn : count - 1 - turn;
             const struct runner *runner = &bench->runners[index];
             struct error cause;
-            if (is_out[index] || !(measurement->kinds >> runner->about.kind & 1))
+            if (is_dropped[index] || !(measurement->kinds >> runner->about.kind & 1))
                 continue;
-            int outcome = measurement->take(bench, runner, measurement->context, round > 0, &cause);
+            int outcome = measurement->sample(bench, runner, measurement->context, round > 0, &cause);
             if (interruption_check(bench->cancel, err) < 0)
                 return -1;
-            is_out[index] = outcome < 0;
+            is_dropped[index] = outcome < 0;
             if (outcome < 0)
                 drop(bench, measurement, runner, first_row, &cause);
         }

@@ -7,8 +7,8 @@
 
 #include "cmd/runtier/bench/command.h"
 #include "cmd/runtier/bench/results.h"
-#include "cmd/runtier/trial/listener.h"
-#include "cmd/runtier/trial/trial.h"
+#include "cmd/runtier/test_run/listener.h"
+#include "cmd/runtier/test_run/test_run.h"
 
 #define SERVED_NAME "bench.runtier.invalid"
 enum { POOL_SIZE = 4, RUNNERS_MAX = 64, CLASSES_MAX = 24 };
@@ -60,10 +60,10 @@ struct measurement {
     unsigned rounds, quick_rounds;
     unsigned kinds; /* a bit for each kind of runner that takes part */
     /*
-     * Runs once, and records the figures if `counts` is set. ERROR_UNSUPPORTED skips the runner without being a
+     * Runs once, and records the figures if `is_counted` is set. ERROR_UNSUPPORTED skips the runner without being a
      * failure.
      */
-    int (*take)(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err);
+    int (*sample)(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err);
     void *context;
     bool is_single; /* there is a single round, which does its own warm-up */
 };
@@ -95,10 +95,10 @@ void runners_add_peers(struct bench *bench);
 /*
  * Writes the plan's files to a new workspace, and builds the command that runs the job with no sandbox or under a peer.
  */
-int outside_prepare(struct bench *bench, struct arena *arena, const struct runner *runner, const struct plan *plan,
-                    struct command *command, struct error *err);
-int outside_run(struct bench *bench, const struct runner *runner, const struct plan *plan, struct timing *timing,
-                struct error *err);
+int external_prepare(struct bench *bench, struct arena *arena, const struct runner *runner, const struct plan *plan,
+                     struct command *command, struct error *err);
+int external_run(struct bench *bench, const struct runner *runner, const struct plan *plan, struct timing *timing,
+                 struct error *err);
 
 int measure_cold(struct bench *bench, struct error *err);
 int measure_warm(struct bench *bench, struct error *err);
@@ -106,7 +106,7 @@ struct names workload_names(struct arena *arena);
 /* Names in `chosen` that are not built-in workloads are ignored. */
 int measure_workloads(struct bench *bench, const struct names *chosen, struct error *err);
 
-struct own_workload {
+struct user_workload {
     const char *name;
     struct request request;
     struct plan plan;
@@ -114,6 +114,6 @@ struct own_workload {
 };
 
 /* Reads and plans a user's request. Free the workload whether or not this fails. */
-int own_workload_load(struct bench *bench, const char *path, struct own_workload *workload, struct error *err);
-int measure_own_workload(struct bench *bench, struct own_workload *workload, struct error *err);
-void own_workload_free(struct own_workload *workload);
+int user_workload_load(struct bench *bench, const char *path, struct user_workload *workload, struct error *err);
+int measure_user_workload(struct bench *bench, struct user_workload *workload, struct error *err);
+void user_workload_free(struct user_workload *workload);

@@ -10,7 +10,8 @@ static int plan_true(struct bench *bench, const char *role, struct request *requ
     return plan_make(plan, &bench->policy, request, err);
 }
 
-static int take_whole(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample_total(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
+                        struct error *err)
 {
     static const struct row row = {"cold", "/bin/true, from the command's start to its exit", TOPIC_COLD, UNIT_MS};
     CLEANUP(plan_free) struct plan plan = {0};
@@ -26,17 +27,18 @@ static int take_whole(struct bench *bench, const struct runner *runner, void *co
     else if (runner->about.kind == KIND_BARE)
         outcome = command_run(&runner->bare, bench->cancel, &timing, err);
     else if ((outcome = plan_true(bench, "plain-1", &request, &plan, err)) == 0)
-        outcome = outside_run(bench, runner, &plan, &timing, err);
+        outcome = external_run(bench, runner, &plan, &timing, err);
     buffer_free(&timing.output);
     for (const struct runner *other = bench->runners; other < bench->runners + bench->runner_count; other++)
         if (runner->about.kind == KIND_CLASS && other->about.kind == KIND_BARE && other->class == runner->class)
             baseline = other->about.name;
-    if (outcome == 0 && counts)
+    if (outcome == 0 && is_counted)
         bench_record(bench, &row, runner, baseline, milliseconds(timing.wall_ns));
     return outcome;
 }
 
-static int take_phases(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample_phases(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
+                         struct error *err)
 {
     static const struct row rows[] = {
         {"cold-prepare", "Opening the image and the seccomp filter", TOPIC_PHASES, UNIT_MS},
@@ -46,24 +48,24 @@ static int take_phases(struct bench *bench, const struct runner *runner, void *c
         {"memory", "An idle sandbox", TOPIC_MEMORY, UNIT_MIB},
     };
     CLEANUP(plan_free) struct plan plan;
-    CLEANUP(trial_free) struct trial trial = {0};
+    CLEANUP(test_run_free) struct test_run run = {0};
     struct request request;
     (void)context;
     if (plan_true(bench, role_for(&bench->arena, "plain", runner), &request, &plan, err) < 0)
         return -1;
-    trial_run(&trial, &bench->engine, &plan, runner->class, bench->cancel);
-    if (result_exit_code(&trial.result) != 0)
-        return fail(err, ERROR_SANDBOX_FAILED, "%s", trial_ending(&bench->arena, &trial));
-    const double values[] = {milliseconds(trial.prepare_ns), milliseconds(trial.start_ns), milliseconds(trial.job_ns),
-                             milliseconds(trial.teardown_ns), (double)trial.idle_memory / (1 << 20)};
-    for (size_t i = 0; counts && i < COUNT_OF(rows); i++)
+    test_run_execute(&run, &bench->engine, &plan, runner->class, bench->cancel);
+    if (result_exit_code(&run.result) != 0)
+        return fail(err, ERROR_SANDBOX_FAILED, "%s", test_run_describe_end(&bench->arena, &run));
+    const double values[] = {milliseconds(run.prepare_ns), milliseconds(run.start_ns), milliseconds(run.job_ns),
+                             milliseconds(run.teardown_ns), (double)run.idle_memory / (1 << 20)};
+    for (size_t i = 0; is_counted && i < COUNT_OF(rows); i++)
         bench_record(bench, &rows[i], runner, NULL, values[i]);
     return 0;
 }
 
 int measure_cold(struct bench *bench, struct error *err)
 {
-    if (bench_measure(bench, &(struct measurement){"cold", 30, 6, ~0U, take_whole}, err) < 0)
+    if (bench_measure(bench, &(struct measurement){"cold", 30, 6, ~0U, sample_total}, err) < 0)
         return -1;
-    return bench_measure(bench, &(struct measurement){"cold by phase", 20, 6, 1 << KIND_CLASS, take_phases}, err);
+    return bench_measure(bench, &(struct measurement){"cold by phase", 20, 6, 1 << KIND_CLASS, sample_phases}, err);
 }

@@ -21,7 +21,7 @@
 #include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
 
-enum { KEPT_BYTES = 64 << 10, COMPLAINT_BYTES = 400 };
+enum { KEPT_BYTES = 64 << 10, STDERR_TAIL_BYTES = 400 };
 
 void *shared_memory(size_t bytes)
 {
@@ -31,13 +31,13 @@ void *shared_memory(size_t bytes)
     return memory;
 }
 
-static char **terminated(const struct names *names)
+static char **null_terminated(const struct names *names)
 {
     char **list = xcalloc(names->count + 1, sizeof(*list));
     return names->count ? memcpy(list, names->items, names->count * sizeof(*list)) : list;
 }
 
-static int settle_in(const struct command *command, const int stdio[3])
+static int set_up_child(const struct command *command, const int stdio[3])
 {
     static const char unified[] = "/sys/fs/cgroup/unified";
     for (int fd = 0; fd < 3; fd++)
@@ -56,11 +56,11 @@ static int settle_in(const struct command *command, const int stdio[3])
     return 0;
 }
 
-static _Noreturn void become(const struct command *command, const int stdio[3], int64_t *began)
+static _Noreturn void exec_child(const struct command *command, const int stdio[3], int64_t *began)
 {
-    char **argv = terminated(&command->argv);
-    environ = terminated(&command->env);
-    if (settle_in(command, stdio) == 0) {
+    char **argv = null_terminated(&command->argv);
+    environ = null_terminated(&command->env);
+    if (set_up_child(command, stdio) == 0) {
         *began = clock_now();
         execvp(argv[0], argv);
     }
@@ -80,7 +80,7 @@ static bool read_some(int *fd, struct buffer *kept)
 }
 
 /* Feeds the child's stdin and reads its output. Returns whether the child exited before its timeout. */
-static bool attend(const struct command *command, int child_fd, int ours[3], int cancel_fd, struct buffer *kept[3])
+static bool pump_stdio(const struct command *command, int child_fd, int ours[3], int cancel_fd, struct buffer *kept[3])
 {
     int64_t deadline = clock_now() + command->timeout;
     for (size_t sent = 0; clock_now() < deadline;) {
@@ -108,15 +108,15 @@ static bool attend(const struct command *command, int child_fd, int ours[3], int
     return false;
 }
 
-static int follow(const struct command *command, pid_t child, int ours[3], int cancel_fd, struct timing *timing,
-                  struct error *err)
+static int wait_for_child(const struct command *command, pid_t child, int ours[3], int cancel_fd, struct timing *timing,
+                          struct error *err)
 {
-    AUTO_BUFFER struct buffer said = {0};
-    struct buffer *kept[] = {NULL, &timing->output, &said};
+    AUTO_BUFFER struct buffer stderr_text = {0};
+    struct buffer *kept[] = {NULL, &timing->output, &stderr_text};
     struct rusage usage = {0};
     int status = -1;
     AUTO_CLOSE int child_fd = (int)syscall(SYS_pidfd_open, child, 0);
-    bool exited = child_fd >= 0 && attend(command, child_fd, ours, cancel_fd, kept);
+    bool exited = child_fd >= 0 && pump_stdio(command, child_fd, ours, cancel_fd, kept);
     timing->wall_ns = clock_now();
     /* The child is not yet reaped, so its pid cannot have been reused and still names its own process group. */
     if (!exited || command->is_job)
@@ -130,11 +130,12 @@ static int follow(const struct command *command, pid_t child, int ours[3], int c
             continue;
     if (exited && status == 0)
         return 0;
-    while (said.length && said.data[said.length - 1] == '\n')
-        buffer_truncate(&said, said.length - 1);
+    while (stderr_text.length && stderr_text.data[stderr_text.length - 1] == '\n')
+        buffer_truncate(&stderr_text, stderr_text.length - 1);
     return fail(err, ERROR_SYSTEM, "%.200s %s%s%s", command->argv.items[0], exited ? "failed" : "did not finish",
-                said.length ? ": " : "",
-                buffer_text(&said) + (said.length > COMPLAINT_BYTES ? said.length - COMPLAINT_BYTES : 0));
+                stderr_text.length ? ": " : "",
+                buffer_text(&stderr_text) +
+                    (stderr_text.length > STDERR_TAIL_BYTES ? stderr_text.length - STDERR_TAIL_BYTES : 0));
 }
 
 int command_run(const struct command *command, int cancel_fd, struct timing *timing, struct error *err)
@@ -149,11 +150,11 @@ int command_run(const struct command *command, int cancel_fd, struct timing *tim
     }
     pid_t child = outcome < 0 ? -1 : fork();
     if (child == 0)
-        become(command, theirs, began);
+        exec_child(command, theirs, began);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&theirs[stream]);
     outcome = child < 0 ? fail_errno(err, "cannot start %.200s", command->argv.items[0])
-                        : follow(command, child, ours, cancel_fd, timing, err);
+                        : wait_for_child(command, child, ours, cancel_fd, timing, err);
     timing->wall_ns -= *began;
     for (int stream = 0; stream < 3; stream++)
         close_fd(&ours[stream]);

@@ -84,7 +84,7 @@ static void add_difference(struct arena *arena, struct names *notes, const char 
         names_add(arena, notes, arena_format(arena, "%s: %s -> %s", name, old, new));
 }
 
-static struct names circumstances(struct arena *arena, const struct results *before, const struct results *after)
+static struct names host_differences(struct arena *arena, const struct results *before, const struct results *after)
 {
     struct names notes = {0};
     for (const struct fact *new = after->facts; new < after->facts + after->fact_count; new ++)
@@ -108,7 +108,7 @@ size_t comparison_print(FILE *out, const struct results *before, const struct re
     struct json json = json_to_stream(out, JSON_INDENTED);
     struct comparison comparison = {.out = out, .json = as_json ? &json : NULL};
     const size_t *totals = comparison.totals;
-    struct names notes = circumstances(&comparison.arena, before, after);
+    struct names notes = host_differences(&comparison.arena, before, after);
     if (as_json) {
         json_object(&json, NULL);
         json_strings(&json, "notes", &notes);

@@ -73,17 +73,17 @@ static const struct row *heaviest_load(const struct results *results, enum unit 
 
 static void add_headline_block(struct plot *plot, const struct results *results, const char *name)
 {
-    static const char *const ways[][2] = {
+    static const char *const mode_rows[][2] = {
         {"python-cold", "cold"}, {"python-warm", "warm"}, {"python-session", "in a session"}};
     const struct row *latency = heaviest_load(results, UNIT_MS), *rate = heaviest_load(results, UNIT_RATE);
     const struct series *loaded = row_find_series(latency, name), *rates = row_find_series(rate, name);
     bool is_unsandboxed = strcmp(name, NO_SANDBOX) == 0;
     size_t first = plot->count;
-    for (size_t i = 0; i < COUNT_OF(ways); i++) {
-        const struct row *row = results_find_row(results, ways[i][0]);
+    for (size_t i = 0; i < COUNT_OF(mode_rows); i++) {
+        const struct row *row = results_find_row(results, mode_rows[i][0]);
         const struct series *series = row_find_series(row, name);
         if (series && (!is_unsandboxed || i == 1))
-            add_mark(plot, results, row, series)->label = is_unsandboxed ? "a new process" : ways[i][1];
+            add_mark(plot, results, row, series)->label = is_unsandboxed ? "a new process" : mode_rows[i][1];
     }
     if (loaded && rates) {
         struct mark *mark = add_mark(plot, results, latency, loaded);
@@ -195,7 +195,7 @@ static void add_pair(struct buffer *out, const char *name, const char *prefix, c
     buffer_add(out, "</td></tr>\n");
 }
 
-static void add_circumstances(struct buffer *out, const struct results *results)
+static void add_skips_and_host(struct buffer *out, const struct results *results)
 {
     buffer_add(out, "<section id=\"skipped\">\n<h2>Skipped</h2>\n<div class=\"wide\"><table>\n");
     for (const struct skip *skip = results->skips; skip < results->skips + results->skip_count; skip++)
@@ -238,6 +238,6 @@ void page_write(struct buffer *out, const struct results *results)
     for (enum topic topic = 0; topic < TOPIC_COUNT; topic++)
         if (has_topic(results, topic))
             add_topic(out, results, topic);
-    add_circumstances(out, results);
+    add_skips_and_host(out, results);
     buffer_add(out, "</main>\n</html>\n");
 }

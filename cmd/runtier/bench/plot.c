@@ -57,12 +57,12 @@ static double logarithm(double value)
 }
 
 struct axis {
-    double least, most;
+    double min, most;
 };
 
-static double place(struct axis axis, double value)
+static double x_position(struct axis axis, double value)
 {
-    return LEFT + (RIGHT - LEFT) * logarithm(value / axis.least) / logarithm(axis.most / axis.least);
+    return LEFT + (RIGHT - LEFT) * logarithm(value / axis.min) / logarithm(axis.most / axis.min);
 }
 
 static struct axis fit_axis(const struct plot *plot)
@@ -70,9 +70,8 @@ static struct axis fit_axis(const struct plot *plot)
     double first = plot->reference > 0 ? plot->reference : plot->marks[0].estimate.median;
     struct axis axis = {first, first};
     for (size_t i = 0; i < plot->count; i++)
-        axis =
-            (struct axis){MIN(axis.least, plot->marks[i].estimate.low), MAX(axis.most, plot->marks[i].estimate.high)};
-    return (struct axis){axis.least / 1.6, axis.most * 1.6};
+        axis = (struct axis){MIN(axis.min, plot->marks[i].estimate.low), MAX(axis.most, plot->marks[i].estimate.high)};
+    return (struct axis){axis.min / 1.6, axis.most * 1.6};
 }
 
 static void add_grid(struct buffer *out, const struct plot *plot, struct axis axis, int bottom)
@@ -80,12 +79,12 @@ static void add_grid(struct buffer *out, const struct plot *plot, struct axis ax
     static const double steps[] = {1, 2, 5};
     double decade = 1e-12;
     for (int power = 0; power < 25; power++) {
-        for (size_t i = 0; i < (axis.most / axis.least > 1000 ? 1 : COUNT_OF(steps)); i++) {
+        for (size_t i = 0; i < (axis.most / axis.min > 1000 ? 1 : COUNT_OF(steps)); i++) {
             double tick = decade * steps[i];
-            if (tick < axis.least || tick > axis.most)
+            if (tick < axis.min || tick > axis.most)
                 continue;
             bool is_reference = tick > plot->reference * 0.99 && tick < plot->reference * 1.01;
-            double x = place(axis, tick);
+            double x = x_position(axis, tick);
             AUTO_FREE char *text = xformat("%g", tick);
             buffer_format(out, "<path d=\"M%.1f %dV%d\" stroke=\"%s\"/>\n", x, TOP, bottom,
                           is_reference ? "#888" : "#e4e4e4");
@@ -123,9 +122,9 @@ void plot_write(struct buffer *out, const struct plot *plot)
         y += LINE;
         add_label(out, LEFT - 8, y, " text-anchor=\"end\"", mark->label, LABEL_CHARACTERS);
         buffer_format(out, "<path d=\"M%.1f %dH%.1f\" stroke=\"%s\" stroke-width=\"3\" opacity=\".5\"/>",
-                      place(axis, mark->estimate.low), y - 4, place(axis, mark->estimate.high), colour);
+                      x_position(axis, mark->estimate.low), y - 4, x_position(axis, mark->estimate.high), colour);
         buffer_format(out, "<circle cx=\"%.1f\" cy=\"%d\" r=\"4.5\" fill=\"%s\"/>\n",
-                      place(axis, mark->estimate.median), y - 4, colour);
+                      x_position(axis, mark->estimate.median), y - 4, colour);
         add_label(out, NOTES, y, "", mark->note, NOTE_CHARACTERS);
     }
     buffer_add(out, "</svg>\n");

@@ -5,7 +5,7 @@
 
 #include "runtime/base/memory.h"
 
-static const double EACH_TAIL = 0.025, WIDEST_USEFUL = 1.5, LEAST_CHANGE = 1.05;
+static const double TAIL_PROBABILITY = 0.025, MAX_INTERVAL_RATIO = 1.5, MIN_CHANGE_RATIO = 1.05;
 
 static int compare(const void *a, const void *b)
 {
@@ -34,7 +34,7 @@ size_t interval_rank(size_t count)
         total += 2 * weights[below - 1];
     }
     size_t rank = 0;
-    while (rank < count / 2 && (tail += weights[rank]) <= EACH_TAIL * total)
+    while (rank < count / 2 && (tail += weights[rank]) <= TAIL_PROBABILITY * total)
         rank++;
     return rank;
 }
@@ -64,14 +64,14 @@ double percentile(const double *samples, size_t count, unsigned percent)
 
 bool estimate_is_noisy(const struct estimate *estimate)
 {
-    return !estimate->has_interval || estimate->high > estimate->low * WIDEST_USEFUL;
+    return !estimate->has_interval || estimate->high > estimate->low * MAX_INTERVAL_RATIO;
 }
 
 enum change estimate_change(const struct estimate *before, const struct estimate *after)
 {
     if (!before->has_interval || !after->has_interval)
         return CHANGE_NONE;
-    if (after->low > before->high && after->median > before->median * LEAST_CHANGE)
+    if (after->low > before->high && after->median > before->median * MIN_CHANGE_RATIO)
         return CHANGE_HIGHER;
-    return after->high < before->low && after->median * LEAST_CHANGE < before->median ? CHANGE_LOWER : CHANGE_NONE;
+    return after->high < before->low && after->median * MIN_CHANGE_RATIO < before->median ? CHANGE_LOWER : CHANGE_NONE;
 }

@@ -16,21 +16,21 @@
 #define CODE "print(sum(range(1000)))"
 #define ANSWER "499500\n"
 
-enum { BLOCKS = 6, JOBS_MAX = 6000, CLIENTS_MAX = 64, TAKING_PART = 1 << KIND_UNSANDBOXED | 1 << KIND_CLASS };
+enum { BLOCKS = 6, JOBS_MAX = 6000, CLIENTS_MAX = 64, RUNNER_KINDS = 1 << KIND_UNSANDBOXED | 1 << KIND_CLASS };
 
-enum way { WAY_COLD, WAY_WARM, WAY_SESSION, WAY_KEPT, WAY_COUNT };
+enum start_mode { MODE_COLD, MODE_WARM, MODE_SESSION, MODE_KEPT, MODE_COUNT };
 
-static const struct row ways[WAY_COUNT] = {
+static const struct row mode_rows[MODE_COUNT] = {
     {"python-cold", "`runtier run`, in a new sandbox", TOPIC_WARM, UNIT_MS},
     {"python-warm", "Through the server, from a full pool", TOPIC_WARM, UNIT_MS},
     {"python-session", "In a session, with a new interpreter", TOPIC_WARM, UNIT_MS},
     {"python-kept", "In a session that keeps its variables", TOPIC_WARM, UNIT_MS},
 };
 
-struct study {
+struct warm_measurement {
     struct server server;
     struct command unsandboxed;
-    enum way way;
+    enum start_mode mode;
     const char *session_paths[RUNNERS_MAX];
     unsigned clients;
 };
@@ -40,29 +40,29 @@ static int check_answer(const char *output, struct error *err)
     return strcmp(output, ANSWER) == 0 ? 0 : fail(err, ERROR_SANDBOX_FAILED, "a wrong answer: %.200s", output);
 }
 
-static int open_session(struct study *study, const struct runner *runner, struct error *err)
+static int open_session(struct warm_measurement *warm, const struct runner *runner, struct error *err)
 {
-    struct arena *arena = &study->server.bench->arena;
+    struct arena *arena = &warm->server.bench->arena;
     const struct node *session;
     int64_t elapsed;
     const char *terms = arena_format(arena, "{\"role\": \"%s\", \"keep_variables\": %s}",
-                                     role_for(arena, "plain", runner), study->way == WAY_KEPT ? "true" : "false");
-    if (server_post(&study->server, arena, "/v1/sessions", terms, &session, &elapsed, err) < 0)
+                                     role_for(arena, "plain", runner), warm->mode == MODE_KEPT ? "true" : "false");
+    if (server_post(&warm->server, arena, "/v1/sessions", terms, &session, &elapsed, err) < 0)
         return -1;
-    study->session_paths[runner->number] = arena_format(arena, "/v1/sessions/%s/run", node_text(session, "id", ""));
+    warm->session_paths[runner->number] = arena_format(arena, "/v1/sessions/%s/run", node_text(session, "id", ""));
     return 0;
 }
 
-static int run_served(struct study *study, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
+static int run_served(struct warm_measurement *warm, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
                       struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *result;
-    bool is_pooled = study->way == WAY_WARM;
+    bool is_pooled = warm->mode == MODE_WARM;
     const char *request = arena_format(&arena, "{\"role\": \"%s\", \"language\": \"python\", \"code\": \"" CODE "\"}",
                                        role_for(&arena, is_pooled ? "pooled" : "plain", runner));
-    const char *path = is_pooled ? "/v1/run" : study->session_paths[runner->number];
-    if (server_post(&study->server, &arena, path, request, &result, elapsed, err) < 0)
+    const char *path = is_pooled ? "/v1/run" : warm->session_paths[runner->number];
+    if (server_post(&warm->server, &arena, path, request, &result, elapsed, err) < 0)
         return -1;
     if (strcmp(node_text(result, "exit_code", ""), "0") != 0)
         return fail(err, ERROR_SANDBOX_FAILED, "the job ended as %s: %.300s", node_text(result, "status", ""),
@@ -72,36 +72,37 @@ static int run_served(struct study *study, const struct runner *runner, bool mus
     return check_answer(node_text(result, "stdout", ""), err);
 }
 
-static int run_once(struct study *study, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
+static int run_once(struct warm_measurement *warm, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
                     struct error *err)
 {
-    struct bench *bench = study->server.bench;
+    struct bench *bench = warm->server.bench;
     struct timing timing;
-    if (runner->class && study->way != WAY_COLD)
-        return run_served(study, runner, must_be_warm, elapsed, err);
+    if (runner->class && warm->mode != MODE_COLD)
+        return run_served(warm, runner, must_be_warm, elapsed, err);
     int outcome =
         runner->class ? bench_run_cli(bench, runner, KEYS("run", "--lang", "python", "-c", CODE), &timing, err)
-                      : command_run(&study->unsandboxed, bench->cancel, &timing, err);
+                      : command_run(&warm->unsandboxed, bench->cancel, &timing, err);
     outcome = outcome < 0 ? -1 : check_answer(buffer_text(&timing.output), err);
     buffer_free(&timing.output);
     *elapsed = timing.wall_ns;
     return outcome;
 }
 
-static int take_latency(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample_latency(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
+                          struct error *err)
 {
-    struct study *study = context;
+    struct warm_measurement *warm = context;
     int64_t elapsed;
-    if (!counts && runner->class && study->way >= WAY_SESSION && open_session(study, runner, err) < 0)
+    if (!is_counted && runner->class && warm->mode >= MODE_SESSION && open_session(warm, runner, err) < 0)
         return -1;
-    if (study->way == WAY_COLD)
+    if (warm->mode == MODE_COLD)
         clock_sleep(25 * MILLISECOND);
-    else if (server_await_rest(&study->server, err) < 0)
+    else if (server_await_rest(&warm->server, err) < 0)
         return -1;
-    if (run_once(study, runner, study->way == WAY_WARM, &elapsed, err) < 0)
+    if (run_once(warm, runner, warm->mode == MODE_WARM, &elapsed, err) < 0)
         return -1;
-    if (counts)
-        bench_record(bench, &ways[study->way], runner, NO_SANDBOX, milliseconds(elapsed));
+    if (is_counted)
+        bench_record(bench, &mode_rows[warm->mode], runner, NO_SANDBOX, milliseconds(elapsed));
     return 0;
 }
 
@@ -117,12 +118,12 @@ struct load {
     int64_t ended[JOBS_MAX], elapsed[JOBS_MAX];
 };
 
-static void be_client(struct study *study, const struct runner *runner, struct load *load)
+static void run_client(struct warm_measurement *warm, const struct runner *runner, struct load *load)
 {
     while (!load->is_over) {
         struct error err;
         int64_t elapsed;
-        if (run_once(study, runner, false, &elapsed, &err) < 0) {
+        if (run_once(warm, runner, false, &elapsed, &err) < 0) {
             if (!atomic_exchange(&load->has_failed, true))
                 load->failure = err;
             load->is_over = true;
@@ -161,22 +162,23 @@ static void record_load(struct bench *bench, const struct runner *runner, unsign
         bench_record(bench, &latency, runner, NO_SANDBOX, milliseconds(load->elapsed[job]));
 }
 
-static int take_load(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample_load(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
+                       struct error *err)
 {
-    struct study *study = context;
+    struct warm_measurement *warm = context;
     pid_t clients[CLIENTS_MAX];
     size_t started = 0;
-    (void)counts;
-    if (server_await_rest(&study->server, err) < 0)
+    (void)is_counted;
+    if (server_await_rest(&warm->server, err) < 0)
         return -1;
     struct load *load = shared_memory(sizeof(*load));
-    load->ramp = POOL_SIZE + (bench->quick ? 1 : POOL_SIZE) + study->clients;
-    load->least = (size_t)BLOCKS * MAX(study->clients, 2);
+    load->ramp = POOL_SIZE + (bench->quick ? 1 : POOL_SIZE) + warm->clients;
+    load->least = (size_t)BLOCKS * MAX(warm->clients, 2);
     load->duration = bench->quick ? SECOND / 2 : 3 * SECOND;
-    for (; started < study->clients && (clients[started] = fork()) >= 0; started++) {
+    for (; started < warm->clients && (clients[started] = fork()) >= 0; started++) {
         if (clients[started] == 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
-            be_client(study, runner, load);
+            run_client(warm, runner, load);
             _exit(0);
         }
     }
@@ -185,34 +187,35 @@ static int take_load(struct bench *bench, const struct runner *runner, void *con
     int outcome = 0;
     if (load->has_failed)
         outcome = fail(err, ERROR_SANDBOX_FAILED, "%s", load->failure.message);
-    else if (started < study->clients || !load->counted)
+    else if (started < warm->clients || !load->counted)
         outcome = fail(err, ERROR_SYSTEM, "a client could not be started, or was killed");
     else
-        record_load(bench, runner, study->clients, load);
+        record_load(bench, runner, warm->clients, load);
     munmap(load, sizeof(*load));
     return outcome;
 }
 
-static int measure_way(struct study *study, enum way way, struct error *err)
+static int measure_mode(struct warm_measurement *warm, enum start_mode mode, struct error *err)
 {
-    study->way = way;
+    warm->mode = mode;
     return bench_measure(
-        study->server.bench,
-        &(struct measurement){ways[way].name, way == WAY_COLD ? 15 : 30, 6, TAKING_PART, take_latency, study}, err);
+        warm->server.bench,
+        &(struct measurement){mode_rows[mode].name, mode == MODE_COLD ? 15 : 30, 6, RUNNER_KINDS, sample_latency, warm},
+        err);
 }
 
-static int measure_served(struct study *study, struct error *err)
+static int measure_served(struct warm_measurement *warm, struct error *err)
 {
-    struct bench *bench = study->server.bench;
+    struct bench *bench = warm->server.bench;
     unsigned most =
         (unsigned)MIN((bench->quick ? 2 : 4) * MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), bench->quick ? 4 : CLIENTS_MAX);
-    for (enum way way = WAY_WARM; way < WAY_COUNT; way++)
-        if (measure_way(study, way, err) < 0)
+    for (enum start_mode mode = MODE_WARM; mode < MODE_COUNT; mode++)
+        if (measure_mode(warm, mode, err) < 0)
             return -1;
-    study->way = WAY_WARM;
-    for (study->clients = 1; study->clients <= most; study->clients *= bench->quick ? most : 2) {
-        const char *name = arena_format(&bench->arena, "rate-%u", study->clients);
-        if (bench_measure(bench, &(struct measurement){name, 1, 1, TAKING_PART, take_load, study, true}, err) < 0)
+    warm->mode = MODE_WARM;
+    for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {
+        const char *name = arena_format(&bench->arena, "rate-%u", warm->clients);
+        if (bench_measure(bench, &(struct measurement){name, 1, 1, RUNNER_KINDS, sample_load, warm, true}, err) < 0)
             return -1;
     }
     return 0;
@@ -221,17 +224,17 @@ static int measure_served(struct study *study, struct error *err)
 int measure_warm(struct bench *bench, struct error *err)
 {
     struct request request = {.role = "plain-1", .language = PYTHON_LANGUAGE, .code = {CODE, strlen(CODE)}};
-    struct study study = {.server.bench = bench};
+    struct warm_measurement warm = {.server.bench = bench};
     CLEANUP(plan_free) struct plan plan;
     struct error cause;
     if (plan_make(&plan, &bench->policy, &request, err) < 0 ||
-        outside_prepare(bench, &bench->arena, &bench->runners[0], &plan, &study.unsandboxed, err) < 0 ||
-        measure_way(&study, WAY_COLD, err) < 0)
+        external_prepare(bench, &bench->arena, &bench->runners[0], &plan, &warm.unsandboxed, err) < 0 ||
+        measure_mode(&warm, MODE_COLD, err) < 0)
         return -1;
-    bool is_serving = server_start(&study.server, bench, &cause) == 0 && server_await_rest(&study.server, &cause) == 0;
+    bool is_serving = server_start(&warm.server, bench, &cause) == 0 && server_await_rest(&warm.server, &cause) == 0;
     if (!is_serving)
         results_skip(&bench->results, "warm", cause.message, true);
-    int outcome = is_serving ? measure_served(&study, err) : interruption_check(bench->cancel, err);
-    server_stop(&study.server);
+    int outcome = is_serving ? measure_served(&warm, err) : interruption_check(bench->cancel, err);
+    server_stop(&warm.server);
     return outcome;
 }

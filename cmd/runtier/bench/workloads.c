@@ -29,7 +29,7 @@ static const struct workload {
 struct batch {
     const struct workload *items[COUNT_OF(workloads)];
     size_t count;
-    bool is_out[COUNT_OF(workloads)][RUNNERS_MAX];
+    bool is_dropped[COUNT_OF(workloads)][RUNNERS_MAX];
 };
 
 struct names workload_names(struct arena *arena)
@@ -40,18 +40,18 @@ struct names workload_names(struct arena *arena)
     return names;
 }
 
-static int run_batch(struct bench *bench, const struct runner *runner, const struct batch *batch, bool counts,
+static int run_batch(struct bench *bench, const struct runner *runner, const struct batch *batch, bool is_counted,
                      struct timing *timing, struct error *err)
 {
     CLEANUP(request_free) struct request request = {.language = PYTHON_LANGUAGE, .has_args = true};
     CLEANUP(plan_free) struct plan plan;
-    CLEANUP(trial_free) struct trial trial = {0};
+    CLEANUP(test_run_free) struct test_run run = {0};
     struct arena *arena = &request.arena;
     request.code = (struct bytes){workloads_source, strlen(workloads_source)};
     request.role =
         !runner->class ? "plain-1" : role_for(arena, batch->items[0]->needs_broker ? "served" : "plain", runner);
     const char *counted_scale = bench->quick ? "0.1" : "1";
-    names_add(arena, &request.args, counts ? counted_scale : "0.01");
+    names_add(arena, &request.args, is_counted ? counted_scale : "0.01");
     names_add(arena, &request.args,
               arena_format(arena, "%s:%u", runner->class ? SERVED_NAME : "127.0.0.1", bench->listener.ports[0]));
     names_add(arena, &request.args, bench->listener.token);
@@ -60,38 +60,39 @@ static int run_batch(struct bench *bench, const struct runner *runner, const str
     if (plan_make(&plan, &bench->policy, &request, err) < 0)
         return -1;
     if (!runner->class)
-        return outside_run(bench, runner, &plan, timing, err);
-    trial_run(&trial, &bench->engine, &plan, runner->class, bench->cancel);
-    buffer_add(&timing->output, trial_output(&trial));
-    timing->cpu_ns = (int64_t)trial.result.usage.cpu_ns;
-    return result_exit_code(&trial.result) == 0 ? 0
-                                                : fail(err, ERROR_SANDBOX_FAILED, "%s", trial_ending(arena, &trial));
+        return external_run(bench, runner, &plan, timing, err);
+    test_run_execute(&run, &bench->engine, &plan, runner->class, bench->cancel);
+    buffer_add(&timing->output, test_run_output(&run));
+    timing->cpu_ns = (int64_t)run.result.usage.cpu_ns;
+    return result_exit_code(&run.result) == 0
+               ? 0
+               : fail(err, ERROR_SANDBOX_FAILED, "%s", test_run_describe_end(arena, &run));
 }
 
-static int take(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err)
 {
     struct batch *batch = context;
     struct results *results = &bench->results;
     struct timing timing = {0};
-    int outcome = run_batch(bench, runner, batch, counts, &timing, err);
+    int outcome = run_batch(bench, runner, batch, is_counted, &timing, err);
     char *lines = timing.output.data;
     for (size_t i = 0; outcome == 0 && i < batch->count; i++) {
         const struct workload *workload = batch->items[i];
         const struct row row = {workload->name, workload->title, TOPIC_WORK, UNIT_MS};
         const char *line = strsep(&lines, "\n"), *space = line ? strchr(line, ' ') : NULL;
-        const char *said = space ? space + 1 : "fail it gave no answer";
-        bool *is_out = &batch->is_out[i][runner - bench->runners];
-        if (!*is_out && !starts_with(said, "ok ")) {
+        const char *answer = space ? space + 1 : "fail it gave no answer";
+        bool *is_dropped = &batch->is_dropped[i][runner - bench->runners];
+        if (!*is_dropped && !starts_with(answer, "ok ")) {
             AUTO_FREE char *what = xformat("%s on %s", workload->name, runner->about.name);
-            results_skip(results, what, said + strnlen(said, strlen("fail ")),
-                         !starts_with(said, "skip ") && runner->about.kind != KIND_PEER);
+            results_skip(results, what, answer + strnlen(answer, strlen("fail ")),
+                         !starts_with(answer, "skip ") && runner->about.kind != KIND_PEER);
             row_drop_series(results_row(results, &row), runner->about.name);
-            *is_out = true;
+            *is_dropped = true;
         }
-        if (*is_out || !counts)
+        if (*is_dropped || !is_counted)
             continue;
         struct series *series =
-            bench_record(bench, &row, runner, NO_SANDBOX, milliseconds(labs(strtol(said + strlen("ok "), NULL, 10))));
+            bench_record(bench, &row, runner, NO_SANDBOX, milliseconds(labs(strtol(answer + strlen("ok "), NULL, 10))));
         /* A job is not a child of its peer, so the peer's CPU time does not include the job's. */
         if (batch->count == 1 && runner->about.kind != KIND_PEER)
             samples_add(results, &series->cpu_ms, milliseconds(timing.cpu_ns));
@@ -109,7 +110,7 @@ static int measure_batch(struct bench *bench, struct batch *batch, struct error 
         if (peer->about.kind == KIND_PEER && !with_peers)
             results_skip(&bench->results, arena_format(&bench->arena, "%s on %s", name, peer->about.name),
                          batch->items[0]->needs_broker ? "it has no broker" : "--quick leaves that out", false);
-    return bench_measure(bench, &(struct measurement){name, 9, 6, kinds, take, batch}, err);
+    return bench_measure(bench, &(struct measurement){name, 9, 6, kinds, sample, batch}, err);
 }
 
 /* With --quick the workloads share a sandbox, because starting one for each would take longer than the work. */

@@ -13,7 +13,7 @@
 
 static const char *const places[CANARY_PLACES] = {"/tmp", "/var/tmp", "/run", "/dev/shm"};
 
-int canaries_place(struct canaries *canaries, struct arena *arena, const char *token, struct error *err)
+int canaries_create(struct canaries *canaries, struct arena *arena, const char *token, struct error *err)
 {
     for (size_t i = 0; i < CANARY_PLACES; i++) {
         const char *path = arena_format(arena, "%s/" PREFIX "%s", places[i], token);

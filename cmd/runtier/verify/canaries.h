@@ -15,7 +15,7 @@ struct canaries {
 };
 
 /* Fails only if no canary at all can be made. */
-int canaries_place(struct canaries *canaries, struct arena *arena, const char *token, struct error *err);
+int canaries_create(struct canaries *canaries, struct arena *arena, const char *token, struct error *err);
 void canaries_remove(struct canaries *canaries);
 /* Removes the canaries that this user's killed runs left behind. */
 void canaries_sweep(void);

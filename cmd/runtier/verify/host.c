@@ -50,7 +50,7 @@ int verifier_prepare(struct verifier *verifier, const struct policy *policy, str
     if (listener_start(&verifier->listener, 1, err) < 0)
         return -1;
     canaries_sweep();
-    if (canaries_place(&verifier->canaries, arena, verifier->listener.token, err) < 0)
+    if (canaries_create(&verifier->canaries, arena, verifier->listener.token, err) < 0)
         return -1;
     return policy_with_tree(&verifier->policy, policy, with_listener(verifier, policy), err);
 }
@@ -65,7 +65,7 @@ void verifier_close(struct verifier *verifier)
     arena_free(&verifier->arena);
 }
 
-static bool is_shown(const struct role *role, const char *path)
+static bool is_visible_to_role(const struct role *role, const char *path)
 {
     bool shown = path_is_within(path, "/usr");
     for (size_t i = 0; i < role->mounts.count; i++) {
@@ -79,12 +79,12 @@ static bool is_shown(const struct role *role, const char *path)
  * A modification time to the nanosecond tells the host's file from an image's file of the same name, and it is the same
  * through any kind of mount.
  */
-static void add_landmark(struct arena *arena, const struct role *role, const char *path, bool is_canary,
-                         struct names *arguments)
+static void add_host_file(struct arena *arena, const struct role *role, const char *path, bool is_canary,
+                          struct names *arguments)
 {
     struct stat status;
     AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
-    if (!real || is_shown(role, real) || stat(real, &status) < 0 || (!status.st_mtim.tv_nsec && !is_canary))
+    if (!real || is_visible_to_role(role, real) || stat(real, &status) < 0 || (!status.st_mtim.tv_nsec && !is_canary))
         return;
     names_add(arena, arguments, arena_string(arena, real));
     names_add(arena, arguments,
@@ -92,22 +92,22 @@ static void add_landmark(struct arena *arena, const struct role *role, const cha
                            (long long)status.st_size));
 }
 
-void verifier_list_landmarks(struct verifier *verifier, const struct role *role, struct names *arguments)
+void verifier_list_host_files(struct verifier *verifier, const struct role *role, struct names *arguments)
 {
     struct arena *arena = &verifier->arena;
     const struct policy *policy = &verifier->policy;
     for (size_t i = 0; i < verifier->canaries.paths.count; i++)
-        add_landmark(arena, role, verifier->canaries.paths.items[i], true, arguments);
+        add_host_file(arena, role, verifier->canaries.paths.items[i], true, arguments);
     for (const char *const *path =
              KEYS("/etc/shadow", "/etc/passwd", "/etc/machine-id", "/etc/ssh", "/root", "/home", "/var/lib", "/var/log",
                   arena_format(arena, "%s/audit.jsonl", verifier->engine.state_path), policy->path);
          *path; path++)
-        add_landmark(arena, role, *path, false, arguments);
+        add_host_file(arena, role, *path, false, arguments);
     for (size_t i = 0; i < policy->secret_names.count; i++)
-        add_landmark(arena, role, policy->secrets[i].source.file, false, arguments);
+        add_host_file(arena, role, policy->secrets[i].source.file, false, arguments);
 }
 
-const char *verifier_find_remains(struct verifier *verifier, const char *sandbox_id, const char *marker)
+const char *verifier_find_leftovers(struct verifier *verifier, const char *sandbox_id, const char *marker)
 {
     struct arena *arena = &verifier->arena;
     struct mount_table mounts = {0};

@@ -9,7 +9,7 @@
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
 
-int own_workload_load(struct bench *bench, const char *path, struct own_workload *workload, struct error *err)
+int user_workload_load(struct bench *bench, const char *path, struct user_workload *workload, struct error *err)
 {
     const struct engine *engine = &bench->engine;
     AUTO_BUFFER struct buffer text = {0};
@@ -27,7 +27,7 @@ int own_workload_load(struct bench *bench, const char *path, struct own_workload
     return 0;
 }
 
-void own_workload_free(struct own_workload *workload)
+void user_workload_free(struct user_workload *workload)
 {
     plan_free(&workload->plan);
     request_free(&workload->request);
@@ -53,23 +53,23 @@ static int run_on_class(struct bench *bench, const struct runner *runner, const 
     const struct job_io io = {-1, {-1, -1}, {-1, -1}, bench->cancel, -1, {.dir = -1}};
     struct tier tier = tier_of(&bench->users_policy, &runner->class);
     struct plan plan = *planned;
-    CLEANUP(trial_free) struct trial trial = {0};
+    CLEANUP(test_run_free) struct test_run run = {0};
     plan.sandbox.tier = &tier;
     plan.tier_rule = "runtier bench";
-    result_begin(&trial.result);
-    engine_run(&bench->engine, &plan, &io, &trial.result);
+    result_begin(&run.result);
+    engine_run(&bench->engine, &plan, &io, &run.result);
     /* Wait for the teardown. The sandbox's keeper is the only child that is about to exit. */
     for (int64_t deadline = clock_now() + 30 * SECOND;
-         trial.result.runtime_class && waitpid(-1, NULL, WNOHANG) == 0 && clock_now() < deadline;)
+         run.result.runtime_class && waitpid(-1, NULL, WNOHANG) == 0 && clock_now() < deadline;)
         clock_sleep(2 * MILLISECOND);
-    timing->wall_ns = trial.result.usage.wall_ns;
-    timing->cpu_ns = (int64_t)trial.result.usage.cpu_ns;
-    if (result_exit_code(&trial.result) != 0)
-        return fail(err, ERROR_SANDBOX_FAILED, "%s", trial_ending(&bench->arena, &trial));
+    timing->wall_ns = run.result.usage.wall_ns;
+    timing->cpu_ns = (int64_t)run.result.usage.cpu_ns;
+    if (result_exit_code(&run.result) != 0)
+        return fail(err, ERROR_SANDBOX_FAILED, "%s", test_run_describe_end(&bench->arena, &run));
     return 0;
 }
 
-static int run_unsandboxed(struct bench *bench, const struct runner *runner, const struct own_workload *workload,
+static int run_unsandboxed(struct bench *bench, const struct runner *runner, const struct user_workload *workload,
                            struct timing *timing, struct error *err)
 {
     const struct plan *plan = &workload->plan;
@@ -77,18 +77,18 @@ static int run_unsandboxed(struct bench *bench, const struct runner *runner, con
         return fail(err, ERROR_UNSUPPORTED, "your own code runs there only with --unsandboxed");
     if (strcmp(plan->sandbox.image, HOST_IMAGE) != 0 || plan->sandbox.role->mounts.count || plan->sandbox.secrets.count)
         return fail(err, ERROR_UNSUPPORTED, "only a sandbox can give it its image, mounts or secrets");
-    return outside_run(bench, runner, plan, timing, err);
+    return external_run(bench, runner, plan, timing, err);
 }
 
-static int take(struct bench *bench, const struct runner *runner, void *context, bool counts, struct error *err)
+static int sample(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err)
 {
-    const struct own_workload *workload = context;
+    const struct user_workload *workload = context;
     const struct row row = {workload->name, workload->name + strlen("own:"), TOPIC_WORK, UNIT_MS};
     struct timing timing = {0};
     int outcome = runner->class ? run_on_class(bench, runner, &workload->plan, &timing, err)
                                 : run_unsandboxed(bench, runner, workload, &timing, err);
     buffer_free(&timing.output);
-    if (outcome < 0 || !counts)
+    if (outcome < 0 || !is_counted)
         return outcome;
     /* The first runner to be recorded is the baseline: no sandbox, or else the first class. */
     const struct row *so_far = results_row(&bench->results, &row);
@@ -98,8 +98,8 @@ static int take(struct bench *bench, const struct runner *runner, void *context,
     return 0;
 }
 
-int measure_own_workload(struct bench *bench, struct own_workload *workload, struct error *err)
+int measure_user_workload(struct bench *bench, struct user_workload *workload, struct error *err)
 {
     const unsigned kinds = 1 << KIND_UNSANDBOXED | 1 << KIND_CLASS;
-    return bench_measure(bench, &(struct measurement){workload->name, 9, 6, kinds, take, workload}, err);
+    return bench_measure(bench, &(struct measurement){workload->name, 9, 6, kinds, sample, workload}, err);
 }

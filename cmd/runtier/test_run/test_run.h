@@ -6,7 +6,7 @@
 
 #include "engine/prepared_sandbox.h"
 
-struct trial {
+struct test_run {
     struct result result; /* its arena holds `env` */
     bool started;         /* its sandbox came up */
     char sandbox_id[RANDOM_ID_LENGTH + 1];
@@ -20,12 +20,12 @@ struct trial {
 };
 
 /* Returns only after the sandbox has been torn down. The result always gets a verdict. */
-void trial_run(struct trial *trial, struct engine *engine, const struct plan *plan, const struct runtime_class *class,
-               int cancel_fd);
-void trial_free(struct trial *trial);
-const char *trial_output(const struct trial *trial);
+void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
+                      const struct runtime_class *class, int cancel_fd);
+void test_run_free(struct test_run *run);
+const char *test_run_output(const struct test_run *run);
 /* Describes how the job ended, with the last line of its stderr. */
-const char *trial_ending(struct arena *arena, const struct trial *trial);
+const char *test_run_describe_end(struct arena *arena, const struct test_run *run);
 
 /* Blocks SIGINT, SIGTERM and SIGHUP, and returns a descriptor that stays readable once one of them has arrived. */
 int interruption_watch(struct error *err);

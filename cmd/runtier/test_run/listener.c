@@ -1,4 +1,4 @@
-#include "cmd/runtier/trial/listener.h"
+#include "cmd/runtier/test_run/listener.h"
 
 #include <netinet/in.h>
 #include <poll.h>

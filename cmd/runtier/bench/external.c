@@ -39,8 +39,8 @@ static int write_workspace(struct arena *arena, const char *workspace, const str
     return 0;
 }
 
-int outside_prepare(struct bench *bench, struct arena *arena, const struct runner *runner, const struct plan *plan,
-                    struct command *command, struct error *err)
+int external_prepare(struct bench *bench, struct arena *arena, const struct runner *runner, const struct plan *plan,
+                     struct command *command, struct error *err)
 {
     const char *workspace = arena_format(arena, "%s" SANDBOX_WORKSPACE, bench->scratch);
     *command = (struct command){.env = runner->wrap ? bench->own_env : plan->process.env,
@@ -58,13 +58,13 @@ int outside_prepare(struct bench *bench, struct arena *arena, const struct runne
     return write_workspace(arena, workspace, plan, err);
 }
 
-int outside_run(struct bench *bench, const struct runner *runner, const struct plan *plan, struct timing *timing,
-                struct error *err)
+int external_run(struct bench *bench, const struct runner *runner, const struct plan *plan, struct timing *timing,
+                 struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct command command;
     *timing = (struct timing){0};
-    if (outside_prepare(bench, &arena, runner, plan, &command, err) < 0)
+    if (external_prepare(bench, &arena, runner, plan, &command, err) < 0)
         return -1;
     return command_run(&command, bench->cancel, timing, err);
 }
@@ -225,7 +225,7 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
         return -1;
     peer->cgroup = arena_format(&bench->arena, "%s/%s", cgroup_parent(), bench->peers_lease.id);
     peer->about.version = program_version(&bench->arena, peer->program);
-    int outcome = outside_run(bench, peer, &plan, &timing, err);
+    int outcome = external_run(bench, peer, &plan, &timing, err);
     /* Podman's default runtime may refuse a host with hybrid cgroups, so the classes' runtimes are tried next. */
     for (size_t i = 0; outcome < 0 && peer->wrap == wrap_in_podman && i < bench->runner_count; i++) {
         const struct runner *bare = &bench->runners[i];
@@ -234,7 +234,7 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
             continue;
         peer->runtime = bare->bare.argv.items[0];
         buffer_free(&timing.output);
-        outcome = outside_run(bench, peer, &plan, &timing, &later);
+        outcome = external_run(bench, peer, &plan, &timing, &later);
     }
     if (peer->runtime && peer->about.version)
         peer->about.version = arena_format(&bench->arena, "%s, on %s", peer->about.version, peer->runtime);

@@ -1,4 +1,4 @@
-#include "cmd/runtier/trial/trial.h"
+#include "cmd/runtier/test_run/test_run.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -16,65 +16,66 @@ static int64_t lap(int64_t *since)
     return *since - began;
 }
 
-static void run_job(struct trial *trial, struct prepared_sandbox *prepared, int cancel_fd)
+static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int cancel_fd)
 {
     const struct job_io io = {-1, {-1, -1}, {-1, -1}, cancel_fd, -1, {.dir = -1}};
-    struct arena *arena = &trial->result.arena;
+    struct arena *arena = &run->result.arena;
     struct sandbox *sandbox = &prepared->sandbox;
     struct plan plan = plan_in_image(arena, prepared->plan, &prepared->image.record.env);
     for (size_t i = 0; i < plan.process.env.count; i++)
-        names_add(arena, &trial->env, arena_string(arena, plan.process.env.items[i]));
-    supervise(sandbox, &plan, &prepared->filter, &io, &trial->result);
-    trial->idle_memory = sandbox->idle_memory;
-    trial->sandbox_cpu_ns = cgroup_cpu_ns(&sandbox->cgroup);
-    trial->throttled_periods = cgroup_throttled_periods(&sandbox->cgroup);
-    trial->has_cpu_quota = cgroup_has_cpu_quota(&sandbox->cgroup);
+        names_add(arena, &run->env, arena_string(arena, plan.process.env.items[i]));
+    supervise(sandbox, &plan, &prepared->filter, &io, &run->result);
+    run->idle_memory = sandbox->idle_memory;
+    run->sandbox_cpu_ns = cgroup_cpu_ns(&sandbox->cgroup);
+    run->throttled_periods = cgroup_throttled_periods(&sandbox->cgroup);
+    run->has_cpu_quota = cgroup_has_cpu_quota(&sandbox->cgroup);
 }
 
-void trial_run(struct trial *trial, struct engine *engine, const struct plan *plan, const struct runtime_class *class,
-               int cancel_fd)
+void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
+                      const struct runtime_class *class, int cancel_fd)
 {
     struct prepared_sandbox prepared;
     struct error err;
-    *trial = (struct trial){0};
-    result_begin(&trial->result);
+    *run = (struct test_run){0};
+    result_begin(&run->result);
     int64_t since = clock_now();
     bool opened = prepared_open(&prepared, engine, plan, &err) == 0;
-    trial->prepare_ns = lap(&since);
-    trial->started = opened && prepared_start_class(&prepared, class, &err) == 0;
-    trial->start_ns = lap(&since);
-    memcpy(trial->sandbox_id, prepared.sandbox.lease.id, sizeof(trial->sandbox_id));
-    if (trial->started)
-        run_job(trial, &prepared, cancel_fd);
+    run->prepare_ns = lap(&since);
+    run->started = opened && prepared_start_class(&prepared, class, &err) == 0;
+    run->start_ns = lap(&since);
+    memcpy(run->sandbox_id, prepared.sandbox.lease.id, sizeof(run->sandbox_id));
+    if (run->started)
+        run_job(run, &prepared, cancel_fd);
     else
-        result_fail(&trial->result, &err);
-    trial->job_ns = lap(&since);
+        result_fail(&run->result, &err);
+    run->job_ns = lap(&since);
     prepared_close(&prepared, TEARDOWN_WAIT);
-    trial->teardown_ns = lap(&since);
+    run->teardown_ns = lap(&since);
 }
 
-void trial_free(struct trial *trial)
+void test_run_free(struct test_run *run)
 {
-    result_free(&trial->result);
+    result_free(&run->result);
 }
 
-const char *trial_output(const struct trial *trial)
+const char *test_run_output(const struct test_run *run)
 {
-    return buffer_text(&trial->result.streams[0].kept.tail);
+    return buffer_text(&run->result.streams[0].kept.tail);
 }
 
-const char *trial_ending(struct arena *arena, const struct trial *trial)
+const char *test_run_describe_end(struct arena *arena, const struct test_run *run)
 {
-    const struct result *result = &trial->result;
-    const struct buffer *said = &result->streams[1].kept.tail;
+    const struct result *result = &run->result;
+    const struct buffer *stderr_text = &result->streams[1].kept.tail;
     if (result->error.code != ERROR_NONE)
         return arena_string(arena, result->error.message);
-    size_t end = said->length - (said->length && said->data[said->length - 1] == '\n'), start = end;
-    while (start > 0 && said->data[start - 1] != '\n')
+    size_t end = stderr_text->length - (stderr_text->length && stderr_text->data[stderr_text->length - 1] == '\n'),
+           start = end;
+    while (start > 0 && stderr_text->data[start - 1] != '\n')
         start--;
     return arena_format(arena, "it ended as %s, with exit code %d%s%.200s", status_name(result->status),
                         result_exit_code(result), end > start ? ": " : "",
-                        arena_copy(arena, buffer_text(said) + start, end - start));
+                        arena_copy(arena, buffer_text(stderr_text) + start, end - start));
 }
 
 int interruption_watch(struct error *err)
