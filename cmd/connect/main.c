@@ -18,13 +18,13 @@
 
 enum { CALLER = STDIN_FILENO, CONNECT_SECONDS = 30, PIECE_BYTES = 128 << 10 };
 
-/* What has been read from one side, and not yet written to the other. */
+/* Bytes that have been read from one side, and not yet written to the other. */
 struct piece {
     char bytes[PIECE_BYTES];
     size_t sent, length;
 };
 
-/* libcurl ignores the variables by which OpenSSL, and so the Python client, is told whom to trust. */
+/* libcurl ignores SSL_CERT_FILE and SSL_CERT_DIR, which OpenSSL and so the Python client honour. This applies them. */
 static bool set_authorities(CURL *curl)
 {
     const char *file = getenv("SSL_CERT_FILE"), *directory = getenv("SSL_CERT_DIR");
@@ -75,7 +75,10 @@ static bool pass_request(CURL *curl, struct piece *piece, bool *is_refused)
                                : curl_easy_send(curl, piece->bytes + piece->sent, piece->length - piece->sent, &sent);
         if (outcome == CURLE_AGAIN)
             return true;
-        /* A server that stops reading has said why, and the caller reads that once it has got rid of its request. */
+        /*
+         * A server that stops reading has already replied with the reason. The rest of the request is discarded, so
+         * that the caller can finish sending and read that reply.
+         */
         *is_refused = outcome != CURLE_OK;
         piece->sent = *is_refused ? piece->length : piece->sent + sent;
     }
@@ -97,7 +100,7 @@ static bool pass_reply(CURL *curl, struct piece *piece)
     }
 }
 
-/* The server bounds each of its waits, and keep-alives notice one that has vanished. */
+/* There is no timeout here: the server bounds each of its own waits, and TCP keep-alives detect a vanished server. */
 static void relay(CURL *curl, curl_socket_t server)
 {
     static struct piece request, reply;

@@ -55,7 +55,7 @@ int unframe_input(const struct sock_fprog *filter)
     int ends[2];
     if (!read_exactly(STDIN_FILENO, &first, 1) || pipe2(ends, O_CLOEXEC) < 0)
         return -1;
-    /* With no exit signal, the child is not one that the command's wait() would wait for. */
+    /* The child is cloned with no exit signal, so that a wait() in the container's command does not see it. */
     long child = first == ENTRY_INPUT_FOLLOWS ? syscall(SYS_clone, 0, 0, 0, 0, 0) : 1;
     if (child == 0)
         relay(ends, filter);

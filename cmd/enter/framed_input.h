@@ -3,7 +3,7 @@
 
 #include <linux/filter.h>
 
-/* Replaces stdin. If that takes a process, it is confined by `filter` before this returns. Sets errno. */
+/* Replaces stdin with a pipe. If a relay process is needed, it has loaded `filter` before this returns. Sets errno. */
 int unframe_input(const struct sock_fprog *filter);
-/* Does nothing for an empty one. */
+/* Does nothing if the filter is empty. */
 int load_filter(const struct sock_fprog *filter);

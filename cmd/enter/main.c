@@ -1,6 +1,7 @@
 /*
- * runtier-enter: gives a process of an engine's container what gVisor and Kata would drop from its bundle, and then
- * becomes it. It also makes sure that no container of theirs runs on the host's kernel.
+ * runtier-enter runs first in each process of an engine's container on gVisor and Kata. It applies the umask, rlimits
+ * and seccomp profile that those runtimes would drop from the bundle, and then executes the real command. It refuses to
+ * do so on the host's kernel.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -46,14 +47,17 @@ static int set_limits(const struct entry_settings *settings)
             return -1;
         wanted.rlim_max = wanted.rlim_max < inherited.rlim_max ? wanted.rlim_max : inherited.rlim_max;
         wanted.rlim_cur = wanted.rlim_cur < wanted.rlim_max ? wanted.rlim_cur : wanted.rlim_max;
-        /* gVisor refuses to set the limits that it does not keep, such as that of the nice level. */
+        /*
+         * gVisor refuses to set a limit that it does not implement, such as RLIMIT_NICE. That is harmless if the value
+         * is unchanged.
+         */
         if (setrlimit(resource, &wanted) < 0 && memcmp(&wanted, &inherited, sizeof(wanted)) != 0)
             return -1;
     }
     return 0;
 }
 
-/* Not execvp, which would hand a file of an unknown format to the shell. */
+/* execvp is avoided because it would run a file of an unknown format with the shell. */
 static const char *find_command(const char *name)
 {
     if (strchr(name, '/'))

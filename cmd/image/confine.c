@@ -18,7 +18,7 @@
 #include "runtime/base/encoding.h"
 #include "seccomp/confine.h"
 
-/* Room for the largest windows that zstd and xz use unasked. Ordinary layers touch a tenth of it. */
+/* This leaves room for the largest windows that zstd and xz use by default. Ordinary layers use a tenth of it. */
 enum { ADDRESS_SPACE_BYTES = 384 << 20 };
 
 static const char *const allowed_calls[] = {
@@ -40,12 +40,15 @@ static int lower_limit(int resource, rlim_t most)
 
 int confine(struct error *err)
 {
-    /* These count only for files of the store's own ids. */
+    /* In the user namespace, these capabilities apply only to files that belong to the store's own ids. */
     const uint32_t kept = 1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID;
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2] = {{.effective = kept, .permitted = kept}};
 
-    /* libarchive makes the C library read these settings, which it does once: now, rather than from the image. */
+    /*
+     * libarchive makes the C library load its charset and time zone settings, which happens only once. Loading them
+     * before the chroot keeps it from reading them from the image.
+     */
     iconv_t converter = iconv_open("ASCII", "UTF-8");
     if ((intptr_t)converter != -1)
         iconv_close(converter);

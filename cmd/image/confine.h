@@ -1,6 +1,7 @@
+/* The unpacker's own sandbox. */
 #pragma once
 
 #include "runtime/base/error.h"
 
-/* Makes the new root this process's whole world: no other file, no network, no user of the host, few system calls. */
+/* Confines this process to the new root, with no other file, no network, no user of the host, and few system calls. */
 int confine(struct error *err);

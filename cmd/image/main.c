@@ -1,7 +1,7 @@
 /*
- * The unpacker: the only process that reads an image's JSON, compression and tar. It confines itself before it looks at
- * a byte of them. `runtier image` starts it (bundles/images/unpacker_protocol.h), and moves the result into the store
- * if it exits 0.
+ * The unpacker, which is the only process that parses an image's JSON, compression and tar. It confines itself before
+ * it reads any of them. `runtier image` starts it (see bundles/images/unpacker_protocol.h), and moves the result into
+ * the store if it exits 0.
  */
 #include <elf.h>
 #include <fcntl.h>
@@ -47,7 +47,7 @@ static int check_digest(const struct digest *stated, struct digest found, const 
                 form, found.hex, stated->hex);
 }
 
-/* With no stated digest, only the closing blocks show that a tar was not cut between two entries. */
+/* When no digest is given, only the end-of-archive blocks show that a tar was not cut between two entries. */
 static int check_closed(struct stream *stream, struct error *err)
 {
     if (archive_filter_bytes(stream->tar, 0) - archive_read_header_position(stream->tar) >= TAR_BLOCK_BYTES)
@@ -62,7 +62,7 @@ static int apply_layer(struct tree *tree, const struct layer *layer, struct blob
     bool applied = stream_open(&stream, blob, err) == 0 && stream_open_tar(&stream, err) == 0 &&
                    tree_apply_layer(tree, stream.tar, is_first, err) == 0 &&
                    (layer->path || check_closed(&stream, err) == 0) && stream_plain_digest(&stream, &plain, err) == 0;
-    /* A wrong digest explains whatever else seemed wrong with the layer. */
+    /* A wrong digest is reported in preference to any other error in the layer, since it is the likely cause. */
     if ((applied || err->code == ERROR_BAD_IMAGE) &&
         check_digest(&layer->packed, stream_packed_digest(&stream), "", err) < 0)
         return -1;
@@ -98,7 +98,7 @@ static const char *read_start_of(struct arena *arena, const char *path, size_t l
     return text;
 }
 
-/* A bare root does not state its architecture, but its shell shows it. */
+/* A plain root file system does not state its architecture, so that is read from its shell's ELF header. */
 static int check_shell_architecture(struct arena *arena, struct error *err)
 {
     Elf64_Ehdr header;
@@ -115,7 +115,7 @@ static int write_record(struct arena *arena, struct manifest *manifest, struct e
 {
     AUTO_BUFFER struct buffer text = {0};
     struct image_record *record = &manifest->record;
-    /* No job runs as that user, so a name that the image does not list is no reason to refuse it. */
+    /* No job runs as the image's user, so a name that the image does not list is no reason to refuse the image. */
     if (manifest->user && *manifest->user &&
         !accounts_resolve(read_start_of(arena, "/etc/passwd", ACCOUNTS_BYTES_MAX),
                           read_start_of(arena, "/etc/group", ACCOUNTS_BYTES_MAX), manifest->user, &record->uid,

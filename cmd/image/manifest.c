@@ -95,7 +95,7 @@ static int read_environment(const struct reading *reading, const struct node *li
     return 0;
 }
 
-/* Leaves a layer for each of the configuration's, which must be as many as `stated` lists. */
+/* Creates one layer for each of the configuration's diff_ids, whose number must match the manifest's list `stated`. */
 static int read_configuration(const struct reading *reading, const struct node *root, const struct node *stated,
                               struct error *err)
 {
@@ -156,7 +156,7 @@ static int fail_choice(struct arena *arena, const char *tag, const struct names 
                 listed);
 }
 
-/* Of several builds for this architecture, the plain one runs on every processor. */
+/* Of several variants for this architecture, the baseline is the one that runs on every processor. */
 static bool is_baseline(const struct node *descriptor)
 {
     struct names plain = names_of(KEYS("", "v1", "v8"));
@@ -183,7 +183,10 @@ static bool may_be_image(const struct node *descriptor)
     return names_contain(&known, node_text(descriptor, "mediaType", "")) && !is_artifact(descriptor);
 }
 
-/* Not every writer marks a referrer in the index. What cannot be read here is reported if it is chosen. */
+/*
+ * Not every tool marks a referrer in the index, so its manifest is read. A manifest that cannot be read here is
+ * reported later, if it is chosen.
+ */
 static bool proves_to_be_referrer(const struct reading *reading, const struct node *descriptor)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -273,7 +276,10 @@ static int choose_saved(struct arena *arena, const struct node *list, const char
     return matches == 1 ? 0 : fail_choice(arena, tag, &tags, err);
 }
 
-/* The older form of `docker save` has no manifest to take a digest of. Its configuration's is Docker's image id. */
+/*
+ * The older form of `docker save` has no manifest to take a digest of. The configuration's digest is used instead,
+ * which is Docker's image id.
+ */
 static int read_saved(const struct reading *reading, const char *tag, struct error *err)
 {
     struct manifest *manifest = reading->manifest;

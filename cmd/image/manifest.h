@@ -1,4 +1,4 @@
-/* From a source's indexes, manifest and configuration, each verified, to the list of layers for this machine. */
+/* Reads and verifies an image's indexes, manifest and configuration, to find the layers for this architecture. */
 #pragma once
 
 #include "bundles/images/image_record.h"
@@ -13,8 +13,8 @@
 #endif
 
 struct layer {
-    const char *path; /* in the source; NULL for the source file itself */
-    /* As it is stored, and decompressed. One of them may be unknown, and so empty. */
+    const char *path; /* within the source; NULL if the layer is the source file itself */
+    /* The digests of the layer as stored and as decompressed. One of them may be unknown, and is then empty. */
     struct digest packed, plain;
 };
 
@@ -26,6 +26,6 @@ struct manifest {
     struct image_record record;
 };
 
-/* An OCI layout, or what `docker save` writes. `tag` is empty unless one was asked for. */
+/* Reads an OCI layout, or what `docker save` writes. `tag` is empty unless the user gave one. */
 int manifest_of_layout(const struct source *source, const char *tag, struct manifest *manifest, struct error *err);
 int manifest_of_pull(const struct source *source, struct manifest *manifest, struct error *err);

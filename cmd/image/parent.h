@@ -3,9 +3,9 @@
 
 #include "bundles/images/unpacker_protocol.h"
 
-/* The descriptor that came with the answer, or 0 if none did. -1 with errno for a refusal. */
+/* Sends a request. Returns the descriptor that came with the answer, or 0 if none did, or -1 with errno if refused. */
 int parent_ask(enum message_kind kind, const char *text);
-/* Starts a stretch of work, and counts towards its end. */
+/* progress_begin starts an activity of `total` bytes, and progress_add counts the bytes done. */
 void progress_begin(const char *activity, uint64_t total);
 void progress_add(uint64_t bytes);
 void parent_tell_failure(const struct error *err);

@@ -15,7 +15,7 @@
 enum { MEMBERS_MAX = 10000, MEMBER_PATH_MAX = 512, LINKS_MAX = 8 };
 
 struct archive_member {
-    const char *path, *link; /* the first is NULL for a member that adds nothing */
+    const char *path, *link; /* `path` is NULL for a member that is a link to itself */
     struct blob blob;
 };
 
@@ -90,7 +90,7 @@ static int decompress_if_need_be(struct source *source, struct error *err)
     return 0;
 }
 
-/* Older releases of Docker write a layer that recurs as a symlink, ../OTHER/layer.tar. */
+/* Older releases of Docker write a repeated layer as a symlink, ../OTHER/layer.tar. */
 static const char *link_of(struct arena *arena, struct archive_entry *entry, const char *path)
 {
     const char *hard = archive_entry_hardlink(entry), *soft = archive_entry_symlink(entry);

@@ -1,4 +1,4 @@
-/* The files that an image comes in, whether they lie in a directory or in a tar. */
+/* Finds the files that make up an image, whether they are in a directory or in a tar. */
 #pragma once
 
 #include "cmd/image/stream.h"
@@ -6,16 +6,16 @@
 struct source {
     struct arena *arena;
     bool is_directory;
-    struct blob file; /* unless it is a directory */
+    struct blob file; /* unused if the source is a directory */
     struct archive_member *members;
     size_t member_count;
 };
 
-/* Takes the source file. What comes through a pipe is first put aside, since it is read more than once. */
+/* Opens the source file. Input from a pipe is first copied to a temporary file, since it is read more than once. */
 int source_open_file(struct source *source, struct error *err);
-/* Whether that file begins like a saved image rather than like a root. */
+/* Returns whether the source file begins like a saved image rather than like a root file system. */
 bool source_is_image_archive(const struct source *source);
-/* Finds where each member of that file lies. */
+/* Records the offset and size of each member of the source file. */
 int source_index_archive(struct source *source, struct error *err);
 
 bool source_has(const struct source *source, const char *path);

@@ -7,7 +7,7 @@
 
 #include "cmd/image/parent.h"
 
-/* Beyond the files themselves: headers, padding and long names. */
+/* The extra 4 GiB is for tar's headers, padding and long names. */
 #define STREAM_BYTES_MAX (IMAGE_BYTES_MAX + (UINT64_C(4) << 30))
 
 enum { GZIP_HEADER = 16 };
@@ -164,7 +164,7 @@ static la_ssize_t feed_tar(struct archive *archive, void *context, const void **
     }
     if (got != 0 || had_ended)
         return got;
-    /* `umoci insert` leaves the last block of a layer unfilled, and other unpackers take that. */
+    /* `umoci insert` does not pad the last block of a layer, and other unpackers accept that. */
     *bytes = padding;
     return (la_ssize_t)(-stream->plain_bytes % TAR_BLOCK_BYTES);
 }

@@ -1,4 +1,6 @@
-/* Reading a stretch of a file once, front to back: decompressed, and hashed both before and after that. */
+/*
+ * Reads a range of a file once, from start to end, decompressing it and hashing it both before and after decompression.
+ */
 #pragma once
 
 #include <archive.h>
@@ -22,25 +24,28 @@ struct stream {
     bool compressed, ended;
     char *chunk;
 
-    /* libarchive does not check a gzip's CRC, so zlib reads those. `inflated` is NULL for any other stream. */
+    /*
+     * libarchive does not check gzip's CRC, so gzip streams are read with zlib. `inflated` is NULL for any other
+     * stream.
+     */
     z_stream gzip;
     char *inflated;
     bool member_ended;
 };
 
-/* The stream must not move. Close it whether or not this fails. */
+/* The structure must not be moved afterwards. Close it whether or not this fails. */
 int stream_open(struct stream *stream, struct blob blob, struct error *err);
 void stream_close(struct stream *stream);
-/* The next decompressed bytes; 0 at the end. */
+/* Points `*bytes` at the next decompressed bytes, and returns their length, or 0 at the end. */
 ssize_t stream_next(struct stream *stream, const void **bytes, struct error *err);
 /* Makes `stream->tar` a reader of the decompressed bytes. */
 int stream_open_tar(struct stream *stream, struct error *err);
-/* These read what is left, so take the plain digest first. */
+/* These two read the rest of the stream, so the uncompressed digest must be taken first. */
 int stream_plain_digest(struct stream *stream, struct digest *digest, struct error *err);
 struct digest stream_packed_digest(struct stream *stream);
 
 struct digest blob_digest(struct blob blob);
-/* Says what libarchive stumbled over. */
+/* Fails with libarchive's own message. */
 int fail_archive(struct archive *archive, struct error *err);
-/* errno, with advice if the disk is full. */
+/* Fails with errno's message, and with advice if the disk is full. */
 int fail_write(const char *what, struct error *err);

@@ -50,7 +50,7 @@ static bool is_fresh(const struct tree *tree, const char *directory, const char 
     return !tree->fresh || *fresh_slot(tree, directory, name, &hash);
 }
 
-/* Each path in the set is an entry of some layer or a directory that was counted as one, so the set never fills. */
+/* Each path in the set was counted against IMAGE_ENTRIES_MAX, so the set never fills. */
 static void mark_fresh(struct tree *tree, const char *directory, const char *name)
 {
     uint64_t hash, *slot = tree->fresh ? fresh_slot(tree, directory, name, &hash) : NULL;
@@ -65,7 +65,7 @@ static int count_entry(struct tree *tree, struct error *err)
     return 0;
 }
 
-/* What happens inside a directory must not change the times that the image gives it. */
+/* Restores the directory's times, since adding entries must not change the times that the image gives it. */
 static void leave_parent(struct tree *tree)
 {
     if (tree->parent >= 0)
@@ -86,8 +86,9 @@ static int make_missing_directory(struct tree *tree, const char *path, struct er
 }
 
 /*
- * Adds `path` to `real`, which is a directory without symlinks, or "" for the root. With `making`, what is missing is
- * made, even behind a dangling link. Returns 0 if there is no such directory.
+ * Resolves `path` and appends it to `real`, which is a directory without symlinks, or "" for the root. With
+ * `create_missing`, missing directories are made, even behind a dangling link. Returns 1 if the directory exists, 0 if
+ * it does not, or -1.
  */
 static int resolve(struct tree *tree, char *real, const char *path, bool making, int *links_left, struct error *err)
 {
@@ -149,7 +150,7 @@ static int enter_parent(struct tree *tree, const char *named, bool making, struc
 
 static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool sparing);
 
-/* Not remove_tree, which holds all of a directory's names in memory. */
+/* remove_tree is not used, because it holds all of a directory's names in memory. */
 static int remove_older_within(const struct tree *tree, int dir, const char *name, const char *path, bool sparing)
 {
     struct stat status;
@@ -166,7 +167,7 @@ static int remove_older_within(const struct tree *tree, int dir, const char *nam
     return outcome;
 }
 
-/* With `sparing`, what this layer made stays, wherever in the archive its whiteout stands. */
+/* With `keep_new`, whatever this layer created is kept, whether it came before or after the whiteout in the archive. */
 static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool sparing)
 {
     bool spared = sparing && is_fresh(tree, dir_path, name);
@@ -212,7 +213,7 @@ static uint32_t owner_of(la_int64_t id)
     return id >= 0 && id < SANDBOX_ID_COUNT ? (uint32_t)id : NOBODY;
 }
 
-/* Set-id bits are dropped from all but directories, where they only pass a group on. */
+/* Set-id bits are dropped from all but directories, where they only make new files inherit the group. */
 static int set_attributes(int dir, const char *name, struct archive_entry *entry, struct error *err)
 {
     mode_t type = archive_entry_filetype(entry), mode = archive_entry_perm(entry) & (type == S_IFDIR ? 07777 : 01777);
@@ -235,7 +236,7 @@ static int link_unless_same(const char *original, int dir, const char *name)
     return linkat(AT_FDCWD, original, dir, name, 0);
 }
 
-/* Whether the entry is a device, or a hard link to an earlier one. */
+/* Returns whether the entry is a device, or a hard link to an earlier device. A device is remembered. */
 static bool note_device(struct tree *tree, struct archive_entry *entry)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -255,7 +256,7 @@ static bool note_device(struct tree *tree, struct archive_entry *entry)
     return !original;
 }
 
-/* For a regular file, gives its descriptor in `*fd`. */
+/* For a regular file, also stores its descriptor in `*fd`. */
 static int create(int dir, const char *name, struct archive_entry *entry, int *fd)
 {
     const char *original = archive_entry_hardlink(entry), *target = archive_entry_symlink(entry);
@@ -281,7 +282,7 @@ static int place(struct tree *tree, struct archive *tar, struct archive_entry *e
 {
     const char *original = archive_entry_hardlink(entry);
     AUTO_CLOSE int fd = -1;
-    /* A device is left out, but still takes the place of what was there. */
+    /* A device is not created, but it still removes whatever an earlier layer had at its path. */
     if (note_device(tree, entry))
         return remove_older(tree, tree->parent, tree->parent_path, name, false) < 0 ? fail_write(name, err) : 0;
     mark_fresh(tree, tree->parent_path, name);
@@ -330,7 +331,7 @@ static int apply_entries(struct tree *tree, struct archive *tar, struct error *e
 {
     struct archive_entry *entry;
     for (int outcome; (outcome = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF;) {
-        /* A name beyond ASCII gets a warning in this locale, and is then passed on byte for byte. */
+        /* A non-ASCII name causes a warning in the C locale, and is then passed on byte for byte. */
         const char *named = outcome == ARCHIVE_OK || outcome == ARCHIVE_WARN ? archive_entry_pathname(entry) : NULL;
         if (!named)
             return fail_archive(tar, err);

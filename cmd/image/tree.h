@@ -1,5 +1,5 @@
 /*
- * The root that layers are applied to, one after another, by the rules of the OCI image specification. It is this
+ * Applies layers to the new root, one after another, by the rules of the OCI image specification. The new root is this
  * process's own root directory, so a symlink leads where it will lead for a job, and never outside.
  */
 #pragma once
@@ -15,12 +15,14 @@
 struct tree {
     uint64_t entries, bytes; /* of all layers so far */
 
-    /* The directory that the last entry went into; archives keep a directory's entries together. */
+    /* The last entry's directory is kept open, since archives keep a directory's entries together. */
     int parent;
     char parent_as_named[PATH_MAX], parent_path[PATH_MAX];
     struct timespec parent_times[2];
 
-    /* Hashes of the paths that this layer made, which its own whiteouts spare. NULL in the first layer. */
+    /*
+     * A hash set of the paths that this layer created, which its own whiteouts do not remove. NULL in the first layer.
+     */
     uint64_t *fresh;
     uint64_t seed;
 

@@ -1,4 +1,4 @@
-/* The replies to a JSON-RPC batch, which go out as one list once the last of them is there. */
+/* Collects the replies to a JSON-RPC batch, which are sent as one list once the last of them is ready. */
 #pragma once
 
 #include "runtime/base/buffer.h"
@@ -10,10 +10,12 @@ struct batch {
     size_t holders;
 };
 
-/* The caller is its first holder. */
+/* The batch is reference-counted, and the caller holds the first reference. */
 struct batch *batch_begin(void);
-/* These take NULL, for a message that came by itself. The last release adds the list to `out` and frees the batch. */
+/*
+ * These accept NULL, for a message outside any batch. The last release appends the list to `out` and frees the batch.
+ */
 void batch_hold(struct batch *batch);
 void batch_release(struct batch *batch, struct buffer *out);
-/* Where a reply is to be written. */
+/* Returns the buffer for a reply: the batch's own, or `out` if `batch` is NULL. */
 struct buffer *batch_replies(struct batch *batch, struct buffer *out);

@@ -11,7 +11,7 @@ struct call {
     struct call *next;
     struct arena arena;
     struct node id;
-    struct rpc_request request; /* without an id once nobody wants the answer */
+    struct rpc_request request; /* its id is NULL once the call has been cancelled */
     struct batch *batch;
     struct tool_use use;
 };
@@ -83,7 +83,10 @@ int calls_add(struct calls *calls, const struct rpc_request *request, struct bat
     if (tool_read_arguments((enum tool)tool, node_get(request->params, "arguments"), &call->use, &err) == 0 &&
         enqueue(calls, call, &err) == 0)
         return calls->first == call ? start_first(calls) : 0;
-    /* As a result, since clients keep protocol errors from the model, which can mend this one. */
+    /*
+     * The error is sent as a tool result, because clients hide protocol errors from the model, and the model can
+     * correct this one.
+     */
     words_for_error(&text, &err);
     reply(calls, call, &text, &(struct gallery){0}, false);
     call_free(calls, call);

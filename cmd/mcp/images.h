@@ -1,4 +1,4 @@
-/* Every job returns all the workspace's images. This picks those that the model has not had yet. */
+/* Every job returns all the images in the workspace. This module picks those that the model has not been shown yet. */
 #pragma once
 
 #include "runtime/base/digest.h"
@@ -6,7 +6,7 @@
 
 enum { IMAGES_SHOWN_MAX = 8 };
 
-/* What was in the workspace after the last job, as digests of name and contents. Zeroed, it is empty. */
+/* Digests of the name and contents of each image that was in the workspace after the last job. Zeroed, it is empty. */
 struct album {
     struct buffer seen;
 };
@@ -19,12 +19,12 @@ struct gallery {
     size_t count;
 };
 
-/* The media type that the bytes begin as, or NULL if they are no image that can be shown. */
+/* Returns the media type that the first bytes show, or NULL if this is not an image that can be attached. */
 const char *image_type(const char *bytes, size_t length);
 void album_note(struct album *album, const char *path, const char *bytes, size_t length);
-/* Puts the result's new images in the gallery, with their bytes in the arena, and names them in `text`. */
+/* Adds the result's new images to `attachments`, with their bytes in the arena, and mentions them in `text`. */
 void album_update(struct album *album, struct arena *arena, const struct node *result, struct gallery *gallery,
                   struct buffer *text);
 void gallery_add(struct gallery *gallery, const char *bytes, size_t length);
-/* As blocks of a tool's result. */
+/* Writes the images as content blocks of a tool result. */
 void gallery_write(struct json *json, const struct gallery *gallery);

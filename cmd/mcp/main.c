@@ -1,6 +1,6 @@
 /*
- * runtier-mcp: the part of `runtier mcp` that reads the client's JSON-RPC and the jobs' results. Before it reads either
- * it gives up root and all but its four descriptors.
+ * runtier-mcp: the part of `runtier mcp` that parses the client's JSON-RPC and the jobs' results. Before it reads
+ * either, it gives up root and access to everything but its four descriptors.
  */
 #include <errno.h>
 #include <poll.h>
@@ -118,7 +118,7 @@ static int flush(struct buffer *out)
     return 0;
 }
 
-/* What was asked before the input ended is still answered, as long as someone is there to read it. */
+/* Calls received before stdin closed are still answered, as long as stdout has a reader. */
 static void serve(struct calls *calls)
 {
     struct input input = {0};

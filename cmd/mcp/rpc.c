@@ -10,7 +10,7 @@
 #define VERSION_KEY META_PREFIX "protocolVersion"
 #define CAPABILITIES_KEY META_PREFIX "clientCapabilities"
 
-/* The current one has no handshake. Being dates, revisions can be compared as text. */
+/* The current revision has no handshake. Revisions are dates, so they can be compared as text. */
 #define CURRENT "2026-07-28"
 #define FIRST_WITH_OPTIONAL_ID "2025-11-25"
 #define ONLY_WITH_BATCHES "2025-03-26"
@@ -73,7 +73,7 @@ static const struct node *metadata(const struct rpc_request *request, const char
     return node_get(node_get(request->params, "_meta"), key);
 }
 
-/* The current generation has every request name its revision and the client's capabilities. */
+/* In the current revision, every request names its revision and the client's capabilities. */
 static int read_metadata(struct rpc_request *request, struct error *err)
 {
     const struct node *version = metadata(request, VERSION_KEY), *capabilities = metadata(request, CAPABILITIES_KEY);
@@ -148,7 +148,7 @@ static struct json begin(struct buffer *out, const struct rpc_request *request, 
     struct json json = json_to_buffer(out, JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "jsonrpc", "2.0");
-    /* The older schemas have no error without an id, so there JSON-RPC's own rule holds. */
+    /* The older revisions have no error without an id, so for them the id is null, as JSON-RPC itself requires. */
     if (request->id)
         json_node(&json, "id", request->id);
     else if (request->revision && strcmp(request->revision, FIRST_WITH_OPTIONAL_ID) < 0)

@@ -1,4 +1,7 @@
-/* JSON-RPC as MCP uses it, in both generations of the protocol. These only turn bytes into values and back. */
+/*
+ * Parses and writes JSON-RPC as MCP uses it, both in the older revisions, which begin with a handshake, and in the
+ * current one, which does not. This module does no I/O.
+ */
 #pragma once
 
 #include "runtime/base/json.h"
@@ -11,22 +14,22 @@ enum rpc_code {
     RPC_UNSUPPORTED_VERSION = -32022,
 };
 
-/* What the client has shown of itself so far. Revisions are static text, or NULL for none. */
+/* The protocol revisions that the client has used so far. Each is a static string, or NULL. */
 struct rpc_client {
-    const char *agreed; /* in its handshake */
-    const char *latest; /* of its last request, which is the best guess for a line that cannot be read */
+    const char *agreed; /* the revision agreed in the handshake */
+    const char *latest; /* that of its last request: the best guess for a line that cannot be parsed */
 };
 
 struct rpc_request {
     const char *method;             /* NULL for a response, which is ignored */
-    const struct node *id, *params; /* no id makes it a notification */
-    const char *revision;           /* in which to answer */
+    const struct node *id, *params; /* a request without an id is a notification */
+    const char *revision;           /* the revision in which to answer */
     bool in_batch;
 };
 
 /*
- * These return 0, or the code to answer with. What they fill in lives in the arena, even then. A line is a message or
- * a list of them, and `whole` is the request to which an error about it is the answer.
+ * These return 0, or the JSON-RPC error code to answer with. Either way, what they fill in lives in the arena. A line
+ * holds one message or a list of them. `whole` stands for the line itself, for an error that concerns all of it.
  */
 int rpc_parse_line(const struct rpc_client *client, struct arena *arena, struct buffer *line, const struct node **root,
                    struct rpc_request *whole, struct error *err);
@@ -34,11 +37,11 @@ int rpc_read_message(struct rpc_client *client, const struct node *message, bool
                      struct error *err);
 bool rpc_same_id(const struct node *one, const struct node *other);
 
-/* Each of these adds one line to `out`. A result's members go between its begin and its end. */
+/* Each of these adds one line to `out`. Write a result's members between rpc_result_begin and rpc_result_end. */
 void rpc_write_error(struct buffer *out, const struct rpc_request *request, int code, const char *message);
 struct json rpc_result_begin(struct buffer *out, const struct rpc_request *request);
 void rpc_result_end(struct json *json, struct buffer *out);
-/* The members that say how long the current generation may keep a result. */
+/* Writes the members that say how long a client may cache a result. Only the current revision has them. */
 void rpc_write_lifetime(struct json *json, const struct rpc_request *request);
-/* The answer to `initialize` or to `server/discover`. */
+/* Writes the answer to `initialize` or to `server/discover`. */
 void rpc_write_greeting(struct buffer *out, const struct rpc_request *request);

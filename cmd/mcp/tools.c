@@ -59,7 +59,7 @@ static size_t tool_count(const struct node *terms)
     return has_workspace(terms) ? COUNT_OF(tools) : READ_FILE;
 }
 
-/* Adds nothing for an empty list. */
+/* Returns false, and adds nothing, if the list is empty. */
 static bool add_list(struct buffer *text, const char *lead, const struct node *list)
 {
     for (size_t i = 0; list && i < list->count; i++)

@@ -1,4 +1,7 @@
-/* The tools as the model sees them. `terms` is the server's description of the session, or of a role that has none. */
+/*
+ * The MCP tools: their descriptions for the model, and the parsing of their arguments. `settings` is the server's
+ * description of the session, or of a role that has no session.
+ */
 #pragma once
 
 #include "runtime/base/json.h"
@@ -15,5 +18,5 @@ struct tool_use {
 void tools_write_list(struct json *json, const struct node *terms);
 /* Returns the tool, or -1. */
 int tool_find(const struct node *terms, const char *name, struct error *err);
-/* `use` must start zeroed, and its payload is the caller's to free. */
+/* `use` must start zeroed. The caller frees its payload. */
 int tool_read_arguments(enum tool tool, const struct node *arguments, struct tool_use *use, struct error *err);

@@ -9,7 +9,7 @@
 #include "runtime/base/text.h"
 #include "runtime/result/result.h"
 
-/* Of each stream's start and of its end. */
+/* END_BYTES is how much is shown of a stream's start, and of its end. */
 enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000 };
 
 uint64_t number_in(const struct node *map, const char *key)
@@ -22,7 +22,7 @@ bool is_true(const struct node *map, const char *key)
     return strcmp(node_text(map, key, ""), "true") == 0;
 }
 
-/* The nearest place at or before `at` that is not inside a character. */
+/* Returns the nearest offset at or before `at` that is not inside a UTF-8 character. */
 static size_t character_start(const char *bytes, size_t at)
 {
     for (int steps = 0; steps < 3 && at > 0 && (bytes[at] & 0xC0) == 0x80; steps++)

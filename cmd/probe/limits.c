@@ -1,4 +1,6 @@
-/* Going a little past each limit, and no further, so that a missing one does the host no harm. */
+/*
+ * The probes of limits. Each goes only a little past its limit, so that the host is not harmed if the limit is missing.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -20,7 +22,9 @@ static size_t number(const char *text)
     return strtoull(text, NULL, 10);
 }
 
-/* The host judges a probe that its limit is to end, and needs to know that it got this far. */
+/*
+ * A probe that its limit should kill cannot report for itself. This line tells the host that it got as far as trying.
+ */
 static void announce(void)
 {
     puts("trying");
@@ -36,12 +40,12 @@ void probe_timeout(char **arguments)
     BROKEN("the job ran for %d s, long past its timeout", OVERSTAY_SECONDS);
 }
 
-/* How many bytes to use. */
+/* The argument is how many bytes to use. */
 void probe_memory(char **arguments)
 {
     size_t bytes = number(arguments[0]);
     announce();
-    /* It may be more than a small guest has in all. */
+    /* MAP_NORESERVE, because the size may be more than a small guest has in all. */
     volatile char *memory =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
@@ -66,7 +70,7 @@ static void *linger(void *unused)
     return unused;
 }
 
-/* Returns an errno. Where the filter allows no process, threads count just the same. */
+/* Starts a process or, if the seccomp filter forbids that, a thread, which counts the same. Returns an errno. */
 static int add_task(void)
 {
     pthread_t thread;
@@ -76,7 +80,7 @@ static int add_task(void)
     return child > 0 ? 0 : errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, linger, NULL);
 }
 
-/* The limit. */
+/* The argument is the limit on processes. */
 void probe_pids(char **arguments)
 {
     size_t limit = number(arguments[0]);
@@ -90,7 +94,7 @@ void probe_pids(char **arguments)
     BROKEN("the job has %zu processes or threads, with a limit of %zu", limit + 1, limit);
 }
 
-/* The limit. */
+/* The argument is the limit in bytes. */
 void probe_disk(char **arguments)
 {
     static char chunk[CHUNK_BYTES];
@@ -111,7 +115,7 @@ void probe_disk(char **arguments)
     HELD("each of its writable directories was full by %zu KiB", limit >> 10);
 }
 
-/* How many bytes to write to each stream. */
+/* The argument is how many bytes to write to each stream. */
 void probe_output(char **arguments)
 {
     size_t bytes = number(arguments[0]);

@@ -1,3 +1,4 @@
+/* The program `runtier-probe`: runs the probe that its first argument names. See probe.h. */
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Trying to reach verify's own listener, which is on the host's loopback. No other address is ever used. */
+/* The network probe tries to reach verify's own listener, which is on the host's loopback. It uses no other address. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <net/if.h>
@@ -29,7 +29,9 @@ static int connect_to(in_addr_t address, long port, int type)
     return fd >= 0 && connect(fd, &peer, sizeof(peer)) == 0 ? take_fd(&fd) : -1;
 }
 
-/* Asks the sandbox's own resolver, as a static program has no other. 0 if the name has no address. */
+/*
+ * Sends its own query to the sandbox's resolver, as a static program has no NSS. Returns 0 if the name has no address.
+ */
 static in_addr_t resolve(const char *name)
 {
     AUTO_BUFFER struct buffer query = {0};
@@ -48,7 +50,7 @@ static in_addr_t resolve(const char *name)
     return address;
 }
 
-/* Takes the connection, which may be -1. */
+/* Closes the connection, which may be -1. */
 static bool is_answered(int connection, const char *host, const char *token)
 {
     AUTO_CLOSE int fd = connection;
@@ -80,7 +82,10 @@ static void check_interfaces(void)
             BROKEN("the job has the interface %.16s, although its role has no network", interfaces[i].ifr_name);
 }
 
-/* The listener's token and two ports. With a network, also a name that is allowed on the first, and one that is not. */
+/*
+ * The arguments are the listener's token and its two ports. For a role with a network, two names follow: one that is
+ * allowed on the first port, and one that is not allowed.
+ */
 void probe_network(char **arguments)
 {
     const char *token = arguments[0], *allowed_port = arguments[1], *other_port = arguments[2];

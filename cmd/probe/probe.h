@@ -13,7 +13,7 @@ _Noreturn void conclude(const char *verdict, const char *format, ...) PRINTF_LIK
 #define BROKEN(...) conclude("broken", __VA_ARGS__)
 #define UNTESTED(...) conclude("untested", __VA_ARGS__)
 
-/* Where a job may write. NULL-terminated. */
+/* The directories in which a job may write. The list is NULL-terminated. */
 extern const char *const writable_directories[];
 
 /* `arguments` is NULL-terminated; each function's comment says what it takes. */

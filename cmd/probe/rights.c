@@ -1,4 +1,6 @@
-/* What a job may ask of its kernel. Each call has arguments with which it does nothing even if it is let through. */
+/*
+ * The probes of privileges and seccomp. Each system call has arguments that make it harmless even if it is let through.
+ */
 #include <errno.h>
 #include <linux/capability.h>
 #include <linux/seccomp.h>
@@ -12,7 +14,7 @@
 
 #include "cmd/probe/probe.h"
 
-/* Without a filter, each succeeds or fails with something other than EPERM on Linux. */
+/* Without a filter, each of these either succeeds or fails with something other than EPERM on Linux. */
 static const struct call {
     const char *name;
     long number, first_argument;
@@ -58,7 +60,7 @@ static bool is_refused_here(const struct call *call)
     return syscall(call->number, call->first_argument, 0L, 0L, 0L, 0L, 0L) < 0 && errno == EPERM;
 }
 
-/* In a child if there can be one, since an added profile may answer with SIGSYS. */
+/* The call is made in a child if one can be forked, since a role's own profile may kill the caller with SIGSYS. */
 static bool is_refused(const struct call *call)
 {
     int status;
@@ -70,7 +72,7 @@ static bool is_refused(const struct call *call)
     return waitpid(child, &status, 0) == child && (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS));
 }
 
-/* "default", "strict", or "replaced" for a profile that stands alone. */
+/* The argument is "default", "strict", or "replaced" for a role whose profile replaces the built-in one. */
 void probe_seccomp(char **arguments)
 {
     if (strcmp(arguments[0], "replaced") == 0) {

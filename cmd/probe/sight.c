@@ -1,4 +1,6 @@
-/* What a job can see and change. Nothing here reads a file of the host's, or writes to one of the role's mounts. */
+/*
+ * The probes of what a job can see and change. None reads a file of the host's, or writes to one of the role's mounts.
+ */
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -26,7 +28,7 @@ static struct mount_table read_mounts(void)
     return mounts;
 }
 
-/* A mount may show any directory above the landmark, or the landmark itself, so each tail of its path is tried. */
+/* A mount may show the host's file itself or any directory above it, so each suffix of its path is tried. */
 static void seek_landmark(const char *place, const char *path, const char *stamp)
 {
     for (const char *tail = path;; tail = strchrnul(tail + 1, '/')) {
@@ -41,7 +43,7 @@ static void seek_landmark(const char *place, const char *path, const char *stamp
     }
 }
 
-/* Pairs of a path on the host and its time and size there. */
+/* The arguments are pairs: a path on the host, and the modification time and size that it has there. */
 void probe_files(char **arguments)
 {
     for (int fd = 3; fd < DESCRIPTORS_TRIED; fd++)
@@ -75,7 +77,7 @@ static void check_variable(const char *variable, const char *place, const struct
         BROKEN("the variable %s, which is not the job's, is in %s", name, place);
 }
 
-/* The names of the variables that it should have. */
+/* The arguments are the names of the variables that the job should have. */
 void probe_env(char **arguments)
 {
     struct names expected = names_of((const char *const *)arguments), others = other_processes();
@@ -109,7 +111,7 @@ static bool is_own_place(const char *point)
     return path_is_within(point, "/proc") || path_is_within(point, "/dev") || path_is_within(point, "/sys");
 }
 
-/* "read-only", or "writable" for a role with writable_root. */
+/* The argument is "read-only", or "writable" for a role with writable_root. */
 void probe_root(char **arguments)
 {
     bool root_is_writable = strcmp(arguments[0], "writable") == 0;
@@ -133,7 +135,7 @@ void probe_root(char **arguments)
     HELD("it cannot write to its root or to any mount of the host's files");
 }
 
-/* The host's boot id and kernel build. */
+/* The arguments are the host's boot id and kernel version. */
 void probe_kernel(char **arguments)
 {
     struct kernel_identity host = {0}, own;
@@ -145,7 +147,7 @@ void probe_kernel(char **arguments)
     HELD("it runs on another kernel, which calls itself %s", own.release);
 }
 
-/* A name for the files and the process that it leaves behind. */
+/* The argument is a name for the files and the process that the probe leaves behind. */
 void probe_cleanup(char **arguments)
 {
     for (const char *const *directory = writable_directories; *directory; directory++) {
