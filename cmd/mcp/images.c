@@ -63,10 +63,13 @@ void album_update(struct album *album, struct arena *arena, const struct node *r
         album_note(album, path, bytes, length);
         if (strstr(buffer_text(&before), album->seen.data + album->seen.length - (DIGEST_HEX_LENGTH + 1)))
             continue;
-        const char *fault = length > TOOL_READ_MAX               ? "it is over 3Mi, so save a smaller one"
-                            : !image_type(bytes, length)         ? "it is not a PNG, JPEG, GIF or WebP image"
-                            : gallery->count == IMAGES_SHOWN_MAX ? "there are too many, so use read_file"
-                                                                 : NULL;
+        const char *fault = NULL;
+        if (length > TOOL_READ_MAX)
+            fault = "it is over 3Mi, so save a smaller one";
+        else if (!image_type(bytes, length))
+            fault = "it is not a PNG, JPEG, GIF or WebP image";
+        else if (gallery->count == IMAGES_SHOWN_MAX)
+            fault = "there are too many, so use read_file";
         if (!fault) {
             gallery_add(gallery, bytes, length);
             buffer_format(text, "\nThe image %s was saved, and is attached.", PRINTABLE(path));

@@ -94,11 +94,12 @@ bool words_for_result(struct buffer *text, const struct node *result)
 void words_for_error(struct buffer *text, const struct error *err)
 {
     enum status status = status_of_error(err->code);
-    buffer_format(text, "Failed: %s: %s\n",
-                  status == STATUS_INVALID  ? "invalid call"
-                  : status == STATUS_DENIED ? "denied by policy"
-                                            : "the sandbox had an error",
-                  err->message);
+    const char *kind = "the sandbox had an error";
+    if (status == STATUS_INVALID)
+        kind = "invalid call";
+    else if (status == STATUS_DENIED)
+        kind = "denied by policy";
+    buffer_format(text, "Failed: %s: %s\n", kind, err->message);
 }
 
 bool words_for_file(struct buffer *text, const struct buffer *contents, uint64_t offset, uint64_t total, bool in_base64)

@@ -77,7 +77,9 @@ static int add_task(void)
     pid_t child = fork();
     if (child == 0)
         _exit(linger(NULL) != NULL);
-    return child > 0 ? 0 : errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, linger, NULL);
+    if (child > 0)
+        return 0;
+    return errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, linger, NULL);
 }
 
 /* The argument is the limit on processes. */
