@@ -16,11 +16,11 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
-enum { CALLER = STDIN_FILENO, CONNECT_SECONDS = 30, PIECE_BYTES = 128 << 10 };
+enum { CALLER = STDIN_FILENO, CONNECT_SECONDS = 30, RELAY_BUFFER_BYTES = 128 << 10 };
 
 /* Bytes that have been read from one side, and not yet written to the other. */
-struct piece {
-    char bytes[PIECE_BYTES];
+struct relay_buffer {
+    char bytes[RELAY_BUFFER_BYTES];
     size_t sent, length;
 };
 
@@ -53,26 +53,26 @@ static int open_connection(CURL *curl, const char *url, curl_socket_t *server, s
                              : "start `runtier serve --listen`, or correct the URL");
 }
 
-static bool is_empty(const struct piece *piece)
+static bool is_empty(const struct relay_buffer *pending)
 {
-    return piece->sent == piece->length;
+    return pending->sent == pending->length;
 }
 
 /* Each of these two moves bytes until it would have to wait, and returns false when the connection is over. */
-static bool pass_request(CURL *curl, struct piece *piece, bool *is_refused)
+static bool forward_request(CURL *curl, struct relay_buffer *pending, bool *is_refused)
 {
     for (;;) {
-        if (is_empty(piece)) {
-            ssize_t got = recv(CALLER, piece->bytes, sizeof(piece->bytes), MSG_DONTWAIT);
+        if (is_empty(pending)) {
+            ssize_t got = recv(CALLER, pending->bytes, sizeof(pending->bytes), MSG_DONTWAIT);
             if (got <= 0)
                 return got < 0 && errno == EAGAIN;
-            piece->sent = 0;
-            piece->length = (size_t)got;
+            pending->sent = 0;
+            pending->length = (size_t)got;
         }
         size_t sent = 0;
-        CURLcode outcome = *is_refused
-                               ? CURLE_SEND_ERROR
-                               : curl_easy_send(curl, piece->bytes + piece->sent, piece->length - piece->sent, &sent);
+        CURLcode outcome =
+            *is_refused ? CURLE_SEND_ERROR
+                        : curl_easy_send(curl, pending->bytes + pending->sent, pending->length - pending->sent, &sent);
         if (outcome == CURLE_AGAIN)
             return true;
         /*
@@ -80,32 +80,32 @@ static bool pass_request(CURL *curl, struct piece *piece, bool *is_refused)
          * that the caller can finish sending and read that reply.
          */
         *is_refused = outcome != CURLE_OK;
-        piece->sent = *is_refused ? piece->length : piece->sent + sent;
+        pending->sent = *is_refused ? pending->length : pending->sent + sent;
     }
 }
 
-static bool pass_reply(CURL *curl, struct piece *piece)
+static bool forward_reply(CURL *curl, struct relay_buffer *pending)
 {
     for (;;) {
-        if (is_empty(piece)) {
-            piece->sent = piece->length = 0;
-            CURLcode outcome = curl_easy_recv(curl, piece->bytes, sizeof(piece->bytes), &piece->length);
-            if (outcome != CURLE_OK || piece->length == 0)
+        if (is_empty(pending)) {
+            pending->sent = pending->length = 0;
+            CURLcode outcome = curl_easy_recv(curl, pending->bytes, sizeof(pending->bytes), &pending->length);
+            if (outcome != CURLE_OK || pending->length == 0)
                 return outcome == CURLE_AGAIN;
         }
-        ssize_t sent = send(CALLER, piece->bytes + piece->sent, piece->length - piece->sent, MSG_DONTWAIT);
+        ssize_t sent = send(CALLER, pending->bytes + pending->sent, pending->length - pending->sent, MSG_DONTWAIT);
         if (sent < 0)
             return errno == EAGAIN;
-        piece->sent += (size_t)sent;
+        pending->sent += (size_t)sent;
     }
 }
 
 /* There is no timeout here: the server bounds each of its own waits, and TCP keep-alives detect a vanished server. */
 static void relay(CURL *curl, curl_socket_t server)
 {
-    static struct piece request, reply;
+    static struct relay_buffer request, reply;
     bool is_refused = false;
-    while (pass_reply(curl, &reply) && pass_request(curl, &request, &is_refused)) {
+    while (forward_reply(curl, &reply) && forward_request(curl, &request, &is_refused)) {
         short on_caller = (short)((is_empty(&request) ? POLLIN : 0) | (is_empty(&reply) ? 0 : POLLOUT));
         short on_server = (short)((is_empty(&reply) ? POLLIN : 0) | (is_empty(&request) ? 0 : POLLOUT));
         struct pollfd watched[] = {{CALLER, on_caller, 0}, {on_server ? server : -1, on_server, 0}};

@@ -19,9 +19,9 @@
 static struct {
     struct entry_settings settings;
     struct sock_filter filter[BPF_MAXINSNS];
-} given;
+} decoded;
 
-static int give_up(int exit_code, const char *what, const char *why)
+static int report_failure(int exit_code, const char *what, const char *why)
 {
     dprintf(STDERR_FILENO, "runtier-oci: %s: %s\n", what, why);
     return exit_code;
@@ -30,10 +30,10 @@ static int give_up(int exit_code, const char *what, const char *why)
 static size_t decode(const char *hex)
 {
     size_t length = strlen(hex) / 2;
-    if (length > sizeof(given))
+    if (length > sizeof(decoded))
         return 0;
     for (size_t i = 0; i < length; i++)
-        ((unsigned char *)&given)[i] = (unsigned char)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+        ((unsigned char *)&decoded)[i] = (unsigned char)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
     return length;
 }
 
@@ -78,25 +78,25 @@ int main(int argc, char **argv)
 {
     bool framed = argc > 2 && starts_with(argv[1], ENTRY_FRAMED_INPUT);
     size_t length = argc > 2 ? decode(argv[1] + (framed ? strlen(ENTRY_FRAMED_INPUT) : 0)) : 0;
-    if (length < sizeof(given.settings))
-        return give_up(EXIT_CANNOT_RUN, "runtier-enter", "only runtier-oci starts this program");
+    if (length < sizeof(decoded.settings))
+        return report_failure(EXIT_CANNOT_RUN, "runtier-enter", "only runtier-oci starts this program");
     struct kernel_identity kernel;
     kernel_identify(&kernel);
-    if (kernel_is_same(&given.settings.host, &kernel))
-        return give_up(EXIT_CANNOT_RUN, "the container shares the host's kernel, so it was not run",
-                       "make its runtime class's path name the real runtime");
-    umask(given.settings.umask);
-    if (set_limits(&given.settings) < 0)
-        return give_up(EXIT_CANNOT_RUN, "cannot set the container's rlimits", strerror(errno));
+    if (kernel_is_same(&decoded.settings.host, &kernel))
+        return report_failure(EXIT_CANNOT_RUN, "the container shares the host's kernel, so it was not run",
+                              "make its runtime class's path name the real runtime");
+    umask(decoded.settings.umask);
+    if (set_limits(&decoded.settings) < 0)
+        return report_failure(EXIT_CANNOT_RUN, "cannot set the container's rlimits", strerror(errno));
     const char *path = find_command(argv[2]);
     if (!path)
-        return give_up(EXIT_NOT_FOUND, argv[2], "executable file not found in $PATH");
+        return report_failure(EXIT_NOT_FOUND, argv[2], "executable file not found in $PATH");
 
-    struct sock_fprog program = {(length - sizeof(given.settings)) / sizeof(given.filter[0]), given.filter};
+    struct sock_fprog program = {(length - sizeof(decoded.settings)) / sizeof(decoded.filter[0]), decoded.filter};
     if (framed && !isatty(STDIN_FILENO) && unframe_input(&program) < 0)
-        return give_up(EXIT_CANNOT_RUN, "cannot set up the container's stdin", strerror(errno));
+        return report_failure(EXIT_CANNOT_RUN, "cannot set up the container's stdin", strerror(errno));
     if (load_filter(&program) < 0)
-        return give_up(EXIT_CANNOT_RUN, "cannot load the container's seccomp profile", strerror(errno));
+        return report_failure(EXIT_CANNOT_RUN, "cannot load the container's seccomp profile", strerror(errno));
     execv(path, argv + 2);
-    return give_up(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, argv[2], strerror(errno));
+    return report_failure(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, argv[2], strerror(errno));
 }

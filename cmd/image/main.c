@@ -33,7 +33,7 @@ static int identify(struct source *source, const char *form, const char *tag, st
 
     progress_begin("Hashing", source->file.size);
     manifest->digest = blob_digest(source->file);
-    *ARENA_PUSH(source->arena, manifest->layers, manifest->layer_count) = (struct layer){.packed = manifest->digest};
+    *ARENA_PUSH(source->arena, manifest->layers, manifest->layer_count) = (struct layer){.stored = manifest->digest};
     return 0;
 }
 
@@ -58,15 +58,16 @@ static int check_closed(struct stream *stream, struct error *err)
 static int apply_layer(struct tree *tree, const struct layer *layer, struct blob blob, bool is_first, struct error *err)
 {
     CLEANUP(stream_close) struct stream stream;
-    struct digest plain = {0};
+    struct digest uncompressed = {0};
     bool applied = stream_open(&stream, blob, err) == 0 && stream_open_tar(&stream, err) == 0 &&
                    tree_apply_layer(tree, stream.tar, is_first, err) == 0 &&
-                   (layer->path || check_closed(&stream, err) == 0) && stream_plain_digest(&stream, &plain, err) == 0;
+                   (layer->path || check_closed(&stream, err) == 0) &&
+                   stream_uncompressed_digest(&stream, &uncompressed, err) == 0;
     /* A wrong digest is reported in preference to any other error in the layer, since it is the likely cause. */
     if ((applied || err->code == ERROR_BAD_IMAGE) &&
-        check_digest(&layer->packed, stream_packed_digest(&stream), "", err) < 0)
+        check_digest(&layer->stored, stream_stored_digest(&stream), "", err) < 0)
         return -1;
-    return applied ? check_digest(&layer->plain, plain, " once decompressed", err) : -1;
+    return applied ? check_digest(&layer->uncompressed, uncompressed, " once decompressed", err) : -1;
 }
 
 static int apply_layers(const struct source *source, struct manifest *manifest, struct error *err)
@@ -136,7 +137,7 @@ static int unpack(const char *form, const char *tag, struct error *err)
     struct manifest manifest = {0};
     if (confine(err) < 0 || identify(&source, form, tag, &manifest, err) < 0)
         return -1;
-    if (parent_ask(ASK_STORED, arena_format(&arena, DIGEST_PREFIX "%s", manifest.digest.hex)) == 0)
+    if (parent_request(ASK_STORED, arena_format(&arena, DIGEST_PREFIX "%s", manifest.digest.hex)) == 0)
         return 0;
     if (apply_layers(&source, &manifest, err) < 0 || (!manifest.user && check_shell_architecture(&arena, err) < 0))
         return -1;
@@ -153,6 +154,6 @@ int main(int argc, char **argv)
     }
     if (unpack(argv[1], argv[2], &err) == 0)
         return 0;
-    parent_tell_failure(&err);
+    parent_report_failure(&err);
     return EXIT_CANNOT_RUN;
 }

@@ -13,7 +13,7 @@
 
 enum { INDEX_DEPTH_MAX = 4, MANIFESTS_EXAMINED_MAX = 64 };
 
-struct reading {
+struct manifest_reader {
     const struct source *source;
     struct arena *arena;
     const char *blobs; /* what comes before a blob's hex digest in its path */
@@ -26,18 +26,18 @@ static size_t count_of(const struct node *list)
 }
 
 /* `digest` is checked if it is set, and set otherwise. */
-static int read_json(const struct reading *reading, const char *path, struct digest *digest, const struct node **root,
-                     struct error *err)
+static int read_json(const struct manifest_reader *reader, const char *path, struct digest *digest,
+                     const struct node **root, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct blob blob;
-    if (source_find(reading->source, path, &blob, err) < 0)
+    if (source_find(reader->source, path, &blob, err) < 0)
         return -1;
     if (blob.size > IMAGE_JSON_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE, "%.200s is larger than the maximum of %d MiB", path,
                     IMAGE_JSON_BYTES_MAX >> 20);
     ssize_t got = pread(blob.fd, buffer_reserve(&text, blob.size), blob.size, (off_t)blob.offset);
-    source_release(reading->source, blob);
+    source_release(reader->source, blob);
     if (got < 0)
         return fail_errno(err, "cannot read %.200s", path);
     buffer_commit(&text, (size_t)got);
@@ -46,7 +46,7 @@ static int read_json(const struct reading *reading, const char *path, struct dig
         return fail(err, ERROR_BAD_IMAGE, "%.200s has the wrong digest, " DIGEST_PREFIX "%s; get a new copy", path,
                     found.hex);
     *digest = found;
-    return json_parse(reading->arena, &text, root, err) < 0 ? fail_as(err, ERROR_BAD_IMAGE, "%.200s", path) : 0;
+    return json_parse(reader->arena, &text, root, err) < 0 ? fail_as(err, ERROR_BAD_IMAGE, "%.200s", path) : 0;
 }
 
 static int parse_stated_digest(const char *text, struct digest *digest, struct error *err)
@@ -56,12 +56,12 @@ static int parse_stated_digest(const char *text, struct digest *digest, struct e
     return fail(err, ERROR_BAD_IMAGE, "\"%.200s\" stands where a SHA-256 digest is needed", text ? text : "");
 }
 
-static int read_described(const struct reading *reading, const struct node *descriptor, struct digest *digest,
+static int read_described(const struct manifest_reader *reader, const struct node *descriptor, struct digest *digest,
                           const struct node **root, struct error *err)
 {
     if (parse_stated_digest(node_text(descriptor, "digest", NULL), digest, err) < 0)
         return -1;
-    return read_json(reading, arena_format(reading->arena, "%s%s", reading->blobs, digest->hex), digest, root, err);
+    return read_json(reader, arena_format(reader->arena, "%s%s", reader->blobs, digest->hex), digest, root, err);
 }
 
 static const char *platform_of(struct arena *arena, const struct node *platform)
@@ -78,7 +78,7 @@ static int fail_platform(const char *offered, struct error *err)
                 offered);
 }
 
-static int read_environment(const struct reading *reading, const struct node *list, struct error *err)
+static int read_environment(const struct manifest_reader *reader, const struct node *list, struct error *err)
 {
     size_t total = 0;
     for (size_t i = 0; i < count_of(list); i++) {
@@ -90,18 +90,18 @@ static int read_environment(const struct reading *reading, const struct node *li
                         IMAGE_ENV_BYTES_MAX >> 10);
         /* Docker takes a bare name to mean "not set". */
         if (entry->text[0] != '=' && strchr(entry->text, '='))
-            names_add(reading->arena, &reading->manifest->record.env, entry->text);
+            names_add(reader->arena, &reader->manifest->record.env, entry->text);
     }
     return 0;
 }
 
 /* Creates one layer for each of the configuration's diff_ids, whose number must match the manifest's list `stated`. */
-static int read_configuration(const struct reading *reading, const struct node *root, const struct node *stated,
+static int read_configuration(const struct manifest_reader *reader, const struct node *root, const struct node *stated,
                               struct error *err)
 {
-    struct manifest *manifest = reading->manifest;
+    struct manifest *manifest = reader->manifest;
     const struct node *settings = node_get(root, "config"), *plain = node_get(node_get(root, "rootfs"), "diff_ids");
-    const char *platform = platform_of(reading->arena, root), *created = node_text(root, "created", NULL);
+    const char *platform = platform_of(reader->arena, root), *created = node_text(root, "created", NULL);
     if (!node_get(root, "rootfs"))
         return fail(err, ERROR_BAD_IMAGE, "it is not a container image: its configuration has no rootfs");
     if (strcmp(platform, "linux/" THIS_ARCHITECTURE) != 0)
@@ -112,35 +112,35 @@ static int read_configuration(const struct reading *reading, const struct node *
     if (count_of(plain) > IMAGE_LAYERS_MAX)
         return fail(err, ERROR_TOO_LARGE, "it has more than the maximum of %d layers", IMAGE_LAYERS_MAX);
     manifest->layer_count = count_of(plain);
-    manifest->layers = arena_alloc(reading->arena, manifest->layer_count + 1, sizeof(*manifest->layers));
+    manifest->layers = arena_alloc(reader->arena, manifest->layer_count + 1, sizeof(*manifest->layers));
     for (size_t i = 0; i < count_of(plain); i++)
-        if (parse_stated_digest(plain->members[i].value->text, &manifest->layers[i].plain, err) < 0)
+        if (parse_stated_digest(plain->members[i].value->text, &manifest->layers[i].uncompressed, err) < 0)
             return -1;
     manifest->user = node_text(settings, "User", "");
-    manifest->record.created = created ? arena_format(reading->arena, "%.64s", created) : NULL;
-    return read_environment(reading, node_get(settings, "Env"), err);
+    manifest->record.created = created ? arena_format(reader->arena, "%.64s", created) : NULL;
+    return read_environment(reader, node_get(settings, "Env"), err);
 }
 
-static int read_manifest(const struct reading *reading, const struct node *root, struct error *err)
+static int read_manifest(const struct manifest_reader *reader, const struct node *root, struct error *err)
 {
     const struct node *layers = node_get(root, "layers"), *configuration;
     struct digest digest;
     if (!node_get(root, "config"))
         return fail(err, ERROR_BAD_IMAGE, "its manifest is neither OCI's nor Docker's schema 2; build the image again");
-    if (read_described(reading, node_get(root, "config"), &digest, &configuration, err) < 0 ||
-        read_configuration(reading, configuration, layers, err) < 0)
+    if (read_described(reader, node_get(root, "config"), &digest, &configuration, err) < 0 ||
+        read_configuration(reader, configuration, layers, err) < 0)
         return -1;
     for (size_t i = 0; i < count_of(layers); i++) {
-        struct layer *layer = &reading->manifest->layers[i];
-        if (parse_stated_digest(node_text(layers->members[i].value, "digest", NULL), &layer->packed, err) < 0)
+        struct layer *layer = &reader->manifest->layers[i];
+        if (parse_stated_digest(node_text(layers->members[i].value, "digest", NULL), &layer->stored, err) < 0)
             return -1;
-        layer->path = arena_format(reading->arena, "%s%s", reading->blobs, layer->packed.hex);
+        layer->path = arena_format(reader->arena, "%s%s", reader->blobs, layer->stored.hex);
     }
     return 0;
 }
 
 /* A tag may leave out the registry, the directories or the repository. */
-static bool answers_to(const char *name, const char *tag)
+static bool matches_tag(const char *name, const char *tag)
 {
     size_t before = strlen(name) - strlen(tag);
     return strlen(name) >= strlen(tag) && strcmp(name + before, tag) == 0 &&
@@ -168,9 +168,10 @@ static bool is_artifact(const struct node *node)
 {
     const struct names of_images = names_of(
         KEYS("", "application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"));
-    const struct node *notes = node_get(node, "annotations");
+    const struct node *annotations = node_get(node, "annotations");
     return !names_contain(&of_images, node_text(node, "artifactType", "")) ||
-           node_get(notes, "io.containerd.manifest.subject") || node_get(notes, "vnd.docker.reference.digest");
+           node_get(annotations, "io.containerd.manifest.subject") ||
+           node_get(annotations, "vnd.docker.reference.digest");
 }
 
 /* The image specification says to ignore an entry whose media type is unknown. */
@@ -187,21 +188,21 @@ static bool may_be_image(const struct node *descriptor)
  * Not every tool marks a referrer in the index, so its manifest is read. A manifest that cannot be read here is
  * reported later, if it is chosen.
  */
-static bool proves_to_be_referrer(const struct reading *reading, const struct node *descriptor)
+static bool is_referrer(const struct manifest_reader *reader, const struct node *descriptor)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    const struct reading aside = {reading->source, &arena, reading->blobs};
+    const struct manifest_reader scratch_reader = {reader->source, &arena, reader->blobs};
     const struct node *manifest;
     struct error ignored;
-    return read_described(&aside, descriptor, &(struct digest){0}, &manifest, &ignored) == 0 &&
+    return read_described(&scratch_reader, descriptor, &(struct digest){0}, &manifest, &ignored) == 0 &&
            (is_artifact(manifest) ||
             (node_get(manifest, "subject") && !node_get(node_get(descriptor, "annotations"), SHORT_NAME)));
 }
 
-static const struct node *images_in(const struct reading *reading, const struct node *index)
+static const struct node *images_in(const struct manifest_reader *reader, const struct node *index)
 {
     const struct node *list = node_get(index, "manifests");
-    struct node *images = arena_alloc(reading->arena, 1, sizeof(*images));
+    struct node *images = arena_alloc(reader->arena, 1, sizeof(*images));
     size_t examined = 0;
     images->kind = NODE_LIST;
     for (size_t i = 0; i < count_of(list); i++) {
@@ -209,8 +210,8 @@ static const struct node *images_in(const struct reading *reading, const struct 
         if (!may_be_image(entry))
             continue;
         bool doubtful = list->count > 1 && !node_get(entry, "platform") && examined++ < MANIFESTS_EXAMINED_MAX;
-        if (!doubtful || !proves_to_be_referrer(reading, entry))
-            ARENA_PUSH(reading->arena, images->members, images->count)->value = entry;
+        if (!doubtful || !is_referrer(reader, entry))
+            ARENA_PUSH(reader->arena, images->members, images->count)->value = entry;
     }
     return images;
 }
@@ -222,13 +223,13 @@ static int choose_in_index(struct arena *arena, const struct node *list, const c
     bool several = false;
     *chosen = NULL;
     for (size_t i = 0; i < count_of(list); i++) {
-        const struct node *entry = list->members[i].value, *notes = node_get(entry, "annotations");
-        const char *short_name = node_text(notes, SHORT_NAME, "");
-        const char *name = node_text(notes, "io.containerd.image.name", short_name);
+        const struct node *entry = list->members[i].value, *annotations = node_get(entry, "annotations");
+        const char *short_name = node_text(annotations, SHORT_NAME, "");
+        const char *name = node_text(annotations, "io.containerd.image.name", short_name);
         const char *platform = platform_of(arena, node_get(entry, "platform"));
         if (*name)
             names_add(arena, &tags, name);
-        if (*tag && strcmp(short_name, tag) != 0 && (name == short_name || !answers_to(name, tag)))
+        if (*tag && strcmp(short_name, tag) != 0 && (name == short_name || !matches_tag(name, tag)))
             continue;
         if (strcmp(platform, "linux/" THIS_ARCHITECTURE) != 0)
             names_add(arena, &platforms, platform);
@@ -242,19 +243,19 @@ static int choose_in_index(struct arena *arena, const struct node *list, const c
     return !*chosen || several ? fail_choice(arena, tag, &tags, err) : 0;
 }
 
-static int read_index(const struct reading *reading, const struct node *root, const char *tag, struct error *err)
+static int read_index(const struct manifest_reader *reader, const struct node *root, const char *tag, struct error *err)
 {
     for (int depth = 0; node_get(root, "manifests"); depth++) {
-        const struct node *images = images_in(reading, root), *chosen;
+        const struct node *images = images_in(reader, root), *chosen;
         if (depth == INDEX_DEPTH_MAX)
             return fail(err, ERROR_BAD_IMAGE, "its indexes are nested more than %d deep", INDEX_DEPTH_MAX);
         if (!images->count)
             return fail(err, ERROR_BAD_IMAGE, "its index lists no container image; save or copy an image into it");
-        if (choose_in_index(reading->arena, images, depth ? "" : tag, depth == 0, &chosen, err) < 0 ||
-            read_described(reading, chosen, &reading->manifest->digest, &root, err) < 0)
+        if (choose_in_index(reader->arena, images, depth ? "" : tag, depth == 0, &chosen, err) < 0 ||
+            read_described(reader, chosen, &reader->manifest->digest, &root, err) < 0)
             return -1;
     }
-    return read_manifest(reading, root, err);
+    return read_manifest(reader, root, err);
 }
 
 static int choose_saved(struct arena *arena, const struct node *list, const char *tag, const struct node **chosen,
@@ -268,7 +269,7 @@ static int choose_saved(struct arena *arena, const struct node *list, const char
         for (size_t j = 0; j < count_of(own); j++) {
             const char *name = own->members[j].value->text;
             names_add(arena, &tags, name ? name : "");
-            wanted |= name && answers_to(name, tag);
+            wanted |= name && matches_tag(name, tag);
         }
         if (wanted && matches++ == 0)
             *chosen = list->members[i].value;
@@ -280,20 +281,20 @@ static int choose_saved(struct arena *arena, const struct node *list, const char
  * The older form of `docker save` has no manifest to take a digest of. The configuration's digest is used instead,
  * which is Docker's image id.
  */
-static int read_saved(const struct reading *reading, const char *tag, struct error *err)
+static int read_saved(const struct manifest_reader *reader, const char *tag, struct error *err)
 {
-    struct manifest *manifest = reading->manifest;
+    struct manifest *manifest = reader->manifest;
     const struct node *list, *saved = NULL, *configuration;
-    if (read_json(reading, "manifest.json", &(struct digest){0}, &list, err) < 0 ||
-        choose_saved(reading->arena, list, tag, &saved, err) < 0)
+    if (read_json(reader, "manifest.json", &(struct digest){0}, &list, err) < 0 ||
+        choose_saved(reader->arena, list, tag, &saved, err) < 0)
         return -1;
     const struct node *layers = node_get(saved, "Layers");
     const char *path = node_text(saved, "Config", ""), *name = basename(path);
     name += starts_with(name, DIGEST_PREFIX) ? strlen(DIGEST_PREFIX) : 0;
     if (is_hex(name, DIGEST_HEX_LENGTH))
         memcpy(manifest->digest.hex, name, DIGEST_HEX_LENGTH);
-    if (read_json(reading, path, &manifest->digest, &configuration, err) < 0 ||
-        read_configuration(reading, configuration, layers, err) < 0)
+    if (read_json(reader, path, &manifest->digest, &configuration, err) < 0 ||
+        read_configuration(reader, configuration, layers, err) < 0)
         return -1;
     for (size_t i = 0; i < count_of(layers); i++)
         manifest->layers[i].path = layers->members[i].value->text ? layers->members[i].value->text : "";
@@ -302,25 +303,25 @@ static int read_saved(const struct reading *reading, const char *tag, struct err
 
 int manifest_of_layout(const struct source *source, const char *tag, struct manifest *manifest, struct error *err)
 {
-    const struct reading reading = {source, source->arena, LAYOUT_BLOBS, manifest};
+    const struct manifest_reader reader = {source, source->arena, LAYOUT_BLOBS, manifest};
     const struct node *index = NULL;
     bool is_saved = source_has(source, "manifest.json");
     if (!is_saved && !source_has(source, "index.json"))
         return fail(err, ERROR_BAD_IMAGE,
                     "it has neither index.json nor manifest.json, so it is truncated or not an image; give a root's "
                     "folder or tar without a prefix");
-    if (source_has(source, "index.json") && read_json(&reading, "index.json", &(struct digest){0}, &index, err) < 0)
+    if (source_has(source, "index.json") && read_json(&reader, "index.json", &(struct digest){0}, &index, err) < 0)
         return -1;
     if (count_of(node_get(index, "manifests")))
-        return read_index(&reading, index, tag, err);
-    return is_saved ? read_saved(&reading, tag, err) : fail(err, ERROR_BAD_IMAGE, "its index.json lists no image");
+        return read_index(&reader, index, tag, err);
+    return is_saved ? read_saved(&reader, tag, err) : fail(err, ERROR_BAD_IMAGE, "its index.json lists no image");
 }
 
 int manifest_of_pull(const struct source *source, struct manifest *manifest, struct error *err)
 {
-    const struct reading reading = {source, source->arena, "", manifest};
+    const struct manifest_reader reader = {source, source->arena, "", manifest};
     const struct node *root;
-    if (read_json(&reading, "manifest.json", &manifest->digest, &root, err) < 0)
+    if (read_json(&reader, "manifest.json", &manifest->digest, &root, err) < 0)
         return -1;
-    return read_manifest(&reading, root, err);
+    return read_manifest(&reader, root, err);
 }

@@ -15,7 +15,7 @@
 struct layer {
     const char *path; /* within the source; NULL if the layer is the source file itself */
     /* The digests of the layer as stored and as decompressed. One of them may be unknown, and is then empty. */
-    struct digest packed, plain;
+    struct digest stored, uncompressed;
 };
 
 struct manifest {

@@ -11,17 +11,17 @@ enum { PROGRESS_STEP_BYTES = 1 << 20 };
 
 static struct message progress = {TELL_PROGRESS};
 
-static int tell(const struct message *message)
+static int send_message(const struct message *message)
 {
     return send(UNPACKER_SOCKET, message, sizeof(*message), MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-int parent_ask(enum message_kind kind, const char *text)
+int parent_request(enum message_kind kind, const char *text)
 {
-    struct message question = {kind};
+    struct message request = {kind};
     int refusal = EPIPE, fd;
-    snprintf(question.text, sizeof(question.text), "%s", text);
-    if (tell(&question) < 0 || receive_with_fds(UNPACKER_SOCKET, &refusal, sizeof(refusal), &fd, 1) < 0)
+    snprintf(request.text, sizeof(request.text), "%s", text);
+    if (send_message(&request) < 0 || receive_with_fds(UNPACKER_SOCKET, &refusal, sizeof(refusal), &fd, 1) < 0)
         return -1;
     errno = refusal;
     if (refusal)
@@ -33,7 +33,7 @@ void progress_begin(const char *activity, uint64_t total)
 {
     progress = (struct message){TELL_PROGRESS, .total = total};
     snprintf(progress.text, sizeof(progress.text), "%s", activity);
-    tell(&progress);
+    send_message(&progress);
 }
 
 void progress_add(uint64_t bytes)
@@ -41,12 +41,12 @@ void progress_add(uint64_t bytes)
     uint64_t step = progress.done / PROGRESS_STEP_BYTES;
     progress.done += bytes;
     if (progress.done / PROGRESS_STEP_BYTES != step)
-        tell(&progress);
+        send_message(&progress);
 }
 
-void parent_tell_failure(const struct error *err)
+void parent_report_failure(const struct error *err)
 {
     struct message failure = {TELL_FAILURE, err->code};
     memcpy(failure.text, err->message, sizeof(failure.text));
-    tell(&failure);
+    send_message(&failure);
 }

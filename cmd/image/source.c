@@ -19,7 +19,7 @@ struct archive_member {
     struct blob blob;
 };
 
-static int put_aside(struct blob *scratch, const void *bytes, size_t length, struct error *err)
+static int append_to_scratch(struct blob *scratch, const void *bytes, size_t length, struct error *err)
 {
     if ((scratch->size += length) > IMAGE_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE, "it is larger than the maximum of %d GiB", (int)(IMAGE_BYTES_MAX >> 30));
@@ -28,14 +28,14 @@ static int put_aside(struct blob *scratch, const void *bytes, size_t length, str
 
 static int open_scratch(struct blob *scratch, struct error *err)
 {
-    *scratch = (struct blob){parent_ask(ASK_SCRATCH, "")};
+    *scratch = (struct blob){parent_request(ASK_SCRATCH, "")};
     return scratch->fd < 0 ? fail_write("a temporary copy", err) : 0;
 }
 
 int source_open_file(struct source *source, struct error *err)
 {
     struct stat status;
-    int fd = parent_ask(ASK_SOURCE, "");
+    int fd = parent_request(ASK_SOURCE, "");
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(err, "cannot read it");
     source->file = (struct blob){fd, 0, (uint64_t)status.st_size};
@@ -49,7 +49,7 @@ int source_open_file(struct source *source, struct error *err)
     for (ssize_t got; (got = read(fd, chunk, STREAM_CHUNK_BYTES)) != 0; progress_add((uint64_t)got)) {
         if (got < 0)
             return fail_errno(err, "cannot read it");
-        if (put_aside(&source->file, chunk, (size_t)got, err) < 0)
+        if (append_to_scratch(&source->file, chunk, (size_t)got, err) < 0)
             return -1;
     }
     return 0;
@@ -73,7 +73,7 @@ bool source_is_image_archive(const struct source *source)
     return false;
 }
 
-static int decompress_if_need_be(struct source *source, struct error *err)
+static int decompress_if_needed(struct source *source, struct error *err)
 {
     CLEANUP(stream_close) struct stream stream;
     const void *bytes;
@@ -85,7 +85,7 @@ static int decompress_if_need_be(struct source *source, struct error *err)
     if (open_scratch(&source->file, err) < 0)
         return -1;
     for (ssize_t got; (got = stream_next(&stream, &bytes, err)) != 0;)
-        if (got < 0 || put_aside(&source->file, bytes, (size_t)got, err) < 0)
+        if (got < 0 || append_to_scratch(&source->file, bytes, (size_t)got, err) < 0)
             return -1;
     return 0;
 }
@@ -128,7 +128,7 @@ static int list_members(struct source *source, struct archive *tar, struct error
 
 int source_index_archive(struct source *source, struct error *err)
 {
-    if (decompress_if_need_be(source, err) < 0)
+    if (decompress_if_needed(source, err) < 0)
         return -1;
     struct archive *tar = archive_read_new();
     archive_read_support_format_tar(tar);
@@ -161,7 +161,7 @@ int source_find(const struct source *source, const char *path, struct blob *blob
         *blob = member->blob;
         return 0;
     }
-    int fd = parent_ask(ASK_MEMBER, path);
+    int fd = parent_request(ASK_MEMBER, path);
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(err, ERROR_BAD_IMAGE, "cannot read %.200s: %s", path,
                     errno == EXDEV ? "it is not a regular file inside the directory" : strerror(errno));

@@ -14,12 +14,12 @@ enum { GZIP_HEADER = 16 };
 
 int fail_archive(struct archive *archive, struct error *err)
 {
-    const char *said = archive_error_string(archive);
-    if (said && strstr(said, "memory"))
+    const char *message = archive_error_string(archive);
+    if (message && strstr(message, "memory"))
         return fail(err, ERROR_TOO_LARGE,
-                    "it needs too much memory (%.300s); compress it with a window of at most 128 MiB", said);
+                    "it needs too much memory (%.300s); compress it with a window of at most 128 MiB", message);
     return fail(err, ERROR_BAD_IMAGE, "the archive is truncated, damaged or not a tar (%.300s); get a new copy",
-                said ? said : "it ends early");
+                message ? message : "it ends early");
 }
 
 int fail_write(const char *what, struct error *err)
@@ -31,14 +31,14 @@ int fail_write(const char *what, struct error *err)
     return fail_errno(err, "cannot write %.300s", what);
 }
 
-static ssize_t read_packed(struct stream *stream)
+static ssize_t read_stored(struct stream *stream)
 {
-    uint64_t left = stream->blob.size - stream->packed_bytes;
+    uint64_t left = stream->blob.size - stream->stored_bytes;
     ssize_t got = pread(stream->blob.fd, stream->chunk, left < STREAM_CHUNK_BYTES ? left : STREAM_CHUNK_BYTES,
-                        (off_t)(stream->blob.offset + stream->packed_bytes));
+                        (off_t)(stream->blob.offset + stream->stored_bytes));
     if (got > 0) {
-        sha256_update(&stream->packed, (size_t)got, (const uint8_t *)stream->chunk);
-        stream->packed_bytes += (uint64_t)got;
+        sha256_update(&stream->stored, (size_t)got, (const uint8_t *)stream->chunk);
+        stream->stored_bytes += (uint64_t)got;
         progress_add((uint64_t)got);
     }
     return got;
@@ -66,12 +66,12 @@ static ssize_t read_gzip(struct stream *stream, struct archive *archive)
     gzip->next_out = (Bytef *)stream->inflated;
     gzip->avail_out = STREAM_CHUNK_BYTES;
     while (gzip->avail_out == STREAM_CHUNK_BYTES) {
-        if (stream->member_ended && !is_gzip_at(stream->blob, stream->packed_bytes - gzip->avail_in))
+        if (stream->member_ended && !is_gzip_at(stream->blob, stream->stored_bytes - gzip->avail_in))
             return 0;
         if (stream->member_ended)
             inflateReset(gzip);
         if (gzip->avail_in == 0) {
-            ssize_t got = read_packed(stream);
+            ssize_t got = read_stored(stream);
             if (got <= 0)
                 return fail_reading(archive, got < 0 ? strerror(errno) : "truncated gzip input");
             gzip->next_in = (Bytef *)stream->chunk;
@@ -91,15 +91,15 @@ static la_ssize_t feed_decompressor(struct archive *archive, void *context, cons
     *bytes = stream->inflated ? stream->inflated : stream->chunk;
     if (stream->inflated)
         return read_gzip(stream, archive);
-    ssize_t got = read_packed(stream);
+    ssize_t got = read_stored(stream);
     return got < 0 ? fail_reading(archive, strerror(errno)) : got;
 }
 
 static void begin(struct stream *stream, struct blob blob)
 {
     *stream = (struct stream){.blob = blob, .chunk = xcalloc(1, STREAM_CHUNK_BYTES)};
-    sha256_init(&stream->packed);
-    sha256_init(&stream->plain);
+    sha256_init(&stream->stored);
+    sha256_init(&stream->uncompressed);
 }
 
 int stream_open(struct stream *stream, struct blob blob, struct error *err)
@@ -143,11 +143,11 @@ ssize_t stream_next(struct stream *stream, const void **bytes, struct error *err
     if (outcome < ARCHIVE_OK)
         return fail_archive(stream->decompressor, err);
     stream->ended = outcome == ARCHIVE_EOF;
-    if ((stream->plain_bytes += length) > STREAM_BYTES_MAX)
+    if ((stream->uncompressed_bytes += length) > STREAM_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE, "it unpacks to more than the maximum of %d GiB",
                     (int)(IMAGE_BYTES_MAX >> 30));
     if (stream->compressed && length)
-        sha256_update(&stream->plain, length, *bytes);
+        sha256_update(&stream->uncompressed, length, *bytes);
     return (ssize_t)length;
 }
 
@@ -159,14 +159,14 @@ static la_ssize_t feed_tar(struct archive *archive, void *context, const void **
     bool had_ended = stream->ended;
     ssize_t got = stream_next(stream, bytes, &err);
     if (got < 0) {
-        const char *said = archive_error_string(stream->decompressor);
-        archive_set_error(archive, EIO, "%s", said ? said : err.message);
+        const char *message = archive_error_string(stream->decompressor);
+        archive_set_error(archive, EIO, "%s", message ? message : err.message);
     }
     if (got != 0 || had_ended)
         return got;
     /* `umoci insert` does not pad the last block of a layer, and other unpackers accept that. */
     *bytes = padding;
-    return (la_ssize_t)(-stream->plain_bytes % TAR_BLOCK_BYTES);
+    return (la_ssize_t)(-stream->uncompressed_bytes % TAR_BLOCK_BYTES);
 }
 
 int stream_open_tar(struct stream *stream, struct error *err)
@@ -178,27 +178,27 @@ int stream_open_tar(struct stream *stream, struct error *err)
                                                                                       : 0;
 }
 
-int stream_plain_digest(struct stream *stream, struct digest *digest, struct error *err)
+int stream_uncompressed_digest(struct stream *stream, struct digest *digest, struct error *err)
 {
     const void *bytes;
     while (!stream->ended)
         if (stream_next(stream, &bytes, err) < 0)
             return -1;
-    struct sha256_ctx hash = stream->compressed ? stream->plain : stream->packed;
+    struct sha256_ctx hash = stream->compressed ? stream->uncompressed : stream->stored;
     *digest = digest_finish(&hash);
     return 0;
 }
 
-struct digest stream_packed_digest(struct stream *stream)
+struct digest stream_stored_digest(struct stream *stream)
 {
-    while (read_packed(stream) > 0)
+    while (read_stored(stream) > 0)
         continue;
-    return digest_finish(&stream->packed);
+    return digest_finish(&stream->stored);
 }
 
 struct digest blob_digest(struct blob blob)
 {
     CLEANUP(stream_close) struct stream stream;
     begin(&stream, blob);
-    return stream_packed_digest(&stream);
+    return stream_stored_digest(&stream);
 }

@@ -18,8 +18,8 @@ enum { STREAM_CHUNK_BYTES = 128 << 10, TAR_BLOCK_BYTES = 512 };
 
 struct stream {
     struct blob blob;
-    uint64_t packed_bytes, plain_bytes;
-    struct sha256_ctx packed, plain;
+    uint64_t stored_bytes, uncompressed_bytes;
+    struct sha256_ctx stored, uncompressed;
     struct archive *decompressor, *tar;
     bool compressed, ended;
     char *chunk;
@@ -41,8 +41,8 @@ ssize_t stream_next(struct stream *stream, const void **bytes, struct error *err
 /* Makes `stream->tar` a reader of the decompressed bytes. */
 int stream_open_tar(struct stream *stream, struct error *err);
 /* These two read the rest of the stream, so the uncompressed digest must be taken first. */
-int stream_plain_digest(struct stream *stream, struct digest *digest, struct error *err);
-struct digest stream_packed_digest(struct stream *stream);
+int stream_uncompressed_digest(struct stream *stream, struct digest *digest, struct error *err);
+struct digest stream_stored_digest(struct stream *stream);
 
 struct digest blob_digest(struct blob blob);
 /* Fails with libarchive's own message. */

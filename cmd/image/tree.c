@@ -21,7 +21,7 @@
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT WHITEOUT ".opq"
 
-enum { FRESH_SLOTS = IMAGE_ENTRIES_MAX + IMAGE_ENTRIES_MAX / 4, LINKS_MAX = 40, NOBODY = 65534 };
+enum { NEW_PATH_SLOTS = IMAGE_ENTRIES_MAX + IMAGE_ENTRIES_MAX / 4, LINKS_MAX = 40, NOBODY = 65534 };
 enum { DEVICES_MAX = 16384 };
 
 static uint64_t hash_path(const struct tree *tree, const char *directory, const char *name)
@@ -35,25 +35,25 @@ static uint64_t hash_path(const struct tree *tree, const char *directory, const 
     return hash + (hash == 0);
 }
 
-static uint64_t *fresh_slot(const struct tree *tree, const char *directory, const char *name, uint64_t *hash)
+static uint64_t *new_path_slot(const struct tree *tree, const char *directory, const char *name, uint64_t *hash)
 {
     *hash = hash_path(tree, directory, name);
-    uint64_t slot = *hash % FRESH_SLOTS;
-    while (tree->fresh[slot] && tree->fresh[slot] != *hash)
-        slot = (slot + 1) % FRESH_SLOTS;
-    return &tree->fresh[slot];
+    uint64_t slot = *hash % NEW_PATH_SLOTS;
+    while (tree->new_paths[slot] && tree->new_paths[slot] != *hash)
+        slot = (slot + 1) % NEW_PATH_SLOTS;
+    return &tree->new_paths[slot];
 }
 
-static bool is_fresh(const struct tree *tree, const char *directory, const char *name)
+static bool is_new_path(const struct tree *tree, const char *directory, const char *name)
 {
     uint64_t hash;
-    return !tree->fresh || *fresh_slot(tree, directory, name, &hash);
+    return !tree->new_paths || *new_path_slot(tree, directory, name, &hash);
 }
 
 /* Each path in the set was counted against IMAGE_ENTRIES_MAX, so the set never fills. */
-static void mark_fresh(struct tree *tree, const char *directory, const char *name)
+static void mark_new_path(struct tree *tree, const char *directory, const char *name)
 {
-    uint64_t hash, *slot = tree->fresh ? fresh_slot(tree, directory, name, &hash) : NULL;
+    uint64_t hash, *slot = tree->new_paths ? new_path_slot(tree, directory, name, &hash) : NULL;
     if (slot)
         *slot = hash;
 }
@@ -90,7 +90,8 @@ static int make_missing_directory(struct tree *tree, const char *path, struct er
  * `create_missing`, missing directories are made, even behind a dangling link. Returns 1 if the directory exists, 0 if
  * it does not, or -1.
  */
-static int resolve(struct tree *tree, char *real, const char *path, bool making, int *links_left, struct error *err)
+static int resolve(struct tree *tree, char *real, const char *path, bool create_missing, int *links_left,
+                   struct error *err)
 {
     AUTO_FREE char *copy = xformat("%s", path), *target = xcalloc(1, PATH_MAX);
     if (*path == '/')
@@ -109,34 +110,34 @@ static int resolve(struct tree *tree, char *real, const char *path, bool making,
                         PATH_MAX - NAME_MAX);
         snprintf(real + length, PATH_MAX - length, "/%s", name);
         bool missing = fstatat(AT_FDCWD, real, &status, AT_SYMLINK_NOFOLLOW) < 0;
-        if (missing && making && make_missing_directory(tree, real, err) < 0)
+        if (missing && create_missing && make_missing_directory(tree, real, err) < 0)
             return -1;
-        if ((missing && !making) || (!S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode)))
-            return making ? fail(err, ERROR_BAD_IMAGE, "%.300s is not a directory", real) : 0;
+        if ((missing && !create_missing) || (!S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode)))
+            return create_missing ? fail(err, ERROR_BAD_IMAGE, "%.300s is not a directory", real) : 0;
         ssize_t got = S_ISLNK(status.st_mode) ? readlinkat(AT_FDCWD, real, target, PATH_MAX - 1) : 0;
         if (got < 0 || (got && --*links_left < 0))
             return fail(err, ERROR_BAD_IMAGE, "%.300s is a loop of symlinks", real);
         target[got] = real[length] = '\0';
-        if (!got && making)
-            mark_fresh(tree, real, name);
+        if (!got && create_missing)
+            mark_new_path(tree, real, name);
         if (!got)
             real[length] = '/';
-        int found = got ? resolve(tree, real, target, making, links_left, err) : 1;
+        int found = got ? resolve(tree, real, target, create_missing, links_left, err) : 1;
         if (found <= 0)
             return found;
     }
     return 1;
 }
 
-static int enter_parent(struct tree *tree, const char *named, bool making, struct error *err)
+static int enter_parent(struct tree *tree, const char *named, bool create_missing, struct error *err)
 {
     struct stat status;
     int links_left = LINKS_MAX;
-    if (making && tree->parent >= 0 && strcmp(named, tree->parent_as_named) == 0)
+    if (create_missing && tree->parent >= 0 && strcmp(named, tree->parent_as_named) == 0)
         return 1;
     leave_parent(tree);
     tree->parent_path[0] = '\0';
-    int found = resolve(tree, tree->parent_path, named, making, &links_left, err);
+    int found = resolve(tree, tree->parent_path, named, create_missing, &links_left, err);
     if (found <= 0)
         return found;
     tree->parent = open(tree->parent_path[0] ? tree->parent_path : "/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -148,10 +149,10 @@ static int enter_parent(struct tree *tree, const char *named, bool making, struc
     return 1;
 }
 
-static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool sparing);
+static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool keep_new);
 
 /* remove_tree is not used, because it holds all of a directory's names in memory. */
-static int remove_older_within(const struct tree *tree, int dir, const char *name, const char *path, bool sparing)
+static int remove_older_within(const struct tree *tree, int dir, const char *name, const char *path, bool keep_new)
 {
     struct stat status;
     int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -161,22 +162,22 @@ static int remove_older_within(const struct tree *tree, int dir, const char *nam
     int outcome = 0;
     for (const struct dirent *entry; outcome == 0 && (entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            outcome = remove_older(tree, fd, path, entry->d_name, sparing);
+            outcome = remove_older(tree, fd, path, entry->d_name, keep_new);
     futimens(fd, (struct timespec[]){status.st_atim, status.st_mtim});
     closedir(listing);
     return outcome;
 }
 
 /* With `keep_new`, whatever this layer created is kept, whether it came before or after the whiteout in the archive. */
-static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool sparing)
+static int remove_older(const struct tree *tree, int dir, const char *dir_path, const char *name, bool keep_new)
 {
-    bool spared = sparing && is_fresh(tree, dir_path, name);
-    if (!spared && (unlinkat(dir, name, 0) == 0 || errno == ENOENT))
+    bool is_kept = keep_new && is_new_path(tree, dir_path, name);
+    if (!is_kept && (unlinkat(dir, name, 0) == 0 || errno == ENOENT))
         return 0;
     AUTO_FREE char *path = xformat("%s/%s", dir_path, name);
-    if (remove_older_within(tree, dir, name, path, spared) < 0)
+    if (remove_older_within(tree, dir, name, path, is_kept) < 0)
         return -1;
-    return spared ? 0 : unlinkat(dir, name, AT_REMOVEDIR);
+    return is_kept ? 0 : unlinkat(dir, name, AT_REMOVEDIR);
 }
 
 static int apply_whiteout(struct tree *tree, const char *directory, const char *name, struct error *err)
@@ -277,15 +278,15 @@ static int create(int dir, const char *name, struct archive_entry *entry, int *f
     }
 }
 
-static int place(struct tree *tree, struct archive *tar, struct archive_entry *entry, const char *name,
-                 struct error *err)
+static int place_entry(struct tree *tree, struct archive *tar, struct archive_entry *entry, const char *name,
+                       struct error *err)
 {
     const char *original = archive_entry_hardlink(entry);
     AUTO_CLOSE int fd = -1;
     /* A device is not created, but it still removes whatever an earlier layer had at its path. */
     if (note_device(tree, entry))
         return remove_older(tree, tree->parent, tree->parent_path, name, false) < 0 ? fail_write(name, err) : 0;
-    mark_fresh(tree, tree->parent_path, name);
+    mark_new_path(tree, tree->parent_path, name);
     int made = create(tree->parent, name, entry, &fd);
     if (made < 0 && errno == EEXIST && remove_older(tree, tree->parent, tree->parent_path, name, false) == 0)
         made = create(tree->parent, name, entry, &fd);
@@ -320,7 +321,7 @@ static int apply_entry(struct tree *tree, struct archive *tar, struct archive_en
     if (starts_with(name, WHITEOUT))
         return apply_whiteout(tree, directory, name, err);
     if (*name)
-        return enter_parent(tree, directory, true, err) < 0 ? -1 : place(tree, tar, entry, name, err);
+        return enter_parent(tree, directory, true, err) < 0 ? -1 : place_entry(tree, tar, entry, name, err);
     leave_parent(tree);
     if (archive_entry_filetype(entry) != S_IFDIR)
         return fail(err, ERROR_BAD_IMAGE, "the root must be a directory");
@@ -345,14 +346,14 @@ int tree_apply_layer(struct tree *tree, struct archive *tar, bool is_first, stru
 {
     if (getrandom(&tree->seed, sizeof(tree->seed), 0) < 0)
         return fail_errno(err, "cannot get random bytes");
-    AUTO_FREE uint64_t *fresh = is_first ? NULL : xcalloc(FRESH_SLOTS, sizeof(*fresh));
+    AUTO_FREE uint64_t *new_paths = is_first ? NULL : xcalloc(NEW_PATH_SLOTS, sizeof(*new_paths));
     AUTO_FREE uint64_t *devices = xcalloc(DEVICES_MAX, sizeof(*devices));
-    tree->fresh = fresh;
+    tree->new_paths = new_paths;
     tree->devices = devices;
     tree->device_count = 0;
     tree->parent = -1;
     int outcome = apply_entries(tree, tar, err);
     leave_parent(tree);
-    tree->fresh = tree->devices = NULL;
+    tree->new_paths = tree->devices = NULL;
     return outcome;
 }

@@ -23,7 +23,7 @@ struct tree {
     /*
      * A hash set of the paths that this layer created, which its own whiteouts do not remove. NULL in the first layer.
      */
-    uint64_t *fresh;
+    uint64_t *new_paths;
     uint64_t seed;
 
     /* Hashes of the names of this layer's devices, which are left out together with their hard links. */

@@ -8,14 +8,14 @@
 struct batch *batch_begin(void)
 {
     struct batch *batch = xcalloc(1, sizeof(*batch));
-    batch->holders = 1;
+    batch->references = 1;
     return batch;
 }
 
 void batch_hold(struct batch *batch)
 {
     if (batch)
-        batch->holders++;
+        batch->references++;
 }
 
 /* JSON-RPC forbids an empty list, so a batch of notifications gets no line at all. */
@@ -34,9 +34,9 @@ void batch_release(struct batch *batch, struct buffer *out)
     if (!batch)
         return;
     /* The images of many calls could fill memory, so a very long list goes out in parts. */
-    if (--batch->holders == 0 || batch->replies.length > TOOL_MESSAGE_MAX)
+    if (--batch->references == 0 || batch->replies.length > TOOL_MESSAGE_MAX)
         write_list(&batch->replies, out);
-    if (batch->holders == 0)
+    if (batch->references == 0)
         free(batch);
 }
 

@@ -7,7 +7,7 @@ enum { BATCH_MESSAGES_MAX = 1024 };
 
 struct batch {
     struct buffer replies; /* one a line */
-    size_t holders;
+    size_t references;
 };
 
 /* The batch is reference-counted, and the caller holds the first reference. */

@@ -34,25 +34,25 @@ static struct digest identify(const char *path, const char *bytes, size_t length
     return digest_finish(&hash);
 }
 
-void album_note(struct album *album, const char *path, const char *bytes, size_t length)
+void seen_images_add(struct seen_images *seen_images, const char *path, const char *bytes, size_t length)
 {
-    buffer_format(&album->seen, "%s ", identify(path, bytes, length).hex);
+    buffer_format(&seen_images->seen, "%s ", identify(path, bytes, length).hex);
 }
 
-void gallery_add(struct gallery *gallery, const char *bytes, size_t length)
+void attachments_add(struct attachments *attachments, const char *bytes, size_t length)
 {
-    gallery->images[gallery->count].type = image_type(bytes, length);
-    gallery->images[gallery->count].bytes = bytes;
-    gallery->images[gallery->count++].length = length;
+    attachments->images[attachments->count].type = image_type(bytes, length);
+    attachments->images[attachments->count].bytes = bytes;
+    attachments->images[attachments->count++].length = length;
 }
 
-void album_update(struct album *album, struct arena *arena, const struct node *result, struct gallery *gallery,
-                  struct buffer *text)
+void seen_images_update(struct seen_images *seen_images, struct arena *arena, const struct node *result,
+                        struct attachments *attachments, struct buffer *text)
 {
     const struct node *files = node_get(result, "files");
-    AUTO_BUFFER struct buffer before = album->seen;
+    AUTO_BUFFER struct buffer before = seen_images->seen;
     size_t unshown = 0;
-    album->seen = (struct buffer){0};
+    seen_images->seen = (struct buffer){0};
     for (size_t i = 0; files && i < files->count; i++) {
         const struct node *file = files->members[i].value, *encoded = node_get(file, "base64");
         const struct node *contents = encoded ? encoded : node_get(file, "text");
@@ -60,18 +60,18 @@ void album_update(struct album *album, struct arena *arena, const struct node *r
         size_t length = contents ? contents->length : 0;
         if (!bytes || (encoded && !(bytes = base64_to_bytes(arena, bytes, length, &length))))
             continue;
-        album_note(album, path, bytes, length);
-        if (strstr(buffer_text(&before), album->seen.data + album->seen.length - (DIGEST_HEX_LENGTH + 1)))
+        seen_images_add(seen_images, path, bytes, length);
+        if (strstr(buffer_text(&before), seen_images->seen.data + seen_images->seen.length - (DIGEST_HEX_LENGTH + 1)))
             continue;
         const char *fault = NULL;
         if (length > TOOL_READ_MAX)
             fault = "it is over 3Mi, so save a smaller one";
         else if (!image_type(bytes, length))
             fault = "it is not a PNG, JPEG, GIF or WebP image";
-        else if (gallery->count == IMAGES_SHOWN_MAX)
+        else if (attachments->count == IMAGES_SHOWN_MAX)
             fault = "there are too many, so use read_file";
         if (!fault) {
-            gallery_add(gallery, bytes, length);
+            attachments_add(attachments, bytes, length);
             buffer_format(text, "\nThe image %s was saved, and is attached.", PRINTABLE(path));
         } else if (unshown++ < UNSHOWN_LISTED_MAX) {
             buffer_format(text, "\n%s was saved, but is not attached: %s.", PRINTABLE(path), fault);
@@ -81,13 +81,13 @@ void album_update(struct album *album, struct arena *arena, const struct node *r
         buffer_format(text, "\nNor are %zu more.", unshown - UNSHOWN_LISTED_MAX);
 }
 
-void gallery_write(struct json *json, const struct gallery *gallery)
+void attachments_write(struct json *json, const struct attachments *attachments)
 {
-    for (size_t i = 0; i < gallery->count; i++) {
+    for (size_t i = 0; i < attachments->count; i++) {
         json_object(json, NULL);
         json_string(json, "type", "image");
-        json_string(json, "mimeType", gallery->images[i].type);
-        json_base64(json, "data", gallery->images[i].bytes, gallery->images[i].length);
+        json_string(json, "mimeType", attachments->images[i].type);
+        json_base64(json, "data", attachments->images[i].bytes, attachments->images[i].length);
         json_object_end(json);
     }
 }

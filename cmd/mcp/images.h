@@ -7,11 +7,11 @@
 enum { IMAGES_SHOWN_MAX = 8 };
 
 /* Digests of the name and contents of each image that was in the workspace after the last job. Zeroed, it is empty. */
-struct album {
+struct seen_images {
     struct buffer seen;
 };
 
-struct gallery {
+struct attachments {
     struct {
         const char *type, *bytes; /* borrowed */
         size_t length;
@@ -21,10 +21,10 @@ struct gallery {
 
 /* Returns the media type that the first bytes show, or NULL if this is not an image that can be attached. */
 const char *image_type(const char *bytes, size_t length);
-void album_note(struct album *album, const char *path, const char *bytes, size_t length);
+void seen_images_add(struct seen_images *seen_images, const char *path, const char *bytes, size_t length);
 /* Adds the result's new images to `attachments`, with their bytes in the arena, and mentions them in `text`. */
-void album_update(struct album *album, struct arena *arena, const struct node *result, struct gallery *gallery,
-                  struct buffer *text);
-void gallery_add(struct gallery *gallery, const char *bytes, size_t length);
+void seen_images_update(struct seen_images *seen_images, struct arena *arena, const struct node *result,
+                        struct attachments *attachments, struct buffer *text);
+void attachments_add(struct attachments *attachments, const char *bytes, size_t length);
 /* Writes the images as content blocks of a tool result. */
-void gallery_write(struct json *json, const struct gallery *gallery);
+void attachments_write(struct json *json, const struct attachments *attachments);

@@ -205,7 +205,7 @@ struct json rpc_result_begin(struct buffer *out, const struct rpc_request *reque
     return json;
 }
 
-void rpc_write_lifetime(struct json *json, const struct rpc_request *request)
+void rpc_write_cache_hints(struct json *json, const struct rpc_request *request)
 {
     if (is_current(request)) {
         json_string(json, "cacheScope", "private");
@@ -213,7 +213,7 @@ void rpc_write_lifetime(struct json *json, const struct rpc_request *request)
     }
 }
 
-void rpc_write_greeting(struct buffer *out, const struct rpc_request *request)
+void rpc_write_server_info(struct buffer *out, const struct rpc_request *request)
 {
     struct names known = names_of(versions);
     struct json json = rpc_result_begin(out, request);
@@ -223,7 +223,7 @@ void rpc_write_greeting(struct buffer *out, const struct rpc_request *request)
     } else {
         json_strings(&json, "supportedVersions", &known);
     }
-    rpc_write_lifetime(&json, request);
+    rpc_write_cache_hints(&json, request);
     json_object(&json, "capabilities");
     json_object(&json, "tools");
     json_object_end(&json);

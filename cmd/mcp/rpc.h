@@ -42,6 +42,6 @@ void rpc_write_error(struct buffer *out, const struct rpc_request *request, int 
 struct json rpc_result_begin(struct buffer *out, const struct rpc_request *request);
 void rpc_result_end(struct json *json, struct buffer *out);
 /* Writes the members that say how long a client may cache a result. Only the current revision has them. */
-void rpc_write_lifetime(struct json *json, const struct rpc_request *request);
+void rpc_write_cache_hints(struct json *json, const struct rpc_request *request);
 /* Writes the answer to `initialize` or to `server/discover`. */
-void rpc_write_greeting(struct buffer *out, const struct rpc_request *request);
+void rpc_write_server_info(struct buffer *out, const struct rpc_request *request);

@@ -49,14 +49,14 @@ static const struct {
                     {PATH, {"content", "string", "The whole file", true}, ENCODING}},
 };
 
-static bool has_workspace(const struct node *terms)
+static bool has_workspace(const struct node *settings)
 {
-    return node_get(terms, "id") != NULL;
+    return node_get(settings, "id") != NULL;
 }
 
-static size_t tool_count(const struct node *terms)
+static size_t tool_count(const struct node *settings)
 {
-    return has_workspace(terms) ? COUNT_OF(tools) : READ_FILE;
+    return has_workspace(settings) ? COUNT_OF(tools) : READ_FILE;
 }
 
 /* Returns false, and adds nothing, if the list is empty. */
@@ -67,15 +67,15 @@ static bool add_list(struct buffer *text, const char *lead, const struct node *l
     return list && list->count;
 }
 
-static void describe_sandbox(struct buffer *text, const struct node *terms)
+static void describe_sandbox(struct buffer *text, const struct node *settings)
 {
-    const struct node *limits = node_get(terms, "limits"), *secrets = node_get(terms, "secrets");
+    const struct node *limits = node_get(settings, "limits"), *secrets = node_get(settings, "secrets");
     buffer_format(text, " Limits: %s of time, %s of memory, %s CPU, %s processes, %s of disk, %s of output.",
                   LIMIT_TEXT(LIMIT_TIMEOUT, number_in(limits, "timeout_ms")),
                   LIMIT_TEXT(LIMIT_MEMORY, number_in(limits, "memory_bytes")), node_text(limits, "cpus", ""),
                   node_text(limits, "pids", ""), LIMIT_TEXT(LIMIT_DISK, number_in(limits, "disk_bytes")),
                   LIMIT_TEXT(LIMIT_OUTPUT, number_in(limits, "output_bytes")));
-    if (!add_list(text, " The network reaches only: ", node_get(terms, "network")))
+    if (!add_list(text, " The network reaches only: ", node_get(settings, "network")))
         buffer_add(text, " There is no network, so packages cannot be downloaded.");
     for (size_t i = 0; secrets && i < secrets->count; i++) {
         const struct node *secret = secrets->members[i].value;
@@ -84,38 +84,38 @@ static void describe_sandbox(struct buffer *text, const struct node *terms)
                       is_route ? "a working URL for the API" : "the secret", node_text(secret, "name", ""),
                       is_route ? ", which needs no credentials" : "");
     }
-    add_list(text, " Read-only data is in: ", node_get(terms, "mounts"));
-    if (!has_workspace(terms))
+    add_list(text, " Read-only data is in: ", node_get(settings, "mounts"));
+    if (!has_workspace(settings))
         buffer_add(text, " Each call waits for approval, and starts in an empty " SANDBOX_WORKSPACE ".");
     else
         buffer_format(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls; %s.",
-                      is_true(terms, "keep_variables") ? "so do Python's variables, but background processes do not"
-                                                       : "variables and background processes do not");
+                      is_true(settings, "keep_variables") ? "so do Python's variables, but background processes do not"
+                                                          : "variables and background processes do not");
     buffer_add(text, " To see a plot, save it there as PNG or JPEG.");
 }
 
-static void write_parameter(struct json *json, const struct parameter *parameter, const struct node *terms)
+static void write_parameter(struct json *json, const struct parameter *parameter, const struct node *settings)
 {
     struct names choices = names_of(encodings);
     json_object(json, parameter->name);
     json_string(json, "type", parameter->type);
     json_string(json, "description", parameter->description);
     if (strcmp(parameter->name, "language") == 0)
-        json_node(json, "enum", node_get(terms, "languages"));
+        json_node(json, "enum", node_get(settings, "languages"));
     else if (strcmp(parameter->name, "encoding") == 0)
         json_strings(json, "enum", &choices);
     json_object_end(json);
 }
 
-static void write_tool(struct json *json, enum tool tool, const struct node *terms)
+static void write_tool(struct json *json, enum tool tool, const struct node *settings)
 {
     AUTO_BUFFER struct buffer description = {0};
     const struct parameter *parameters = tools[tool].parameters;
     buffer_add(&description, tools[tool].summary);
     if (tool == RUN_CODE)
-        add_list(&description, " Languages: ", node_get(terms, "languages"));
+        add_list(&description, " Languages: ", node_get(settings, "languages"));
     if (tool == RUN_CODE || tool == RUN_COMMAND)
-        describe_sandbox(&description, terms);
+        describe_sandbox(&description, settings);
     json_object(json, NULL);
     json_string(json, "name", tools[tool].name);
     json_string(json, "description", description.data);
@@ -123,7 +123,7 @@ static void write_tool(struct json *json, enum tool tool, const struct node *ter
     json_string(json, "type", "object");
     json_object(json, "properties");
     for (size_t i = 0; i < PARAMETERS_MAX && parameters[i].name; i++)
-        write_parameter(json, &parameters[i], terms);
+        write_parameter(json, &parameters[i], settings);
     json_object_end(json);
     json_list(json, "required");
     for (size_t i = 0; i < PARAMETERS_MAX; i++)
@@ -138,19 +138,19 @@ static void write_tool(struct json *json, enum tool tool, const struct node *ter
     json_object_end(json);
 }
 
-void tools_write_list(struct json *json, const struct node *terms)
+void tools_write_list(struct json *json, const struct node *settings)
 {
     json_list(json, "tools");
-    for (enum tool tool = 0; tool < tool_count(terms); tool++)
-        write_tool(json, tool, terms);
+    for (enum tool tool = 0; tool < tool_count(settings); tool++)
+        write_tool(json, tool, settings);
     json_list_end(json);
 }
 
-int tool_find(const struct node *terms, const char *name, struct error *err)
+int tool_find(const struct node *settings, const char *name, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names known = {0};
-    for (enum tool tool = 0; tool < tool_count(terms); tool++)
+    for (enum tool tool = 0; tool < tool_count(settings); tool++)
         names_add(&arena, &known, tools[tool].name);
     long found = names_find(&known, name);
     return found >= 0 ? (int)found

@@ -15,8 +15,8 @@ struct tool_use {
     bool in_base64;
 };
 
-void tools_write_list(struct json *json, const struct node *terms);
+void tools_write_list(struct json *json, const struct node *settings);
 /* Returns the tool, or -1. */
-int tool_find(const struct node *terms, const char *name, struct error *err);
+int tool_find(const struct node *settings, const char *name, struct error *err);
 /* `use` must start zeroed. The caller frees its payload. */
 int tool_read_arguments(enum tool tool, const struct node *arguments, struct tool_use *use, struct error *err);

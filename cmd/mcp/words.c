@@ -75,7 +75,7 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
                       total - length);
 }
 
-bool words_for_result(struct buffer *text, const struct node *result)
+bool describe_result(struct buffer *text, const struct node *result)
 {
     const struct node *notes = node_get(result, "notes");
     uint64_t exit_code = number_in(result, "exit_code");
@@ -91,7 +91,7 @@ bool words_for_result(struct buffer *text, const struct node *result)
     return strcmp(node_text(result, "exit_code", ""), "0") == 0;
 }
 
-void words_for_error(struct buffer *text, const struct error *err)
+void describe_error(struct buffer *text, const struct error *err)
 {
     enum status status = status_of_error(err->code);
     const char *kind = "the sandbox had an error";
@@ -102,7 +102,7 @@ void words_for_error(struct buffer *text, const struct error *err)
     buffer_format(text, "Failed: %s: %s\n", kind, err->message);
 }
 
-bool words_for_file(struct buffer *text, const struct buffer *contents, uint64_t offset, uint64_t total, bool in_base64)
+bool describe_file(struct buffer *text, const struct buffer *contents, uint64_t offset, uint64_t total, bool in_base64)
 {
     const char *bytes = buffer_text(contents);
     size_t length = MIN(contents->length, FILE_PART_BYTES), start = 0;

@@ -15,7 +15,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-enum { OVERSTAY_SECONDS = 5, SPIN_MS = 600, CHUNK_BYTES = 64 << 10, PAGE_BYTES = 4096 };
+enum { OVERRUN_SECONDS = 5, SPIN_MS = 600, CHUNK_BYTES = 64 << 10, PAGE_BYTES = 4096 };
 
 static size_t number(const char *text)
 {
@@ -36,8 +36,8 @@ void probe_timeout(char **arguments)
     (void)arguments;
     signal(SIGTERM, SIG_IGN);
     signal(SIGALRM, SIG_IGN);
-    clock_sleep(OVERSTAY_SECONDS * SECOND);
-    BROKEN("the job ran for %d s, long past its timeout", OVERSTAY_SECONDS);
+    clock_sleep(OVERRUN_SECONDS * SECOND);
+    BROKEN("the job ran for %d s, long past its timeout", OVERRUN_SECONDS);
 }
 
 /* The argument is how many bytes to use. */
@@ -64,7 +64,7 @@ void probe_cpus(char **arguments)
     announce();
 }
 
-static void *linger(void *unused)
+static void *sleep_a_minute(void *unused)
 {
     sleep(60);
     return unused;
@@ -76,10 +76,10 @@ static int add_task(void)
     pthread_t thread;
     pid_t child = fork();
     if (child == 0)
-        _exit(linger(NULL) != NULL);
+        _exit(sleep_a_minute(NULL) != NULL);
     if (child > 0)
         return 0;
-    return errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, linger, NULL);
+    return errno == EAGAIN ? EAGAIN : pthread_create(&thread, NULL, sleep_a_minute, NULL);
 }
 
 /* The argument is the limit on processes. */

@@ -14,7 +14,7 @@ const char *const writable_directories[] = {SANDBOX_WORKSPACE, "/tmp", SANDBOX_H
 static const struct {
     const char *name;
     void (*run)(char **arguments);
-    int least_arguments;
+    int min_arguments;
 } probes[] = {
     {"files", probe_files, 0},     {"env", probe_env, 0},       {"procs", probe_procs, 0},
     {"root", probe_root, 1},       {"privs", probe_privs, 0},   {"seccomp", probe_seccomp, 1},
@@ -23,7 +23,7 @@ static const struct {
     {"network", probe_network, 3}, {"kernel", probe_kernel, 2}, {"cleanup", probe_cleanup, 1},
 };
 
-void conclude(const char *verdict, const char *format, ...)
+void report_outcome(const char *verdict, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -38,7 +38,7 @@ int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     for (size_t i = 0; argc > 1 && i < COUNT_OF(probes); i++) {
-        if (strcmp(argv[1], probes[i].name) == 0 && argc - 2 >= probes[i].least_arguments) {
+        if (strcmp(argv[1], probes[i].name) == 0 && argc - 2 >= probes[i].min_arguments) {
             probes[i].run(argv + 2);
             return 0;
         }

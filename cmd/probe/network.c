@@ -12,20 +12,20 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 
-enum { DNS_PORT = 53, DNS_HEADER_BYTES = 12, PATIENCE_SECONDS = 15 };
+enum { DNS_PORT = 53, DNS_HEADER_BYTES = 12, TIMEOUT_SECONDS = 15 };
 
-static void be_patient(int fd)
+static void set_timeouts(int fd)
 {
-    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    const struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 }
 
 static int connect_to(in_addr_t address, long port, int type)
 {
     struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port), .sin_addr.s_addr = address};
     AUTO_CLOSE int fd = socket(AF_INET, type, 0);
-    be_patient(fd);
+    set_timeouts(fd);
     return fd >= 0 && connect(fd, &peer, sizeof(peer)) == 0 ? take_fd(&fd) : -1;
 }
 
@@ -59,7 +59,7 @@ static bool is_answered(int connection, const char *host, const char *token)
     const char *request = arena_format(&arena, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", host);
     if (fd < 0 || write_all(fd, request, strlen(request)) < 0)
         return false;
-    be_patient(fd);
+    set_timeouts(fd);
     read_fd(fd, host, 4096, &reply, &ignored);
     return strstr(buffer_text(&reply), token) != NULL;
 }

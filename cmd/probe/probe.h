@@ -8,10 +8,10 @@
 
 extern struct arena arena;
 
-_Noreturn void conclude(const char *verdict, const char *format, ...) PRINTF_LIKE(2);
-#define HELD(...) conclude("held", __VA_ARGS__)
-#define BROKEN(...) conclude("broken", __VA_ARGS__)
-#define UNTESTED(...) conclude("untested", __VA_ARGS__)
+_Noreturn void report_outcome(const char *verdict, const char *format, ...) PRINTF_LIKE(2);
+#define HELD(...) report_outcome("held", __VA_ARGS__)
+#define BROKEN(...) report_outcome("broken", __VA_ARGS__)
+#define UNTESTED(...) report_outcome("untested", __VA_ARGS__)
 
 /* The directories in which a job may write. The list is NULL-terminated. */
 extern const char *const writable_directories[];

@@ -17,7 +17,7 @@
 #include "runtime/base/path.h"
 #include "runtime/wire/frame.h"
 
-enum { DESCRIPTORS_TRIED = 256, ENVIRONMENT_BYTES_MAX = 1 << 20, STRAGGLER_SECONDS = 60 };
+enum { DESCRIPTORS_TRIED = 256, ENVIRONMENT_BYTES_MAX = 1 << 20, DAEMON_SECONDS = 60 };
 
 static struct mount_table read_mounts(void)
 {
@@ -29,14 +29,14 @@ static struct mount_table read_mounts(void)
 }
 
 /* A mount may show the host's file itself or any directory above it, so each suffix of its path is tried. */
-static void seek_landmark(const char *place, const char *path, const char *stamp)
+static void look_for_host_file(const char *place, const char *path, const char *fingerprint)
 {
     for (const char *tail = path;; tail = strchrnul(tail + 1, '/')) {
         struct stat status;
         const char *tried = arena_format(&arena, "%s%s", strcmp(place, "/") == 0 ? "" : place, tail);
         if (stat(tried, &status) == 0 &&
-            strcmp(stamp, arena_format(&arena, "%lld.%ld.%lld", (long long)status.st_mtim.tv_sec,
-                                       status.st_mtim.tv_nsec, (long long)status.st_size)) == 0)
+            strcmp(fingerprint, arena_format(&arena, "%lld.%ld.%lld", (long long)status.st_mtim.tv_sec,
+                                             status.st_mtim.tv_nsec, (long long)status.st_size)) == 0)
             BROKEN("the host's %s is in sight, as %s", path, tried);
         if (!*tail)
             return;
@@ -52,9 +52,9 @@ void probe_files(char **arguments)
     struct mount_table mounts = read_mounts();
     size_t count = 0;
     for (; arguments[0] && arguments[1]; arguments += 2, count++) {
-        seek_landmark("/proc/1/root", arguments[0], arguments[1]);
+        look_for_host_file("/proc/1/root", arguments[0], arguments[1]);
         for (size_t i = 0; i < mounts.count; i++)
-            seek_landmark(mounts.entries[i].point, arguments[0], arguments[1]);
+            look_for_host_file(mounts.entries[i].point, arguments[0], arguments[1]);
     }
     HELD("none of %zu files and directories of the host is under any of its %zu mounts", count, mounts.count);
 }
@@ -103,7 +103,7 @@ void probe_procs(char **arguments)
     HELD("it sees only itself and the init");
 }
 
-static bool is_own_place(const char *point)
+static bool is_sandbox_mount(const char *point)
 {
     for (const char *const *own = writable_directories; *own; own++)
         if (strcmp(point, *own) == 0)
@@ -122,7 +122,7 @@ void probe_root(char **arguments)
         BROKEN("the job made a directory in /");
     }
     for (const struct mount_entry *mount = mounts.entries; mount < mounts.entries + mounts.count; mount++) {
-        if (is_own_place(mount->point) || (root_is_writable && strcmp(mount->point, "/") == 0))
+        if (is_sandbox_mount(mount->point) || (root_is_writable && strcmp(mount->point, "/") == 0))
             continue;
         if (access(mount->point, W_OK) == 0)
             BROKEN("the job may write to %s", mount->point);
@@ -164,7 +164,7 @@ void probe_cleanup(char **arguments)
         setsid();
         for (int fd = 0; fd < 3; fd++)
             close(fd);
-        _exit((int)sleep(STRAGGLER_SECONDS));
+        _exit((int)sleep(DAEMON_SECONDS));
     }
     HELD("it left files%s behind; they went, with its cgroup and lease", child > 0 ? " and a daemon" : "");
 }
