@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/broker/broker.h"
-#include "cmd/broker/parsers/http.h"
+#include "runtime/base/http.h"
 
 /* For a client that connected to a destination on the list. */
 bool connection_serve(struct client *client, const struct destination *target);

@@ -11,8 +11,8 @@
 
 #include "cmd/broker/fake_addresses.h"
 #include "cmd/broker/parsers/address.h"
-#include "cmd/broker/parsers/http.h"
 #include "runtime/base/files.h"
+#include "runtime/base/http.h"
 #include "runtime/base/text.h"
 #include "runtime/egress/netlink.h"
 
@@ -160,12 +160,13 @@ static bool ask_proxy(const struct broker *broker, int fd, const struct destinat
     if (write_all(fd, request.data, request.length) < 0)
         return false;
     /* A byte at a time, since what follows the reply is the server's. */
-    while (reply.length < 4 || strcmp(reply.data + reply.length - 4, "\r\n\r\n") != 0) {
-        if (reply.length == HTTP_HEAD_MAX || read(fd, buffer_reserve(&reply, 1), 1) != 1)
-            return false;
+    long head = 0;
+    while (head == 0 && read(fd, buffer_reserve(&reply, 1), 1) == 1) {
         buffer_commit(&reply, 1);
+        if (reply.data[reply.length - 1] == '\n' || reply.length == HTTP_HEAD_MAX)
+            head = http_head_length(reply.data, reply.length);
     }
-    return starts_with(reply.data, "HTTP/1.1 2") || starts_with(reply.data, "HTTP/1.0 2");
+    return head > 0 && http_response_status(reply.data) / 100 == 2;
 }
 
 static enum connection_verdict reach(const struct broker *broker, const struct destination *target,

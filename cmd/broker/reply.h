@@ -8,7 +8,7 @@
 #pragma once
 
 #include "cmd/broker/decoder.h"
-#include "cmd/broker/parsers/http.h"
+#include "runtime/base/http.h"
 #include "runtime/secrets/mask.h"
 
 enum { CODINGS_MAX = 5 };

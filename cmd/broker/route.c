@@ -153,10 +153,9 @@ static bool set_connection(CURL *curl, struct exchange *exchange, struct curl_sl
 static bool set_request(CURL *curl, struct arena *arena, struct exchange *exchange, struct curl_slist *headers)
 {
     const struct http_request *request = &exchange->request;
-    bool has_body = request->body.chunked || *http_header_value(request, "Content-Length");
     const char *target = arena_format(arena, "%s%s", exchange->route->route.url.path, request->path);
     return !(
-        curl_easy_setopt(curl, CURLOPT_UPLOAD, (long)has_body) ||
+        curl_easy_setopt(curl, CURLOPT_UPLOAD, (long)request->body.framed) ||
         curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE,
                          request->body.chunked ? (curl_off_t)-1 : (curl_off_t)request->body.left) ||
         curl_easy_setopt(curl, CURLOPT_NOBODY, (long)(strcmp(request->method, "HEAD") == 0)) ||

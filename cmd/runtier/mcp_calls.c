@@ -30,7 +30,7 @@ static int join_session(struct toolbox *toolbox, int cancel_fd, bool *is_another
     const struct node *session;
     session_write_terms(&wanted, toolbox->invocation, toolbox->session_name);
     buffer_truncate(&toolbox->terms, 0);
-    if (server_call(&(struct http_request){toolbox->server, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
+    if (server_call(&(struct client_request){toolbox->server, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
                     &toolbox->terms, err) < 0 ||
         json_parse(&arena, &toolbox->terms, &session, err) < 0)
         return -1;
@@ -49,7 +49,8 @@ int toolbox_open(struct toolbox *toolbox, struct error *err)
     const struct node *role;
     buffer_add(&url, "/v1/roles/");
     url_append(&url, option_value(invocation, OPTION_ROLE), false);
-    if (server_call(&(struct http_request){toolbox->server, "GET", url.data, .cancel = -1}, &toolbox->terms, err) < 0 ||
+    if (server_call(&(struct client_request){toolbox->server, "GET", url.data, .cancel = -1}, &toolbox->terms, err) <
+            0 ||
         json_parse(&invocation->arena, &toolbox->terms, &role, err) < 0)
         return -1;
     if (strcmp(node_text(role, "approval", ""), "true") != 0) {
@@ -95,7 +96,7 @@ static int write_job(struct buffer *out, const struct toolbox *toolbox, const st
 }
 
 /* Takes the reply's body from `offset` on, until there is more than `max`. Hanging up is what cancels a job. */
-static int call(const struct http_request *request, uint64_t offset, size_t max, uint64_t *total, struct buffer *body,
+static int call(const struct client_request *request, uint64_t offset, size_t max, uint64_t *total, struct buffer *body,
                 struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
@@ -103,7 +104,7 @@ static int call(const struct http_request *request, uint64_t offset, size_t max,
     const struct node *refusal;
     if (http_begin(&reply, request, err) < 0)
         return -1;
-    *total = reply.remaining;
+    *total = reply.framing.left;
     while (!reply.ended && reply.body.length <= max) {
         if (http_read(&reply, request->cancel, err) < 0)
             return -1;
@@ -125,7 +126,7 @@ static int run(const struct toolbox *toolbox, const struct tool_order *order, co
 {
     AUTO_BUFFER struct buffer job = {0};
     AUTO_FREE char *url = toolbox->session_id ? xformat("/v1/sessions/%s/run", toolbox->session_id) : NULL;
-    const struct http_request request = {toolbox->server, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
+    const struct client_request request = {toolbox->server, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
     if (write_job(&job, toolbox, order, code, err) < 0 ||
         call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err) < 0)
         return -1;
@@ -145,8 +146,8 @@ static int transfer(const struct toolbox *toolbox, const struct tool_order *orde
         return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
     buffer_format(&url, "/v1/sessions/%s/files/", toolbox->session_id);
     url_append(&url, order->name, true);
-    const struct http_request request = {toolbox->server, writes ? "PUT" : "GET", url.data, writes ? contents : NULL,
-                                         .cancel = cancel_fd};
+    const struct client_request request = {toolbox->server, writes ? "PUT" : "GET", url.data, writes ? contents : NULL,
+                                           .cancel = cancel_fd};
     return call(&request, order->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
 }
 
@@ -166,7 +167,7 @@ void toolbox_close(struct toolbox *toolbox)
 {
     if (toolbox->session_id && !option_value(toolbox->invocation, OPTION_SESSION)) {
         AUTO_FREE char *url = xformat("/v1/sessions/%s", toolbox->session_name);
-        server_call(&(struct http_request){toolbox->server, "DELETE", url, .cancel = -1}, NULL, &(struct error){0});
+        server_call(&(struct client_request){toolbox->server, "DELETE", url, .cancel = -1}, NULL, &(struct error){0});
     }
     buffer_free(&toolbox->terms);
 }

@@ -117,10 +117,10 @@ static int ask_to_cancel(const char *server, const char *id, struct error *err)
     AUTO_BUFFER struct buffer url = {0};
     buffer_add(&url, "/v1/runs/");
     url_append(&url, id, false);
-    return server_call(&(struct http_request){server, "DELETE", url.data, .cancel = -1}, NULL, err);
+    return server_call(&(struct client_request){server, "DELETE", url.data, .cancel = -1}, NULL, err);
 }
 
-static int follow(const struct http_request *call, const char *key, const struct job_io *io, struct result *result,
+static int follow(const struct client_request *call, const char *key, const struct job_io *io, struct result *result,
                   const struct node **answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
@@ -259,7 +259,7 @@ int remote_run(const struct invocation *invocation, const struct request *reques
     url_append(&url, session ? session : "", false);
     buffer_add(&url, "/run");
     if (request_write(&body, request, err) < 0 ||
-        follow(&(struct http_request){option_server(invocation), "POST", url.data, &body, true, io->cancel},
+        follow(&(struct client_request){option_server(invocation), "POST", url.data, &body, true, io->cancel},
                request->key, io, result, answer, err) < 0) {
         *answer = NULL;
         return -1;

@@ -7,7 +7,7 @@
 
 enum { PATIENCE_SECONDS = 30, RETRY_MS = 50 };
 
-int cancel_by_key(const struct http_request *call, const char *key, const struct http_reply *reply, struct error *err)
+int cancel_by_key(const struct client_request *call, const char *key, const struct http_reply *reply, struct error *err)
 {
     AUTO_BUFFER struct buffer url = {0};
     AUTO_CLOSE int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
@@ -15,7 +15,7 @@ int cancel_by_key(const struct http_request *call, const char *key, const struct
         return fail_errno(err, "cannot cancel the job, which has a key and so may go on");
     buffer_add(&url, "/v1/keys/");
     url_append(&url, key, false);
-    struct http_request request = *call;
+    struct client_request request = *call;
     request.method = "DELETE";
     request.path = url.data;
     request.body = NULL;

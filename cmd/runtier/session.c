@@ -53,7 +53,7 @@ static int ask_server(const struct invocation *invocation, enum action action, s
     if (action == CREATE)
         session_write_terms(&body, invocation, option_value(invocation, OPTION_NAME));
     const char *method = action == CREATE ? "POST" : action == LIST ? "GET" : "DELETE";
-    return server_call(&(struct http_request){server, method, url.data, &body, .cancel = -1}, answer, err);
+    return server_call(&(struct client_request){server, method, url.data, &body, .cancel = -1}, answer, err);
 }
 
 static void print_list(const struct node *sessions)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "runtime/base/http.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/route_rules.h"
 

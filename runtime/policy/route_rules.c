@@ -38,14 +38,6 @@ static bool has_only_plain_segments(const char *path)
     return utf8_is_valid(path, strlen(path));
 }
 
-bool http_is_token(const char *text)
-{
-    const char *at = text;
-    while (*at && (isalnum((unsigned char)*at) || strchr("!#$%&'*+-.^_`|~", *at)))
-        at++;
-    return at > text && !*at;
-}
-
 bool route_path_is_plain(const char *target)
 {
     if (target[0] != '/' || !is_header_text(target) || strpbrk(target, " #"))

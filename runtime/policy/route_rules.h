@@ -3,8 +3,6 @@
 
 #include "runtime/policy/egress_settings.h"
 
-/* Whether it can be the name of a method or a header. */
-bool http_is_token(const char *text);
 /* Whether every server takes this target's path to mean what it says: no `..` or `//`, in any spelling. */
 bool route_path_is_plain(const char *target);
 bool route_allows_method(const struct route *route, const char *method);

@@ -11,14 +11,18 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/json.h"
-#include "runtime/base/text.h"
 #include "server/client/connection.h"
 
-enum { READ_BYTES = 128 * 1024, HEADERS_MAX = 16384 };
+enum { READ_BYTES = 128 * 1024 };
 
 static int lost(struct error *err)
 {
     return fail(err, ERROR_SERVER_UNAVAILABLE, "the server closed the connection before it had answered; see its log");
+}
+
+static int not_a_server(struct error *err)
+{
+    return fail(err, ERROR_SERVER_UNAVAILABLE, "what answered is not `runtier serve`; correct the address");
 }
 
 /* The server bounds each of its waits, and a job may run for as long as its timeout. */
@@ -60,23 +64,21 @@ static int read_raw(struct http_reply *reply, int cancel_fd, struct error *err)
 
 int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err)
 {
-    const char *end;
-    while (!(end = strstr(buffer_text(&reply->raw), "\r\n\r\n")) && reply->raw.length < HEADERS_MAX)
+    struct http_response response;
+    long length;
+    while ((length = http_head_length(reply->raw.data, reply->raw.length)) == 0)
         if (read_raw(reply, cancel_fd, err) < 0)
             return -1;
-    if (!end || !reply->raw.data || !starts_with(reply->raw.data, "HTTP/1.1 "))
-        return fail(err, ERROR_SERVER_UNAVAILABLE, "what answered is not `runtier serve`; correct the address");
-    reply->raw.data[end - reply->raw.data] = '\0';
-    const char *length = strcasestr(reply->raw.data, "\r\nContent-Length:");
-    reply->status = (int)strtol(reply->raw.data + strlen("HTTP/1.1 "), NULL, 10);
-    reply->chunked = strcasestr(reply->raw.data, "\r\nTransfer-Encoding: chunked") != NULL;
-    reply->remaining = length ? strtoull(strchr(length, ':') + 1, NULL, 10) : 0;
-    reply->ended = !reply->chunked && reply->remaining == 0;
-    buffer_drop_front(&reply->raw, (size_t)(end + 4 - reply->raw.data));
+    if (length < 0 || !http_response_parse(reply->raw.data, (size_t)length, &response) || response.is_1_0)
+        return not_a_server(err);
+    reply->status = response.status;
+    reply->framing = response.body;
+    reply->ended = reply->framing.state == BODY_DONE;
+    buffer_drop_front(&reply->raw, (size_t)length);
     return 0;
 }
 
-int http_begin(struct http_reply *reply, const struct http_request *request, struct error *err)
+int http_begin(struct http_reply *reply, const struct client_request *request, struct error *err)
 {
     AUTO_BUFFER struct buffer head = {0};
     const char *token = getenv("RUNTIER_TOKEN");
@@ -99,36 +101,18 @@ int http_begin(struct http_reply *reply, const struct http_request *request, str
     return http_read_headers(reply, request->cancel, err);
 }
 
-/* Returns whether it got anywhere. The line break that ends one chunk is taken with the size of the next. */
-static bool decode(struct http_reply *reply)
-{
-    struct buffer *raw = &reply->raw;
-    size_t at = 0;
-    while (!reply->ended && at < raw->length) {
-        size_t length = (size_t)MIN(reply->remaining, raw->length - at);
-        if (length) {
-            buffer_append(&reply->body, raw->data + at, length);
-            at += length;
-            reply->remaining -= length;
-            reply->ended = !reply->chunked && reply->remaining == 0;
-            continue;
-        }
-        const char *size = raw->data + at + strspn(raw->data + at, "\r\n"), *end = strchr(size, '\n');
-        if (!end)
-            break;
-        reply->remaining = strtoull(size, NULL, 16);
-        reply->ended = reply->remaining == 0;
-        at = (size_t)(end + 1 - raw->data);
-    }
-    buffer_drop_front(raw, at);
-    return at > 0;
-}
-
 int http_read(struct http_reply *reply, int cancel_fd, struct error *err)
 {
-    while (!reply->ended && !decode(reply))
+    if (reply->ended)
+        return 0;
+    while (reply->raw.length == 0)
         if (read_raw(reply, cancel_fd, err) < 0)
             return -1;
+    long taken = http_body_take(&reply->framing, reply->raw.data, reply->raw.length, &reply->body);
+    if (taken < 0)
+        return not_a_server(err);
+    buffer_drop_front(&reply->raw, (size_t)taken);
+    reply->ended = reply->framing.state == BODY_DONE;
     return 0;
 }
 
@@ -146,7 +130,7 @@ void error_from_result(const struct node *result, struct error *err)
               node_text(error, "message", "the server gave no reason"));
 }
 
-int server_call(const struct http_request *request, struct buffer *answer, struct error *err)
+int server_call(const struct client_request *request, struct buffer *answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
     CLEANUP(arena_free) struct arena arena = {0};

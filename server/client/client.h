@@ -5,9 +5,10 @@
 #include <sys/types.h>
 
 #include "runtime/base/buffer.h"
+#include "runtime/base/http.h"
 #include "runtime/base/node.h"
 
-struct http_request {
+struct client_request {
     const char *server; /* the path of its socket, or its URL */
     const char *method, *path;
     const struct buffer *body; /* NULL for none */
@@ -17,15 +18,15 @@ struct http_request {
 
 struct http_reply {
     int fd, status;
-    bool request_is_sent, chunked, ended;
-    uint64_t remaining; /* of the body, or of this chunk */
+    bool request_is_sent, ended;
+    struct http_body framing;
     struct buffer raw;  /* read, and not yet decoded */
     struct buffer body; /* the caller may drop what it has used */
     pid_t helper;
 };
 
 /* Sends the request, and reads up to the end of the reply's headers. Close the reply whether or not this fails. */
-int http_begin(struct http_reply *reply, const struct http_request *request, struct error *err);
+int http_begin(struct http_reply *reply, const struct client_request *request, struct error *err);
 /* Goes on waiting for the headers, after an http_begin that sent its request and then failed with ERROR_CANCELLED. */
 int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err);
 /* Waits for more of the body, unless it has ended. It can be called again after ERROR_CANCELLED. */
@@ -35,7 +36,7 @@ bool http_read_ahead(struct http_reply *reply);
 void http_close(struct http_reply *reply);
 
 /* One whole call. A status other than 200 is the error that it carries. `answer` may be NULL. */
-int server_call(const struct http_request *request, struct buffer *answer, struct error *err);
+int server_call(const struct client_request *request, struct buffer *answer, struct error *err);
 /* Appends the text as part of a URL's path. With `keep_slashes` it may be several parts. */
 void url_append(struct buffer *url, const char *text, bool keep_slashes);
 /* The `error` of a result. */

@@ -62,6 +62,9 @@ void fuzz_proxy(const char *bytes, size_t length)
     inspect_whole_and_in_pieces((struct bytes){bytes, length});
 
     long head = http_head_length(bytes, length);
+    struct http_response response;
+    if (head > 0 && http_response_parse(bytes, (size_t)head, &response))
+        CHECK(response.status > 0 && response.status < 1000);
     if (head <= 0 || !http_request_parse(&arena, bytes, (size_t)head, &request))
         return;
     CHECK(http_is_token(request.method) && !strpbrk(request.target, " \r\n"));

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "cmd/broker/parsers/http.h"
 #include "cmd/broker/parsers/tls_hello.h"
+#include "runtime/base/http.h"
 
 enum finding { FINDING_NONE, FINDING_OTHER_NAME, FINDING_MALFORMED };
 

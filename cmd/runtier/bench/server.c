@@ -18,7 +18,7 @@ enum { PATIENCE_SECONDS = 300, LOG_BYTES_SHOWN = 400 };
 
 static int get(const struct server *server, const char *path, struct buffer *answer, struct error *err)
 {
-    return server_call(&(struct http_request){server->socket_path, "GET", path, .cancel = server->bench->cancel},
+    return server_call(&(struct client_request){server->socket_path, "GET", path, .cancel = server->bench->cancel},
                        answer, err);
 }
 
@@ -115,7 +115,7 @@ int server_post(const struct server *server, struct arena *arena, const char *pa
 {
     AUTO_BUFFER struct buffer sent = {0}, received = {0};
     buffer_add(&sent, body);
-    const struct http_request request = {server->socket_path, "POST", path, &sent, .cancel = server->bench->cancel};
+    const struct client_request request = {server->socket_path, "POST", path, &sent, .cancel = server->bench->cancel};
     int64_t began = clock_now();
     if (server_call(&request, &received, err) < 0)
         return -1;

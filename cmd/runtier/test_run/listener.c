@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/http.h"
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
 
@@ -34,7 +35,7 @@ static void answer(int listening, const struct buffer *reply)
     if (peer < 0 || setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
         setsockopt(peer, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
         return;
-    for (size_t length = 0; !memmem(request, length, "\r\n\r\n", 4);) {
+    for (size_t length = 0; http_head_length(request, length) <= 0;) {
         ssize_t got = read(peer, request + length, sizeof(request) - length);
         if (got <= 0)
             return;

@@ -1,11 +1,19 @@
-#include "cmd/broker/parsers/http.h"
+#include "runtime/base/http.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "runtime/policy/route_rules.h"
+#include "runtime/base/text.h"
+
+bool http_is_token(const char *text)
+{
+    const char *at = text;
+    while (*at && (isalnum((unsigned char)*at) || strchr("!#$%&'*+-.^_`|~", *at)))
+        at++;
+    return at > text && !*at;
+}
 
 long http_head_length(const char *bytes, size_t length)
 {
@@ -61,48 +69,80 @@ static bool parse_request_line(struct arena *arena, char *line, struct http_requ
     return (request->is_1_0 || strcmp(line, "HTTP/1.1") == 0) && split_target(arena, request);
 }
 
-static bool note_header(struct http_request *request, const char *name, const char *value, bool *framed)
+/* 1 with a header, 0 at the empty line, -1 if the line is malformed. */
+static int next_header(char **rest, struct http_header *header)
 {
-    if (strcasecmp(name, "Host") == 0) {
-        bool first = !request->host;
-        request->host = value;
-        return first;
-    }
-    bool chunked = strcasecmp(name, "Transfer-Encoding") == 0;
-    if (!chunked && strcasecmp(name, "Content-Length") != 0)
+    char *line = next_line(rest);
+    if (!line || !*line)
+        return line ? 0 : -1;
+    header->name = strsep(&line, ":");
+    if (!line || !http_is_token(header->name))
+        return -1;
+    line += strspn(line, " \t");
+    for (size_t end = strlen(line); end > 0 && isblank((unsigned char)line[end - 1]); end--)
+        line[end - 1] = '\0';
+    header->value = line;
+    return 1;
+}
+
+/* Sets up the body if the header says where it ends. Only one header of a message may do so. */
+static bool note_framing(struct http_body *body, const struct http_header *header, bool is_1_0)
+{
+    bool chunked = strcasecmp(header->name, "Transfer-Encoding") == 0;
+    if (!chunked && strcasecmp(header->name, "Content-Length") != 0)
         return true;
-    if (*framed)
+    if (body->framed)
         return false;
-    *framed = true;
     if (chunked) {
-        request->body = (struct http_body){.state = BODY_SIZE, .chunked = true};
-        return !request->is_1_0 && strcasecmp(value, "chunked") == 0;
+        *body = (struct http_body){.state = BODY_SIZE, .framed = true, .chunked = true};
+        return !is_1_0 && strcasecmp(header->value, "chunked") == 0;
     }
-    size_t digits = strspn(value, "0123456789");
-    request->body.left = strtoull(value, NULL, 10);
-    request->body.state = request->body.left ? BODY_DATA : BODY_DONE;
-    return digits > 0 && digits <= 18 && !value[digits];
+    size_t digits = strspn(header->value, "0123456789");
+    uint64_t length = strtoull(header->value, NULL, 10);
+    *body = (struct http_body){.state = length ? BODY_DATA : BODY_DONE, .framed = true, .left = length};
+    return digits > 0 && digits <= 18 && !header->value[digits];
 }
 
 bool http_request_parse(struct arena *arena, const char *head, size_t length, struct http_request *request)
 {
-    char *rest = arena_copy(arena, head, length), *line;
-    bool framed = false;
+    char *rest = arena_copy(arena, head, length);
+    struct http_header header;
+    int found;
     *request = (struct http_request){0};
     if (!parse_request_line(arena, next_line(&rest), request))
         return false;
-    while ((line = next_line(&rest)) && *line) {
-        const char *name = strsep(&line, ":");
-        if (!line || !http_is_token(name))
+    while ((found = next_header(&rest, &header)) > 0) {
+        bool is_host = strcasecmp(header.name, "Host") == 0;
+        if ((is_host && request->host) || !note_framing(&request->body, &header, request->is_1_0))
             return false;
-        line += strspn(line, " \t");
-        for (size_t end = strlen(line); end > 0 && isblank((unsigned char)line[end - 1]); end--)
-            line[end - 1] = '\0';
-        if (!note_header(request, name, line, &framed))
-            return false;
-        *ARENA_PUSH(arena, request->headers, request->header_count) = (struct http_header){name, line};
+        if (is_host)
+            request->host = header.value;
+        *ARENA_PUSH(arena, request->headers, request->header_count) = header;
     }
-    return line != NULL;
+    return found == 0;
+}
+
+int http_response_status(const char *head)
+{
+    if (!starts_with(head, "HTTP/1.1 ") && !starts_with(head, "HTTP/1.0 "))
+        return 0;
+    const char *code = head + strlen("HTTP/1.1 ");
+    return strspn(code, "0123456789") == 3 ? (int)strtol(code, NULL, 10) : 0;
+}
+
+bool http_response_parse(const char *head, size_t length, struct http_response *response)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    char *rest = arena_copy(&arena, head, length);
+    struct http_header header;
+    int found;
+    *response = (struct http_response){.status = http_response_status(rest), .is_1_0 = starts_with(rest, "HTTP/1.0")};
+    if (!response->status || !next_line(&rest))
+        return false;
+    while ((found = next_header(&rest, &header)) > 0)
+        if (!note_framing(&response->body, &header, response->is_1_0))
+            return false;
+    return found == 0;
 }
 
 const char *http_header_value(const struct http_request *request, const char *name)

@@ -1,6 +1,7 @@
 /*
- * HTTP/1 requests, read strictly: whatever two servers might read in two ways is malformed. Pure functions, for the
- * broker, which has to know where each request ends and whom it is for.
+ * The one reader of HTTP/1, for where neither libcurl nor libmicrohttpd owns the connection. It is strict, because the
+ * broker has to know where each request ends and whom it is for: whatever two servers might read in two ways is
+ * malformed. Pure functions.
  */
 #pragma once
 
@@ -17,6 +18,7 @@ struct http_header {
 
 struct http_body {
     enum { BODY_DONE, BODY_DATA, BODY_SIZE, BODY_EXTENSION, BODY_SIZE_LF, BODY_END_CR, BODY_END_LF } state;
+    bool framed; /* a header gave its length, or said that it is chunked */
     bool chunked, last_chunk, has_digit;
     uint64_t left; /* of the data, or of this chunk's */
 };
@@ -31,11 +33,24 @@ struct http_request {
     struct http_body body;
 };
 
+struct http_response {
+    int status;
+    bool is_1_0;
+    struct http_body body; /* empty unless it is framed */
+};
+
+/* Whether it can be the name of a method or a header. */
+bool http_is_token(const char *text);
+
 /* The length of the head with its empty line, 0 if it is unfinished, -1 if it is too long or has a bare LF. */
 long http_head_length(const char *bytes, size_t length);
 bool http_request_parse(struct arena *arena, const char *head, size_t length, struct http_request *request);
 /* The value of the first header of that name, or "". */
 const char *http_header_value(const struct http_request *request, const char *name);
+
+/* The code in the status line at the start of the text, or 0 if there is no such line. */
+int http_response_status(const char *head);
+bool http_response_parse(const char *head, size_t length, struct http_response *response);
 
 /*
  * Takes bytes up to the body's end, and appends its contents to `data` unless that is NULL. Returns how many it took,
