@@ -230,7 +230,7 @@ static void deliver(const struct node *answer, const struct request *request, co
     static const struct mask no_mask;
     const struct node *files = node_get(answer, "files"), *directories = node_get(answer, "directories");
     AUTO_BUFFER struct buffer unused = {0};
-    struct plan plan = {.request = request, .sandbox.limits = result->limits};
+    struct plan plan = {.request = request, .sandbox.limits = result->limits, .process.collect = request->collect};
     struct file_destination destination = io->files;
     struct collector collector;
     struct error err;
