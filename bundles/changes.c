@@ -32,6 +32,6 @@ const char *changes_mount(struct arena *arena, const struct launch *launch, cons
         mkdir(CHANGES "/upper", 0755) < 0 || mkdir(CHANGES "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
         chown(CHANGES "/upper", root.st_uid, root.st_gid) < 0)
         return NULL;
-    /* Without redirects, a directory of the image could not be renamed. */
+    /* Without redirect_dir, a job could not rename a directory of the image. */
     return ",upperdir=" CHANGES "/upper,workdir=" CHANGES "/work,redirect_dir=on";
 }

@@ -1,8 +1,11 @@
-/* The throw-away layer that takes what is written to a sandbox's root. */
+/* The overlay's upper layer: a temporary tmpfs that receives whatever is written to a sandbox's root. */
 #pragma once
 
 #include "bundles/config.h"
 #include "bundles/views.h"
 
-/* Mounts it if the root needs one, owned as `top_layer` is. Gives the overlay's options for it, "" or NULL. */
+/*
+ * Mounts the upper layer if the root needs one, with the same owner as `top_layer`. Returns the overlay's mount options
+ * for it, "" if none is needed, or NULL on failure.
+ */
 const char *changes_mount(struct arena *arena, const struct launch *launch, const struct views *views, int top_layer);

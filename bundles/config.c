@@ -10,16 +10,16 @@
 
 #define READ_ONLY_BIND "bind", "ro", "nosuid", "nodev", "noexec"
 
-/* runc 1.1 gives a tmpfs the mode of its mount point, so both have it. */
+/* runc 1.1 gives a tmpfs the mode of its mount point, so the mode is set on both. */
 const struct own_mount own_mounts[] = {
     {"/proc", "proc", 0755, .options = {"nosuid", "noexec", "nodev"}},
-    /* Only the init writes here. It has room for the largest code that a request can bring. */
+    /* Only the init writes to /dev. Its size has room for the largest code that a request can bring. */
     {"/dev", "tmpfs", 0755, .options = {"nosuid", "strictatime", "mode=755", "size=272m"}},
     {"/dev/pts", "devpts", .nested = true,
      .options = {"nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"}},
     {"/dev/shm", "tmpfs", 01777, .nested = true, .for_job = true,
      .options = {"nosuid", "nodev", "noexec", "mode=1777"}},
-    /* Each bind is of the file with that path among the limit files. */
+    /* These four are bind mounts of the generated limit files that have the same paths. */
     {"/sys", "bind", 0755, .options = {READ_ONLY_BIND}},
     {"/proc/cpuinfo", "bind", .is_file = true, .options = {READ_ONLY_BIND}},
     {"/proc/meminfo", "bind", .is_file = true, .options = {READ_ONLY_BIND}},
@@ -73,12 +73,12 @@ static void write_mounts(struct json *json, const struct config *config)
     const struct launch *launch = config->launch;
     json_list(json, "mounts");
     for (const struct own_mount *own = own_mounts; own->path; own++) {
-        /* gVisor is told its memory when it starts, and each bind makes that start slower. */
+        /* gVisor is told its memory size when it starts, and each bind mount makes that start slower. */
         if (strcmp(own->path, "/proc/meminfo") == 0 && !backend_runs_linux(launch->class->backend) &&
             !launch->limits_may_change && !config->standalone)
             continue;
         struct config_mount mount = {own->path, own->type, own->type, {0}};
-        /* For a guest, through the links that guest_share has made. */
+        /* A virtual machine reaches the files through the links that guest_share has made. */
         if (strcmp(own->type, "bind") == 0)
             mount.source = arena_format(&arena, "%s%c%s", config->limit_files,
                                         launch->class->backend->guest_memory ? '-' : '/', own->path + 1);
@@ -115,7 +115,7 @@ static void write_mappings(struct json *json, const char *key, uint32_t first_ho
     json_list_end(json);
 }
 
-/* A 0 leaves that limit out. */
+/* A CPU or task limit of 0 is left out. */
 static void write_resources(struct json *json, struct host_limits limits)
 {
     json_object(json, "resources");
@@ -137,7 +137,9 @@ static void write_resources(struct json *json, struct host_limits limits)
     json_object_end(json);
 }
 
-/* For the job and the init alone, inside a shim's sandbox. The host keeps the CPU quota; this one only sizes a guest.
+/*
+ * Returns the limits for the job and the init alone, inside a shim's sandbox. The CPU quota is enforced on the host;
+ * the one here only sets the number of a guest's CPUs.
  */
 static struct host_limits inner_limits(const struct launch *launch)
 {
@@ -147,8 +149,8 @@ static struct host_limits inner_limits(const struct launch *launch)
 }
 
 /*
- * Kata's runtime-rs makes a lone container's VM just 32 MiB larger than its limit, which leaves no room for a kernel.
- * A pod's sandbox may state the VM's size apart from its own limit.
+ * Kata's runtime-rs makes the VM of a single container just 32 MiB larger than its limit, which leaves no room for a
+ * kernel. So the container is marked as a pod's sandbox, which may state the VM's size separately.
  */
 static void write_guest_size(struct json *json, struct host_limits limits)
 {
@@ -173,13 +175,16 @@ static void write_guest_annotations(struct json *json, const struct launch *laun
 
 static void write_linux_settings(struct json *json, const struct launch *launch)
 {
-    /* The rest of what engines mask or protect is closed to anyone but the host's root, who is not in here. */
+    /*
+     * The other paths that engines mask or protect are closed to everyone but the host's root, and no process in the
+     * sandbox is that user.
+     */
     write_list(json, "maskedPaths",
                KEYS("/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/interrupts", "/proc/keys",
                     "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi"));
     if (launch->network_namespace)
         return;
-    /* Of the sandbox's own network namespace. gVisor and Docker let anyone bind a low port too. */
+    /* This applies only to the sandbox's own network namespace. gVisor and Docker also let anyone bind a low port. */
     json_object(json, "sysctl");
     json_string(json, "net.ipv4.ip_unprivileged_port_start", "0");
     json_object_end(json);
@@ -189,7 +194,7 @@ static void write_linux(struct json *json, const struct config *config)
 {
     const struct launch *launch = config->launch;
     json_object(json, "linux");
-    /* A guest's ids are its own already. */
+    /* A virtual machine's ids are already separate from the host's. */
     bool maps_ids = !launch->class->backend->guest_memory;
     json_list(json, "namespaces");
     for (const char *const *type = KEYS("pid", "network", "ipc", "uts", "mount", "cgroup", maps_ids ? "user" : NULL);

@@ -1,4 +1,7 @@
-/* config.json. It describes the sandbox and starts the init; the job itself, and its filter, never appear in it. */
+/*
+ * Writes a sandbox's config.json. It describes the sandbox and starts the init; the job and its seccomp filter are not
+ * in it, because they are sent to the init later.
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -9,13 +12,13 @@
 struct own_mount {
     const char *path, *type;
     mode_t mode;
-    bool nested; /* the runtime makes its mount point */
+    bool nested; /* it lies inside another of these, so the runtime makes its mount point */
     bool is_file;
     bool for_job; /* writable, and capped by the disk limit */
     const char *options[7];
 };
 
-/* Ends with a NULL path. */
+/* The last entry has a NULL path. */
 extern const struct own_mount own_mounts[];
 
 /* A read-only part of the host that the runtime is to mount. */
@@ -34,9 +37,9 @@ struct extra_ids {
 
 struct config {
     const struct launch *launch;
-    /* For a bare runtime: the init reads its job from a file, and the runtime sets the limits. */
+    /* The bundle is for a bare runtime: the init reads its job from a file, and the runtime sets the limits. */
     bool standalone;
-    const char *limit_files; /* their directory, as the runtime finds it */
+    const char *limit_files; /* their directory, by the path that the runtime sees */
     struct config_mount *mounts;
     size_t mount_count;
     struct extra_ids extra_uids, extra_gids;

@@ -35,8 +35,8 @@ static bool add_id(struct extra_ids *extra, uint32_t id)
 }
 
 /*
- * A runtime looks paths up as the root of the new user namespace, and so is stopped by a private directory unless its
- * owner is mapped. The owner gets a spare id there, which neither the init nor the job runs as.
+ * A runtime looks paths up as the root of the new user namespace, so a private directory stops it unless that
+ * directory's owner is mapped. The owner is mapped to a spare id, which neither the init nor the job runs as.
  */
 static int make_reachable(struct writing *writing, const char *path, struct error *err)
 {
@@ -60,7 +60,9 @@ static int make_reachable(struct writing *writing, const char *path, struct erro
 static int add_view(struct writing *writing, const struct view *view, struct error *err)
 {
     struct arena *arena = writing->arena;
-    /* A sandbox with its own kernel cannot reach a host socket or FIFO; any other needs an overlay in between. */
+    /*
+     * A sandbox with its own kernel cannot reach a host socket or FIFO. Any other sandbox needs an overlay in between.
+     */
     bool shielded = view->from_policy && !writing->config.launch->class->backend->own_kernel;
     if (shielded && view->nested)
         return fail(
@@ -100,7 +102,7 @@ static int write_rootfs(struct writing *writing, int dir, const struct views *vi
             : host_root_write(rootfs, &digest, err) < 0 || host_root_add_commands_to_bin(rootfs, err) < 0 ||
                   views_make_mount_points(rootfs, views, err) < 0)
         return -1;
-    /* It holds the job's files and variables, so only the init should read it. */
+    /* The job file holds the job's files and variables, so only the init should be able to read it. */
     const char *job_file = &SANDBOX_JOB_FILE[1];
     uint32_t init_id = launch->first_host_id;
     if (create_file(rootfs, job_file, 0600, job->data, job->length, err) < 0)

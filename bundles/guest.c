@@ -13,9 +13,9 @@
 #define CLOSED_FILE STAGE_PATH "/closed"
 
 /*
- * The file server is root, and a guest has no user namespace, so the host's uid 1000 would be the job's. But an overlay
- * reads with the rights of whoever mounted it: mounted as a stranger, it gives even a hostile guest kernel only what
- * everyone may read.
+ * The file server runs as root, and a guest has no user namespace, so the job could read the files of the host's uid
+ * 1000. But an overlay reads with the permissions of whoever mounted it. Mounted under an id that owns nothing, it
+ * gives even a hostile guest kernel only what everyone may read.
  */
 static int mount_as_stranger(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
                              size_t index, struct error *err)
@@ -23,7 +23,7 @@ static int mount_as_stranger(struct arena *arena, const struct launch *launch, c
     const struct view *view = &shown->views->items[index];
     struct stat status;
     int source = shown->sources[index];
-    /* Kata's agent opens a file's mount point for writing, and this one lies in a read-only view. */
+    /* Kata's agent opens a file's mount point for writing, but this mount point is inside a read-only view. */
     if (!view->is_directory && view->nested)
         return fail(err, ERROR_UNSUPPORTED,
                     "Kata cannot show the file that is mounted at %.300s; unmount it, or use another mount or image",
@@ -41,7 +41,10 @@ static int mount_as_stranger(struct arena *arena, const struct launch *launch, c
     return outcome;
 }
 
-/* Kata's runtime-rs does not share a source that has /proc/ or /sys/ anywhere in its path, so each goes by a link. */
+/*
+ * Kata's runtime-rs does not share a source that has /proc/ or /sys/ anywhere in its path, so each source is given as a
+ * symlink with a harmless name.
+ */
 static int link_source(struct arena *arena, const char *name, const char *target, struct error *err)
 {
     if (symlink(target, arena_format(arena, STAGE_PATH "/%s", name)) < 0)
@@ -57,7 +60,7 @@ int guest_share(struct arena *arena, const struct launch *launch, const struct g
     if (link_source(arena, LIMIT_FILES_NAME "-proc", LIMIT_FILES_NAME "/proc", err) < 0 ||
         link_source(arena, LIMIT_FILES_NAME "-sys", LIMIT_FILES_NAME "/sys", err) < 0)
         return -1;
-    /* Kata shares a directory without what is mounted inside it, so each view is named. */
+    /* Kata shares a directory without the mounts inside it, so each view is a separate mount in config.json. */
     for (size_t i = 0; i < shown->views->count; i++) {
         const char *path = shown->views->items[i].path, *name = arena_format(arena, "view-%zu", i);
         if (mount_as_stranger(arena, launch, shown, i, err) < 0 ||

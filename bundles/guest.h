@@ -1,4 +1,4 @@
-/* What staging a bundle takes besides when the sandbox is a virtual machine, which gets its files from a server. */
+/* The extra steps in staging a bundle for a virtual machine, which gets its files from a file server on the host. */
 #pragma once
 
 #include "bundles/config.h"

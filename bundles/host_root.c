@@ -55,8 +55,8 @@ static const char *const top_links[] = {"/bin", "/sbin", "/lib", "/lib64"};
 enum copied { COPY_ALL, COPY_LINKS };
 
 /*
- * What the host's tools make from what is installed, and the authorities that it trusts. Only what everyone may read is
- * taken. The programs' own settings come from packaged_settings.
+ * The files that the host's tools generate from the installed packages, and the certificate authorities that the host
+ * trusts. Only world-readable files are copied. Programs' configuration files come from packaged_settings.
  */
 static const struct {
     const char *path;
@@ -70,7 +70,7 @@ static const struct {
     {"/etc/pki/tls/certs/ca-bundle.crt", COPY_ALL},
 };
 
-/* Without dpkg there is no telling what was edited, so only these few are taken, as they are. */
+/* Without dpkg, edited files cannot be told from packaged ones, so only these few are copied, as they are. */
 static const char *const settings_without_dpkg[] = {"/etc/protocols", "/etc/services", "/etc/mime.types",
                                                     "/etc/ssl/openssl.cnf", "/etc/fonts"};
 
@@ -121,7 +121,7 @@ static int put_file(struct writer *writer, const char *path, mode_t mode, const 
                     struct error *err)
 {
     digest_add_piece(&writer->hash, bytes, length);
-    /* A link that was copied earlier gives way to the file that it led to. */
+    /* If a symlink was copied to this path earlier, the file replaces it. */
     unlinkat(writer->dir, path, 0);
     return make_parent(writer, path, err) < 0 ? -1 : create_file(writer->dir, path, mode, bytes, length, err);
 }
@@ -151,7 +151,7 @@ static int copy_link(struct writer *writer, const char *source, struct error *er
     return strstr(target, "/man/man") ? 0 : put_link(writer, source + 1, target, err);
 }
 
-/* A link is followed only at the top, where it was asked for by name. */
+/* A symlink is followed only at the top of the tree, where it was named explicitly. */
 static int copy_tree(struct writer *writer, const char *source, enum copied what, bool top, struct error *err)
 {
     struct stat status;
@@ -181,7 +181,7 @@ static int write_settings(struct writer *writer, struct error *err)
     for (const struct setting *each = settings.items; each < settings.items + settings.count; each++) {
         const char *path = each->path + 1;
         struct stat status;
-        /* What is there already stays, and nothing is written through a link. */
+        /* An existing file is kept, and nothing is written through a symlink. */
         AUTO_CLOSE int parent = open_parent_beneath(writer->dir, path, 0);
         if (parent < 0 ? errno != ENOENT : fstatat(parent, basename(path), &status, AT_SYMLINK_NOFOLLOW) == 0)
             continue;
@@ -276,7 +276,7 @@ const char *host_root_generated(const char *path)
     return "";
 }
 
-/* The job's `python3`, if it would otherwise have no `python`. */
+/* Returns the path of the job's `python3` if the job would otherwise have no `python`, or NULL. */
 static const char *missing_python(void)
 {
     if (access("/usr/bin/python", F_OK) == 0)

@@ -14,8 +14,8 @@
 #include "runtime/wire/layout.h"
 
 /*
- * An entry is CACHE/STAMP/{root,digest}. The digest is written last and removed first, so an entry that has one is
- * whole. Users hold a shared lock on the entry; making or removing entries needs the lock on CACHE.
+ * A cache entry is CACHE/STAMP/{root,digest}. The digest is written last and removed first, so an entry that has one is
+ * complete. Each user of an entry holds a shared lock on it; making or removing entries needs the lock on CACHE.
  */
 struct cache {
     const char *path;
@@ -108,7 +108,7 @@ static int open_stored(struct image *image, const struct state *state, const str
     if (store_open(&store, state, STATE_EXISTING, err) < 0)
         return -1;
     if ((image->stored_lock = store_hold(&store, &plan->image_digest)) < 0) {
-        /* The policy was not applied to whatever this finds, so it serves only to explain. */
+        /* The policy has not approved whatever the name means now, so this look-up only chooses the error message. */
         AUTO_CLOSE int other = store_hold_reference(&store, plan->image, &image->digest, err);
         return other < 0 ? -1
                          : fail(err, ERROR_IMAGE_NOT_FOUND,
@@ -182,12 +182,12 @@ const struct image_catalog *image_catalog_load(struct arena *arena, const char *
     return read ? catalog : NULL;
 }
 
-/* The job takes the place of the image's USER. For root that is done only where the job is meant to change things. */
+/* The job owns the files of the image's USER. If that is root, the job does so only when the root is writable. */
 struct owners image_owners(const struct launch *launch)
 {
     const struct image_record *record = &launch->image->record;
     bool takes_over = record->uid != 0 || launch->plan->role->writable_root;
-    /* A guest has no user namespace, so it takes ids as they are served. */
+    /* A virtual machine has no user namespace, so it sees ids as the file server gives them. */
     return (struct owners){launch->class->backend->guest_memory ? 0 : launch->first_host_id,
                            takes_over ? record->uid : SANDBOX_UID, takes_over ? record->gid : SANDBOX_GID};
 }

@@ -1,4 +1,7 @@
-/* What a job's root is made from: the generated root of `host`, or a stored image beneath runtier's own helpers. */
+/*
+ * Opens the directories that a job's root is made from: the generated root of the image `host`, or a stored image
+ * together with runtier's own helpers.
+ */
 #pragma once
 
 #include "bundles/images/image_record.h"
@@ -6,7 +9,7 @@
 #include "bundles/images/store.h"
 #include "runtime/sandbox/backend.h"
 
-/* While it is open, its directories stay. */
+/* While an image is open, its directories are locked against removal. */
 struct image {
     struct arena arena;
     struct digest digest;
@@ -18,20 +21,25 @@ struct image {
 
 #define IMAGE_CLOSED ((struct image){.generated_lock = -1, .stored_lock = -1})
 
-/* The store's names, for a plan. NULL if they cannot be read; opening a stored image then says why. */
+/*
+ * Loads the store's names, for making a plan. Returns NULL if they cannot be read; opening a stored image then reports
+ * why.
+ */
 const struct image_catalog *image_catalog_load(struct arena *arena, const char *state_path);
-/* Whether the plan's image could be opened. Changes nothing. */
+/* Checks that the plan's image could be opened, and changes nothing. */
 int image_check_available(const char *state_path, const struct sandbox_plan *plan, struct error *err);
-/* Refuses a plan whose root the backend cannot give. */
+/* Refuses a plan whose root the backend cannot provide. */
 int image_check_backend(const struct sandbox_plan *plan, const struct backend *backend, struct error *err);
 
-/* Opens the very digest that the plan was made for, whatever its name means by now. Close it even if this fails. */
+/*
+ * Opens the digest that the plan was made for, even if its name now means another. Close the image even if this fails.
+ */
 int image_open(struct image *image, const struct state *state, const struct sandbox_plan *plan, struct error *err);
-/* The same without the cache, for a written bundle. It does nothing for `host`. */
+/* Opens only the stored image, without the cached helpers, for `runtier bundle`. It does nothing for `host`. */
 int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err);
 void image_close(struct image *image);
 
-/* Who owns a stored image's files in this sandbox. */
+/* Returns the mapping of a stored image's owners for this sandbox. */
 struct owners image_owners(const struct launch *launch);
 
 /* Removes cached roots that are out of date and not in use, and unfinished imports. Adds their number to `*removed`. */

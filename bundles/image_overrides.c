@@ -25,13 +25,13 @@ static int open_in_image(const struct fitting *fitting, const char *path, int fl
 {
     struct open_how how = {.flags = (uint64_t)(flags | O_CLOEXEC), .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     int fd = -1;
-    /* The kernel gives up on a ".." if anything is mounted or renamed meanwhile, anywhere. */
+    /* With RESOLVE_IN_ROOT, a ".." fails with EAGAIN if anything on the machine is mounted or renamed meanwhile. */
     for (int attempt = 0; attempt < 100 && fd < 0 && (attempt == 0 || errno == EAGAIN); attempt++)
         fd = (int)syscall(SYS_openat2, fitting->image, path, &how, sizeof(how));
     return fd;
 }
 
-/* Empty unless it is a regular file of a reasonable size. */
+/* Returns "" unless the path is a regular file of a reasonable size. */
 static const char *read_in_image(struct fitting *fitting, const char *path)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -44,7 +44,10 @@ static const char *read_in_image(struct fitting *fitting, const char *path)
     return arena_string(&fitting->arena, buffer_text(&text));
 }
 
-/* A directory of the upper layer decides who owns the merged one, so each takes the owner that the image gave it. */
+/*
+ * In an overlay, the upper directory decides who owns the merged one. So each directory on the path is given the owner
+ * that it has in the image.
+ */
 static int copy_owners(struct fitting *fitting, const char *path, struct error *err)
 {
     char *part = arena_format(&fitting->arena, ".%s", path);
@@ -85,7 +88,10 @@ static int put_accounts(struct fitting *fitting, struct error *err)
     return put(fitting, "/etc/group", AS_FILE, buffer_text(&group), err);
 }
 
-/* An image with a list of its own keeps it, and then has the library on every kernel. */
+/*
+ * An image that has its own ld.so.preload keeps it, with runtier's library added. It then loads that library on every
+ * kernel.
+ */
 static int put_preload_list(struct fitting *fitting, struct error *err)
 {
     const char *own = read_in_image(fitting, "/etc/ld.so.preload");

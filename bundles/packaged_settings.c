@@ -14,7 +14,10 @@
 
 enum { HASH_LENGTH = 2 * MD5_DIGEST_SIZE, DATABASE_BYTES_MAX = 256 << 20, FILE_BYTES_MAX = 16 << 20, DEPTH_MAX = 8 };
 
-/* What runs the host rather than a job's programs. Python's hook only reports crashes, and would slow every start. */
+/*
+ * These configure the host rather than a job's programs. Python's sitecustomize only reports crashes, and would slow
+ * every start.
+ */
 static const char *const left_out[] = {
     "/etc/runtier/*",     "/etc/alternatives/*",
     "/etc/systemd/*",     "/etc/init.d/*",
@@ -23,7 +26,10 @@ static const char *const left_out[] = {
     "/etc/logrotate.d/*", "/etc/python3*/sitecustomize.py",
 };
 
-/* For files that a program cannot do without, if the host's was edited and its package keeps no other copy. */
+/*
+ * Replacements for files that a program cannot do without, used if the host's was edited and its package keeps no other
+ * copy.
+ */
 static const struct {
     const char *pattern, *text;
 } substitutes[] = {
@@ -64,7 +70,7 @@ struct search {
     struct settings_list found;
 };
 
-/* Empty if it cannot be read. */
+/* Returns "" if the file cannot be read. */
 static char *read_database(struct arena *arena, const char *path)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -99,7 +105,7 @@ static void read_packages(struct search *search)
     }
 }
 
-/* Whether every user of the host may read it. */
+/* Returns whether every user of the host may read the file. */
 static bool is_public(const char *path, struct stat *status)
 {
     AUTO_FREE char *ancestor = xformat("%s", path);
@@ -111,7 +117,10 @@ static bool is_public(const char *path, struct stat *status)
     return stat(path, status) == 0 && (status->st_mode & S_IROTH);
 }
 
-/* The bytes that are judged are the bytes that are shown, whatever happens to the file meanwhile. */
+/*
+ * The file is read once, so the bytes that are checked are the bytes that the job gets, even if the file changes
+ * meanwhile.
+ */
 static bool take_if_unchanged(struct search *search, const char *source, const char *path, const char *hash)
 {
     AUTO_BUFFER struct buffer contents = {0};
@@ -135,7 +144,9 @@ static bool take_if_unchanged(struct search *search, const char *source, const c
     return true;
 }
 
-/* Looks for the same bytes among the files that the package, or one built along with it, has put in /usr. */
+/*
+ * Looks for a file with the same hash among those that the package, or another from the same source, has put in /usr.
+ */
 static bool take_original(struct search *search, const struct package *owner, const char *path, const char *hash)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -177,7 +188,7 @@ static void take_conffile(struct search *search, const struct package *package, 
                 (struct setting){path, NULL, substitutes[i].text, strlen(substitutes[i].text)};
 }
 
-/* ucf also installs files that were made from an administrator's answers, so only a copy in /usr is trusted. */
+/* ucf also installs files that were generated from an administrator's answers, so only a copy in /usr is trusted. */
 static void take_ucf_files(struct search *search)
 {
     const char *hashes = read_database(search->arena, "/var/lib/ucf/hashfile");
@@ -203,8 +214,9 @@ static bool has_file(const struct search *search, const char *path)
 }
 
 /*
- * Packages turn a setting on with a link, such as conf.d/20-xml.ini to xml.ini, and no database lists those. One is
- * taken only if it says nothing new: it leads to what a job sees anyway, and has that name, or a rank and that name.
+ * Packages enable a configuration file with a symlink, such as conf.d/20-xml.ini to xml.ini, and no database lists
+ * those links. A link is copied only if it reveals nothing new: its target is visible to a job anyway, and its name is
+ * the target's, perhaps with a numeric prefix.
  */
 static void take_link(struct search *search, const char *path)
 {

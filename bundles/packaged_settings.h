@@ -1,6 +1,7 @@
 /*
- * The part of the host's /etc that came with its packages, as it came. A file counts only if its bytes have the hash
- * that dpkg or ucf noted for the package's version, so nothing that an administrator wrote or changed is among them.
+ * Finds the configuration files in the host's /etc that are exactly as their packages shipped them. A file counts only
+ * if it has the hash that dpkg or ucf recorded for the package, so nothing that an administrator wrote or changed is
+ * included.
  */
 #pragma once
 
@@ -23,5 +24,5 @@ struct settings_list {
     size_t count;
 };
 
-/* Empty on a host without dpkg. What cannot be read is left out. */
+/* The list is empty on a host without dpkg. Files that cannot be read are left out. */
 struct settings_list packaged_settings(struct arena *arena);

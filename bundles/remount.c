@@ -18,8 +18,9 @@
 #include "runtime/base/sockets.h"
 
 /*
- * Where the views are mounted in the runtime's namespace. crun lets nothing propagate into the root that it is given,
- * so Linux gets each as a mount of the bundle. gVisor holds on to those, but looks again at what lies in its root.
+ * Returns where the views are mounted in the runtime's namespace. crun lets nothing propagate into the root that it is
+ * given, so on Linux each view is a separate mount of the bundle. gVisor keeps such mounts as they were at its start,
+ * but does see new mounts in its root.
  */
 static const char *views_directory(const struct backend *backend)
 {
@@ -33,7 +34,7 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
     for (const struct view *view = views->items; view < views->items + views->count; view++) {
         if (!view->from_policy || view->nested)
             continue;
-        /* An empty mount, shared, on which the views come and go. */
+        /* This makes an empty shared mount, on top of which each job's view is mounted. */
         const char *point = arena_format(arena, "%s%s", views_directory(backend), view->path);
         if (mount(arena_format(arena, STAGE_MOUNT_POINTS "%s", view->path), point, NULL, MS_BIND, NULL) < 0 ||
             mount(NULL, point, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
@@ -52,13 +53,13 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
     return 0;
 }
 
-/* With a writable root the job may have moved the mount point, or put a link on the way to it. */
+/* With a writable root, the job may have moved the mount point or put a symlink in its path. */
 static int replace(int directory, const struct view *view, int fresh, struct error *err)
 {
     struct statx top, stage;
     const char *name = basename(view->path);
     AUTO_CLOSE int parent = open_parent_beneath(directory, view->path + 1, 0);
-    /* The old source is not asked, since it may be gone from its server. */
+    /* AT_STATX_DONT_SYNC, because the old source may no longer exist on its file server. */
     if (parent < 0 || statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &top) < 0 ||
         !(top.stx_attributes & STATX_ATTR_MOUNT_ROOT))
         return 0;
@@ -73,7 +74,10 @@ static int replace(int directory, const struct view *view, int fresh, struct err
     return 0;
 }
 
-/* The views are made beside the host's mounts, as at the start, since the runtime's namespace covers some of those. */
+/*
+ * The views are made in a copy of the host's mount namespace, as at the start, because the runtime's namespace hides
+ * some of the host's mounts.
+ */
 static int remount(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan,
                    struct error *err)
 {

@@ -27,8 +27,8 @@ static const char *fd_path(struct arena *arena, int fd)
 }
 
 /*
- * A directory is shown through an overlay rather than a bind. The overlay has inodes of its own, so a socket or FIFO
- * in it, even one made later, leads nowhere, and a lock taken in it is not felt on the host.
+ * A directory is shown through an overlay rather than a bind mount. The overlay has inodes of its own, so a socket or
+ * FIFO in it, even one made later, connects to nothing, and a lock taken in it does not affect the host.
  */
 static int mount_view(struct arena *arena, int rootfs, const struct view *view, int source, struct error *err)
 {
@@ -56,7 +56,7 @@ static int mount_view(struct arena *arena, int rootfs, const struct view *view, 
     return 0;
 }
 
-/* The sources are opened first, since the stage may cover them. They close when the process executes or exits. */
+/* The sources are opened first, since the stage may cover them. They are closed when the process executes or exits. */
 static int *make_stage(struct arena *arena, const struct views *views, struct error *err)
 {
     AUTO_CLOSE int host = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -106,7 +106,9 @@ static int mount_root(struct arena *arena, const struct launch *launch, struct r
         return fail_errno(err, "cannot make the layers of the sandbox's root");
     const char *options =
         arena_format(arena, "lowerdir=" STAGE_MOUNT_POINTS ":%s%s", fd_path(arena, layers.generated), changes);
-    /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
+    /*
+     * No other flags are set, because runsc remounts the root without them, which its user namespace would not allow.
+     */
     if (mount("overlay", STAGE_ROOTFS, "overlay", *changes ? 0 : MS_RDONLY, options) < 0)
         return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
     return 0;
@@ -117,7 +119,7 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
     struct views views;
     if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0)
         return -1;
-    /* Like the sources of the views, these are opened before there is a stage. */
+    /* Like the sources of the views, these are opened before the stage can cover them. */
     const struct image *image = launch->image;
     struct root_layers layers = {open(image->generated_path, O_PATH | O_DIRECTORY | O_CLOEXEC), -1};
     if (layers.generated < 0 ||
@@ -131,7 +133,9 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (launch->class->backend->guest_memory)
         return guest_share(arena, launch, &(struct guest_views){&views, sources, rootfs, mount_view}, config, err);
-    /* The role's mounts come last. */
+    /*
+     * The role's mounts are last in the list. They are left out here, because remount_views mounts them for each job.
+     */
     while (launch->remounts && views.count && views.items[views.count - 1].from_policy)
         views.count--;
     return mount_views(arena, rootfs, &views, sources, err);
@@ -140,7 +144,7 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
 int stage_bundle(const struct launch *launch, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    /* Kata takes any source beneath /dev for a device. */
+    /* Kata mistakes any source beneath /dev for a device. */
     struct config config = {.launch = launch,
                             .limit_files = launch->class->backend->guest_memory ? STAGE_ALIAS "/" LIMIT_FILES_NAME
                                                                                 : STAGE_LIMIT_FILES};

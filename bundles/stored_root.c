@@ -30,7 +30,9 @@ int stored_root_mount(struct arena *arena, const struct launch *launch, struct r
     if (!changes || mkdir(SHIFTED, 0755) < 0)
         return fail_errno(err, "cannot make the layers of the sandbox's root");
 
-    /* No other flags: runsc remounts the root without them, which its user namespace would not allow. */
+    /*
+     * No other flags are set, because runsc remounts the root without them, which its user namespace would not allow.
+     */
     const char *above = arena_format(arena, "lowerdir=%s:/proc/self/fd/%d", image_overrides, layers.generated);
     unsigned long flags = *changes ? 0 : MS_RDONLY;
     if (owners_mount(&owners, layers.stored, SHIFTED) == 0 &&
@@ -41,7 +43,10 @@ int stored_root_mount(struct arena *arena, const struct launch *launch, struct r
                     "cannot mount a writable root: %s; writable_root needs Linux 5.19, and the state directory on a "
                     "file system with id-mapped mounts, such as ext4, XFS or Btrfs",
                     strerror(errno));
-    /* Unshifted, the files belong to nobody that the job knows, so it may read only what everyone may. */
+    /*
+     * Without an id-mapped mount, the files belong to no user of the sandbox, so the job can read only what everyone
+     * may.
+     */
     if (mount("overlay", target, "overlay", flags,
               arena_format(arena, "%s:/proc/self/fd/%d%s", above, layers.stored, changes)) < 0)
         return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));

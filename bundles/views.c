@@ -16,7 +16,7 @@ static int add_view(struct arena *arena, struct view view, const struct mount_en
     struct stat status;
     if (stat(view.source, &status) < 0)
         return fail_errno(err, "cannot show %.300s to the job", view.source);
-    /* A socket or device that is mounted inside a source is left out; the job sees what lies under it. */
+    /* A socket or device that is mounted inside a source is left out, so the job sees the file beneath that mount. */
     if (view.nested && !S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
         return 0;
     view.is_directory = S_ISDIR(status.st_mode);
@@ -92,7 +92,7 @@ struct digest views_stamp(const struct sandbox_plan *plan)
     return digest_finish(&hash);
 }
 
-/* A written bundle's root already has the image in it, so what is in the way is replaced, never followed. */
+/* The root of an exported bundle already holds the image, so whatever is at the path is replaced, never followed. */
 static int make_mount_point(int dir, const char *path, bool is_directory, mode_t mode, struct error *err)
 {
     const char *name = basename(path);

@@ -1,4 +1,7 @@
-/* The parts of the host that a job sees, one view for each file system so that every one is made read-only. */
+/*
+ * Lists the views: the host's directories and files that a job sees. There is one view for each mounted file system, so
+ * that each of them is made read-only.
+ */
 #pragma once
 
 #include "runtime/base/digest.h"
@@ -9,8 +12,8 @@ struct view {
     const char *source; /* on the host, without symlinks */
     const char *path;   /* in the sandbox */
     bool is_directory, no_exec;
-    bool nested;      /* it lies inside the view before it, which already has its mount point */
-    bool from_policy; /* rather than the image's /usr */
+    bool nested;      /* it lies inside an earlier view, which already has its mount point */
+    bool from_policy; /* it is one of the role's `mounts`, not the host's /usr */
 };
 
 /* An outer view comes before those inside it. */
@@ -21,10 +24,10 @@ struct views {
 
 int views_list(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                struct views *views, struct error *err);
-/* Only those of the role's `mounts`. */
+/* Lists only the views of the role's `mounts`. */
 int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                       struct views *views, struct error *err);
-/* Changes when the source of one of those is replaced. */
+/* Returns a digest that changes when the source of one of the role's `mounts` is replaced. */
 struct digest views_stamp(const struct sandbox_plan *plan);
 /* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. */
 int views_make_mount_points(int dir, const struct views *views, struct error *err);

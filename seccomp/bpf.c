@@ -30,7 +30,7 @@ static bool can_kill(const struct buffer *program)
     return false;
 }
 
-/* Each verdict that is not final becomes a jump past the program's end. */
+/* Each return that is not final is turned into a jump past the program's end, and so to the next program. */
 static void append_falling_through(struct buffer *out, const struct buffer *program, bool only_fatal_is_final)
 {
     for (size_t i = 0, length = length_of(program); i < length; i++) {

@@ -7,7 +7,7 @@
 #include <sys/personality.h>
 #include <sys/socket.h>
 
-/* What an unprivileged program does with its own files, memory, threads and descriptors. */
+/* The calls that an unprivileged program needs for its own files, memory, threads and descriptors. */
 static const char *const allowed[] = {
     /* files */
     "access chdir chmod chown creat faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown "
@@ -32,7 +32,7 @@ static const char *const allowed[] = {
     "getcpu getpriority getrlimit getrusage ioprio_get ioprio_set prlimit64 sched_get_priority_max "
     "sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
     "sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield setpriority setrlimit",
-    /* identity, which without capabilities can only stay the same, and confining itself further */
+    /* user and group ids, which cannot change without capabilities, and further self-confinement */
     "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid setgid setgroups "
     "setregid setresgid setresuid setreuid setuid landlock_add_rule landlock_create_ruleset landlock_restrict_self "
     "seccomp",
@@ -41,7 +41,7 @@ static const char *const allowed[] = {
     "rt_sigtimedwait rt_tgsigqueueinfo sigaltstack tgkill tkill",
     "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday nanosleep setitimer time timer_create "
     "timer_delete timer_getoverrun timer_gettime timer_settime times getrandom sysinfo uname",
-    /* sockets, once they are made */
+    /* using sockets; creating them has rules of its own below */
     "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg sendmmsg sendmsg "
     "sendto setsockopt shutdown",
     /* System V and POSIX IPC, in the sandbox's own namespace */
@@ -50,7 +50,7 @@ static const char *const allowed[] = {
     NULL,
 };
 
-/* These fail with EPERM, as they would without privilege. Whatever is in no list fails with ENOSYS. */
+/* These fail with EPERM, as they would without privilege. A call that is in neither list fails with ENOSYS. */
 static const char *const forbidden[] = {
     "acct add_key adjtimex bpf chroot clock_adjtime clock_settime delete_module fanotify_init fanotify_mark "
     "finit_module fsconfig fsmount fsopen fspick init_module ioperm iopl kcmp kexec_file_load kexec_load keyctl mbind "
@@ -120,7 +120,10 @@ static void add_socket_rules(struct builder *builder, bool strict)
     when(add(builder, "socketpair", SCMP_ACT_ALLOW), 0, UINT64_MAX, AF_UNIX);
     when(add(builder, "socket", internet), 0, UINT64_MAX, AF_INET);
     when(add(builder, "socket", internet), 0, UINT64_MAX, AF_INET6);
-    /* The C library lists interfaces this way. Other families, such as vsock, can lead out of a network namespace. */
+    /*
+     * The C library lists interfaces through NETLINK_ROUTE. Other families stay denied: vsock, for one, leads out of a
+     * network namespace.
+     */
     when(when(add(builder, "socket", SCMP_ACT_ALLOW), 0, UINT64_MAX, AF_NETLINK), 2, UINT64_MAX, NETLINK_ROUTE);
 }
 
@@ -133,7 +136,10 @@ void builtin_profile(struct arena *arena, bool strict, struct seccomp_profile *p
     add_lists(&builder, forbidden, SCMP_ACT_ERRNO(EPERM));
     add_process_rules(&builder, strict);
     add_socket_rules(&builder, strict);
-    /* These would flush the host's disks. The job's own files are in memory, so doing nothing is the same to it. */
+    /*
+     * These would flush the host's disks. The job's own files are in memory, so they can succeed without doing
+     * anything.
+     */
     add(&builder, "sync", SCMP_ACT_ERRNO(0));
     add(&builder, "syncfs", SCMP_ACT_ERRNO(0));
 }

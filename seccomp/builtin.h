@@ -1,4 +1,4 @@
-/* The profiles `default` and `strict`. */
+/* The built-in seccomp profiles, `default` and `strict`. */
 #pragma once
 
 #include "seccomp/profile.h"

@@ -1,6 +1,7 @@
 /*
- * Compiling a profile. libseccomp finds the call, but it keeps only one of two rules that overlap, which may be the one
- * that allows. So a call whose outcome depends on its arguments gets its rules tested here, the strictest first.
+ * Compiles a profile to BPF. libseccomp generates the dispatch on the call's number, but of two rules that overlap it
+ * keeps only one, which may be the one that allows. So when a call's outcome depends on its arguments, this file
+ * generates the tests itself, with the strictest rule first.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -20,7 +21,7 @@ struct numbered_rule {
     const struct seccomp_rule *rule;
 };
 
-/* The kernel's own order: killing is lowest, and allowing highest. */
+/* This is the kernel's own order of actions: killing is lowest, and allowing highest. */
 static int32_t leniency(const struct seccomp_rule *rule)
 {
     return (int32_t)(rule->action & SECCOMP_RET_ACTION_FULL);
@@ -52,7 +53,10 @@ static size_t condition_length(const struct scmp_arg_cmp *condition)
     return condition->op == SCMP_CMP_MASKED_EQ ? 6 : 4 + is_ordering(condition);
 }
 
-/* Goes on if the condition holds, and otherwise skips `rest` more instructions. BPF compares 32 bits at a time. */
+/*
+ * The emitted code falls through if the condition holds, and otherwise skips `rest` more instructions. BPF compares 32
+ * bits at a time.
+ */
 static void emit_condition(struct buffer *out, const struct scmp_arg_cmp *condition, size_t rest)
 {
     static const int low_tests[] = {
@@ -88,7 +92,10 @@ static void emit_rule(struct buffer *out, const struct seccomp_rule *rule)
     emit(out, BPF_RET | BPF_K, rule->action, 0, 0);
 }
 
-/* Values of one argument with one outcome, such as a long list of ioctls. libseccomp needs one instruction for each. */
+/*
+ * Returns whether the rules list values of one argument with one action, such as a long list of ioctls. libseccomp
+ * compiles those safely, with one instruction for each.
+ */
 static bool is_list_of_values(const struct numbered_rule *rules, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -100,7 +107,10 @@ static bool is_list_of_values(const struct numbered_rule *rules, size_t count)
     return true;
 }
 
-/* No profile's rule has the action TRACE, so TRACE(N) stands for a jump to the instruction N of `tests`. */
+/*
+ * No rule of a profile has the action TRACE, so TRACE(N) is used as a placeholder for a jump to instruction N of
+ * `tests`.
+ */
 static int add_call(scmp_filter_ctx context, uint32_t default_action, const struct numbered_rule *rules, size_t count,
                     struct buffer *tests)
 {
@@ -169,7 +179,7 @@ int profile_compile(const struct seccomp_profile *profile, struct buffer *progra
 {
     AUTO_BUFFER struct buffer calls = {0}, tests = {0};
     CLEANUP(release_context) scmp_filter_ctx context = seccomp_init(profile->default_action);
-    /* A binary tree, because gVisor interprets the filter on every call. */
+    /* The calls are dispatched by a binary tree, because gVisor interprets the filter on every call. */
     if (!context || seccomp_attr_set(context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)) < 0 ||
         (profile->rule_count > 16 && seccomp_attr_set(context, SCMP_FLTATR_CTL_OPTIMIZE, 2) < 0))
         return fail(err, ERROR_SYSTEM, "libseccomp cannot compile %.300s on this kernel", profile->name);

@@ -1,4 +1,4 @@
-/* Giving up root, for a helper that needs only the descriptors that it already has. */
+/* Confines a helper process that needs only the descriptors that it already has. */
 #pragma once
 
 #include <stdint.h>
@@ -6,8 +6,9 @@
 #include "runtime/base/error.h"
 
 /*
- * Loads a filter that allows the calls of both NULL-terminated lists, and memory that is not executable: the C library
- * loads modules on demand, and a confined process could find a stranger's. Sets errno.
+ * Loads a filter that allows the calls in both NULL-terminated lists, and mmap without PROT_EXEC. Executable mappings
+ * are denied because the C library loads modules on demand, and could find untrusted ones in the confined root. Sets
+ * errno.
  */
 int allow_only(const char *const *calls, const char *const *more_calls);
 /*
@@ -16,7 +17,7 @@ int allow_only(const char *const *calls, const char *const *more_calls);
  */
 int confine_self(uint32_t id, const char *const *more_calls, struct error *err);
 /*
- * The same filter, for a helper that any user may start, also in a container. It makes no namespaces, and root becomes
- * the user nobody.
+ * Loads the same filter, for a helper that any user may start, even in a container. It makes no namespaces. If the
+ * caller is root, it becomes the user nobody.
  */
 int confine_in_place(struct error *err);

@@ -15,10 +15,10 @@
 
 #define FILTER_CACHE "cache/seccomp"
 
-/* A role's own and one for each tier that it is raised to, and the base. */
+/* This has room for a role's own profile, one for each tier that it is raised to, and the built-in one. */
 enum { PROFILES_MAX = 34, PROFILE_BYTES_MAX = 4 << 20 };
 
-/* Read once, so that what is hashed is what is compiled. */
+/* The profiles are read once, so that the text that is hashed is the text that is compiled. */
 struct sources {
     struct buffer texts[PROFILES_MAX];
 };
@@ -58,7 +58,10 @@ static int compile(struct arena *arena, const struct seccomp_plan *plan, struct 
     return bpf_chain(parts.texts, count, program, err);
 }
 
-/* Covers all that the program depends on. This executable stands for the built-in rules and the compiler. */
+/*
+ * The key covers all that the program depends on. The identity of this executable stands for the built-in rules and the
+ * compiler.
+ */
 static struct digest cache_key(const struct seccomp_plan *plan, const struct sources *sources)
 {
     struct sha256_ctx hash;
@@ -78,7 +81,7 @@ static struct digest cache_key(const struct seccomp_plan *plan, const struct sou
     return digest_finish(&hash);
 }
 
-/* An entry is the program and then its digest, so one that a crash or a bad disk spoiled is never loaded. */
+/* An entry is the program followed by its digest, so that one corrupted by a crash or a bad disk is never loaded. */
 static bool read_cached(int cache, const char *name, struct buffer *program)
 {
     struct error ignored;
@@ -94,7 +97,7 @@ static bool read_cached(int cache, const char *name, struct buffer *program)
     return false;
 }
 
-/* A failure only means compiling again next time. */
+/* A failure is ignored, since it only means compiling again next time. */
 static void write_cached(int cache, const char *name, const struct buffer *program)
 {
     struct error ignored;
@@ -159,7 +162,10 @@ int filter_review(struct arena *arena, const struct seccomp_plan *plan, struct n
     if (read_sources(plan, &sources, err) < 0 || compile(arena, plan, &sources, &program, warnings, err) < 0)
         return -1;
 
-    /* What the dynamic loader needs before any program's first line, and what every program ends with. */
+    /*
+     * These are the calls that the dynamic loader needs before any program starts, and the one that every program exits
+     * with.
+     */
     struct names missing = {0};
     for (const char *const *name = KEYS("execve", "openat", "read", "mmap", "mprotect", "close", "exit_group"); *name;
          name++)

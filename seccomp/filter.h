@@ -1,4 +1,4 @@
-/* The one BPF program that the init loads for a job. */
+/* Builds and caches the single BPF program that the init loads for a job. */
 #pragma once
 
 #include "runtime/base/state.h"
@@ -7,8 +7,8 @@
 /* Takes the program from the state directory's cache, or compiles it and puts it there. `state` may be NULL. */
 int filter_get(const struct seccomp_plan *plan, const struct state *state, struct buffer *program, struct error *err);
 /*
- * Compiles the program and says what about it would surprise its author, such as that no job could start, for
- * which it returns 1.
+ * Compiles the program and adds warnings about anything that would surprise its author. Returns 1 if no job could start
+ * under it.
  */
 int filter_review(struct arena *arena, const struct seccomp_plan *plan, struct names *warnings, struct error *err);
 /* Removes the programs that were cached more than a week ago, and adds their number to `*removed`. */

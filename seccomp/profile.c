@@ -59,7 +59,10 @@ static int read_action(struct reading *reading, const struct field *field, uint6
         [KILL_THREAD] = SCMP_ACT_KILL_THREAD,
         [KILL_PROCESS] = SCMP_ACT_KILL_PROCESS,
         [TRAP] = SCMP_ACT_TRAP,
-        /* What the kernel does when there is no tracer; the job must not be able to become its own. */
+        /*
+         * ENOSYS is what the kernel gives when there is no tracer. A real TRACE could let the job become its own
+         * tracer.
+         */
         [TRACE] = SCMP_ACT_ERRNO(ENOSYS),
         [LOG] = SCMP_ACT_ALLOW,
     };
@@ -140,7 +143,10 @@ static void add_rules(struct reading *reading, struct seccomp_rule rule, const s
         rule.conditions[rule.condition_count] = conditions[rule.condition_count];
     if (!repeated)
         *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) = rule;
-    /* As in runc, a rule that tests one argument twice means any of its tests. CRI-O's for clone has seven. */
+    /*
+     * As in runc, a rule that tests one argument twice matches if any of its tests does. CRI-O's rule for clone has
+     * seven.
+     */
     for (size_t i = 0; repeated && i < count; i++)
         *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) =
             (struct seccomp_rule){rule.name, rule.action, {conditions[i]}, 1};
@@ -177,7 +183,7 @@ static int read_entry(struct reading *reading, const struct field *entry, struct
     for (size_t i = 0; applies && i < names.count; i++) {
         rule.name = names.items[i];
         bool known = seccomp_syscall_resolve_name(rule.name) != __NR_SCMP_ERROR;
-        /* Passing over an unknown name is safe only where that leaves the call denied. */
+        /* Ignoring an unknown name is safe only if the call stays denied. */
         if (!known && rule.action != SCMP_ACT_ALLOW && profile->default_action == SCMP_ACT_ALLOW)
             return field_fail(entry, err,
                               "\"%.60s\" cannot be denied, as libseccomp does not know it; correct the name, "

@@ -24,11 +24,14 @@ struct seccomp_profile {
     struct names warnings;
 };
 
-/* Keeps the rules that apply to a job here: on this architecture and kernel, with no capabilities. Changes `text`. */
+/*
+ * Keeps only the rules that apply to a job here: on this architecture and kernel, with no capabilities. `text` may be
+ * modified.
+ */
 int profile_parse(struct arena *arena, const char *name, struct buffer *text, struct seccomp_profile *profile,
                   struct error *err);
 /*
- * Appends a BPF program for this machine's own ABI. Calls through any other fail with ENOSYS. Of the rules that match a
- * call the strictest decides, and among equals the first.
+ * Appends a BPF program for this machine's native ABI. Calls through any other ABI fail with ENOSYS. Among the rules
+ * that match a call, the strictest decides, and among equally strict ones the first.
  */
 int profile_compile(const struct seccomp_profile *profile, struct buffer *program, struct error *err);

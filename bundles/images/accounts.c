@@ -12,7 +12,7 @@ struct account {
     uint32_t id, group; /* `group` only in passwd */
 };
 
-/* An id that no sandbox has counts as nobody's. */
+/* An id beyond a sandbox's range is treated as nobody's. */
 static bool parse_id(const char *text, uint32_t *id)
 {
     if (!text || !*text || text[strspn(text, "0123456789")])
@@ -31,7 +31,7 @@ static bool parse_account(char *line, struct account *account)
     return valid;
 }
 
-/* A number need not be listed. */
+/* A numeric id is accepted even if the table does not list it. */
 static bool find_account(const char *table, const char *wanted, uint32_t *id, uint32_t *group)
 {
     AUTO_FREE char *copy = xformat("%s", table);

@@ -1,4 +1,4 @@
-/* The text of an image's /etc/passwd and /etc/group. Nothing here touches the file system. */
+/* Parses and edits the text of an image's /etc/passwd and /etc/group. Nothing here touches the file system. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,10 @@
 
 enum { ACCOUNTS_BYTES_MAX = 1 << 20 };
 
-/* Turns an image's USER, which is USER[:GROUP] by name or number, into ids. False if a name is not listed. */
+/* Turns an image's USER, which is USER[:GROUP] by name or number, into ids. Returns false if a name is not listed. */
 bool accounts_resolve(const char *passwd, const char *group, const char *user, uint32_t *uid, uint32_t *gid);
-/* Appends `table` with the job's line in place of any that has its name or id. `root` is added if id 0 is missing. */
+/*
+ * Appends `table` to `out`, with the line `job` in place of any that has the job's name or id. The line `root` is added
+ * if the table has no root.
+ */
 void accounts_add_job(struct buffer *out, const char *table, const char *root, const char *job);

@@ -1,4 +1,4 @@
-/* What the store knows about an image besides its files. The unpacker writes it, so it is read as a stranger's. */
+/* An image's metadata in the store. The unpacker writes it, so it is read as untrusted input. */
 #pragma once
 
 #include "runtime/base/json.h"
@@ -12,7 +12,7 @@ struct image_record {
     uint64_t layers, entries, bytes;
 };
 
-/* The members, without an enclosing object. */
+/* Writes the members, without an enclosing object. */
 void image_record_write(struct json *json, const struct image_record *record);
 /* `dir` is the image's directory in the store. */
 int image_record_read(struct arena *arena, int dir, struct image_record *record, struct error *err);

@@ -36,7 +36,7 @@ int owners_shift_tree(const struct owners *owners, int dir, const char *path)
     CLEANUP(arena_free) struct arena arena = {0};
     struct stat status;
     struct names entries;
-    /* A file with several links is met again after it has been shifted. */
+    /* A file with several hard links is met again after it has been shifted, and must not be shifted twice. */
     if (fstatat(dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
         (is_stored_id(status.st_uid) && owners_apply(owners, dir, path, status.st_uid, status.st_gid) < 0))
         return -1;
@@ -63,7 +63,7 @@ static int write_map(pid_t process, const char *name, const char *map)
     return fd < 0 ? -1 : write_all(fd, map, strlen(map));
 }
 
-/* Only a process can make a user namespace, but a descriptor keeps it. */
+/* A user namespace is made with a short-lived child. The descriptor keeps it alive after the child has exited. */
 static int make_user_namespace(const char *uid_map, const char *gid_map)
 {
     int ends[2];

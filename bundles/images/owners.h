@@ -1,6 +1,7 @@
 /*
- * Who owns an image's files. In the store, ids are shifted into a block that belongs to no user and no sandbox. Each
- * sandbox sees them shifted again, into its own block, through an id-mapped mount; so nothing is copied or chowned.
+ * Maps the owners of an image's files. In the store, ids are shifted into a block that belongs to no user and no
+ * sandbox. Each sandbox sees them shifted again, into its own block, through an id-mapped mount, so nothing is copied
+ * or chowned.
  */
 #pragma once
 
@@ -9,20 +10,20 @@
 
 #include "runtime/base/error.h"
 
-/* The block just beneath those of the sandboxes. It is part of the store's format. */
+/* The store's block lies just below those of the sandboxes. Its position is part of the store's format. */
 enum { STORE_FIRST_ID = 0x77ff0000 };
 
 struct owners {
     uint32_t first_host_id;
-    /* The image's ids that change places with the job's, so that the job owns what they own. */
+    /* These ids of the image are swapped with the job's, so that the job owns their files. */
     uint32_t uid, gid;
 };
 
-/* Gives a path the owner that the sandbox should see for these ids from the store. Never follows a link. */
+/* Gives a path the owner that the sandbox should see for these ids from the store. It never follows a symlink. */
 int owners_apply(const struct owners *owners, int dir, const char *path, uint32_t stored_uid, uint32_t stored_gid);
-/* The same for all in a copy of a stored tree. */
+/* Does the same for every file in a copy of a stored tree. */
 int owners_shift_tree(const struct owners *owners, int dir, const char *path);
 /* Mounts the stored tree `source` at `target` with its owners shifted. Sets errno. */
 int owners_mount(const struct owners *owners, int source, const char *target);
-/* A user namespace in which the store's block is 0 to 65535. The caller closes it. Sets errno. */
+/* Makes a user namespace in which the store's block is 0 to 65535. The caller closes the descriptor. Sets errno. */
 int store_user_namespace(void);

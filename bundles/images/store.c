@@ -87,7 +87,7 @@ void store_close(struct store *store)
     close_fd(&store->fd);
 }
 
-/* A line is NAME DIGEST, and for a pulled image the digest of what the registry served. */
+/* A line is NAME DIGEST. For a pulled image, the digest of the manifest that the registry served follows. */
 static bool parse_line(char *line, struct named_image *named)
 {
     named->name = strsep(&line, " ");
@@ -145,7 +145,7 @@ int store_hold(const struct store *store, const struct digest *digest)
     AUTO_CLOSE int fd = store->fd < 0 || !digest->hex[0] ? -1 : open_directory(store->fd, IMAGE_PATH(digest));
     if (fd < 0)
         return -1;
-    /* It may have been locked for removal, or moved away, since it was opened. */
+    /* The image may have been locked for removal, or moved away, since it was opened. */
     if (flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, &held) == 0 &&
         fstatat(store->fd, IMAGE_PATH(digest), &present, 0) == 0 && held.st_ino == present.st_ino)
         return take_fd(&fd);
@@ -228,7 +228,7 @@ static int set_name(const struct store *store, const struct named_image *named, 
 int store_commit(const struct store *store, const struct staging *staging, const struct named_image *named,
                  struct error *err)
 {
-    /* Otherwise a power cut could leave empty files under a digest that vouches for them. */
+    /* Without this sync, a power cut could leave empty files stored under the image's digest. */
     if (staging && syncfs(staging->fd) < 0)
         return fail_errno(err, "cannot write the image to the disk of %.300s", store->state_path);
     AUTO_CLOSE int lock = lock_store(store, err);
@@ -248,7 +248,10 @@ int store_commit(const struct store *store, const struct staging *staging, const
     return -1;
 }
 
-/* Needs the store's lock. Returns 0 if the image is in use; otherwise it is now `trash`, for the caller to end. */
+/*
+ * The caller must hold the store's lock. Returns 0 if the image is in use. Otherwise it returns 1, and the image has
+ * been moved to `trash`, which the caller deletes with staging_end.
+ */
 static int move_out(const struct store *store, const struct digest *digest, struct staging *trash, struct error *err)
 {
     name_staging(trash, store);
@@ -266,7 +269,7 @@ int store_remove(const struct store *store, const char *reference, struct digest
                  struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    /* Declared before the lock, so that the slow part comes after its release. */
+    /* This is declared before the lock, so that the slow deletion happens after the lock is released. */
     CLEANUP(staging_end) struct staging trash = {.fd = -1};
     struct image_catalog catalog;
     AUTO_CLOSE int lock = store->fd < 0 ? -1 : lock_store(store, err);
@@ -284,7 +287,7 @@ int store_remove(const struct store *store, const char *reference, struct digest
                     reference);
     if (moved < 0)
         return -1;
-    /* This frees a block, so that the names can be written on a full disk. */
+    /* Removing the record first frees a block, so that the names can be written even on a full disk. */
     if (trash.fd >= 0)
         remove_tree(trash.fd, STORE_RECORD);
     for (size_t i = 0; i < catalog.count; i++)
@@ -336,7 +339,10 @@ int store_sweep(const struct store *store, size_t *cleared, struct error *err)
     if (list_directory(&arena, store->fd, "tmp", &entries) < 0)
         return fail_errno(err, "cannot list %.300s/images/tmp", store->state_path);
     for (size_t i = 0; i < entries.count; i++) {
-        /* Under the store's lock, an entry is neither waiting for its own nor about to become an image. */
+        /*
+         * While the store is locked, no entry is between being created and being locked, or being committed as an
+         * image.
+         */
         AUTO_CLOSE int lock = lock_store(store, err);
         if (lock < 0)
             return -1;

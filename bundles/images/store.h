@@ -20,7 +20,7 @@
 
 struct store {
     const char *state_path;
-    int fd; /* -1 for a store that is not there, which reads as empty */
+    int fd; /* -1 if there is no store, which then reads as empty */
 };
 
 int store_open(struct store *store, const struct state *state, enum state_mode mode, struct error *err);
@@ -28,30 +28,38 @@ void store_close(struct store *store);
 
 int store_read_catalog(const struct store *store, struct arena *arena, struct image_catalog *catalog,
                        struct error *err);
-/* The hex digests of all images, named or not. */
+/* Lists the hex digests of all images, named or not. */
 int store_list(const struct store *store, struct arena *arena, struct names *digests, struct error *err);
-/* The image's directory, which stays for as long as this descriptor is open. -1 with ENOENT if there is none. */
+/*
+ * Opens the image's directory, which cannot be removed while the descriptor is open. Returns -1 with ENOENT if there is
+ * no such image.
+ */
 int store_hold(const struct store *store, const struct digest *digest);
-/* The same from a name or a digest, with an error that says what there is instead. */
+/* Does the same from a name or a digest. If there is no such image, the error suggests those that exist. */
 int store_hold_reference(const struct store *store, const char *reference, struct digest *digest, struct error *err);
 char *store_rootfs_path(struct arena *arena, const struct store *store, const struct digest *digest);
 
-/* A private directory in tmp/. */
+/* A private directory in tmp/, for an image that is being added or removed. */
 struct staging {
     const struct store *store;
     char path[sizeof("tmp/") + RANDOM_ID_LENGTH];
     int fd;
 };
 
-/* Also clears what earlier crashes left in tmp/. */
+/* Also removes what earlier crashes left in tmp/. */
 int staging_begin(struct staging *staging, const struct store *store, struct error *err);
 /* Removes the directory, unless it was committed. */
 void staging_end(struct staging *staging);
-/* Moves `staging` into the store unless it is NULL or the image is there already, and gives the image its name. */
+/*
+ * Moves `staging` into the store, unless it is NULL or the image is there already, and then gives the image its name.
+ */
 int store_commit(const struct store *store, const struct staging *staging, const struct named_image *named,
                  struct error *err);
 
-/* Removes a name, or for a digest all its names, and the image with its last name. An image in use is refused. */
+/*
+ * Removes a name, or all the names of a digest. The image is deleted with its last name, unless it is in use, which is
+ * an error.
+ */
 int store_remove(const struct store *store, const char *reference, struct digest *digest, bool *deleted,
                  struct error *err);
 /* Removes the images that have no name, are not in use and are not among the references in `kept`. */
