@@ -96,12 +96,14 @@ static int write_rootfs(struct writing *writing, int dir, const struct views *vi
         return -1;
     AUTO_CLOSE int rootfs = openat(dir, "rootfs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     const struct launch *launch = writing->config.launch;
-    if (launch->image->stored_path
-            ? stored_root_copy(writing->arena, launch, views, arena_format(writing->arena, "%s/rootfs", writing->path),
-                               err) < 0
-            : host_root_write(rootfs, &digest, err) < 0 || host_root_add_commands_to_bin(rootfs, err) < 0 ||
-                  views_make_mount_points(rootfs, views, err) < 0)
+    if (launch->image->stored_path) {
+        if (stored_root_copy(writing->arena, launch, views, arena_format(writing->arena, "%s/rootfs", writing->path),
+                             err) < 0)
+            return -1;
+    } else if (host_root_write(rootfs, &digest, err) < 0 || host_root_add_commands_to_bin(rootfs, err) < 0 ||
+               views_make_mount_points(rootfs, views, err) < 0) {
         return -1;
+    }
     /* The job file holds the job's files and variables, so only the init should be able to read it. */
     const char *job_file = &SANDBOX_JOB_FILE[1];
     uint32_t init_id = launch->first_host_id;

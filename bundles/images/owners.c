@@ -16,7 +16,9 @@
 
 static uint32_t exchanged(uint32_t id, uint32_t one, uint32_t other)
 {
-    return id == one ? other : id == other ? one : id;
+    if (id == one)
+        return other;
+    return id == other ? one : id;
 }
 
 static bool is_stored_id(uint32_t id)
