@@ -11,7 +11,7 @@
 #define READ_ONLY_BIND "bind", "ro", "nosuid", "nodev", "noexec"
 
 /* runc 1.1 gives a tmpfs the mode of its mount point, so the mode is set on both. */
-const struct own_mount own_mounts[] = {
+const struct standard_mount standard_mounts[] = {
     {"/proc", "proc", 0755, .options = {"nosuid", "noexec", "nodev"}},
     /* Only the init writes to /dev. Its size has room for the largest code that a request can bring. */
     {"/dev", "tmpfs", 0755, .options = {"nosuid", "strictatime", "mode=755", "size=272m"}},
@@ -72,7 +72,7 @@ static void write_mounts(struct json *json, const struct config *config)
     CLEANUP(arena_free) struct arena arena = {0};
     const struct launch *launch = config->launch;
     json_list(json, "mounts");
-    for (const struct own_mount *own = own_mounts; own->path; own++) {
+    for (const struct standard_mount *own = standard_mounts; own->path; own++) {
         /* gVisor is told its memory size when it starts, and each bind mount makes that start slower. */
         if (strcmp(own->path, "/proc/meminfo") == 0 && !backend_runs_linux(launch->class->backend) &&
             !launch->limits_may_change && !config->standalone)

@@ -9,7 +9,7 @@
 #include "runtime/sandbox/backend.h"
 
 /* A file system that every sandbox has. */
-struct own_mount {
+struct standard_mount {
     const char *path, *type;
     mode_t mode;
     bool nested; /* it lies inside another of these, so the runtime makes its mount point */
@@ -19,7 +19,7 @@ struct own_mount {
 };
 
 /* The last entry has a NULL path. */
-extern const struct own_mount own_mounts[];
+extern const struct standard_mount standard_mounts[];
 
 /* A read-only part of the host that the runtime is to mount. */
 struct config_mount {

@@ -12,5 +12,5 @@ struct guest_views {
 };
 
 /* Mounts the views, and lists them in `config`. */
-int guest_share(struct arena *arena, const struct launch *launch, const struct guest_views *shown,
+int guest_share(struct arena *arena, const struct launch *launch, const struct guest_views *shared,
                 struct config *config, struct error *err);

@@ -84,7 +84,7 @@ static void stamp_path(struct sha256_ctx *hash, const char *path)
     digest_add_piece(hash, &status.st_ctim, sizeof(status.st_ctim));
 }
 
-struct digest host_root_stamp(void)
+struct digest host_root_fingerprint(void)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct sha256_ctx hash;
@@ -177,8 +177,8 @@ static int write_settings(struct writer *writer, struct error *err)
     for (size_t i = 0; access(DPKG_STATUS, F_OK) < 0 && i < COUNT_OF(settings_without_dpkg); i++)
         if (copy_tree(writer, settings_without_dpkg[i], COPY_ALL, true, err) < 0)
             return -1;
-    struct settings_list settings = packaged_settings(&writer->arena);
-    for (const struct setting *each = settings.items; each < settings.items + settings.count; each++) {
+    struct config_file_list settings = packaged_settings(&writer->arena);
+    for (const struct config_file *each = settings.items; each < settings.items + settings.count; each++) {
         const char *path = each->path + 1;
         struct stat status;
         /* An existing file is kept, and nothing is written through a symlink. */

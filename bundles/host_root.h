@@ -5,7 +5,7 @@
 #include "runtime/base/error.h"
 
 /* Returns a digest that changes whenever any input of the root does. It is cheap: it only stats a few files. */
-struct digest host_root_stamp(void);
+struct digest host_root_fingerprint(void);
 /* Fills the empty directory `dir`. The digest covers what was written, and the host's list of packages. */
 int host_root_write(int dir, struct digest *digest, struct error *err);
 /* Writes only the init and its library, which is all that a stored image needs. */

@@ -86,7 +86,7 @@ static int open_generated(struct image *image, const struct state *state, const 
     AUTO_CLOSE int cache = state_directory(state, kind->path, err);
     if (cache < 0)
         return -1;
-    struct digest stamp = host_root_stamp();
+    struct digest stamp = host_root_fingerprint();
     image->generated_path = arena_format(&image->arena, "%s/%s/%s/root", state->path, kind->path, stamp.hex);
     if (open_entry(image, cache, stamp.hex))
         return 0;
@@ -197,7 +197,7 @@ static int collect_cache(const struct state *state, const struct cache *kind, si
     AUTO_CLOSE int cache = state_directory(state, kind->path, err);
     if (cache < 0 || lock_cache(cache, err) < 0)
         return -1;
-    struct digest stamp = host_root_stamp();
+    struct digest stamp = host_root_fingerprint();
     return remove_entries_except(cache, stamp.hex, removed, err);
 }
 

@@ -67,7 +67,7 @@ struct search {
     struct arena *arena;
     struct package *packages;
     size_t package_count;
-    struct settings_list found;
+    struct config_file_list found;
 };
 
 /* Returns "" if the file cannot be read. */
@@ -139,8 +139,8 @@ static bool take_if_unchanged(struct search *search, const char *source, const c
     if (strncmp(hex, hash, HASH_LENGTH) != 0)
         return false;
     *ARENA_PUSH(search->arena, search->found.items, search->found.count) =
-        (struct setting){path, NULL, arena_copy(search->arena, buffer_text(&contents), contents.length),
-                         contents.length, status.st_mode & S_IXOTH};
+        (struct config_file){path, NULL, arena_copy(search->arena, buffer_text(&contents), contents.length),
+                             contents.length, status.st_mode & S_IXOTH};
     return true;
 }
 
@@ -185,7 +185,7 @@ static void take_conffile(struct search *search, const struct package *package, 
     for (size_t i = 0; i < COUNT_OF(substitutes); i++)
         if (fnmatch(substitutes[i].pattern, path, 0) == 0)
             *ARENA_PUSH(search->arena, search->found.items, search->found.count) =
-                (struct setting){path, NULL, substitutes[i].text, strlen(substitutes[i].text)};
+                (struct config_file){path, NULL, substitutes[i].text, strlen(substitutes[i].text)};
 }
 
 /* ucf also installs files that were generated from an administrator's answers, so only a copy in /usr is trusted. */
@@ -228,7 +228,7 @@ static void take_link(struct search *search, const char *path)
     if (rank_length <= strlen("000-") && strspn(basename(path), "0123456789-_") >= rank_length &&
         (has_file(search, target) || (starts_with(target, "/usr/") && is_public(target, &status))))
         *ARENA_PUSH(search->arena, search->found.items, search->found.count) =
-            (struct setting){path, arena_string(search->arena, target)};
+            (struct config_file){path, arena_string(search->arena, target)};
 }
 
 static void take_links(struct search *search, const char *path, int depth)
@@ -245,7 +245,7 @@ static void take_links(struct search *search, const char *path, int depth)
         take_links(search, arena_format(search->arena, "%s/%s", path, entries.items[i]), depth + 1);
 }
 
-struct settings_list packaged_settings(struct arena *arena)
+struct config_file_list packaged_settings(struct arena *arena)
 {
     struct search search = {arena};
     read_packages(&search);

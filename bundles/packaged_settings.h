@@ -11,7 +11,7 @@
 
 #define DPKG_STATUS "/var/lib/dpkg/status"
 
-struct setting {
+struct config_file {
     const char *path;
     const char *link_target; /* NULL for a file */
     const char *bytes;
@@ -19,10 +19,10 @@ struct setting {
     bool executable;
 };
 
-struct settings_list {
-    struct setting *items;
+struct config_file_list {
+    struct config_file *items;
     size_t count;
 };
 
 /* The list is empty on a host without dpkg. Files that cannot be read are left out. */
-struct settings_list packaged_settings(struct arena *arena);
+struct config_file_list packaged_settings(struct arena *arena);

@@ -54,7 +54,7 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
 }
 
 /* With a writable root, the job may have moved the mount point or put a symlink in its path. */
-static int replace(int directory, const struct view *view, int fresh, struct error *err)
+static int replace_view(int directory, const struct view *view, int new_view, struct error *err)
 {
     struct statx top, stage;
     const char *name = basename(view->path);
@@ -68,7 +68,7 @@ static int replace(int directory, const struct view *view, int fresh, struct err
                     top.stx_dev_minor == stage.stx_dev_minor;
     if (!is_empty && (fchdir(parent) < 0 || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) < 0))
         return fail_errno(err, "cannot unmount %.300s", view->path);
-    if (mount_attach(fresh, parent, name) < 0)
+    if (mount_attach(new_view, parent, name) < 0)
         return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; in a session it must stay a %s",
                     view->source, strerror(errno), view->is_directory ? "file" : "directory");
     return 0;
@@ -87,12 +87,12 @@ static int remount(int mount_namespace, const struct backend *backend, const str
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
         return fail_errno(err, "cannot set up a private mount namespace");
     if (mount_table_read(&arena, &mounts, err) < 0 || views_list_mounts(&arena, plan, &mounts, &views, err) < 0 ||
-        stage_views_alone(&arena, &views, err) < 0)
+        stage_views_only(&arena, &views, err) < 0)
         return -1;
-    int *fresh = arena_alloc(&arena, views.count, sizeof(*fresh));
+    int *new_view = arena_alloc(&arena, views.count, sizeof(*new_view));
     for (size_t i = 0; i < views.count; i++) {
         AUTO_CLOSE int view = open(arena_format(&arena, STAGE_ROOTFS "%s", views.items[i].path), O_PATH | O_CLOEXEC);
-        if (!views.items[i].nested && (fresh[i] = mount_copy(view)) < 0)
+        if (!views.items[i].nested && (new_view[i] = mount_copy(view)) < 0)
             return fail_errno(err, "cannot show %.300s to the job", views.items[i].source);
     }
     AUTO_CLOSE int directory =
@@ -100,7 +100,7 @@ static int remount(int mount_namespace, const struct backend *backend, const str
     if (directory < 0)
         return fail_errno(err, "cannot reach the sandbox's mounts");
     for (size_t i = 0; i < views.count; i++)
-        if (!views.items[i].nested && replace(directory, &views.items[i], fresh[i], err) < 0)
+        if (!views.items[i].nested && replace_view(directory, &views.items[i], new_view[i], err) < 0)
             return -1;
     return 0;
 }

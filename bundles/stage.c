@@ -7,13 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "bundles/changes.h"
 #include "bundles/config.h"
 #include "bundles/guest.h"
 #include "bundles/host_root.h"
 #include "bundles/image.h"
 #include "bundles/remount.h"
 #include "bundles/stored_root.h"
+#include "bundles/upper_layer.h"
 #include "runtime/base/files.h"
 #include "runtime/base/mounts.h"
 #include "runtime/base/user.h"
@@ -83,7 +83,7 @@ static int mount_views(struct arena *arena, int rootfs, const struct views *view
     return 0;
 }
 
-int stage_views_alone(struct arena *arena, const struct views *views, struct error *err)
+int stage_views_only(struct arena *arena, const struct views *views, struct error *err)
 {
     const int *sources = make_stage(arena, views, err);
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -101,15 +101,15 @@ static int mount_root(struct arena *arena, const struct launch *launch, struct r
     AUTO_CLOSE int added = mkdir(ADDED_TO_USR, 0755) < 0 ? -1 : open(ADDED_TO_USR, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (views_make_mount_points(points, views, err) < 0 || host_root_add_commands(added, err) < 0)
         return -1;
-    const char *changes = changes_mount(arena, launch, views, points);
-    if (!changes)
+    const char *upper_options = upper_layer_mount(arena, launch, views, points);
+    if (!upper_options)
         return fail_errno(err, "cannot make the layers of the sandbox's root");
     const char *options =
-        arena_format(arena, "lowerdir=" STAGE_MOUNT_POINTS ":%s%s", fd_path(arena, layers.generated), changes);
+        arena_format(arena, "lowerdir=" STAGE_MOUNT_POINTS ":%s%s", fd_path(arena, layers.generated), upper_options);
     /*
      * No other flags are set, because runsc remounts the root without them, which its user namespace would not allow.
      */
-    if (mount("overlay", STAGE_ROOTFS, "overlay", *changes ? 0 : MS_RDONLY, options) < 0)
+    if (mount("overlay", STAGE_ROOTFS, "overlay", *upper_options ? 0 : MS_RDONLY, options) < 0)
         return fail(err, ERROR_SYSTEM, "cannot mount the image: %s; " OVERLAY_ADVICE, strerror(errno));
     return 0;
 }

@@ -24,4 +24,4 @@
 /* The calling process must be in its sandbox's private mount namespace. */
 int stage_bundle(const struct launch *launch, struct error *err);
 /* Like stage_bundle, but it mounts only these views in STAGE_ROOTFS. */
-int stage_views_alone(struct arena *arena, const struct views *views, struct error *err);
+int stage_views_only(struct arena *arena, const struct views *views, struct error *err);

@@ -14,7 +14,7 @@ struct root_layers {
 
 /* `overrides_path` and `target` are empty directories on the stage. */
 int stored_root_mount(struct arena *arena, const struct launch *launch, struct root_layers layers,
-                      const struct views *views, const char *image_overrides, const char *target, struct error *err);
+                      const struct views *views, const char *overrides_path, const char *target, struct error *err);
 /* For `runtier bundle`: copies the image to the new directory `target`, and adds the overrides and the helpers. */
 int stored_root_copy(struct arena *arena, const struct launch *launch, const struct views *views, const char *target,
                      struct error *err);

@@ -106,7 +106,7 @@ static int make_mount_point(int dir, const char *path, bool is_directory, mode_t
 
 int views_make_mount_points(int dir, const struct views *views, struct error *err)
 {
-    for (const struct own_mount *mount = own_mounts; mount->path; mount++)
+    for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
         if (!mount->nested && make_mount_point(dir, mount->path, !mount->is_file, mount->mode, err) < 0)
             return -1;
     for (size_t i = 0; i < views->count; i++)

@@ -22,7 +22,7 @@ struct numbered_rule {
 };
 
 /* This is the kernel's own order of actions: killing is lowest, and allowing highest. */
-static int32_t leniency(const struct seccomp_rule *rule)
+static int32_t action_rank(const struct seccomp_rule *rule)
 {
     return (int32_t)(rule->action & SECCOMP_RET_ACTION_FULL);
 }
@@ -32,8 +32,8 @@ static int by_call_then_strictest(const void *first, const void *second)
     const struct numbered_rule *left = first, *right = second;
     if (left->number != right->number)
         return left->number - right->number;
-    if (leniency(left->rule) != leniency(right->rule))
-        return leniency(left->rule) < leniency(right->rule) ? -1 : 1;
+    if (action_rank(left->rule) != action_rank(right->rule))
+        return action_rank(left->rule) < action_rank(right->rule) ? -1 : 1;
     return (left->rule > right->rule) - (left->rule < right->rule);
 }
 

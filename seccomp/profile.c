@@ -18,16 +18,16 @@
 
 enum { RULES_MAX = 4096, CONDITIONS_MAX = 64, ERRNO_MAX = 4095 };
 
-struct reading {
+struct profile_parser {
     struct arena *arena;
     struct seccomp_profile *profile;
 };
 
-static void warn_once(struct reading *reading, const char *warning)
+static void warn_once(struct profile_parser *parser, const char *warning)
 {
-    const char *text = arena_format(reading->arena, "%s: %s", reading->profile->name, warning);
-    if (!names_contain(&reading->profile->warnings, text))
-        names_add(reading->arena, &reading->profile->warnings, text);
+    const char *text = arena_format(parser->arena, "%s: %s", parser->profile->name, warning);
+    if (!names_contain(&parser->profile->warnings, text))
+        names_add(parser->arena, &parser->profile->warnings, text);
 }
 
 /* Podman also gives the errno by name. */
@@ -45,7 +45,7 @@ static int read_errno(const struct field *number, const struct field *name, uint
     return strcmp(text, "ENOTSUP") == 0 ? 0 : field_fail(name, err, "unknown errno \"%.40s\"", text);
 }
 
-static int read_action(struct reading *reading, const struct field *field, uint64_t errno_value, uint32_t *action,
+static int read_action(struct profile_parser *parser, const struct field *field, uint64_t errno_value, uint32_t *action,
                        struct error *err)
 {
     enum { ALLOW, ERRNO, KILL, KILL_THREAD, KILL_PROCESS, TRAP, TRACE, LOG, NOTIFY };
@@ -72,9 +72,9 @@ static int read_action(struct reading *reading, const struct field *field, uint6
     if (index == NOTIFY)
         return field_fail(field, err, "runtier has no listener for SCMP_ACT_NOTIFY; use SCMP_ACT_ERRNO");
     if (index == LOG)
-        warn_once(reading, "SCMP_ACT_LOG allows a call without logging it, because gVisor cannot log");
+        warn_once(parser, "SCMP_ACT_LOG allows a call without logging it, because gVisor cannot log");
     if (index == KILL_PROCESS)
-        warn_once(reading, "under gVisor SCMP_ACT_KILL_PROCESS stops the call but ends only the calling thread");
+        warn_once(parser, "under gVisor SCMP_ACT_KILL_PROCESS stops the call but ends only the calling thread");
     *action = actions[index];
     return 0;
 }
@@ -131,10 +131,10 @@ static int read_whether_it_applies(const struct field *entry, bool *applies, str
     return 0;
 }
 
-static void add_rules(struct reading *reading, struct seccomp_rule rule, const struct scmp_arg_cmp *conditions,
+static void add_rules(struct profile_parser *parser, struct seccomp_rule rule, const struct scmp_arg_cmp *conditions,
                       size_t count)
 {
-    struct seccomp_profile *profile = reading->profile;
+    struct seccomp_profile *profile = parser->profile;
     bool repeated = false;
     for (size_t i = 0; i < count; i++)
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -142,17 +142,17 @@ static void add_rules(struct reading *reading, struct seccomp_rule rule, const s
     for (; !repeated && rule.condition_count < count; rule.condition_count++)
         rule.conditions[rule.condition_count] = conditions[rule.condition_count];
     if (!repeated)
-        *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) = rule;
+        *ARENA_PUSH(parser->arena, profile->rules, profile->rule_count) = rule;
     /*
      * As in runc, a rule that tests one argument twice matches if any of its tests does. CRI-O's rule for clone has
      * seven.
      */
     for (size_t i = 0; repeated && i < count; i++)
-        *ARENA_PUSH(reading->arena, profile->rules, profile->rule_count) =
+        *ARENA_PUSH(parser->arena, profile->rules, profile->rule_count) =
             (struct seccomp_rule){rule.name, rule.action, {conditions[i]}, 1};
 }
 
-static int read_entry(struct reading *reading, const struct field *entry, struct error *err)
+static int read_entry(struct profile_parser *parser, const struct field *entry, struct error *err)
 {
     struct field arguments = field_get(entry, "args");
     struct seccomp_rule rule = {0};
@@ -166,7 +166,7 @@ static int read_entry(struct reading *reading, const struct field *entry, struct
         field_strings(MEMBER(entry, "names"), RULES_MAX, &names, err) < 0 ||
         field_string(MEMBER(entry, "name"), &rule.name, err) < 0 ||
         read_errno(MEMBER(entry, "errnoRet"), MEMBER(entry, "errno"), &errno_value, err) < 0 ||
-        read_action(reading, MEMBER(entry, "action"), errno_value, &rule.action, err) < 0 ||
+        read_action(parser, MEMBER(entry, "action"), errno_value, &rule.action, err) < 0 ||
         field_list(&arguments, CONDITIONS_MAX, err) < 0 || read_whether_it_applies(entry, &applies, err) < 0)
         return -1;
     for (size_t i = 0; i < field_count(&arguments); i++) {
@@ -175,11 +175,11 @@ static int read_entry(struct reading *reading, const struct field *entry, struct
             return -1;
     }
     if (rule.name && rule.name[0])
-        names_add(reading->arena, &names, rule.name);
+        names_add(parser->arena, &names, rule.name);
     if (names.count == 0)
         return field_fail(entry, err, "list at least one system call in names");
 
-    struct seccomp_profile *profile = reading->profile;
+    struct seccomp_profile *profile = parser->profile;
     for (size_t i = 0; applies && i < names.count; i++) {
         rule.name = names.items[i];
         bool known = seccomp_syscall_resolve_name(rule.name) != __NR_SCMP_ERROR;
@@ -190,13 +190,13 @@ static int read_entry(struct reading *reading, const struct field *entry, struct
                               "or upgrade libseccomp",
                               rule.name);
         if (!known && rule.action != SCMP_ACT_ALLOW)
-            warn_once(reading, arena_format(reading->arena,
-                                            "the rule that denies \"%.60s\" does nothing, as libseccomp does not know "
-                                            "that name; correct it if it is misspelled",
-                                            rule.name));
+            warn_once(parser, arena_format(parser->arena,
+                                           "the rule that denies \"%.60s\" does nothing, as libseccomp does not know "
+                                           "that name; correct it if it is misspelled",
+                                           rule.name));
         if (profile->rule_count >= RULES_MAX)
             return field_fail(entry, err, "there are more than the maximum of %d rules", RULES_MAX);
-        add_rules(reading, rule, conditions, field_count(&arguments));
+        add_rules(parser, rule, conditions, field_count(&arguments));
     }
     return 0;
 }
@@ -210,7 +210,7 @@ int profile_parse(struct arena *arena, const char *name, struct buffer *text, st
         return fail_as(err, ERROR_INVALID_POLICY, "%.300s", name);
 
     *profile = (struct seccomp_profile){.name = name};
-    struct reading reading = {arena, profile};
+    struct profile_parser parser = {arena, profile};
     struct field root = field_root(&document, tree), entries = field_get(&root, "syscalls");
     uint64_t errno_value = EPERM;
     if (field_map(&root,
@@ -218,12 +218,12 @@ int profile_parse(struct arena *arena, const char *name, struct buffer *text, st
                        "listenerPath", "listenerMetadata", "syscalls", "comment"),
                   err) < 0 ||
         read_errno(MEMBER(&root, "defaultErrnoRet"), MEMBER(&root, "defaultErrno"), &errno_value, err) < 0 ||
-        read_action(&reading, MEMBER(&root, "defaultAction"), errno_value, &profile->default_action, err) < 0 ||
+        read_action(&parser, MEMBER(&root, "defaultAction"), errno_value, &profile->default_action, err) < 0 ||
         field_list(&entries, RULES_MAX, err) < 0)
         return -1;
     for (size_t i = 0; i < field_count(&entries); i++) {
         struct field entry = field_at(&entries, i);
-        if (read_entry(&reading, &entry, err) < 0)
+        if (read_entry(&parser, &entry, err) < 0)
             return -1;
     }
     return 0;

@@ -14,7 +14,7 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
-static uint32_t exchanged(uint32_t id, uint32_t one, uint32_t other)
+static uint32_t swap_ids(uint32_t id, uint32_t one, uint32_t other)
 {
     if (id == one)
         return other;
@@ -28,8 +28,8 @@ static bool is_stored_id(uint32_t id)
 
 int owners_apply(const struct owners *owners, int dir, const char *path, uint32_t stored_uid, uint32_t stored_gid)
 {
-    return fchownat(dir, path, owners->first_host_id + exchanged(stored_uid - STORE_FIRST_ID, owners->uid, SANDBOX_UID),
-                    owners->first_host_id + exchanged(stored_gid - STORE_FIRST_ID, owners->gid, SANDBOX_GID),
+    return fchownat(dir, path, owners->first_host_id + swap_ids(stored_uid - STORE_FIRST_ID, owners->uid, SANDBOX_UID),
+                    owners->first_host_id + swap_ids(stored_gid - STORE_FIRST_ID, owners->gid, SANDBOX_GID),
                     AT_SYMLINK_NOFOLLOW);
 }
 
@@ -95,21 +95,21 @@ int store_user_namespace(void)
     return make_user_namespace(map, map);
 }
 
-static void describe_shift(struct buffer *map, uint32_t first_host_id, uint32_t one, uint32_t other)
+static void write_id_map(struct buffer *map, uint32_t first_host_id, uint32_t one, uint32_t other)
 {
     uint32_t low = one < other ? one : other, high = one < other ? other : one;
     const uint32_t edges[] = {0, low, low + 1, low == high ? low + 1 : high, high + 1, SANDBOX_ID_COUNT};
     for (size_t i = 0; i + 1 < COUNT_OF(edges); i++)
         if (edges[i] < edges[i + 1])
-            buffer_format(map, "%u %u %u\n", STORE_FIRST_ID + edges[i], first_host_id + exchanged(edges[i], one, other),
+            buffer_format(map, "%u %u %u\n", STORE_FIRST_ID + edges[i], first_host_id + swap_ids(edges[i], one, other),
                           edges[i + 1] - edges[i]);
 }
 
 int owners_mount(const struct owners *owners, int source, const char *target)
 {
     AUTO_BUFFER struct buffer uids = {0}, gids = {0};
-    describe_shift(&uids, owners->first_host_id, owners->uid, SANDBOX_UID);
-    describe_shift(&gids, owners->first_host_id, owners->gid, SANDBOX_GID);
+    write_id_map(&uids, owners->first_host_id, owners->uid, SANDBOX_UID);
+    write_id_map(&gids, owners->first_host_id, owners->gid, SANDBOX_GID);
     AUTO_CLOSE int mapping = make_user_namespace(buffer_text(&uids), buffer_text(&gids));
     AUTO_CLOSE int tree = mapping < 0 ? -1 : open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY, .userns_fd = (uint64_t)mapping};

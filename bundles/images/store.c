@@ -49,7 +49,7 @@ static int replace_file(const struct store *store, const char *name, const char 
     return -1;
 }
 
-static int lay_out(const struct store *store, struct error *err)
+static int create_layout(const struct store *store, struct error *err)
 {
     AUTO_CLOSE int lock = lock_store(store, err);
     if (lock < 0 || make_directories(store->fd, "sha256", 0700, err) < 0 ||
@@ -70,7 +70,7 @@ int store_open(struct store *store, const struct state *state, enum state_mode m
         if (errno != ENOENT)
             return fail_errno(err, "cannot read %.300s/images/version", state->path);
         if (mode == STATE_CREATE)
-            return lay_out(store, err);
+            return create_layout(store, err);
         store_close(store);
         return 0;
     }
@@ -252,7 +252,8 @@ int store_commit(const struct store *store, const struct staging *staging, const
  * The caller must hold the store's lock. Returns 0 if the image is in use. Otherwise it returns 1, and the image has
  * been moved to `trash`, which the caller deletes with staging_end.
  */
-static int move_out(const struct store *store, const struct digest *digest, struct staging *trash, struct error *err)
+static int move_to_trash(const struct store *store, const struct digest *digest, struct staging *trash,
+                         struct error *err)
 {
     name_staging(trash, store);
     trash->fd = open_directory(store->fd, IMAGE_PATH(digest));
@@ -281,7 +282,7 @@ int store_remove(const struct store *store, const char *reference, struct digest
         return fail_not_found(&arena, &catalog, reference, err);
 
     *deleted = !named || catalog_names_of(&arena, &catalog, digest).count == 1;
-    int moved = *deleted ? move_out(store, digest, &trash, err) : 1;
+    int moved = *deleted ? move_to_trash(store, digest, &trash, err) : 1;
     if (moved == 0)
         return fail(err, ERROR_IMAGE_IN_USE, "the image %.400s is in use; remove it when its jobs have ended",
                     reference);
@@ -322,7 +323,7 @@ int store_collect_garbage(const struct store *store, const struct names *kept, s
             return -1;
         if (catalog_names_of(arena, &catalog, &digest).count || is_kept(&catalog, kept, &digest))
             continue;
-        if (move_out(store, &digest, &trash, err) < 0)
+        if (move_to_trash(store, &digest, &trash, err) < 0)
             return -1;
         if (trash.fd >= 0)
             names_add(arena, removed, arena_format(arena, DIGEST_PREFIX "%s", digest.hex));

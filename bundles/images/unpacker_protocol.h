@@ -17,7 +17,7 @@ enum unpacker_fd { UNPACKER_SOCKET = 3, UNPACKER_ROOT, UNPACKER_USER_NAMESPACE, 
 #define FORM_ROOTFS "rootfs"       /* a tar of a root */
 #define FORM_UNKNOWN "file"        /* either of the last two */
 
-enum message_kind {
+enum unpacker_message_kind {
     ASK_SOURCE,  /* the source, if it is one file */
     ASK_MEMBER,  /* the file `text` in the source directory */
     ASK_SCRATCH, /* an empty unnamed file */
@@ -26,7 +26,7 @@ enum message_kind {
     TELL_FAILURE,
 };
 
-struct message {
+struct unpacker_message {
     uint32_t kind, code;
     uint64_t done, total;
     char text[ERROR_MESSAGE_MAX];

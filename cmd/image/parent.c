@@ -9,16 +9,16 @@
 
 enum { PROGRESS_STEP_BYTES = 1 << 20 };
 
-static struct message progress = {TELL_PROGRESS};
+static struct unpacker_message progress = {TELL_PROGRESS};
 
-static int send_message(const struct message *message)
+static int send_message(const struct unpacker_message *message)
 {
     return send(UNPACKER_SOCKET, message, sizeof(*message), MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-int parent_request(enum message_kind kind, const char *text)
+int parent_request(enum unpacker_message_kind kind, const char *text)
 {
-    struct message request = {kind};
+    struct unpacker_message request = {kind};
     int refusal = EPIPE, fd;
     snprintf(request.text, sizeof(request.text), "%s", text);
     if (send_message(&request) < 0 || receive_with_fds(UNPACKER_SOCKET, &refusal, sizeof(refusal), &fd, 1) < 0)
@@ -31,7 +31,7 @@ int parent_request(enum message_kind kind, const char *text)
 
 void progress_begin(const char *activity, uint64_t total)
 {
-    progress = (struct message){TELL_PROGRESS, .total = total};
+    progress = (struct unpacker_message){TELL_PROGRESS, .total = total};
     snprintf(progress.text, sizeof(progress.text), "%s", activity);
     send_message(&progress);
 }
@@ -46,7 +46,7 @@ void progress_add(uint64_t bytes)
 
 void parent_report_failure(const struct error *err)
 {
-    struct message failure = {TELL_FAILURE, err->code};
+    struct unpacker_message failure = {TELL_FAILURE, err->code};
     memcpy(failure.text, err->message, sizeof(failure.text));
     send_message(&failure);
 }

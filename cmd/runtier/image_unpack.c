@@ -75,7 +75,7 @@ static void answer(int socket, int refusal, int fd)
 }
 
 /* The unpacker is never given a directory's descriptor, which would be a way out of its root. */
-static int open_requested(const struct unpacking *unpacking, const struct message *message)
+static int open_requested(const struct unpacking *unpacking, const struct unpacker_message *message)
 {
     struct stat status;
     int source = unpacking->source->fd;
@@ -87,14 +87,14 @@ static int open_requested(const struct unpacking *unpacking, const struct messag
     return fstat(source, &status) < 0 || S_ISDIR(status.st_mode) ? -1 : fcntl(source, F_DUPFD_CLOEXEC, 0);
 }
 
-static void show_progress(const struct message *message)
+static void show_progress(const struct unpacker_message *message)
 {
     fprintf(stderr, ERASE_LINE "%.40s: %" PRIu64 " MiB", PRINTABLE(message->text), message->done >> 20);
     if (message->total)
         fprintf(stderr, " of %" PRIu64, message->total >> 20);
 }
 
-static int handle(struct unpacking *unpacking, const struct message *message, struct error *err)
+static int handle(struct unpacking *unpacking, const struct unpacker_message *message, struct error *err)
 {
     if (message->kind == TELL_PROGRESS) {
         if (unpacking->on_terminal)
@@ -118,7 +118,7 @@ static int handle(struct unpacking *unpacking, const struct message *message, st
 
 static int serve(struct unpacking *unpacking, struct error *err)
 {
-    struct message message;
+    struct unpacker_message message;
     while (await_readable(unpacking->socket, err) == 0) {
         if (recv(unpacking->socket, &message, sizeof(message), 0) != (ssize_t)sizeof(message)) {
             close_fd(&unpacking->socket);

@@ -1,4 +1,4 @@
-#include "bundles/changes.h"
+#include "bundles/upper_layer.h"
 
 #include <inttypes.h>
 #include <sys/mount.h>
@@ -7,7 +7,7 @@
 
 #include "bundles/stage.h"
 
-#define CHANGES STAGE_PATH "/changes"
+#define UPPER_LAYER STAGE_PATH "/changes"
 
 enum { MOUNT_POINTS_BYTES = 64 << 10 };
 
@@ -20,7 +20,8 @@ static bool guest_writes_mount_points(const struct launch *launch, const struct 
     return false;
 }
 
-const char *changes_mount(struct arena *arena, const struct launch *launch, const struct views *views, int top_layer)
+const char *upper_layer_mount(struct arena *arena, const struct launch *launch, const struct views *views,
+                              int top_layer)
 {
     bool job_writes = launch->plan->role->writable_root;
     if (!job_writes && !guest_writes_mount_points(launch, views))
@@ -28,10 +29,10 @@ const char *changes_mount(struct arena *arena, const struct launch *launch, cons
     struct stat root;
     uint64_t bytes = job_writes ? launch->plan->limits.value[LIMIT_DISK] : MOUNT_POINTS_BYTES;
     const char *options = arena_format(arena, "mode=700,size=%" PRIu64, bytes);
-    if (mkdir(CHANGES, 0700) < 0 || mount("tmpfs", CHANGES, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
-        mkdir(CHANGES "/upper", 0755) < 0 || mkdir(CHANGES "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
-        chown(CHANGES "/upper", root.st_uid, root.st_gid) < 0)
+    if (mkdir(UPPER_LAYER, 0700) < 0 || mount("tmpfs", UPPER_LAYER, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
+        mkdir(UPPER_LAYER "/upper", 0755) < 0 || mkdir(UPPER_LAYER "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
+        chown(UPPER_LAYER "/upper", root.st_uid, root.st_gid) < 0)
         return NULL;
     /* Without redirect_dir, a job could not rename a directory of the image. */
-    return ",upperdir=" CHANGES "/upper,workdir=" CHANGES "/work,redirect_dir=on";
+    return ",upperdir=" UPPER_LAYER "/upper,workdir=" UPPER_LAYER "/work,redirect_dir=on";
 }

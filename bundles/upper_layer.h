@@ -8,4 +8,5 @@
  * Mounts the upper layer if the root needs one, with the same owner as `top_layer`. Returns the overlay's mount options
  * for it, "" if none is needed, or NULL on failure.
  */
-const char *changes_mount(struct arena *arena, const struct launch *launch, const struct views *views, int top_layer);
+const char *upper_layer_mount(struct arena *arena, const struct launch *launch, const struct views *views,
+                              int top_layer);
