@@ -1,18 +1,26 @@
-# make         builds build/bin/runtier
-# make demo    runs a script on every tier that works here
-# make test    runs the unit and end-to-end tests
-# make lint    runs the linters and checks that includes point one way; SINCE=COMMIT spares clang-tidy the older files
-# make speed   measures a cold start against the bare runtimes
-# make install installs under PREFIX; make deb makes a Debian package
-# make deps    installs what is missing; demo, test, lint and speed do this first
-#
-# WERROR=1 makes a warning fail the build, as in CI.
-# RUNTIMES=DIRECTORY makes any suite use the runtimes and engines in that directory rather than the installed ones.
 # Each helper program and each longer suite has its rules in a build.mk beside its source.
+
+define HELP
+make             builds build/bin/runtier and its helpers
+make check       the tests that need no root, in under a minute; installs nothing
+make test        the main suites; needs root
+make test-SUITE  one suite, such as test-unit, test-e2e or test-server; CONTRIBUTING.md lists them
+make lint        the linters; SINCE=COMMIT spares clang-tidy the older files
+make demo        runs a script on every tier that works here
+make speed       measures a cold start against the bare runtimes
+make install     installs under PREFIX; make deb makes a Debian package
+make deps        installs missing packages; test, lint, demo, speed and install do this first
+
+TEST='PATTERN...'   runs the tests of one suite whose names contain a pattern; * stands for any text
+RUNTIMES=DIRECTORY  makes a suite use the runtimes and engines in that directory
+WERROR=1            makes a warning fail the build, as in CI
+endef
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CFLAGS ?= -O2 -g
+# Only from the command line, since the environment may have a TEST for something else.
+TEST :=
 
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -iquote . -iquote $(BUILD)/generated
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wno-missing-field-initializers $(if $(filter 1,$(WERROR)),-Werror)
@@ -23,7 +31,8 @@ OPTIMISATION := $(lastword $(filter -O%,$(CFLAGS)))
 FORTIFYING := $(if $(OPTIMISATION),,-O2) \
 	$(if $(filter -O0,$(OPTIMISATION))$(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 LINKING := -Wl,-z,relro,-z,now,--gc-sections,--as-needed
-SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# Unoptimised, which compiles in half the time and so keeps `make check` short.
+SANITIZERS := -O0 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 LIBRARIES := -lyajl -lyaml -lseccomp -lnettle -lmnl -lprotobuf-c
 comma := ,
 ifdef RUNTIMES
@@ -45,15 +54,54 @@ E2E_SOURCES := $(wildcard test/e2e/*.c)
 # The first argument of these is the kind of build: plain, sanitized or fuzzed.
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 archives = $(patsubst %,$(BUILD)/$(1)/lib%.a,$(2))
+# The objects of a source that embeds another file, which the compiler does not list as a dependency.
+embedders = $(foreach kind,plain sanitized,$(call objects,$(kind),$(1)))
 sources_in = $(wildcard $(1)/*.c $(1)/*/*.c $(1)/*/*/*.c)
 layer_sources = $(call sources_in,$(1)) $(if $(filter backends,$(1)),$(MESSAGES).c)
 # The objects of the program in cmd/$(1), and the archives of the layers $(2).
 program = $(call objects,plain,$(call sources_in,cmd/$(1))) $(call archives,plain,$(2))
 
-.PHONY: all demo test test-unit test-e2e lint speed deps clean
+# $(call host_program,PATH,FOLDER,LAYERS,LIBRARIES) defines the program in cmd/FOLDER, both plain and sanitized.
+host_program = $(eval $(host_program_rules))
+define host_program_rules
+all: $(BUILD)/$(1)
+$(BUILD)/$(1): $(call program,$(2),$(3))
+	$$(call link,$$(CC) -pie $$(LINKING) $$(LDFLAGS),$(4))
+all-sanitized: $(BUILD)/sanitized/$(1)
+$(BUILD)/sanitized/$(1): $(call objects,sanitized,$(call sources_in,cmd/$(2)) test/sanitized/reports.c) \
+		$(call archives,sanitized,$(3))
+	$$(call link,$$(CC) $$(SANITIZERS) $$(SANITIZED_LINKING),$(4))
+endef
+SANITIZED_LINKING := -Wl,--wrap=seccomp_load,--wrap=setrlimit
+
+# Recipes. $(call link,COMMAND,LIBRARIES) links the prerequisites.
+define link
+@mkdir -p $(@D)
+$(1) $^ $(2) -o $@
+endef
+# Static, so that it runs in any image, and stripped, since sandboxes hold copies of it.
+link_static = $(call link,$(CC) -static-pie -s $(LINKING) $(LDFLAGS))
+# $(call prepare,GROUPS,TARGETS) installs what is missing from those groups of packaging/deps, and builds the targets.
+define prepare
+@packaging/install-deps $(1)
++@$(MAKE) -s -j$(JOBS) $(2)
+endef
+
+# Commands that run what TEST selects from a suite, or else what $(2) does. TESTFLAGS goes to the suite's own runner.
+selecting = test/suite.py '$(or $(TEST),$(strip $(1)))'
+criterion = $(call selecting,$(2)) criterion $(1) $(TESTFLAGS)
+unittest = $(call selecting,$(2)) unittest $(1) $(TESTFLAGS)
+selected_names = $(call selecting) names $(1)
+WITH_RUNTIER = $(AS_ROOT) env RUNTIER=$(abspath $(BUILD))/bin/runtier
+
+ifneq ($(and $(TEST),$(filter check test,$(MAKECMDGOALS))),)
+$(error TEST selects from one suite, as in `make test-unit TEST=policy`)
+endif
+
+.PHONY: all help check demo test test-unit test-e2e lint speed deps clean
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/bin/runtier
+all:
 
 include $(wildcard cmd/*/build.mk test/*/build.mk packaging/build.mk)
 
@@ -79,39 +127,38 @@ $(call archives,$(1),$(2)): $(call objects,$(1),$(call layer_sources,$(2))) $(so
 endef
 $(foreach kind,plain sanitized fuzzed,$(foreach layer,$(LAYERS),$(eval $(call archive_rule,$(kind),$(layer)))))
 
-$(BUILD)/bin/runtier: $(call program,runtier,$(LAYERS))
-	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@
-
 $(BUILD)/test/unit: $(call objects,sanitized,$(UNIT_SOURCES)) $(call archives,sanitized,$(LAYERS))
-	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) $^ $(LIBRARIES) -lcriterion -o $@
+	$(call link,$(CC) $(SANITIZERS),$(LIBRARIES) -lcriterion)
 
 $(BUILD)/test/e2e: $(call objects,plain,$(E2E_SOURCES)) $(call archives,plain,runtime)
-	@mkdir -p $(@D)
-	$(CC) -pie $^ $(LIBRARIES) -lcriterion -o $@
+	$(call link,$(CC) -pie,$(LIBRARIES) -lcriterion)
+
+help:
+	@:$(info $(HELP))
 
 deps:
 	@packaging/install-deps demo test
 
 demo:
-	@packaging/install-deps demo
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo,all)
 	@$(AS_ROOT) docs/example/demo $(BUILD)/bin/runtier
 
+check:
+	@$(MAKE) -s -j$(JOBS) $(BUILD)/test/unit $(BUILD)/test/replay
+	@$(MAKE) -s test-build test-unit check-fuzz-inputs
+
 test:
-	@$(MAKE) --no-print-directory deps
-	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/unit $(BUILD)/test/replay $(BUILD)/test/e2e
-	@$(MAKE) --no-print-directory test-deps test-unit test-fuzz-inputs test-e2e test-soak test-server test-egress test-agents
+	$(call prepare,demo test,all $(BUILD)/test/unit $(BUILD)/test/replay $(BUILD)/test/e2e)
+	@$(MAKE) --no-print-directory test-build test-unit test-fuzz-inputs test-e2e test-soak test-server test-egress test-agents
 
 # A leak is reported after Criterion has passed the test, so any sanitizer report fails the run.
 test-unit: $(BUILD)/test/unit
 	@rm -f $(BUILD)/test/sanitizer.*
-	ASAN_OPTIONS=log_path=$(BUILD)/test/sanitizer $(BUILD)/test/unit $(TESTFLAGS) || touch $(BUILD)/test/sanitizer.failed
+	ASAN_OPTIONS=log_path=$(BUILD)/test/sanitizer $(call criterion,$<) || touch $(BUILD)/test/sanitizer.failed
 	@for report in $(BUILD)/test/sanitizer.*; do [ ! -e "$$report" ] || { cat $(BUILD)/test/sanitizer.*; exit 1; }; done
 
 test-e2e: all $(BUILD)/test/e2e
-	$(AS_ROOT) $(BUILD)/test/e2e --jobs 2 $(TESTFLAGS)
+	$(AS_ROOT) $(call criterion,$(BUILD)/test/e2e --jobs 2)
 
 lint:
 	@packaging/install-deps lint
@@ -119,8 +166,7 @@ lint:
 	@SINCE=$(SINCE) test/lint $(BUILD) $(LANGUAGE)
 
 speed:
-	@$(MAKE) --no-print-directory deps
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo test,all)
 	@$(AS_ROOT) test/speed.py $(BUILD)/bin/runtier
 
 clean:

@@ -13,8 +13,7 @@ uninstall:
 	packaging/install.py uninstall "$(BUILD)" "$(PREFIX)" "$(DESTDIR)"
 
 deb:
-	@packaging/install-deps deb
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,deb,all)
 	packaging/debian/make-deb "$(BUILD)"
 
 # Hidden, or the Makefile would take the cross build's dependency files for its own.

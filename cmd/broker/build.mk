@@ -1,5 +1,1 @@
-all: $(BUILD)/libexec/runtier/runtier-egress
-
-$(BUILD)/libexec/runtier/runtier-egress: $(call program,broker,seccomp runtime)
-	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -lcurl -lz -lbrotlidec -lzstd -o $@
+$(call host_program,libexec/runtier/runtier-egress,broker,seccomp runtime,$(LIBRARIES) -lcurl -lz -lbrotlidec -lzstd)

@@ -1,7 +1,3 @@
-all: $(BUILD)/libexec/runtier/runtier-front
+$(call embedders,cmd/front/answer.c): docs/openapi.json
 
-$(BUILD)/plain/cmd/front/answer.o: docs/openapi.json
-
-$(BUILD)/libexec/runtier/runtier-front: $(call program,front,server seccomp runtime)
-	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -lmicrohttpd -o $@
+$(call host_program,libexec/runtier/runtier-front,front,server seccomp runtime,$(LIBRARIES) -lmicrohttpd)

@@ -1,5 +1,1 @@
-all: $(BUILD)/libexec/runtier/runtier-mcp
-
-$(BUILD)/libexec/runtier/runtier-mcp: $(call program,mcp,server seccomp runtime)
-	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(LIBRARIES) -o $@
+$(call host_program,libexec/runtier/runtier-mcp,mcp,server seccomp runtime,$(LIBRARIES))

@@ -3,14 +3,9 @@
 static_form = $(firstword $(filter /%,$(foreach suffix,.a _s.a,$(shell $(CC) -print-file-name=$(1:-l%=lib%)$(suffix)))) $(1))
 OCI_LIBRARIES ?= $(foreach library,$(LIBRARIES),$(call static_form,$(library)))
 
-all: $(BUILD)/bin/runtier-oci
-
-$(BUILD)/bin/runtier-oci: $(call program,oci,backends bundles seccomp runtime)
-	@mkdir -p $(@D)
-	$(CC) -pie $(LINKING) $(LDFLAGS) $^ $(OCI_LIBRARIES) -o $@
+$(call host_program,bin/runtier-oci,oci,backends bundles seccomp runtime,$$(OCI_LIBRARIES))
 
 .PHONY: speed-oci
 speed-oci:
-	@packaging/install-deps demo test
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo test,all)
 	@$(AS_ROOT) test/speed/oci.py $(BUILD)/bin/runtier-oci

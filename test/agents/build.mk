@@ -1,19 +1,15 @@
 .PHONY: test-agents test-frameworks speed-client
 
-AGENT_SETTINGS = env RUNTIER=$(abspath $(BUILD))/bin/runtier
-
 test-agents: all
-	$(AS_ROOT) $(AGENT_SETTINGS) PYTHONPATH=$(abspath clients/python/src) \
-		/usr/bin/python3 -B -m unittest discover -s test/agents $(TESTFLAGS)
+	$(WITH_RUNTIER) PYTHONPATH=$(abspath clients/python/src) $(call unittest,test/agents)
 
-# FRAMEWORKS="autogen mcp" picks some.
+# TEST selects whole frameworks, since each has an environment of its own.
+FRAMEWORK_NAMES = $(shell awk '/^[a-z]/ { print $$1 }' test/frameworks/environments)
 test-frameworks:
-	@packaging/install-deps demo test
-	@$(MAKE) -s -j$(JOBS) all
-	@test/frameworks/install $(BUILD)/frameworks $(FRAMEWORKS)
-	@$(AS_ROOT) $(AGENT_SETTINGS) test/frameworks/run $(BUILD)/frameworks $(FRAMEWORKS)
+	$(call prepare,demo test,all)
+	@names=$$($(call selected_names,$(FRAMEWORK_NAMES))) && test/frameworks/install $(BUILD)/frameworks $$names && \
+		$(WITH_RUNTIER) test/frameworks/run $(BUILD)/frameworks $$names
 
 speed-client:
-	@packaging/install-deps demo
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo,all)
 	@$(AS_ROOT) env PYTHONPATH=clients/python/src /usr/bin/python3 -B test/speed/client.py $(BUILD)/bin/runtier

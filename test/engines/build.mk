@@ -1,6 +1,5 @@
 # make test-engines runs runtier-oci under containerd, Podman and dockerd. make test-k8s runs it under a kubelet.
-# TESTFLAGS names tests, as for Python's unittest.
-PRIVATE_HOST := /usr/bin/python3 test/engines/private_host.py $(BUILD) /usr/bin/python3
+PRIVATE_HOST := /usr/bin/python3 test/engines/private_host.py $(BUILD) /usr/bin/python3 -W ignore
 # Hidden, or the Makefile would take their etc/*.d for its dependency files.
 DOCKER := $(abspath $(BUILD))/.docker
 KUBERNETES ?= $(abspath $(BUILD))/.kubernetes
@@ -18,32 +17,35 @@ $(KUBERNETES)/bin/kubelet:
 
 .PHONY: test-newest test-engines test-k8s test-k8s-vm
 test-engines:
-	@packaging/install-deps demo test engines
-	@$(MAKE) -s -j$(JOBS) all $(DOCKER)/usr/sbin/dockerd
-	$(AS_ROOT) env PATH="$(DOCKER)/usr/sbin:$(DOCKER)/usr/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_engines.py $(TESTFLAGS)
+	$(call prepare,demo test engines,all $(DOCKER)/usr/sbin/dockerd)
+	$(AS_ROOT) env PATH="$(DOCKER)/usr/sbin:$(DOCKER)/usr/bin:$$PATH" $(PRIVATE_HOST) \
+		$(call unittest,test/engines -v -p test_engines.py)
 
 test-k8s:
-	@packaging/install-deps demo test engines
-	@$(MAKE) -s -j$(JOBS) all $(KUBERNETES)/bin/kubelet
-	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_k8s.py $(TESTFLAGS)
+	$(call prepare,demo test engines,all $(KUBERNETES)/bin/kubelet)
+	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) $(call unittest,test/engines -v -p test_k8s.py)
 
 # Debian's runsc takes a pod's veth only on an older kernel, such as the emulated machine's.
 test-k8s-vm:
-	@packaging/install-deps demo test engines vm
-	@$(MAKE) -s -j$(JOBS) all $(KUBERNETES)/bin/kubelet
-	$(AS_ROOT) test/vm/run $(BUILD) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/test_k8s.py \
-		-k its_network $(TESTFLAGS)
+	$(call prepare,demo test engines vm,all $(KUBERNETES)/bin/kubelet)
+	$(AS_ROOT) test/vm/run $(BUILD) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) \
+		$(call unittest,test/engines -v -p test_k8s.py,its_network)
 
 # What depends most on a runtime's release, again on the newest that are packaged.
 NEWEST := $(abspath $(BUILD))/.newest
-NEWEST_TESTS := oci_*/* shims/* shim_start/* verdicts/every_verdict* limits/the_job_gets_its_memory* limits/pids_is_exact* \
-	limits/disk_caps* isolation/* commands/doctor_starts*
+NEWEST_E2E := oci_*/ shims/ shim_start/ verdicts/every_verdict limits/the_job_gets_its_memory limits/pids_is_exact \
+	limits/disk_caps isolation/ commands/doctor_starts
+NEWEST_ENGINES := ContainerdOnRunc ContainerdOnGvisor PodmanOnGvisor
+ON_NEWEST = $(MAKE) -s RUNTIMES=$(NEWEST)/bin
 
 $(NEWEST)/bin: packaging/unpack-runtimes
 	packaging/unpack-runtimes $(NEWEST)
 
 test-newest:
-	@packaging/install-deps demo test engines
-	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test/e2e $(NEWEST)/bin
-	@$(MAKE) -s test-e2e RUNTIMES=$(NEWEST)/bin TESTFLAGS="--filter '@($(subst $(empty) $(empty),|,$(strip $(NEWEST_TESTS))))'"
-	@$(MAKE) -s test-engines RUNTIMES=$(NEWEST)/bin TESTFLAGS="ContainerdOnRunc ContainerdOnGvisor PodmanOnGvisor"
+	$(call prepare,demo test engines,all $(BUILD)/test/e2e $(NEWEST)/bin)
+ifeq ($(TEST),)
+	+@$(ON_NEWEST) test-e2e TEST='$(NEWEST_E2E)'
+	+@$(ON_NEWEST) test-engines TEST='$(NEWEST_ENGINES)'
+else
+	+@$(ON_NEWEST) $$($(call criterion,$(BUILD)/test/e2e --list) >/dev/null 2>&1 && echo test-e2e || echo test-engines)
+endif

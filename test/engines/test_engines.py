@@ -347,7 +347,3 @@ class RootlessPodman(unittest.TestCase):
         done = run(*user, "podman", "--runtime", "runtier-coder", *container, check=False)
         self.assertIn("cannot run rootless", done.stderr)
         self.assertIn("2", run("wc", "-l", home / ".local/state/runtier/audit.jsonl").stdout.split())
-
-
-if __name__ == "__main__":
-    unittest.main(verbosity=2, warnings="ignore")

@@ -248,7 +248,3 @@ class Cluster(unittest.TestCase):
         listed = kubectl("get", "runtimeclass", "-o", "yaml")
         imported = run("runtier", "k8s", "import", "-", "--json", "--map", "runtier-coder=runsc", stdin=listed).stdout
         self.assertEqual(json.loads(imported)["runtime_classes"]["runtier-coder"]["overhead"]["memory"], "64Mi")
-
-
-if __name__ == "__main__":
-    unittest.main(verbosity=2, warnings="ignore")

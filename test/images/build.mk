@@ -1,11 +1,9 @@
 .PHONY: test-images speed-images
 
 test-images:
-	@packaging/install-deps demo images
-	@$(MAKE) -s -j$(JOBS) all
-	$(AS_ROOT) env RUNTIER=$(abspath $(BUILD))/bin/runtier /usr/bin/python3 -B -m unittest discover -s test/images $(TESTFLAGS)
+	$(call prepare,demo images,all)
+	$(WITH_RUNTIER) $(call unittest,test/images)
 
 speed-images:
-	@packaging/install-deps demo images
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo images,all)
 	@$(AS_ROOT) test/speed/images.py $(BUILD)/bin/runtier

@@ -2,5 +2,4 @@
 test-install:
 	@packaging/install-deps demo deb install
 	@$(MAKE) -s deb
-	$(AS_ROOT) test/install/in-overlay env BUILD=$(abspath $(BUILD)) \
-		/usr/bin/python3 -B -m unittest discover -s test/install $(TESTFLAGS)
+	$(AS_ROOT) test/install/in-overlay env BUILD=$(abspath $(BUILD)) $(call unittest,test/install)

@@ -1,9 +1,8 @@
 .PHONY: test-server speed-server
 
 test-server: all
-	$(AS_ROOT) env RUNTIER=$(abspath $(BUILD))/bin/runtier /usr/bin/python3 -B -m unittest discover -s test/server $(TESTFLAGS)
+	$(WITH_RUNTIER) $(call unittest,test/server)
 
 speed-server:
-	@packaging/install-deps demo test
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo test,all)
 	@$(AS_ROOT) test/speed/server.py $(BUILD)/bin/runtier

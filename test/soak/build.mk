@@ -5,14 +5,13 @@ SOAK = $(AS_ROOT) unshare --pid --fork --mount-proc --net --kill-child test/soak
 
 .PHONY: soak test-soak scale
 soak:
-	@packaging/install-deps demo test
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo test,all)
 	$(SOAK) $(KILLS) $(SEED)
 
 test-soak: all
+	@$(call selected_names,soak) >/dev/null
 	$(SOAK) 60 $(SEED)
 
 scale:
-	@packaging/install-deps demo scale
-	@$(MAKE) -s -j$(JOBS) all
+	$(call prepare,demo scale,all)
 	@$(AS_ROOT) test/soak/scale.py $(abspath $(BUILD))/bin/runtier

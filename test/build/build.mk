@@ -1,0 +1,4 @@
+.PHONY: test-build
+
+test-build:
+	$(call unittest,test/build)
