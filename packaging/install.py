@@ -34,6 +34,7 @@ def texts(build: Path, prefix: str) -> dict[str, str]:
         files[f"lib/systemd/system/{unit.name}"] = fill(unit, PREFIX=prefix)
     for path in [
         DOCS.parent / "README.md",
+        DOCS.parent / "CONTRIBUTING.md",
         *DOCS.rglob("*.md"),
         *DOCS.glob("*.json"),
         *DOCS.glob("*.svg"),

@@ -51,7 +51,7 @@ static void check_manifest(int outcome, const struct manifest *manifest, const s
     }
     CHECK(is_hex(manifest->digest.hex, DIGEST_HEX_LENGTH) && manifest->layer_count <= IMAGE_LAYERS_MAX);
     for (size_t i = 0; i < manifest->layer_count; i++)
-        CHECK(manifest->layers[i].path && is_hex(manifest->layers[i].plain.hex, DIGEST_HEX_LENGTH));
+        CHECK(manifest->layers[i].path && is_hex(manifest->layers[i].uncompressed.hex, DIGEST_HEX_LENGTH));
     for (size_t i = 0; i < manifest->record.env.count; i++)
         CHECK(strchr(manifest->record.env.items[i], '=') > manifest->record.env.items[i]);
 }
