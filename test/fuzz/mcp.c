@@ -25,7 +25,7 @@ static void check_as_file(const char *bytes, size_t length)
 {
     AUTO_BUFFER struct buffer contents = buffer_of(bytes, length), text = {0};
     image_type(bytes, length);
-    if (words_for_file(&text, &contents, 0, length + 1, false))
+    if (describe_file(&text, &contents, 0, length + 1, false))
         CHECK(text.length > 0);
 }
 
@@ -46,7 +46,7 @@ void fuzz_mcp(const char *bytes, size_t length)
         rpc_write_error(&reply, &request, code, err.message);
     } else if (request.id) {
         check_tool_call(request.params);
-        rpc_write_greeting(&reply, &request);
+        rpc_write_server_info(&reply, &request);
     } else {
         return;
     }
