@@ -22,7 +22,7 @@ static int file_of(const struct buffer *contents)
     return fd;
 }
 
-int parent_ask(enum unpacker_message_kind kind, const char *text)
+int parent_request(enum unpacker_message_kind kind, const char *text)
 {
     if (kind == ASK_SOURCE || (kind == ASK_MEMBER && strcmp(text, first_document) == 0))
         return file_of(&documents[0]);
