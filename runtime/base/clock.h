@@ -7,15 +7,17 @@
 #define SECOND (1000 * MILLISECOND)
 
 int64_t clock_now(void);
-/* A timeout for poll: rounded up, and 0 once the deadline has passed. */
+/* Returns a timeout for poll: rounded up, and 0 once the deadline has passed. */
 int clock_ms_until(int64_t deadline);
 void clock_sleep(int64_t duration);
-/* The pause between two looks at something awaited from `since`. It grows with the wait, so that a crowd of waiters
- * leaves the CPU to what they are waiting for. */
+/*
+ * Sleeps between two polls of something that has been awaited from `since`. The pause grows with the wait, so that many
+ * waiters do not take the CPU from the work that they are waiting for.
+ */
 void clock_back_off(int64_t since);
 
-/* Milliseconds since the epoch, for a time that must outlast a reboot. It can jump. */
+/* Returns milliseconds since the epoch, for a time that must outlast a reboot. This clock can jump. */
 int64_t clock_epoch_ms(void);
-/* The time of day in UTC, as RFC 3339 with milliseconds. It lives until the end of the enclosing block. */
+/* The current time in UTC, as RFC 3339 with milliseconds. The text lasts until the end of the enclosing block. */
 #define TIMESTAMP() clock_timestamp((char[40]){0})
 const char *clock_timestamp(char out[40]);

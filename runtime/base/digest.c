@@ -78,7 +78,8 @@ void random_id(char id[RANDOM_ID_LENGTH + 1])
 {
     uint8_t raw[RANDOM_ID_LENGTH / 2];
     if (TEMP_FAILURE_RETRY(getrandom(raw, sizeof(raw), 0)) != (ssize_t)sizeof(raw))
-        abort(); /* The kernel promises short requests in full. */
+        /* The kernel always fills a request this small. */
+        abort();
     base16_encode_update(id, sizeof(raw), raw);
     id[RANDOM_ID_LENGTH] = '\0';
 }

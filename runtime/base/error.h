@@ -1,4 +1,7 @@
-/* A function that can fail returns -1 and fills its caller's error. Each level may put its context in front. */
+/*
+ * Error reporting. A function that can fail returns -1 and fills in its caller's error. Each caller may then put its
+ * own context in front of the message.
+ */
 #pragma once
 
 #include <stdarg.h>
@@ -58,7 +61,7 @@ struct error {
 };
 
 const char *error_code_name(enum error_code code);
-/* ERROR_SYSTEM for a name from a later version. */
+/* Returns ERROR_SYSTEM for an unknown name, such as one from a later version. */
 enum error_code error_code_named(const char *name);
 
 void error_set_list(struct error *err, enum error_code code, const char *format, va_list arguments);
@@ -66,11 +69,11 @@ void error_set(struct error *err, enum error_code code, const char *format, ...)
 void error_set_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 void error_prefix(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
 
-/* Macros, so that compilers and analysers can see that the value is -1. */
+/* These are macros so that compilers and analysers can see that their value is -1. */
 #define fail(err, code, ...) (error_set((err), (code), __VA_ARGS__), -1)
-/* ERROR_SYSTEM, with errno's text after the message. Keeps errno. */
+/* Fails with ERROR_SYSTEM, and with errno's text after the message. errno is preserved. */
 #define fail_errno(err, ...) (error_set_errno((err), __VA_ARGS__), -1)
 /* Puts "CONTEXT: " before the message. */
 #define fail_within(err, ...) (error_prefix((err), (err)->code, __VA_ARGS__), -1)
-/* The same, and changes the code. */
+/* Like fail_within, but it also changes the code. */
 #define fail_as(err, code, ...) (error_prefix((err), (code), __VA_ARGS__), -1)

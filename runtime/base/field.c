@@ -7,7 +7,7 @@
 
 #include "runtime/base/buffer.h"
 
-/* Linux takes no longer argument, counting its NUL. */
+/* This is the longest argument that Linux accepts, without its NUL. */
 enum { STRING_MAX = 128 * 1024 - 1 };
 
 struct field field_root(const struct document *document, const struct node *node)

@@ -1,6 +1,6 @@
 /*
- * Typed reading of a node tree. A field knows the way to itself, so every error names it: "policy.yaml:7:
- * roles.coder.tier: ...". A field that is missing or null is absent; reading it succeeds and leaves the output alone.
+ * Typed reading of a node tree. A field knows its own path, so every error names it: "policy.yaml:7: roles.coder.tier:
+ * ...". A field that is missing or null is absent; reading it succeeds and leaves the output unchanged.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 struct document {
     const char *name;     /* NULL if errors need not name it */
-    enum error_code code; /* for whatever is wrong in it */
+    enum error_code code; /* the code of any error found in the document */
     struct arena *arena;  /* holds its nodes, and what is read from them */
 };
 
@@ -26,11 +26,11 @@ struct field {
 };
 
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-/* A member of a map, for use as an argument; it lives until the end of the enclosing block. */
+/* A member of a map, for use as an argument. It lasts until the end of the enclosing block. */
 #define MEMBER(map, key) ((const struct field[]){field_get((map), (key))})
 
 struct field field_root(const struct document *document, const struct node *node);
-/* A value from elsewhere, such as a flag, made to read like a field called `name`. */
+/* Wraps a value from elsewhere, such as a flag, so that it can be read as a field called `name`. */
 struct field field_of_text(const struct document *document, const char *name, const char *text);
 struct field field_get(const struct field *map, const char *key);
 struct field field_at(const struct field *container, size_t index);
@@ -42,21 +42,21 @@ void field_error(const struct field *field, struct error *err, const char *forma
 #define field_fail(field, err, ...) (field_error((field), (err), __VA_ARGS__), -1)
 
 int field_require(const struct field *field, struct error *err);
-/* `keys` is NULL-terminated, or NULL to allow any. */
+/* `keys` lists the allowed keys and is NULL-terminated. If it is NULL, any key is allowed. */
 int field_map(const struct field *field, const char *const *keys, struct error *err);
 int field_list(const struct field *field, size_t max, struct error *err);
-/* Any string. */
+/* Reads any string, even one with NULs. */
 int field_bytes(const struct field *field, const char **bytes, size_t *length, struct error *err);
-/* A string without NULs that fits in one argument of a program. */
+/* Reads a string that has no NUL and fits in one argument of a program. */
 int field_string(const struct field *field, const char **text, struct error *err);
-/* The same, but not empty. */
+/* Like field_string, but the string must not be empty. */
 int field_name(const struct field *field, const char **text, struct error *err);
-/* The text of a number, quoted or not. */
+/* Reads the text of a number, quoted or not. */
 int field_number_text(const struct field *field, const char **text, struct error *err);
 int field_unsigned(const struct field *field, uint64_t max, uint64_t *value, struct error *err);
 int field_bool(const struct field *field, bool *value, struct error *err);
-/* Replaces `names`. */
+/* Replaces the contents of `names` if the field is present. */
 int field_strings(const struct field *field, size_t max, struct names *names, struct error *err);
-/* Gives the position of the value among `choices`; `what` names their kind for the error. */
+/* Gets the index of the value among `choices`. `what` names the kind of choice, for the error. */
 int field_choice(const struct field *field, const char *what, const struct names *choices, size_t *index,
                  struct error *err);

@@ -31,7 +31,7 @@ int take_fd(int *fd)
     return taken;
 }
 
-/* A caller may have left its end of our stdio non-blocking. */
+/* EAGAIN is possible because whoever started this program may have left its stdio non-blocking. */
 static bool should_retry(int fd, short events)
 {
     return errno == EINTR || (errno == EAGAIN && (poll(&(struct pollfd){fd, events, 0}, 1, -1) >= 0 || errno == EINTR));
@@ -59,7 +59,7 @@ int read_line_file(int dir, const char *path, char *out, size_t size)
     return 0;
 }
 
-/* One component at a time rather than openat2, which gVisor lacks and the init needs too. */
+/* This walks one component at a time, because the init needs it too and gVisor has no openat2. */
 static int walk_to_parent(int dir, const char *path, mode_t create_mode)
 {
     AUTO_CLOSE int at = openat(dir, ".", O_PATH | O_DIRECTORY | O_CLOEXEC);

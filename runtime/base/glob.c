@@ -23,7 +23,7 @@ static int32_t take_literal(struct span *pattern)
     return take_character(pattern);
 }
 
-/* Returns -1, and takes nothing, if the bracket is never closed. */
+/* Returns whether the character is in the class. Returns -1, and consumes nothing, if the bracket is never closed. */
 static int take_class(struct span *pattern, int32_t character)
 {
     struct span rest = {pattern->at + 1, pattern->end};
@@ -57,7 +57,7 @@ static bool take_one(struct span *pattern, int32_t character)
 
 static bool name_matches(struct span pattern, struct span name)
 {
-    /* Only the latest star ever needs to be tried again. */
+    /* On a mismatch, only the latest star needs to be retried, which keeps the time polynomial. */
     const char *after_star = NULL, *retry_from = NULL;
     while (name.at < name.end) {
         if (pattern.at < pattern.end && *pattern.at == '*') {
@@ -95,7 +95,7 @@ static unsigned test_one(const char *pattern, const char *path)
             recursive |= UINT64_C(1) << count;
     }
 
-    /* Bit i is set while the first i parts can have matched the path so far. */
+    /* Bit i is set if the first i parts of the pattern can match the path so far. */
     uint64_t reached = 1, whole = UINT64_C(1) << count;
     while (*path && reached) {
         struct span name = take_component(&path);

@@ -8,8 +8,8 @@
 #include "runtime/base/names.h"
 
 enum glob_outcome {
-    GLOB_MATCHES = 1,       /* the path itself */
-    GLOB_MATCHES_BELOW = 2, /* something beneath the path could */
+    GLOB_MATCHES = 1,       /* the path itself matches */
+    GLOB_MATCHES_BELOW = 2, /* something beneath the path could match */
 };
 
 /* Patterns have at most WORKSPACE_DEPTH_MAX components. Returns the outcomes of all of them, or-ed together. */

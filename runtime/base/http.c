@@ -28,7 +28,7 @@ long http_head_length(const char *bytes, size_t length)
     return length < HTTP_HEAD_MAX ? 0 : -1;
 }
 
-/* NULL if the line has a control character other than a tab. */
+/* Returns NULL if the line has a control character other than a tab. */
 static char *next_line(char **rest)
 {
     char *line = *rest, *end = line;
@@ -69,7 +69,7 @@ static bool parse_request_line(struct arena *arena, char *line, struct http_requ
     return (request->is_1_0 || strcmp(line, "HTTP/1.1") == 0) && split_target(arena, request);
 }
 
-/* 1 with a header, 0 at the empty line, -1 if the line is malformed. */
+/* Returns 1 with a header, 0 at the empty line, or -1 if the line is malformed. */
 static int next_header(char **rest, struct http_header *header)
 {
     char *line = next_line(rest);

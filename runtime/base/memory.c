@@ -73,7 +73,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size)
 
     struct arena_block *block = arena->blocks;
     if (!block || block->size - block->used < bytes) {
-        /* A large item gets a block to itself, behind the one that is being filled. */
+        /* A large item gets a block of its own, which is linked behind the block that is being filled. */
         size_t room = bytes > BLOCK_BYTES / 4 ? bytes : BLOCK_BYTES;
         struct arena_block **link = block && room == bytes ? &block->next : &arena->blocks;
         block = xcalloc(1, sizeof(*block) + room);

@@ -15,7 +15,7 @@ char *xformat(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_non
 
 void free_pointer(void *pointer_to_pointer);
 
-/* A zeroed arena is empty. What it hands out is zeroed, and lives until arena_free. */
+/* A zeroed arena is empty. The memory that it returns is zeroed, and lasts until arena_free. */
 struct arena {
     struct arena_block *blocks;
 };

@@ -1,4 +1,4 @@
-/* What is mounted where, as this process sees it. */
+/* Reads this process's mount table from /proc/self/mountinfo. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,10 +20,10 @@ struct mount_table {
 };
 
 int mount_table_read(struct arena *arena, struct mount_table *table, struct error *err);
-/* The table points into `text`, which is changed. */
+/* `text` is modified, and the table points into it. */
 void mount_table_parse(struct arena *arena, char *text, struct mount_table *table);
-/* The mount that an existing path leads to; NULL, with errno, if there is none. */
+/* Returns the mount that holds an existing path, or NULL with errno. */
 const struct mount_entry *mount_table_find(const struct mount_table *table, const char *path);
-/* Whether the mount can be reached at its mount point, rather than lying under a later one. */
+/* Returns whether the mount can be reached at its mount point, rather than being covered by a later mount. */
 bool mount_is_visible(const struct mount_table *table, const struct mount_entry *entry);
 bool mount_option_is_set(const char *options, const char *name);

@@ -7,7 +7,7 @@
 
 #include "runtime/base/files.h"
 
-/* By number, since older C libraries have no functions for these calls. */
+/* These system calls are made by number, since older C libraries have no wrappers for them. */
 int mount_detached_tmpfs(void)
 {
     AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tmpfs", FSOPEN_CLOEXEC);

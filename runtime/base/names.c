@@ -59,7 +59,7 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-/* Edits needed, ignoring case, where swapping two neighbours counts as one. */
+/* Returns the edit distance, ignoring case. Swapping two adjacent characters counts as one edit. */
 static size_t distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
     size_t cost[COMPARED_MAX + 1][COMPARED_MAX + 1];

@@ -22,13 +22,13 @@ struct node {
     size_t length;
     struct member *members;
     size_t count;
-    size_t weight; /* nodes at and beneath this one, with aliases expanded */
+    size_t weight; /* the number of nodes in this subtree, with aliases expanded */
     size_t height;
 };
 
-/* NULL unless `map` is a map with that key. */
+/* Returns NULL unless `map` is a map with that key. */
 const struct node *node_get(const struct node *map, const char *key);
-/* The text of a scalar other than null under that key, or `fallback`. */
+/* Returns the text of the scalar under that key, or `fallback` if it is missing, null or not a scalar. */
 const char *node_text(const struct node *map, const char *key, const char *fallback);
 
 struct node_builder {
@@ -36,7 +36,7 @@ struct node_builder {
     const struct node *root;
     struct node *open[NODE_DEPTH_MAX];
     size_t depth, weight;
-    const char *key; /* waiting for its value */
+    const char *key; /* a key that has been read, but not yet its value */
     unsigned key_line;
     unsigned line; /* of the current token, set by the reader; after a failure, of the fault */
 };

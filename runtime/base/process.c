@@ -115,7 +115,7 @@ int run_for_output(const char *const *argv, int64_t deadline, struct buffer *out
     while (waitid(P_PID, (id_t)child, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && !ended.si_pid &&
            clock_now() < deadline)
         clock_sleep(MILLISECOND);
-    /* The child is not yet reaped, so its number still names its own process group. */
+    /* The child is not yet reaped, so its pid cannot have been reused and still names its own process group. */
     kill(-child, SIGKILL);
     kill(child, SIGKILL);
     int status = -1;

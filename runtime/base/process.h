@@ -8,17 +8,17 @@
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-/* Looks in the absolute directories of PATH, then in the system's. NULL if it is nowhere. */
+/* Searches the absolute directories of PATH, and then SYSTEM_PATH. Returns NULL if the program is not found. */
 const char *find_program(struct arena *arena, const char *name);
-/* Where one of runtier's own helpers belongs, relative to the running program. */
+/* Returns the path of one of runtier's own helpers, which is relative to the running program. */
 const char *helper_path(struct arena *arena, const char *name);
 
 /* Closes every descriptor but the listed ones; -1 in the list is ignored. */
 void close_all_except(const int *kept, size_t count);
-/* Undoes what a child inherits: ignored and blocked signals. */
+/* Restores default signal handling in a child, which inherits ignored and blocked signals. */
 void reset_signals(void);
-/* Like unsetenv, which alone would leave the value in memory and in /proc/self/environ. */
+/* Like unsetenv, but it also erases the value, which would otherwise stay in memory and in /proc/self/environ. */
 void erase_variable(const char *name);
 
-/* Runs a program for the first 4 KiB that it prints, and kills it at the deadline. Fails unless it exits 0. */
+/* Runs a program, captures the first 4 KiB that it prints, and kills it at the deadline. Fails unless it exits 0. */
 int run_for_output(const char *const *argv, int64_t deadline, struct buffer *output, struct error *err);

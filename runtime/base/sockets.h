@@ -11,7 +11,10 @@ enum { PASSED_FDS_MAX = 8 };
 int unix_bind(const char *path, int type);
 int unix_connect(const char *path, int type);
 
-/* One message with up to PASSED_FDS_MAX descriptors. It never waits, and never raises SIGPIPE. */
+/* Sends one message with up to PASSED_FDS_MAX descriptors. It never blocks, and never raises SIGPIPE. */
 ssize_t send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t fd_count);
-/* Sets all of `fds`, to -1 where none came; any beyond `fd_count` are closed. A message that was cut is EMSGSIZE. */
+/*
+ * Sets every entry of `fds`, to -1 if no descriptor came for it, and closes any beyond `fd_count`. A truncated message
+ * is EMSGSIZE.
+ */
 ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t fd_count);

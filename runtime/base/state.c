@@ -45,7 +45,7 @@ int state_open(struct state *state, const char *path, enum state_mode mode, stru
         return fail(err, ERROR_SYSTEM, "cannot use the state directory %.300s: %s; %sgive another with --state-dir",
                     path, strerror(errno), geteuid() == 0 ? "" : "run as root, or ");
 
-    /* It holds the compiled filters and the init, so whoever can write there decides what confines a job. */
+    /* The directory holds the compiled filters and the init, so whoever can write there decides what confines a job. */
     if (mode == STATE_CREATE && check_not_writable_by_others(path, err) < 0)
         return fail_within(err, "the state directory");
     state->fd = take_fd(&fd);

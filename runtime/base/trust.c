@@ -10,7 +10,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/user.h"
 
-/* Such as runtier's own without root, or rootless Podman's. */
+/* This is true for runtier without root, and under rootless Podman. */
 static bool in_user_namespace(void)
 {
     char map[64] = "";
@@ -20,7 +20,7 @@ static bool in_user_namespace(void)
 static bool is_ours(uint32_t id, uint32_t own, const char *sudo_variable)
 {
     const char *sudoer = getenv(sudo_variable);
-    /* In a user namespace, the host's root has no id of its own. */
+    /* In a user namespace the host's root is not mapped, so its files appear to belong to the overflow id. */
     return id == 0 || id == own || (sudoer && *sudoer && strtoul(sudoer, NULL, 10) == id) ||
            (id == OVERFLOW_ID && in_user_namespace());
 }

@@ -1,4 +1,4 @@
-/* Whether a file that decides what runtier does could be changed by somebody else. */
+/* Checks that a file which decides what runtier does cannot be changed by another user. */
 #pragma once
 
 #include "runtime/base/error.h"

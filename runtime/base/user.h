@@ -1,14 +1,14 @@
-/* Who runs runtier. Without root, it goes into a user namespace in which that user is 0. */
+/* The identity of the user who runs runtier. Without root, runtier enters a user namespace in which that user is 0. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* What an id that has no place in a user namespace looks like. */
+/* The kernel reports this id for any id that a user namespace does not map. */
 enum { OVERFLOW_ID = 65534 };
 
-/* To be called just before entering that namespace. */
+/* Records the real uid. Call it just before entering that namespace. */
 void user_remember(void);
 bool user_is_namespaced(void);
-/* As the host knows it. */
+/* Returns the user's uid on the host. */
 uid_t user_id(void);

@@ -22,7 +22,7 @@ struct parse {
     size_t anchor_count, documents;
 };
 
-/* Only what JSON calls a number, so that a tree can always be written as JSON. */
+/* Accepts only what JSON calls a number, so that a tree can always be written as JSON. */
 static bool is_number(const char *text)
 {
     text += *text == '-';
