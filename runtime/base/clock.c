@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <time.h>
 
 int64_t clock_now(void)
@@ -14,7 +15,7 @@ int64_t clock_now(void)
 int clock_ms_until(int64_t deadline)
 {
     int64_t left = (deadline - clock_now() + MILLISECOND - 1) / MILLISECOND;
-    return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
+    return (int)MAX(0, MIN(left, INT_MAX));
 }
 
 void clock_sleep(int64_t duration)
@@ -26,7 +27,7 @@ void clock_back_off(int64_t since)
 {
     const int64_t shortest = MILLISECOND / 10, longest = 50 * MILLISECOND;
     int64_t pause = (clock_now() - since) / 8;
-    clock_sleep(pause < shortest ? shortest : pause > longest ? longest : pause);
+    clock_sleep(MAX(shortest, MIN(pause, longest)));
 }
 
 int64_t clock_epoch_ms(void)

@@ -21,10 +21,17 @@ size_t utf8_next(const char *bytes, size_t length, int32_t *character)
     if (lead < 0xC2 || lead > 0xF4)
         return 1;
 
-    size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    size_t size = 2 + (lead >= 0xE0) + (lead >= 0xF0);
     /* The second byte's range is what rules out overlong forms, surrogates and values past U+10FFFF. */
-    unsigned char low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    unsigned char high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    unsigned char low = 0x80, high = 0xBF;
+    if (lead == 0xE0)
+        low = 0xA0;
+    else if (lead == 0xF0)
+        low = 0x90;
+    else if (lead == 0xED)
+        high = 0x9F;
+    else if (lead == 0xF4)
+        high = 0x8F;
     int32_t value = lead & (0x7F >> size);
     for (size_t i = 1; i < size; i++) {
         if (i >= length || (unsigned char)bytes[i] < low || (unsigned char)bytes[i] > high)
