@@ -34,8 +34,8 @@ struct digest digest_of_bytes(struct bytes bytes)
 
 void digest_add_bytes(struct sha256_ctx *hash, struct bytes bytes)
 {
-    uint64_t announced = bytes.length;
-    sha256_update(hash, sizeof(announced), (const uint8_t *)&announced);
+    uint64_t stated_length = bytes.length;
+    sha256_update(hash, sizeof(stated_length), (const uint8_t *)&stated_length);
     update(hash, bytes);
 }
 

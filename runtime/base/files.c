@@ -155,8 +155,8 @@ const char *lock_failure(void)
 int read_fd(int fd, const char *name, size_t max, struct buffer *out, struct error *err)
 {
     struct stat status;
-    size_t announced = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-    for (size_t total = 0; announced <= max && total <= max;) {
+    size_t stated_length = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+    for (size_t total = 0; stated_length <= max && total <= max;) {
         ssize_t got = read(fd, buffer_reserve(out, CHUNK_BYTES), CHUNK_BYTES);
         if (got == 0)
             return 0;

@@ -8,9 +8,9 @@
 
 #ifdef EXACT_ARENAS
 /* For the fuzzers: each item is an allocation of its own, so that a sanitizer sees where it ends. */
-enum { BLOCK_BYTES = 0, GRAIN_BYTES = 1 };
+enum { BLOCK_BYTES = 0, ALIGNMENT_BYTES = 1 };
 #else
-enum { BLOCK_BYTES = 16384, GRAIN_BYTES = alignof(max_align_t) };
+enum { BLOCK_BYTES = 16384, ALIGNMENT_BYTES = alignof(max_align_t) };
 #endif
 enum { FIRST_CAPACITY = 4 };
 
@@ -69,7 +69,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > (size_t)1 << 40)
         out_of_memory();
-    bytes = (bytes + GRAIN_BYTES - 1) & ~((size_t)GRAIN_BYTES - 1);
+    bytes = (bytes + ALIGNMENT_BYTES - 1) & ~((size_t)ALIGNMENT_BYTES - 1);
 
     struct arena_block *block = arena->blocks;
     if (!block || block->size - block->used < bytes) {

@@ -26,7 +26,7 @@ const struct node *node_of_bool(struct arena *arena, bool value)
     return scalar(arena, NODE_BOOL, value ? "true" : "false");
 }
 
-static struct node *with_room(struct arena *arena, enum node_kind kind, size_t count)
+static struct node *new_container(struct arena *arena, enum node_kind kind, size_t count)
 {
     struct node *node = arena_alloc(arena, 1, sizeof(*node));
     *node = (struct node){.kind = kind, .height = 1, .members = arena_alloc(arena, count, sizeof(struct member))};
@@ -44,7 +44,7 @@ static void add(struct node *container, const char *key, const struct node *valu
 
 const struct node *node_of_names(struct arena *arena, const struct names *names)
 {
-    struct node *list = with_room(arena, NODE_LIST, names->count + 1);
+    struct node *list = new_container(arena, NODE_LIST, names->count + 1);
     for (size_t i = 0; i < names->count; i++)
         add(list, NULL, node_of_text(arena, names->items[i]));
     return list;
@@ -53,7 +53,7 @@ const struct node *node_of_names(struct arena *arena, const struct names *names)
 const struct node *node_with(struct arena *arena, const struct node *map, const char *key, const struct node *value)
 {
     size_t count = map && map->kind == NODE_MAP ? map->count : 0;
-    struct node *copy = with_room(arena, NODE_MAP, count + 1);
+    struct node *copy = new_container(arena, NODE_MAP, count + 1);
     for (size_t i = 0; i < count; i++)
         add(copy, map->members[i].key, strcmp(map->members[i].key, key) == 0 ? value : map->members[i].value);
     if (!node_get(map, key))
@@ -73,7 +73,7 @@ const struct node *node_with_path(struct arena *arena, const struct node *map, c
 const struct node *node_appended(struct arena *arena, const struct node *list, const struct node *value)
 {
     size_t count = list && list->kind == NODE_LIST ? list->count : 0;
-    struct node *copy = with_room(arena, NODE_LIST, count + 1);
+    struct node *copy = new_container(arena, NODE_LIST, count + 1);
     for (size_t i = 0; i < count; i++)
         add(copy, NULL, list->members[i].value);
     add(copy, NULL, value);

@@ -96,7 +96,7 @@ unsigned text_line_at(const char *text, size_t offset)
     return line;
 }
 
-static bool steers_display(int32_t character)
+static bool affects_display(int32_t character)
 {
     bool control = character < 0x20 || (character >= 0x7F && character <= 0x9F);
     bool direction = (character >= 0x2028 && character <= 0x202E) || (character >= 0x2066 && character <= 0x2069);
@@ -112,9 +112,9 @@ void text_make_printable(char *out, size_t size, const char *text)
         char piece[16];
         if (character == '\n')
             snprintf(piece, sizeof(piece), "\\n");
-        else if (character > 0xFF && steers_display(character))
+        else if (character > 0xFF && affects_display(character))
             snprintf(piece, sizeof(piece), "\\u%04x", (unsigned)character);
-        else if (steers_display(character))
+        else if (affects_display(character))
             snprintf(piece, sizeof(piece), "\\x%02x", character < 0 ? (unsigned char)text[at] : (unsigned)character);
         else
             snprintf(piece, sizeof(piece), "%.*s", (int)taken, text + at);

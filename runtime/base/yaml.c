@@ -42,7 +42,7 @@ static enum node_kind guess_kind(const char *text)
     return is_number(text) ? NODE_NUMBER : NODE_STRING;
 }
 
-static int remember(struct parse *parse, const struct node *node, const yaml_char_t *name, struct error *err)
+static int record_anchor(struct parse *parse, const struct node *node, const yaml_char_t *name, struct error *err)
 {
     if (!node || !name)
         return node ? 0 : -1;
@@ -67,7 +67,7 @@ static int on_scalar(struct parse *parse, const yaml_event_t *event, struct erro
                                        event->data.scalar.length, err);
     if (node)
         node->unquoted = unquoted;
-    return remember(parse, node, event->data.scalar.anchor, err);
+    return record_anchor(parse, node, event->data.scalar.anchor, err);
 }
 
 static int on_alias(struct parse *parse, const char *name, struct error *err)
@@ -131,9 +131,9 @@ static int on_event(struct parse *parse, const yaml_event_t *event, struct error
     case YAML_ALIAS_EVENT:
         return on_alias(parse, (const char *)event->data.alias.anchor, err);
     case YAML_SEQUENCE_START_EVENT:
-        return remember(parse, builder_open(builder, NODE_LIST, err), event->data.sequence_start.anchor, err);
+        return record_anchor(parse, builder_open(builder, NODE_LIST, err), event->data.sequence_start.anchor, err);
     case YAML_MAPPING_START_EVENT:
-        return remember(parse, builder_open(builder, NODE_MAP, err), event->data.mapping_start.anchor, err);
+        return record_anchor(parse, builder_open(builder, NODE_MAP, err), event->data.mapping_start.anchor, err);
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:
         return on_end(parse, err);
