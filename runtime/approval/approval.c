@@ -65,7 +65,7 @@ static int freeze(struct approved_job *job, const struct approval_question *ques
     job->plan.request = &job->request;
     struct bytes *input = &job->plan.process.input;
     if (!bytes_are_present(*input)) {
-        /* What is typed at a terminal later could not have been approved. */
+        /* A terminal is not read: what is typed there later could not have been approved. */
         if (question->input >= 0 && !isatty(question->input) && read_input(&job->copies, question, err) < 0)
             return -1;
         *input = spool_whole(&job->copies);

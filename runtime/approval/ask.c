@@ -87,7 +87,7 @@ static enum answer await_approver(const struct asking *asking, pid_t child, int 
         read_comment(output, asking->comment);
         exited = watched[1].revents;
     }
-    /* The child is not yet reaped, so its number still names its own process group. */
+    /* The child is not yet reaped, so its pid cannot have been reused and still names its own process group. */
     if (!exited) {
         kill(-child, SIGKILL);
         kill(child, SIGKILL);
@@ -112,7 +112,7 @@ static void print_question(void *context, const char *bytes, size_t length)
         spool_append(&file->spool, bytes, length, &file->fault);
 }
 
-/* A file rather than a pipe, so that a command need not read it all. Sets errno. */
+/* The question is a file rather than a pipe, so that a command need not read all of it. Sets errno. */
 static int write_question(const struct asking *asking)
 {
     struct question_file file = {{.state = asking->job->copies.state}};
@@ -188,7 +188,7 @@ enum answer ask_terminal(const struct asking *asking)
     prompt_describe(&text, &asking->job->plan, &asking->job->digest, size.ws_col ? size.ws_col : USUAL_COLUMNS);
     if (!show(asking, terminal, &text, &interruption))
         return interruption;
-    /* What was typed before the question is no answer to it. */
+    /* Discard whatever was typed before the question, so that it cannot count as the answer. */
     tcflush(terminal, TCIFLUSH);
     buffer_add(&text, "Run this job? [y/N] ");
     if (!show(asking, terminal, &text, &interruption))

@@ -1,4 +1,4 @@
-/* The two ways to put the question. */
+/* The two ways to ask for approval: by running a command, and on the terminal. */
 #pragma once
 
 #include "runtime/approval/approval.h"
@@ -10,10 +10,10 @@ struct asking {
     const struct approved_job *job;
     int cancel;
     int64_t deadline;
-    struct buffer *comment; /* gets what the approver said, or why it failed */
+    struct buffer *comment; /* receives the approver's comment, or the reason for a failure */
 };
 
 enum answer ask_command(const struct asking *asking);
 enum answer ask_terminal(const struct asking *asking);
-/* True once `fd` can be read. Otherwise `interruption` says why not. */
+/* Returns true once `fd` can be read. Otherwise `interruption` says whether the wait timed out or was cancelled. */
 bool ask_wait(int fd, int cancel, int64_t deadline, enum answer *interruption);

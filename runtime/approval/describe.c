@@ -42,7 +42,7 @@ struct digest describe_digest(const struct plan *plan)
     struct sha256_ctx hash;
     sha256_init(&hash);
     digest_add_text(&hash, buffer_text(&settings));
-    /* Again as they are, since JSON cannot hold every byte. */
+    /* These lists are hashed again as raw bytes, since JSON cannot represent every byte. */
     add_list(&hash, &plan->process.argv);
     add_list(&hash, &plan->process.env);
     add_list(&hash, &plan->process.collect);

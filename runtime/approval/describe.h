@@ -1,4 +1,7 @@
-/* A job whose input and files have been copied, as a hash and as an approval command reads it. */
+/*
+ * Describes a job that awaits approval, after its input and files have been copied: as a digest, and as the JSON that
+ * an approval command reads.
+ */
 #pragma once
 
 #include "runtime/policy/plan.h"

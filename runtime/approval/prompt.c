@@ -17,7 +17,7 @@ struct page {
     uint64_t unshown_bytes;
 };
 
-/* Characters that show as nothing, or that change how others show. */
+/* Returns whether the character is invisible, or changes how others are displayed. */
 static bool is_unseen(int32_t character)
 {
     static const int32_t ranges[][2] = {{0x00, 0x1F},     {0x7F, 0xA0},      {0xAD, 0xAD},     {0x061C, 0x061C},
@@ -30,7 +30,10 @@ static bool is_unseen(int32_t character)
     return false;
 }
 
-/* Outside ASCII a character may take two columns. Returns the width. */
+/*
+ * Writes the character, escaped if need be, and returns its width. A non-ASCII character is assumed to take two
+ * columns.
+ */
 static unsigned spell(char piece[16], const char *bytes, size_t size, int32_t character)
 {
     if (character >= 0 && !is_unseen(character)) {
@@ -141,7 +144,9 @@ void prompt_describe(struct buffer *out, const struct plan *plan, const struct d
     quote_list(&page, "Network", &network);
     quote_list(&page, "Secrets", &plan->sandbox.secrets);
 
-    /* Last, and with the count, since a job can push its own beginning off the screen. */
+    /*
+     * The summary comes last and gives the number of lines, since a long job can push its own beginning off the screen.
+     */
     buffer_format(out, "Above are %u lines. Role %s, tier %s, %zu destinations, %zu secrets, timeout %s.\n",
                   text_line_at(out->data + start, out->length - start) - 1, plan->sandbox.role->name,
                   plan->sandbox.tier->name, network.count, plan->sandbox.secrets.count,

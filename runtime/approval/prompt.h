@@ -1,6 +1,6 @@
 /*
- * A job as a person is shown it. Whatever comes from the request is escaped, broken to fit the terminal and set behind
- * a bar, so a line that starts at the margin is always runtier's own.
+ * Describes a job to the person who approves it on a terminal. Text from the request is escaped, wrapped to fit the
+ * terminal and prefixed with a bar, so a line that starts at the margin is always runtier's own.
  */
 #pragma once
 

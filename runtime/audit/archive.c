@@ -40,7 +40,7 @@ int archive_rotate(const struct state *state, int fd, const struct buffer *first
     if (next < 0 || write_all(next, first_line->data, first_line->length) < 0 || fdatasync(next) < 0 ||
         fdatasync(fd) < 0)
         return -1;
-    /* A crash may have left this very link. Any other file of that name is not ours to replace. */
+    /* A crash may have left this same link behind. Any other file of that name must not be replaced. */
     if (linkat(state->fd, AUDIT_LOG_NAME, state->fd, name, 0) < 0 &&
         !(errno == EEXIST && is_same_file(fd, state->fd, name)))
         return -1;

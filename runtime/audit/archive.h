@@ -1,17 +1,19 @@
-/* The audit log's earlier files. Each is named after its first record, as audit-00000000000000000001.jsonl is. */
+/*
+ * Rotation of the audit log. Each earlier file is named after its first record, as in audit-00000000000000000001.jsonl.
+ */
 #pragma once
 
 #include "runtime/audit/chain.h"
 #include "runtime/base/names.h"
 #include "runtime/base/state.h"
 
-/* What the first record of every file but the very first has, straight after its time. */
+/* The first record of every file but the oldest has this member straight after its time. */
 #define ROTATED_EVENT "\"event\":\"rotated\""
 
-/* Oldest first. */
+/* Lists the earlier files, oldest first. */
 int archive_list(struct arena *arena, const struct state *state, struct names *files);
 /*
- * Gives the locked log `fd` its archive's name, and puts a file with `first_line` in its place. At no moment is there
- * no log. Sets errno.
+ * Archives the locked log `fd`, and puts a new file with `first_line` in its place. A log exists at every moment. Sets
+ * errno.
  */
 int archive_rotate(const struct state *state, int fd, const struct buffer *first_line);

@@ -20,7 +20,7 @@ static size_t member_length(const char *name)
     return strlen(",\"\":\"\"") + strlen(name) + DIGEST_HEX_LENGTH;
 }
 
-/* Takes ,"NAME":"HEX" off the end. */
+/* Parses ,"NAME":"HEX" at the end of the line, and removes it from `*length`. */
 static bool take_digest(const char *line, size_t *length, const char *name, struct digest *digest)
 {
     if (*length < member_length(name))

@@ -20,11 +20,14 @@ struct chain_link {
     struct digest torn; /* empty if nothing was torn */
 };
 
-/* What the first record follows. */
+/* Returns the link that precedes the first record. */
 struct chain_link chain_start(void);
-/* Whether the line, without its newline, has the form of a record. Its hash is not checked. */
+/* Returns whether the line, without its newline, has the form of a record. Its hash is not checked. */
 bool chain_read(const char *line, size_t length, struct chain_link *link);
-/* For a line that is not a record. A crash leaves only the start of one, never one that goes past its hash. */
+/*
+ * Returns whether a crash could have left this line, which is not a record. A crash leaves only the start of a record,
+ * never text beyond its hash.
+ */
 bool chain_could_be_torn(const char *line, size_t length);
 bool chain_hash_is_right(const char *line, size_t length, const struct chain_link *link);
 /* Appends the record after `last`, and a newline. `body` is a JSON object with at least one member. */

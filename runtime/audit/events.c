@@ -12,7 +12,7 @@
 
 static const char *const stream_names[] = {"stdout", "stderr"};
 
-/* A command's words, each with a NUL after it, stand in for code. */
+/* A command has no code, so its arguments are used instead, each followed by a NUL. */
 static struct bytes code_of(const struct request *request, struct buffer *words)
 {
     if (bytes_are_present(request->code))
@@ -67,7 +67,7 @@ static int end_event(const struct audit_log *log, struct json *json, const struc
     return audit_append(log, body, durability, err);
 }
 
-/* Text from a request that nothing has bounded yet. */
+/* Truncates text from a request whose length has not been checked yet. */
 static void write_short(struct json *json, const char *key, const char *text)
 {
     if (text)

@@ -1,10 +1,13 @@
-/* What the audit log says of a run. */
+/* The events that are written to the audit log. */
 #pragma once
 
 #include "runtime/audit/log.h"
 #include "runtime/result/result.h"
 
-/* What a run's role has asked to keep, under kept/ID in the state directory. The descriptors are -1 if unused. */
+/*
+ * The copies of a job's output that its role's `keep` asks for, under kept/ID in the state directory. A descriptor is
+ * -1 if unused.
+ */
 struct kept_copies {
     int output[2];
 };
@@ -13,23 +16,27 @@ int audit_keep(const struct audit_log *log, const char *id, const struct plan *p
                struct error *err);
 void kept_copies_close(struct kept_copies *copies);
 
-/* On disk before it returns: the job that follows may be the one that takes the machine down. */
+/* The record is on disk before this returns, because the job that follows may crash the machine. */
 int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
                    const struct runtime_class *class, const char *image_digest, struct error *err);
-/* For a request that ended before any sandbox was started. `policy` and `request` are NULL if they could not be read.
+/*
+ * Records a request that ended before any sandbox was started. `policy` and `request` are NULL if they could not be
+ * read.
  */
 int audit_refusal(const struct audit_log *log, const struct policy *policy, const struct request *request,
                   const struct result *result, struct error *err);
 int audit_result(const struct audit_log *log, const struct result *result, const struct kept_copies *copies,
                  struct error *err);
-/* A decision of runtier-oci; `refusal` is NULL if it allows. Facts without a value are left out. It is not yet on disk.
+/*
+ * Records a decision of runtier-oci. `refusal` is NULL if the container is allowed. Facts without a value are left out.
+ * The caller must flush the record to disk.
  */
 int audit_container(const struct audit_log *log, const char *id, const struct policy *policy,
                     const struct member *facts, size_t fact_count, const struct error *refusal, struct error *err);
-/* For a run whose supervisor died between the decision and the result. */
+/* Records a run whose supervisor died between the decision and the result. */
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
 
-/* These are about the log's `session`. */
+/* These record events of the session that `log->session` names. */
 int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
                         const char *image_digest, struct error *err);
 int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);

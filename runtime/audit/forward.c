@@ -9,7 +9,7 @@
 
 #include "runtime/base/files.h"
 
-/* Not syslog(3), which waits without a bound and never says that it failed. */
+/* syslog(3) is not used, because it can block for ever and never reports a failure. */
 static int send_message(const char *path, int type, const struct buffer *message)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

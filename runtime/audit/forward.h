@@ -1,4 +1,4 @@
-/* Copies of audit records for syslog and journald. */
+/* Forwards copies of audit records to syslog and journald. */
 #pragma once
 
 #include "runtime/audit/log.h"

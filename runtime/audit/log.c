@@ -34,7 +34,7 @@ int audit_open(struct audit_log *log, const struct state *state, struct error *e
         close_fd(&log->fd);
         return fail_to_write(log, "it is not a regular file", err);
     }
-    /* A new log's name has to survive a crash too. */
+    /* The directory is synced so that a new log's name survives a crash too. */
     if (status.st_size == 0)
         fsync(state->fd);
     return 0;
@@ -69,7 +69,10 @@ static int compose_next(int fd, size_t size, const struct buffer *body, struct b
         if (after < 0)
             continue;
 
-        /* Only a line with no end is a crash's work. Any other stray text is left for `audit verify` to report. */
+        /*
+         * Only an unterminated line can have been left by a crash. Any other stray text is left for `audit verify` to
+         * report.
+         */
         struct digest torn = {0};
         if (length && tail.data[length - 1] != '\n') {
             buffer_add(out, "\n");
@@ -92,20 +95,22 @@ static int append_locked(int fd, const struct buffer *body, struct buffer *line)
     if (write_all(fd, line->data, line->length) == 0)
         return 0;
     int cause = errno;
-    /* If this fails too, the half record counts as torn. */
+    /* If the truncation fails too, the partial record is later treated as torn by a crash. */
     TEMP_FAILURE_RETRY(ftruncate(fd, status.st_size));
     errno = cause;
     return -1;
 }
 
-/* If that fails, the file only grows on, and the next record tries again. */
+/* If the rotation fails, the file just keeps growing, and the next record tries again. */
 static void rotate_if_full(const struct audit_log *log)
 {
     static char event[] = "{" ROTATED_EVENT "}";
     AUTO_BUFFER struct buffer line = {0};
     struct stat status;
     uint64_t most = log->settings.file_bytes ? log->settings.file_bytes : AUDIT_FILE_BYTES_DEFAULT;
-    /* A torn record stays in one file with the record that vouches for it. */
+    /*
+     * The log is not rotated after a torn record, which must stay in the same file as the record that holds its hash.
+     */
     if (fstat(log->fd, &status) == 0 && (uint64_t)status.st_size >= most &&
         is_same_file(log->fd, log->state->fd, AUDIT_LOG_NAME) &&
         compose_next(log->fd, (size_t)status.st_size, &(struct buffer){event, strlen(event)}, &line) == 0 &&
@@ -115,7 +120,10 @@ static void rotate_if_full(const struct audit_log *log)
     }
 }
 
-/* Another process may have begun a new file. If there is none at all, the one that is open is the best that is left. */
+/*
+ * Locks the log, reopening it if another process has rotated it. If the log has been deleted, the file that is already
+ * open is used.
+ */
 static int lock_current_file(const struct audit_log *log)
 {
     for (int64_t deadline = clock_now() + LOCK_WAIT_SECONDS * SECOND; lock_until(log->fd, LOCK_EX, deadline) == 0;) {

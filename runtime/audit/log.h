@@ -6,10 +6,10 @@
 #include "runtime/policy/audit_settings.h"
 #include "runtime/policy/server_settings.h"
 
-/* One who calls through a server. */
+/* A caller that reached runtier through a server. */
 struct remote_caller {
     char name[CALLER_NAME_MAX + 1];
-    int64_t uid; /* of the connection's peer; -1 over TCP */
+    int64_t uid; /* the uid of the socket's peer; -1 over TCP */
 };
 
 struct audit_log {
@@ -17,13 +17,16 @@ struct audit_log {
     int fd;
     struct audit_settings settings;     /* borrowed */
     const struct remote_caller *caller; /* NULL for whoever runs this process; borrowed */
-    const char *session;                /* NULL outside one; borrowed */
+    const char *session;                /* NULL outside a session; borrowed */
 };
 
 enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };
 
 int audit_open(struct audit_log *log, const struct state *state, struct error *err);
-/* `body` is a JSON object. With ERROR_AUDIT_NOT_FORWARDED the record is in the log, but missed a socket. */
+/*
+ * `body` is a JSON object. After ERROR_AUDIT_NOT_FORWARDED the record is in the log, but did not reach syslog or
+ * journald.
+ */
 int audit_append(const struct audit_log *log, const struct buffer *body, enum audit_durability durability,
                  struct error *err);
 void audit_close(struct audit_log *log);

@@ -30,7 +30,7 @@ static int read_one(const struct reading *reading, int fd, const char *name, str
 {
     if (reading->begin_file)
         reading->begin_file(reading->context, name);
-    /* Under the lock, the size never falls inside a record that is being written. */
+    /* The size is read under the lock, so that it never falls inside a record that is being written. */
     struct stat status;
     if (fd < 0 || lock_until(fd, LOCK_SH, clock_now() + 20 * SECOND) < 0 || fstat(fd, &status) < 0 ||
         flock(fd, LOCK_UN) < 0)
@@ -84,10 +84,10 @@ int audit_read(const struct state *state, audit_visitor *visit, void *context, s
 
 struct verification {
     struct audit_verdict *verdict;
-    const char *known_hash; /* until it is found */
+    const char *known_hash; /* set to NULL once it is found */
     struct chain_link last;
     uint64_t line;
-    /* The lines since the last record */
+    /* These describe the lines since the last record. */
     uint64_t stray_line;
     bool stray_ended;
     struct sha256_ctx stray;
@@ -113,7 +113,7 @@ static void verify_file(void *context, const char *name)
     check->line = 0;
 }
 
-/* Whole files may have been moved away from the start of the log, and the verdict says so. */
+/* Whole files may have been moved away from the start of the log. That is no fault, but the verdict reports it. */
 static void begin_chain(struct verification *check, const struct buffer *line, const struct chain_link *link)
 {
     check->verdict->first_sequence = link->sequence;

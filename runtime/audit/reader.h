@@ -4,11 +4,12 @@
 #include "runtime/audit/chain.h"
 #include "runtime/base/state.h"
 
-/* `line` has no newline, and may be changed. `link` is NULL if the line is not a record. */
+/* `line` has no newline, and the visitor may modify it. `link` is NULL if the line is not a record. */
 typedef void audit_visitor(void *context, struct buffer *line, bool ended, const struct chain_link *link);
 
-/* Visits each line that was in the log when the call began, from its oldest file on. A log that does not exist has
- * none. */
+/*
+ * Visits each line that was in the log when the call began, starting with the oldest file. A missing log has no lines.
+ */
 int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err);
 
 struct audit_verdict {
@@ -20,5 +21,5 @@ struct audit_verdict {
     const char *fault;   /* NULL if the chain is whole */
 };
 
-/* `known_hash`, if given, must be in the chain: that is how the loss of the last records is found. */
+/* `known_hash`, if given, must be in the chain. That is how the removal of the last records is detected. */
 int audit_verify(const struct state *state, const char *known_hash, struct audit_verdict *verdict, struct error *err);

@@ -18,7 +18,7 @@
 
 enum { LOOPBACK = 1, BACKLOG = 512, TCP_SYN = 2, WATCHED_BYTES = 80 };
 
-/* With different indexes, the kernel reports the link as up at once rather than within a second. */
+/* If the two ends have different indexes, the kernel reports the link as up at once rather than within a second. */
 static const struct veth_end gateway_end = {"gateway", 3, {2, 0, 0, 0, 0, 1}},
                              sandbox_end = {"eth0", 2, {2, 0, 0, 0, 0, 2}};
 
@@ -59,7 +59,7 @@ static int listen_on(uint16_t port, bool has_ipv6)
 
 static int open_watcher(void)
 {
-    /* Keeps TCP with the SYN flag, over either version of IP. */
+    /* This filter accepts only TCP packets with the SYN flag, over IPv4 or IPv6. */
     struct sock_filter only_syn[] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, 0x60, 5, 0),
@@ -95,14 +95,14 @@ static int open_sockets(struct gateway *gateway, const struct destinations *netw
         int fd = listen_on(destination->port, has_ipv6);
         if (fd >= 0)
             gateway->listeners[gateway->listener_count++] = fd;
-        else if (errno != EADDRINUSE) /* by an earlier destination with the same port */
+        else if (errno != EADDRINUSE) /* an earlier destination has the same port */
             return fail_errno(err, "cannot listen for %.200s", destination->text);
     }
     gateway->watcher = open_watcher();
     return gateway->watcher < 0 ? fail_errno(err, "cannot watch the sandbox's veth with a packet socket") : 0;
 }
 
-/* Leaves the process in a new namespace. */
+/* This leaves the process in a new network namespace; the caller must return to its own. */
 static int build(struct gateway *gateway, const struct destinations *network, struct error *err)
 {
     CLEANUP(netlink_close) struct mnl_socket *inside = NULL;
@@ -110,7 +110,7 @@ static int build(struct gateway *gateway, const struct destinations *network, st
     if (unshare(CLONE_NEWNET) < 0 || !(inside = netlink_open()) ||
         (gateway->sandbox_namespace = open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(err, "cannot make the sandbox's network namespace");
-    /* What config.json sets in a namespace that the runtime makes. */
+    /* config.json sets the same sysctl when the runtime makes the namespace. */
     AUTO_CLOSE int low_ports = open("/proc/sys/net/ipv4/ip_unprivileged_port_start", O_WRONLY | O_CLOEXEC);
     if (low_ports < 0 || write_all(low_ports, "0", 1) < 0)
         return fail_errno(err, "cannot open the sandbox's low ports");
@@ -125,7 +125,7 @@ static int build(struct gateway *gateway, const struct destinations *network, st
     return open_sockets(gateway, network, configure(outside, inside, &ipv6) == 0, err);
 }
 
-/* Anything started from the wrong namespace would be cut off, or worse. */
+/* A failure aborts, because anything started from the wrong namespace would have the wrong network. */
 static void return_to(int namespace)
 {
     if (setns(namespace, CLONE_NEWNET) < 0)

@@ -1,6 +1,7 @@
 /*
- * A sandbox's veth and the namespace at its other end. That namespace has no other link and takes every address as its
- * own, so whatever the job connects to is one of the broker's sockets, or nothing. It lives only as long as they do.
+ * The gateway: a sandbox's veth, and the network namespace at its other end. That namespace has no other link and
+ * treats every address as its own, so whatever the job connects to is one of the broker's sockets, or nothing. The
+ * namespace lasts only as long as those sockets.
  */
 #pragma once
 
@@ -8,7 +9,7 @@
 
 struct gateway {
     int sandbox_namespace;
-    int watcher; /* gets the first packet of each connection, even to a port where nothing listens */
+    int watcher; /* receives the SYN of each connection, even to a port where nothing listens */
     int *listeners;
     size_t listener_count;
 };
@@ -18,5 +19,5 @@ struct gateway {
 /* Listens on each port of `network`. Close the gateway whether or not this fails. */
 int gateway_open(struct gateway *gateway, const struct destinations *network, struct error *err);
 void gateway_close(struct gateway *gateway);
-/* Whether a new network namespace has this file under /proc/sys/net. -1 if none can be made. */
+/* Returns whether a new network namespace has this file under /proc/sys/net, or -1 if no namespace can be made. */
 int new_namespace_has_file(const char *path);

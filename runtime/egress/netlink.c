@@ -42,7 +42,7 @@ static struct nlmsghdr *begin(union message *message, uint16_t type, uint16_t fl
     return header;
 }
 
-/* The kernel's one reply takes the request's place. */
+/* Sends the request, and reads the kernel's single reply into the same buffer. */
 static int exchange(struct mnl_socket *netlink, union message *message)
 {
     if (mnl_socket_sendto(netlink, message, message->header.nlmsg_len) < 0)

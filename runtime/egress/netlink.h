@@ -18,7 +18,7 @@ struct route_entry {
     unsigned char table, type;
 };
 
-/* It stays with the network namespace in which it was opened. NULL on failure. */
+/* The socket stays bound to the network namespace in which it was opened. Returns NULL on failure. */
 struct mnl_socket *netlink_open(void);
 void netlink_close(struct mnl_socket **netlink);
 
@@ -28,5 +28,5 @@ int netlink_link_up(struct mnl_socket *netlink, unsigned device);
 int netlink_add_address(struct mnl_socket *netlink, unsigned device, const char *address, unsigned prefix_bits);
 int netlink_add_neighbour(struct mnl_socket *netlink, unsigned device, const char *address, const uint8_t hardware[6]);
 int netlink_add_route(struct mnl_socket *netlink, const struct route_entry *route);
-/* 1 if the kernel would deliver a packet for this address to itself, else 0. It sends none. */
+/* Returns 1 if the kernel would deliver a packet for this address to the host itself, or else 0. No packet is sent. */
 int netlink_is_local(struct mnl_socket *netlink, const char *address);

@@ -21,7 +21,7 @@ static int read_mode(const struct field *field, struct attributes *attributes, s
         return -1;
     if (!text)
         return 0;
-    /* A string is octal, as for chmod, but it may also be a number that was quoted on its way here. */
+    /* A string is octal, as for chmod, but it may also be a decimal number that some client quoted. */
     long decimal = mode_in_base(text, 10), octal = field_is(field, NODE_NUMBER) ? -1 : mode_in_base(text, 8);
     if (text[0] != '0' && decimal >= 0 && octal >= 0 && decimal != octal)
         return field_fail(field, err, "\"%.40s\" may be octal or decimal; write \"0%lo\" or \"0%lo\"", text,

@@ -26,7 +26,7 @@ bool is_host_name(const char *name)
             length++;
         if (length == 0 || length > LABEL_MAX || (name[length] && name[length] != '.'))
             return false;
-        /* Resolvers take "10.1" and "0x7f" for addresses, and no top-level domain begins with a digit. */
+        /* Resolvers treat "10.1" and "0x7f" as addresses, and no top-level domain begins with a digit. */
         if (!name[length])
             return !isdigit((unsigned char)name[0]);
         name += length + 1;

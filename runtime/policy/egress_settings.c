@@ -16,7 +16,7 @@ bool is_header_text(const char *text)
     return !*text;
 }
 
-/* The text is never quoted back, since a mistaken one may hold a password. */
+/* An error never quotes the URL, since a mistaken one may hold a password. */
 static int read_url(const struct field *field, const char *scheme, uint16_t port, struct url *url, struct error *err)
 {
     struct arena *arena = field->document->arena;

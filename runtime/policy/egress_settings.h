@@ -1,4 +1,7 @@
-/* What a policy says about the way out of a sandbox. The broker reads its own copy of these with the same functions. */
+/*
+ * The policy's settings for connections out of a sandbox. The broker reads its own copy of them with the same
+ * functions.
+ */
 #pragma once
 
 #include "runtime/policy/destination.h"
@@ -8,7 +11,7 @@ enum { CONNECTIONS_DEFAULT = 128, CONNECTIONS_MAX = 1024, ROUTES_MAX = 64 };
 struct url {
     const char *text;
     struct destination server; /* a name or one address */
-    const char *path;          /* "", or without its last slash */
+    const char *path;          /* "", or a path without a trailing slash */
 };
 
 struct route {
@@ -37,7 +40,7 @@ struct egress_settings {
 };
 
 bool is_header_text(const char *text);
-/* These leave out what names a file or a variable of the host: `ca_file` and `proxy_credentials`. */
+/* These skip the keys that name a file or a variable of the host: `ca_file` and `proxy_credentials`. */
 int route_read(const struct field *map, struct route *route, struct error *err);
 int egress_settings_read(const struct field *hosts, const struct field *egress, struct egress_settings *settings,
                          struct error *err);

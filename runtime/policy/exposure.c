@@ -7,10 +7,10 @@
 
 #include "runtime/base/path.h"
 
-/* A place on a file system, which is the same by whichever mount it is reached. */
+/* A location on a file system, which is the same through whichever mount it is reached. */
 struct place {
     const char *device, *path;
-    const char *shown_by; /* for a place in sight: the host path that puts it there */
+    const char *shown_by; /* for a visible location: the host path that exposes it */
 };
 
 struct survey {
@@ -20,7 +20,7 @@ struct survey {
     size_t count;
 };
 
-/* A path that does not exist yet is placed where it would be made. */
+/* A path that does not exist yet gets the location at which it would be created. */
 static int locate(struct survey *survey, const char *path, struct place *place)
 {
     const char *missing = "";
@@ -67,7 +67,7 @@ static int add_source(struct survey *survey, const char *source, struct error *e
 static int check_hidden(struct survey *survey, const char *what, const char *path, struct error *err)
 {
     struct place hidden;
-    /* What has no place, such as a policy read from a pipe, cannot be seen either. */
+    /* A path with no location, such as a policy read from a pipe, cannot be seen by a job either. */
     if (!path || locate(survey, path, &hidden) < 0)
         return 0;
     for (size_t i = 0; i < survey->count; i++) {

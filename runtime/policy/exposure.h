@@ -1,4 +1,4 @@
-/* Whether the host paths that a role's jobs can see are sound, and hide what must stay hidden. */
+/* Checks that the host paths which a role's jobs can see are safe to show, and expose nothing that must stay hidden. */
 #pragma once
 
 #include "runtime/base/mount_table.h"

@@ -56,7 +56,7 @@ struct digest catalog_resolve(const struct image_catalog *catalog, const char *r
         const struct named_image *named = catalog_find(catalog, reference);
         return named ? named->digest : digest;
     }
-    /* The digest that a registry shows for a tag is often that of an index, of which one image was taken. */
+    /* The digest that a registry shows for a tag is often that of an index, from which one image was pulled. */
     for (size_t i = 0; i < catalog->count; i++)
         if (strcmp(catalog->items[i].pulled.hex, digest.hex) == 0)
             return catalog->items[i].digest;
@@ -81,7 +81,7 @@ bool image_is_covered(const struct image_catalog *catalog, const char *reference
         stated = catalog_resolve(catalog, entry);
         return image.hex[0] && strcmp(image.hex, stated.hex) == 0;
     }
-    /* The name in front of a digest is the caller's own label, and proves nothing. */
+    /* In NAME@DIGEST the caller can write any name, so that name is not matched against the policy. */
     if (!image_reference_digest(reference, &stated) && fnmatch(entry, reference, 0) == 0)
         return true;
     for (size_t i = 0; catalog && i < catalog->count; i++)

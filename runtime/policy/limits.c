@@ -9,7 +9,7 @@
 #define GI (MI << 10)
 #define TI (GI << 10)
 
-/* Largest first. The first spelling is the one that is shown. */
+/* Units are listed largest first. The first spelling is the one that is printed. */
 struct unit {
     uint64_t factor;
     const char *spellings[5];

@@ -1,4 +1,4 @@
-/* The six limits: how they are written, and how they are shown. */
+/* Parses and formats the six limits. */
 #pragma once
 
 #include "runtime/base/field.h"
@@ -15,8 +15,10 @@ const char *limit_name(enum limit_key key);
 int limit_read(const struct field *field, enum limit_key key, uint64_t *value, struct error *err);
 int limits_read(const struct field *field, struct limits *limits, struct error *err);
 
-/* The value as a policy would have it, such as "256Mi". It lives until the end of the enclosing block. */
+/*
+ * Formats the value as a policy would write it, such as "256Mi". The text lasts until the end of the enclosing block.
+ */
 #define LIMIT_TEXT(key, value) limit_format((char[32]){0}, (key), (value))
 const char *limit_format(char out[32], enum limit_key key, uint64_t value);
-/* The object of a result: timeout_ms, memory_bytes and so on. */
+/* Writes the object that a result has, with timeout_ms, memory_bytes and so on. */
 void limits_write(struct json *json, const char *key, const struct limits *limits);

@@ -32,7 +32,10 @@ static int raise_to_role(struct placement *placement, const struct role *role, c
     return 0;
 }
 
-/* A rule that tests anything that a pod's author writes is the author's, even if it tests the namespace too. */
+/*
+ * Applies either the rules that a pod's author can influence, or the others. A rule that tests the image or an
+ * annotation is of the first kind, even if it tests the namespace too.
+ */
 static int apply_rules(struct arena *arena, const struct policy *policy, const struct applicant *applicant,
                        bool of_author, struct placement *placement, struct error *err)
 {

@@ -76,7 +76,7 @@ static int choose_access(struct plan *plan, struct error *err)
             if (strcmp(request->env.items[j].name, secret->variable) == 0)
                 return fail(err, ERROR_SECRET_DENIED, "env: %s belongs to the secret \"%s\"; use another name",
                             secret->variable, secret->name);
-        /* A language's or a built-in variable gives way. */
+        /* A secret replaces a language's or a built-in variable of the same name. */
         long same = names_contain(&plan->sandbox.secrets, secret->name)
                         ? plan_find_variable(&plan->process, secret->variable)
                         : -1;
@@ -127,7 +127,7 @@ static void add_seccomp(struct plan *plan, const struct settings *settings)
                                       plan->seccomp_rule ? " + " : "", settings->place);
 }
 
-/* Takes each limit that is set here and is unset so far or, when `lowering`, higher so far. */
+/* Takes each limit from `settings` that the plan lacks so far or, when `lowering`, that is lower than the plan's. */
 static void merge_limits(struct plan *plan, const struct settings *settings, bool lowering)
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
@@ -144,7 +144,10 @@ static void merge_limits(struct plan *plan, const struct settings *settings, boo
     }
 }
 
-/* Every raise leaves its restrictions, even one that a later raise passes, or asking for more would shed them. */
+/*
+ * Every raise adds its tier's restrictions, even if a later raise goes higher. Otherwise a request could escape them by
+ * asking for a higher tier.
+ */
 static void raise_tier(struct plan *plan, const struct tier *tier, const char *rule, uint64_t *applied)
 {
     uint64_t bit = UINT64_C(1) << tier->rank;
@@ -205,7 +208,7 @@ static int choose_limits(struct plan *plan, struct error *err)
             plan->sandbox.limits.value[key] = wanted;
             plan->limit_rules[key] = "request";
         } else if (plan->sandbox.limits.value[key] > max) {
-            /* A default from further out gives way to a nearer maximum. */
+            /* A default from an outer level is lowered to the maximum of an inner one. */
             plan->sandbox.limits.value[key] = max;
             plan->limit_rules[key] = plan->max_limit_rules[key];
         }

@@ -1,6 +1,7 @@
 /*
- * What will run, and under which rules. A plan is plain data, made from a request and a policy alone and never
- * changed after. It borrows from both, so they must outlive it. Each `rule` says what set the value beside it.
+ * A plan says what will run, and under which rules. It is plain data, made from a request and a policy alone and never
+ * changed afterwards. It borrows from both, so they must outlive it. Each `rule` member says what set the corresponding
+ * value.
  */
 #pragma once
 
@@ -13,7 +14,7 @@ struct seccomp_plan {
     struct names files;
 };
 
-/* What a sandbox fixes at its start. Backends and bundles see nothing else of a plan. */
+/* The part of a plan that is fixed when the sandbox starts. Backends and bundles see only this part. */
 struct sandbox_plan {
     const struct policy *policy;
     const struct role *role;
@@ -26,15 +27,15 @@ struct sandbox_plan {
     struct names secrets;
 };
 
-/* What one process asks for, in any sandbox that suits it. */
+/* The part of a plan that describes one process, which can run in any suitable sandbox. */
 struct process_plan {
     const struct language *language; /* NULL for a command */
     struct names argv, env;
     size_t script_index;      /* where the code's file is in `argv` */
-    size_t default_env_count; /* the first of `env`, which an image's variables may replace */
+    size_t default_env_count; /* this many leading entries of `env` may be replaced by an image's */
     struct input_file *files; /* the code first, and directories last */
     size_t file_count;
-    bool code_is_outside; /* the workspace */
+    bool code_is_outside; /* the code's file is outside the workspace */
     struct bytes input;
     struct names collect;
     uint64_t timeout_ms, output_bytes;
@@ -54,22 +55,28 @@ struct plan {
 
 /* After a refusal, `role` is set if it was found; free the plan either way. */
 int plan_make(struct plan *plan, const struct policy *policy, const struct request *request, struct error *err);
-/* The same with the store's names, which are needed only during the call. Without them no stored image can run. */
+/*
+ * Like plan_make, but with the store's names, which are needed only during the call. Without them no stored image can
+ * run.
+ */
 int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
                     const struct image_catalog *catalog, struct error *err);
-/* A view of the plan with its image's variables added. It borrows from the plan and `arena`, and is not freed. */
+/*
+ * Returns a shallow copy of the plan with its image's variables added. The copy borrows from the plan and `arena`, and
+ * must not be freed.
+ */
 struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env);
 void plan_free(struct plan *plan);
 
-/* The memory that its files take in the sandbox. */
+/* Returns the memory that the process's files take in the sandbox. */
 uint64_t plan_file_bytes(const struct process_plan *plan);
-/* Whether it has a destination or a route. */
+/* Returns whether the plan has a network destination or a route. */
 bool plan_needs_broker(const struct sandbox_plan *plan);
-/* The position in `env`, or -1. */
+/* Returns the variable's index in `env`, or -1. */
 long plan_find_variable(const struct process_plan *plan, const char *name);
 void plan_write_mounts(struct json *json, const struct sandbox_plan *plan);
 
-/* The settings whose `seccomp` a role starts from. */
+/* Returns the settings that give a role its `seccomp`: its own, its tier's, the policy's or the built-in ones. */
 const struct settings *role_seccomp_settings(const struct policy *policy, const struct role *role);
-/* Such as ["default", "/etc/runtier/extra.json"]. */
+/* Returns a list such as ["default", "/etc/runtier/extra.json"]. */
 struct names seccomp_plan_names(struct arena *arena, const struct seccomp_plan *seccomp);

@@ -7,7 +7,7 @@
 #include "runtime/base/text.h"
 #include "runtime/wire/layout.h"
 
-/* Half of what Linux allows a new program with the job's stack size; gVisor allows no less. */
+/* This is half of what Linux allows a new program with the job's stack size. gVisor allows no less. */
 enum { COMMAND_BYTES_MAX = 1 << 20, PAGE_BYTES = 4096 };
 
 static struct variable base_variables[] = {
@@ -60,11 +60,14 @@ static bool is_set_in(const struct names *env, size_t from, const char *assignme
 
 struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env)
 {
-    /* The job is not the image's user, and could not write to that user's home. */
+    /*
+     * These variables of the image are ignored: the job is not the image's user, and could not write to that user's
+     * home.
+     */
     struct names reserved = {0};
     for (const char *const *name = KEYS("HOME=", "USER=", "LOGNAME="); *name; name++)
         names_add(arena, &reserved, *name);
-    /* Nor may an image's placeholder stand in for a secret. */
+    /* An image's variable must not take the place of a secret either. */
     for (size_t i = 0; i < plan->sandbox.secrets.count; i++)
         names_add(arena, &reserved,
                   arena_format(arena, "%s=",
@@ -149,7 +152,7 @@ static int compare_paths_backwards(const void *left, const void *right)
     return strcmp(((const struct input_file *)right)->path, ((const struct input_file *)left)->path);
 }
 
-/* A directory comes after all that is in it, since filling it changes its time and may need another mode. */
+/* A directory comes after everything in it, since filling it changes its time and its final mode may forbid writing. */
 static void plan_files(struct plan *plan)
 {
     const struct request *request = plan->request;

@@ -43,7 +43,7 @@ static const char BUILT_IN[] = "version: 1\n"
 static int parse_tree(struct policy *policy, struct buffer *text, const struct node **tree, struct error *err)
 {
     unsigned line;
-    /* libyaml reads JSON too, but for its surrogate pairs and long keys. */
+    /* JSON is tried first, because libyaml mishandles JSON's surrogate pairs and long keys. */
     if (json_parse(&policy->arena, text, tree, err) == 0 && (*tree)->kind == NODE_MAP)
         return 0;
     if (yaml_parse(&policy->arena, text, tree, &line, err) < 0)
@@ -56,7 +56,7 @@ static int parse_tree(struct policy *policy, struct buffer *text, const struct n
     return 0;
 }
 
-/* The file's own entries, then the built-in ones among `inherited` that it leaves out. */
+/* Returns the file's own entries, followed by the built-in ones among `inherited` that the file leaves out. */
 static const struct node *fill_in(struct arena *arena, const struct node *own, const struct node *built_in,
                                   const char *const *inherited)
 {
@@ -133,7 +133,10 @@ int policy_load(struct policy *policy, const char *path, const struct backend *c
 {
     AUTO_BUFFER struct buffer text = {0};
     struct stat status;
-    /* Only its certain absence means the built-in policy: a broken link or a refusal must not open up its roles. */
+    /*
+     * The built-in policy is used only if the file is certainly absent. A broken link or a permission error must not
+     * make the built-in roles available.
+     */
     if (!path && lstat(SYSTEM_POLICY, &status) < 0 && errno == ENOENT) {
         buffer_add(&text, BUILT_IN);
         return policy_parse(policy, NULL, &text, backends, err);

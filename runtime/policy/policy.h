@@ -19,7 +19,7 @@ struct runtime_class {
     const char *path, *config; /* NULL unless the policy gives them */
     struct names args;
     uint64_t overhead_memory, overhead_cpus, start_timeout_ms;
-    /* What an engine's container may do on it. The sets are of enum trait. */
+    /* What an engine's container may do on this class. `allowed` and `accepted` are sets of enum trait. */
     struct {
         struct names annotations; /* patterns */
         uint32_t allowed, accepted;
@@ -35,7 +35,7 @@ struct seccomp_choice {
     unsigned line;
 };
 
-/* What may stand at the top of a policy, on a tier or on a role. */
+/* The settings that may appear at the top of a policy, on a tier or on a role. */
 struct settings {
     const char *place; /* such as "roles.coder." */
     struct limits limits, max_limits;
@@ -60,7 +60,7 @@ struct host_mounts {
 };
 
 struct approval_rule {
-    struct names command; /* empty for the terminal */
+    struct names command; /* empty if approval is asked for on the terminal */
     uint64_t timeout_ms;
 };
 
@@ -81,14 +81,14 @@ struct role {
 
 enum condition { CONDITION_ANY, CONDITION_TRUE, CONDITION_FALSE };
 
-/* Fires when all its conditions hold. An empty list is no condition. */
+/* An `escalate` rule applies when all its conditions hold. An empty list is no condition. */
 struct escalation {
     enum condition network, secrets;
     struct names secret_names, languages, images;
     const struct tier *tier;
 };
 
-/* Matches a container that passes all its tests. The lists hold patterns; an empty one is no test. */
+/* An `oci` rule matches a container that passes all its tests. The lists hold patterns; an empty list is no test. */
 struct oci_rule {
     struct names namespaces, images;
     struct names annotation_keys, annotation_values; /* parallel; the keys are exact */
@@ -104,7 +104,7 @@ struct language {
 struct secret {
     const char *name;
     struct secret_source source;
-    const char *variable;      /* in which the job gets the value, or the route's URL */
+    const char *variable;      /* the variable in which the job gets the value, or the route's URL */
     const struct route *route; /* NULL if the job gets the value */
     bool is_masked;
 };
@@ -112,7 +112,7 @@ struct secret {
 struct policy {
     struct arena arena;
     const char *name; /* for messages */
-    const char *path; /* NULL for the built-in one */
+    const char *path; /* NULL for the built-in policy */
     struct bytes text;
     struct digest digest;
     const struct node *tree; /* with the built-in parts filled in */
@@ -140,13 +140,16 @@ struct policy {
 
 /* `backends` is NULL-terminated. With no `path`, reads the system's policy if it exists, else the built-in one. */
 int policy_load(struct policy *policy, const char *path, const struct backend *const *backends, struct error *err);
-/* `path` must be absolute or NULL: relative paths in the policy start beside it. `text` is changed. */
+/*
+ * `path` must be absolute or NULL: relative paths in the policy are resolved against its directory. `text` may be
+ * modified.
+ */
 int policy_parse(struct policy *policy, const char *path, struct buffer *text, const struct backend *const *backends,
                  struct error *err);
 void policy_free(struct policy *policy);
 
-/* The name must be one of the policy's. */
+/* The policy must have a secret of that name. */
 const struct secret *policy_find_secret(const struct policy *policy, const char *name);
-/* By name or alias, in any letter case. */
+/* Finds a language by its name or an alias, in any letter case. */
 const struct language *policy_find_language(const struct policy *policy, const char *name);
 struct names policy_language_names(struct arena *arena, const struct policy *policy);

@@ -1,4 +1,4 @@
-/* What a policy says to runtier-oci: the section `oci`, and the key `oci` of a runtime class. */
+/* The policy's settings for runtier-oci: the section `oci`, and the key `oci` of a runtime class. */
 #include <string.h>
 
 #include "runtime/policy/policy_sections.h"
@@ -34,7 +34,7 @@ const char *trait_name(enum trait trait)
     return names[trait];
 }
 
-/* The word `stock` stands for the built-in differences. */
+/* The word `stock` stands for the differences that engines' default bundles have. */
 static int read_traits(const struct field *list, const char *what, uint32_t choices, uint32_t *set, struct error *err)
 {
     struct names known = {0}, given = {0};
@@ -63,7 +63,7 @@ int read_class_oci(const struct field *map, struct runtime_class *class, struct 
     return read_traits(MEMBER(map, "accept"), "difference", DIFFERENCE_TRAITS, &class->oci.accepted, err);
 }
 
-/* {KEY: PATTERN}, or "KEY=PATTERN", or "KEY" for any value. */
+/* Accepts {KEY: PATTERN}, "KEY=PATTERN", or "KEY" for any value. */
 static int read_annotation_tests(const struct field *field, struct oci_rule *rule, struct error *err)
 {
     struct arena *arena = field->document->arena;

@@ -71,7 +71,7 @@ static int read_egress(struct policy *policy, const struct field *root, struct e
     return field_present(&credentials) ? read_source(policy, &credentials, &policy->egress.proxy_credentials, err) : 0;
 }
 
-/* true for the usual socket, or the path of another. */
+/* The value is true for the usual socket, or the path of another. */
 static int read_log_socket(const struct policy *policy, const struct field *field, const char *usual, const char **path,
                            struct error *err)
 {

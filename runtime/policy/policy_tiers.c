@@ -36,7 +36,7 @@ static int read_class_args(const struct field *field, struct runtime_class *clas
     return 0;
 }
 
-/* Kubernetes nests these under podFixed, so that form is taken too. */
+/* Kubernetes nests these under podFixed, so that form is accepted too. */
 static int read_overhead(const struct field *field, struct runtime_class *class, struct error *err)
 {
     struct field nested = field_get(field, "podFixed");
@@ -92,7 +92,7 @@ static int read_tier_classes(struct policy *policy, const struct field *list, bo
                              struct error *err)
 {
     struct names names = {0};
-    /* The built-in tiers make do with those of their classes that the file defines. */
+    /* A built-in tier keeps only those of its classes that the file defines. */
     if (inherited ? field_strings(list, LIST_ENTRIES_MAX, &names, err)
                   : read_known_names(list, "runtime class", &policy->class_names, &names, err))
         return -1;

@@ -175,7 +175,7 @@ static int read_file_entry(struct request *request, const struct field *entry, s
         return field_fail(entry, err, "\"%.200s\" needs its contents, as text or base64", file.path);
     if (target && strlen(target) >= PATH_MAX)
         return field_fail(&link, err, "longer than the maximum of %d bytes", PATH_MAX - 1);
-    /* `executable` says nothing about a directory, which is of no use without that bit. */
+    /* `executable` is ignored for a directory, which would be useless without its execute bits. */
     if (target || (is_directory && !field_present(MEMBER(entry, "mode"))))
         file.attributes.has_mode = false;
     file.type = is_directory ? FILE_DIRECTORY : FILE_REGULAR;

@@ -1,4 +1,4 @@
-/* What a caller asks for, read strictly and before any policy is applied. */
+/* A request: what a caller asks for, read strictly and before any policy is applied. */
 #pragma once
 
 #include "runtime/base/attributes.h"
@@ -9,7 +9,7 @@
 
 enum { REQUEST_BYTES_MAX = 256 << 20, REQUEST_FILES_MAX = 10000, REQUEST_DIRECTORIES_MAX = 20000 };
 
-/* As a `filename`, it keeps the code out of the workspace. */
+/* This value of `filename` keeps the code out of the workspace. */
 #define FILENAME_OUTSIDE SANDBOX_CODE "/" SANDBOX_CODE_STEM ".*"
 
 struct input_file {
@@ -36,7 +36,8 @@ struct request {
     const char *role, *tier, *image, *language, *key;
     const char *filename; /* for the code; a final ".*" stands for the language's extension */
     struct bytes code, input;
-    const struct spool *contents; /* if set before reading, the tree has references into it in place of contents */
+    /* If this is set before reading, the tree holds references into this spool in place of contents. */
+    const struct spool *contents;
     struct names args, argv, collect, secrets;
     struct names interpreter_args; /* from a script's #! line */
     struct variables env;
@@ -44,14 +45,14 @@ struct request {
     size_t file_count, directory_count; /* directories are among the files */
     struct limits limits;
     struct destinations network;
-    /* Absent lists mean all that the role has, and empty ones none. */
+    /* An absent list of destinations or secrets means all that the role has, and an empty list means none. */
     bool has_args, has_argv, has_network, has_secrets;
     bool in_session;
 };
 
-/* Uses up `text`. */
+/* Frees `text`. */
 int request_parse(struct request *request, struct buffer *text, struct error *err);
-/* `tree` is a map that outlives the request, as one in its arena does. */
+/* `tree` is a map that must outlive the request, as one in the request's own arena does. */
 int request_read(struct request *request, const struct node *tree, struct error *err);
 
 /*
@@ -59,16 +60,16 @@ int request_read(struct request *request, const struct node *tree, struct error 
  * of decoded contents in a spool, or says that they were not valid base64.
  */
 void request_write_reference(struct buffer *json, bool is_valid, uint64_t offset, uint64_t length);
-/* Absent unless the text is a reference to a part of the spool. */
+/* Returns absent bytes unless the text is a reference to a part of the spool. */
 struct bytes request_follow_reference(const struct spool *contents, struct bytes text);
 
-/* For flags, which get the same checks as fields. `where` is named in errors. */
+/* These let flags get the same checks as the fields of a request. `where` is named in errors. */
 int request_add_file(struct request *request, const struct field *where, struct input_file file, struct error *err);
 int request_add_pattern(struct request *request, const struct field *pattern, struct error *err);
 int variables_add(struct variables *variables, const struct field *where, const char *name, const char *value,
                   struct error *err);
 int variables_read(const struct field *field, struct variables *variables, struct error *err);
 
-/* Checks what involves several fields. Call it once the request is whole. */
+/* Makes the checks that involve several fields. Call it once the request is complete. */
 int request_check(const struct request *request, struct error *err);
 void request_free(struct request *request);

@@ -8,7 +8,7 @@
 
 enum { DECODINGS_MAX = 3 };
 
-/* Returns whether anything changed. A NUL becomes another control character, to be refused with them. */
+/* Returns whether anything was decoded. A NUL becomes another control character, so that it is refused like them. */
 static bool decode_once(char *path)
 {
     char *to = path;
@@ -51,7 +51,7 @@ bool route_path_is_plain(const char *target)
 
 bool route_allows_method(const struct route *route, const char *method)
 {
-    /* The first two send the request back, secret and all. */
+    /* TRACE and TRACK would echo the request back to the job, including the secret. */
     for (const char *const *never = KEYS("TRACE", "TRACK", "CONNECT"); *never; never++)
         if (strcasecmp(method, *never) == 0)
             return false;

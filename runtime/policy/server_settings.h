@@ -1,10 +1,10 @@
-/* What a policy says to `runtier serve`. */
+/* The policy's settings for `runtier serve`. */
 #pragma once
 
 #include "runtime/base/digest.h"
 #include "runtime/base/field.h"
 
-/* The name of whoever runs the server, as a caller. */
+/* The caller's name for whoever runs the server. */
 #define OPERATOR_NAME "root"
 #define PYTHON_LANGUAGE "python"
 
@@ -28,7 +28,8 @@ struct server_settings {
     size_t caller_count;
     uint64_t concurrency, memory_bytes, queue, queue_timeout_ms, drain_timeout_ms, keep_results_ms;
     uint64_t sessions_per_caller, session_idle_ms, session_lifetime_ms;
-    uint64_t memory_with_pools_bytes; /* not the policy's: what a cgroup's limit leaves to jobs and pools together */
+    /* Not from the policy: what the server's cgroup leaves for jobs and pools together. */
+    uint64_t memory_with_pools_bytes;
 };
 
 /* Gives `concurrency` and `memory_bytes` their defaults, which depend on the host, where the policy left them at 0. */

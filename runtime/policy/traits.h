@@ -1,4 +1,7 @@
-/* What an engine's bundle may ask for that a policy has a say in. A set of traits has bit `1 << trait` for each. */
+/*
+ * A trait is something that an engine's bundle may ask for and that a policy may allow or refuse. A set of traits has
+ * bit `1 << trait` for each.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -39,5 +42,5 @@ enum trait {
 #define DIFFERENCE_TRAITS (TRAIT(COUNT) - TRAIT(PROC_MASKS))
 #define STOCK_TRAITS (TRAIT(PATH_MASKS) - TRAIT(PROC_MASKS))
 
-/* As a policy writes it. */
+/* Returns the name that a policy uses for the trait. */
 const char *trait_name(enum trait trait);

@@ -1,6 +1,6 @@
 /*
- * What a job reached and what it was refused. The broker keeps it in memory that it shares with the supervisor, and
- * writes an entry before it connects, so the list is whole even if the broker is killed.
+ * The log of the destinations that a job reached or was refused. The broker keeps it in memory that it shares with the
+ * supervisor, and writes each entry before it connects, so the log is complete even if the broker is killed.
  */
 #pragma once
 
@@ -12,12 +12,12 @@ enum { CONNECTION_LOG_ENTRIES_MAX = 64 };
 
 enum connection_verdict {
     CONNECTION_ALLOWED,
-    /* Allowed, but it did not work. */
+    /* The connection was allowed, but failed. */
     CONNECTION_UNRESOLVED,
     CONNECTION_UNREACHABLE,
     CONNECTION_PROXY_REFUSED,
     CONNECTION_TLS_FAILED,
-    /* Denied. */
+    /* The connection was denied. */
     CONNECTION_NOT_LISTED,
     CONNECTION_FORBIDDEN_ADDRESS,
     CONNECTION_OTHER_NAME,
@@ -44,14 +44,14 @@ struct connection_log {
 };
 
 const char *connection_verdict_name(enum connection_verdict verdict);
-/* What it means, and what to do about it. */
+/* Returns what the verdict means, and what to do about it. */
 const char *connection_verdict_advice(enum connection_verdict verdict);
 bool connection_verdict_is_denial(enum connection_verdict verdict);
 
 /* A destination is listed once if allowed, and once for each reason if denied. */
 void connection_log_add(struct connection_log *connection_log, const char *host, uint16_t port,
                         enum connection_verdict verdict);
-/* Makes a copy of the broker's connection log safe to use, and hides the secrets that a job put in a name. */
+/* Sanitises a copy of the broker's log, which is not trusted, and masks any secret that a job put in a name. */
 void connection_log_clean(struct connection_log *connection_log, const struct mask *mask);
-/* The member `network`. `connection log` may be NULL. */
+/* Writes the member `network`. `connection_log` may be NULL. */
 void connection_log_write(struct json *json, const struct connection_log *connection_log, bool broker_lost);

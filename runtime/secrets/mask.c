@@ -9,14 +9,15 @@
 enum {
     /* A shorter encoding would turn up by chance in unrelated output. */
     ENCODED_MIN = 6,
-    /* Enough for a line break and the indent after it. */
+    /* This is enough for a line break and the indent after it. */
     GAP_MAX = 8,
     /*
-     * No line break counts this early, or any line that ends in a pattern's first letter would wait for the next. An
-     * occurrence that is broken there is found by a second pattern, which leaves these characters out.
+     * A line break is not skipped within a pattern's first characters, or any line that ends in the first of them would
+     * be held back until the next line. An occurrence that is broken there is found by a second pattern, which leaves
+     * these characters out.
      */
     UNBROKEN_START = 4,
-    /* JSON's, with four hex digits. */
+    /* The longest escape is JSON's, with four hex digits. */
     ESCAPE_MAX = 6,
     NO_MATCH = 0,
     UNDECIDED = -1,
@@ -72,7 +73,10 @@ static long match_escape(unsigned char wanted, const char *text, size_t length)
     return matched ? matched : match_word((char[]){'\\', 'u', '0', '0', high, low, 0}, text, length);
 }
 
-/* The length of the occurrence at the start of the text, NO_MATCH, or UNDECIDED if the text ends too soon to tell. */
+/*
+ * Returns the length of the occurrence at the start of the text, NO_MATCH, or UNDECIDED if the text ends too soon to
+ * tell.
+ */
 static long match(const struct mask_pattern *pattern, enum letter_case letter_case, const char *text, size_t length)
 {
     bool escapes = pattern->spelling == SPELLING_ESCAPED || pattern->spelling == SPELLING_BASE64;
@@ -115,7 +119,7 @@ void mask_add(struct arena *arena, struct mask *mask, const char *value)
     add_pattern(arena, mask, SPELLING_EXACT, value, length);
     add_pattern(arena, mask, SPELLING_ESCAPED, value, length);
 
-    /* Only the characters that depend on nothing before or after the value. */
+    /* The pattern has only those base64 characters that do not depend on the bytes before or after the value. */
     for (size_t offset = 0; offset < 3; offset++) {
         AUTO_BUFFER struct buffer shifted = {0}, encoded = {0};
         buffer_append(&shifted, "\0\0", offset);
@@ -133,7 +137,7 @@ void mask_add(struct arena *arena, struct mask *mask, const char *value)
 }
 
 /*
- * Hides what it can, and returns where the undecided bytes begin; those are left as they are. A byte is overwritten
+ * Masks what it can, and returns where the undecided bytes begin; those are left as they are. A byte is overwritten
  * only once every occurrence that starts at it has been tried, so occurrences may overlap.
  */
 static size_t scan(struct mask_stream *stream, char *bytes, size_t length, bool is_end)

@@ -1,6 +1,6 @@
 /*
- * Hiding secrets in a stream of bytes. Each byte of an occurrence becomes `*`, so sizes and offsets stay true. Besides
- * the value itself it finds its percent and JSON escapes, its base64 at each alignment, and its hex.
+ * Masks secrets in a stream of bytes. Each byte of an occurrence becomes `*`, so sizes and offsets do not change.
+ * Besides the value itself, the mask finds its percent and JSON escapes, its base64 at each alignment, and its hex.
  */
 #pragma once
 
@@ -17,17 +17,21 @@ struct mask {
     bool may_start[256];
 };
 
-/* Output is masked in any case, since programs fold what they print, as they do host names. A file is withheld, which
- * costs more, so there only the secret's own case counts. */
+/*
+ * Output is masked in any letter case, since programs change the case of what they print, such as host names. A file
+ * with a secret is withheld altogether, which costs the user more, so in files only the exact case counts.
+ */
 enum letter_case { CASE_ANY, CASE_EXACT };
 
 void mask_add(struct arena *arena, struct mask *mask, const char *value);
-/* For a whole text, such as a name. */
+/* Masks a complete text, such as a name. */
 void mask_in_place(const struct mask *mask, char *bytes, size_t length);
-/* The same in the secret's own case. Returns whether it has changed the name. */
+/* Like mask_in_place, but only in the secret's exact case. Returns whether the name was changed. */
 bool mask_file_name(const struct mask *mask, char *name);
 
-/* Zero it and set `mask`. Bytes are held back only while they could be the start of an occurrence. */
+/*
+ * To begin, zero the structure and set `mask`. Bytes are held back only while they could be the start of an occurrence.
+ */
 struct mask_stream {
     const struct mask *mask;
     struct buffer held;
@@ -36,6 +40,9 @@ struct mask_stream {
     uint64_t found; /* occurrences so far; those that overlap count as one */
 };
 
-/* Both append what is now decided to `out`, unless that is NULL. Finishing frees what the stream holds. */
+/*
+ * Both append the bytes that need no longer be held back to `out`, unless that is NULL. mask_stream_finish also frees
+ * the stream's buffer.
+ */
 void mask_stream_add(struct mask_stream *stream, const char *bytes, size_t length, struct buffer *out);
 void mask_stream_finish(struct mask_stream *stream, struct buffer *out);

@@ -29,7 +29,7 @@ static int read_source(const struct secret_source *source, struct buffer *text, 
     return 0;
 }
 
-/* Leaves `*value` as it is if that has the same text. */
+/* Leaves `*value` unchanged if it has the same text, so that the caller can detect a change by comparing pointers. */
 static int read_value(struct secrets *secrets, const struct secret_source *source, bool for_header, const char **value,
                       struct error *err)
 {
@@ -50,7 +50,10 @@ static void make_mask(struct secrets *secrets)
     arena_free(&secrets->mask_arena);
     secrets->mask = (struct mask){0};
     for (const struct secret_value *item = secrets->items; item < secrets->items + secrets->count; item++) {
-        /* The job never gets a route's value. Masking it would tell a caller how much of a guess at it was right. */
+        /*
+         * A route's value is not masked, because the job never gets it. Masking would tell a caller how much of a guess
+         * at it was right.
+         */
         if (item->secret->route || !item->secret->is_masked || !item->value)
             continue;
         mask_add(&secrets->mask_arena, &secrets->mask, item->value);
@@ -101,7 +104,7 @@ int secrets_read(struct secrets *secrets, const struct sandbox_plan *plan, struc
     return secrets_read_again(secrets, plan, false, &(bool){false}, err);
 }
 
-/* Their order stays, since it gives each route its port. */
+/* The order of the secrets is kept, since it gives each route its port. */
 void secrets_change_policy(struct secrets *secrets, const struct policy *policy)
 {
     for (size_t i = 0; i < secrets->count; i++)

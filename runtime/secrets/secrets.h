@@ -17,17 +17,20 @@ struct secrets {
     size_t count;
     const char *proxy_credentials; /* user:password, or NULL */
     struct arena mask_arena;
-    struct mask mask; /* of the values that the job gets */
+    struct mask mask; /* masks the values that the job gets */
 };
 
 /* Free the set whether or not this fails. */
 int secrets_read(struct secrets *secrets, const struct sandbox_plan *plan, struct error *err);
 /*
- * Reads the values again, and sets `*changed` if one is new, even if it then fails. With `were_seen`, the old ones stay
- * masked, since a job may have left them in a file or a variable.
+ * Reads the values again, and sets `*changed` if one is new, even if the call then fails. With `were_seen`, the old
+ * values stay masked, since a job may have left them in a file or a variable.
  */
 int secrets_read_again(struct secrets *secrets, const struct sandbox_plan *plan, bool were_seen, bool *changed,
                        struct error *err);
-/* Takes their definitions from another policy, which must have them all. The old one must not have been freed yet. */
+/*
+ * Points the secrets at their definitions in another policy, which must have them all. The old policy must not have
+ * been freed yet.
+ */
 void secrets_change_policy(struct secrets *secrets, const struct policy *policy);
 void secrets_free(struct secrets *secrets);
