@@ -97,7 +97,11 @@ static enum answer await_approver(const struct asking *asking, pid_t child, int 
     struct buffer *comment = asking->comment;
     while (comment->length && comment->data[comment->length - 1] == ' ')
         buffer_truncate(comment, comment->length - 1);
-    return !exited ? interruption : status == 0 ? ANSWER_APPROVED : WIFEXITED(status) ? ANSWER_REFUSED : ANSWER_FAILED;
+    if (!exited)
+        return interruption;
+    if (status == 0)
+        return ANSWER_APPROVED;
+    return WIFEXITED(status) ? ANSWER_REFUSED : ANSWER_FAILED;
 }
 
 struct question_file {
@@ -139,8 +143,10 @@ enum answer ask_command(const struct asking *asking)
         return ANSWER_FAILED;
     }
     struct names argv = {0};
-    for (size_t i = 0; i <= command->count; i++)
-        names_add(&arena, &argv, i == 0 ? program : i < command->count ? command->items[i] : NULL);
+    names_add(&arena, &argv, program);
+    for (size_t i = 1; i < command->count; i++)
+        names_add(&arena, &argv, command->items[i]);
+    names_add(&arena, &argv, NULL);
 
     AUTO_CLOSE int question = write_question(asking);
     int ends[2];

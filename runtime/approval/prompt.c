@@ -40,8 +40,10 @@ static unsigned spell(char piece[16], const char *bytes, size_t size, int32_t ch
         snprintf(piece, 16, "%.*s", (int)size, bytes);
         return size == 1 ? 1 : 2;
     }
-    if (character == '\t' || character == '\n' || character == '\r')
-        return (unsigned)snprintf(piece, 16, "\\%c", character == '\t' ? 't' : character == '\n' ? 'n' : 'r');
+    if (character == '\t')
+        return (unsigned)snprintf(piece, 16, "\\t");
+    if (character == '\n' || character == '\r')
+        return (unsigned)snprintf(piece, 16, "\\%c", character == '\n' ? 'n' : 'r');
     return (unsigned)(character < 0x80 ? snprintf(piece, 16, "\\x%02x", (unsigned char)bytes[0])
                                        : snprintf(piece, 16, "\\u{%x}", (unsigned)character));
 }

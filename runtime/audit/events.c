@@ -169,7 +169,8 @@ int audit_refusal(const struct audit_log *log, const struct policy *policy, cons
     struct json json = begin_event(&body, "decision", result->id);
     json_string(&json, "decision", "refused");
     json_string(&json, "status", status_name(result->status));
-    write_short(&json, "role", result->role ? result->role : request ? request->role : NULL);
+    const char *requested_role = request ? request->role : NULL;
+    write_short(&json, "role", result->role ? result->role : requested_role);
     json_string(&json, "tier", result->tier);
     write_origin(&json, log, policy, request);
     result_write_error(&json, &result->error);

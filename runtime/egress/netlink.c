@@ -123,14 +123,13 @@ int netlink_add_neighbour(struct mnl_socket *netlink, unsigned device, const cha
 int netlink_add_route(struct mnl_socket *netlink, const struct route_entry *route)
 {
     union message message;
+    unsigned char remote_scope = route->gateway ? RT_SCOPE_UNIVERSE : RT_SCOPE_LINK;
     struct rtmsg head = {
         .rtm_family = family_of(route->destination),
         .rtm_dst_len = (unsigned char)route->prefix_bits,
         .rtm_table = route->table,
         .rtm_protocol = RTPROT_BOOT,
-        .rtm_scope = route->type == RTN_LOCAL ? RT_SCOPE_HOST
-                     : route->gateway         ? RT_SCOPE_UNIVERSE
-                                              : RT_SCOPE_LINK,
+        .rtm_scope = route->type == RTN_LOCAL ? RT_SCOPE_HOST : remote_scope,
         .rtm_type = route->type,
     };
     struct nlmsghdr *header = begin(&message, RTM_NEWROUTE, NLM_F_ACK | CREATE, &head, sizeof(head));

@@ -42,9 +42,10 @@ static int choose_image(struct plan *plan, struct error *err)
                     role->name, wanted, role->image, role_rule(plan, "images"));
     plan->sandbox.image = wanted ? wanted : role->image;
     plan->sandbox.image_digest = catalog_resolve(plan->catalog, plan->sandbox.image);
-    plan->image_rule = wanted                                 ? "request"
-                       : strcmp(role->image, HOST_IMAGE) == 0 ? "built-in"
-                                                              : role_rule(plan, "image");
+    if (wanted)
+        plan->image_rule = "request";
+    else
+        plan->image_rule = strcmp(role->image, HOST_IMAGE) == 0 ? "built-in" : role_rule(plan, "image");
     return 0;
 }
 
@@ -53,18 +54,20 @@ static int choose_access(struct plan *plan, struct error *err)
     const struct request *request = plan->request;
     const struct role *role = plan->sandbox.role;
     plan->sandbox.network = request->has_network ? request->network : role->network;
-    plan->network_rule = request->has_network  ? "request"
-                         : role->network.count ? role_rule(plan, "network")
-                                               : "built-in";
+    if (request->has_network)
+        plan->network_rule = "request";
+    else
+        plan->network_rule = role->network.count ? role_rule(plan, "network") : "built-in";
     for (size_t i = 0; request->has_network && i < plan->sandbox.network.count; i++)
         if (!destination_is_within(&plan->sandbox.network.items[i], &role->network))
             return fail(err, ERROR_NETWORK_DENIED, "network: the role %s may not reach %.200s; add it to %s",
                         role->name, plan->sandbox.network.items[i].text, role_rule(plan, "network"));
 
     plan->sandbox.secrets = request->has_secrets ? request->secrets : role->secrets;
-    plan->secrets_rule = request->has_secrets  ? "request"
-                         : role->secrets.count ? role_rule(plan, "secrets")
-                                               : "built-in";
+    if (request->has_secrets)
+        plan->secrets_rule = "request";
+    else
+        plan->secrets_rule = role->secrets.count ? role_rule(plan, "secrets") : "built-in";
     for (size_t i = 0; i < plan->sandbox.secrets.count; i++)
         if (!names_contain(&role->secrets, plan->sandbox.secrets.items[i]))
             return fail(err, ERROR_SECRET_DENIED, "secrets: the role %s may not use \"%.100s\"; add it to %s",

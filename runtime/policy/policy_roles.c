@@ -186,7 +186,10 @@ static int read_condition(const struct field *field, enum condition *condition, 
     bool wanted = false;
     if (field_bool(field, &wanted, err) < 0)
         return -1;
-    *condition = !field_present(field) ? CONDITION_ANY : wanted ? CONDITION_TRUE : CONDITION_FALSE;
+    if (!field_present(field))
+        *condition = CONDITION_ANY;
+    else
+        *condition = wanted ? CONDITION_TRUE : CONDITION_FALSE;
     return 0;
 }
 
