@@ -170,7 +170,7 @@ static bool is_wanted(const char *path)
     for (size_t i = 0; i < COUNT_OF(left_out); i++)
         if (fnmatch(left_out[i], path, 0) == 0)
             return false;
-    return starts_with(path, "/etc/") && !path_has_parent_step(path);
+    return starts_with(path, "/etc/") && !path_has_dot_dot(path);
 }
 
 static void take_conffile(struct search *search, const struct package *package, const char *entry)

@@ -313,7 +313,7 @@ static int apply_entry(struct tree *tree, struct archive *tar, struct archive_en
     tree->bytes += size;
     if (strlen(named) >= PATH_MAX - 1)
         return fail(err, ERROR_TOO_LARGE, "its name is longer than %d bytes", PATH_MAX - 2);
-    if (path_has_parent_step(named) || (original && path_has_parent_step(original)))
+    if (path_has_dot_dot(named) || (original && path_has_dot_dot(original)))
         return fail(err, ERROR_BAD_IMAGE, "it has a \"..\", which could lead outside the image");
 
     const char *path = path_clean(&arena, arena_format(&arena, "/%s", named)), *name = basename(path);

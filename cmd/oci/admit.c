@@ -49,8 +49,8 @@ static int find_sandbox(struct admission_context *context, struct error *err)
     /* CRI-O and Podman can make a pod that has no sandbox container. */
     if (container_load(&context->sandbox, err) < 0)
         return err->code == ERROR_COMMAND_NOT_FOUND ? 0 : -1;
-    spec->applicant.sandbox_role = context->sandbox.role;
-    spec->applicant.sandbox_tier = context->sandbox.tier;
+    spec->input.sandbox_role = context->sandbox.role;
+    spec->input.sandbox_tier = context->sandbox.tier;
     context->stand_in = stand_in_pid(&context->sandbox, &context->sandbox_pid);
     return 0;
 }
@@ -148,7 +148,7 @@ static int prepare_for_stand_in(struct admission_context *context, const struct 
     container->hooks = node_get(admission->config, "hooks");
     container->annotations = node_find(admission->config, KEYS("annotations"));
     container->may_lose_limits =
-        class->oci.accepted & (admission->spec.applicant.namespace ? TRAIT(POD_LIMITS) : TRAIT(CONTAINER_LIMITS));
+        class->oci.accepted & (admission->spec.input.namespace ? TRAIT(POD_LIMITS) : TRAIT(CONTAINER_LIMITS));
     container->host_network =
         context->sandbox.tier ? context->sandbox.host_network : context->traits.set & TRAIT(HOST_NETWORK);
     if (command_check(context->arena, spec_with_absolute_paths(context->arena, admission->config, container->bundle),
@@ -169,8 +169,8 @@ int admit(const struct invocation *invocation, const struct policy *policy, stru
     struct container_spec *spec = &admission->spec;
     if (read_bundle(&context, err) < 0 || find_sandbox(&context, err) < 0)
         return -1;
-    spec->applicant.named_role = invocation->named_role;
-    if (placement_decide(context.arena, policy, &spec->applicant, &admission->placement, err) < 0)
+    spec->input.named_role = invocation->named_role;
+    if (placement_decide(context.arena, policy, &spec->input, &admission->placement, err) < 0)
         return fail_within(err, "refused");
     context.traits = traits_of(context.arena, spec, context.stand_in);
     const struct runtime_class *class = choose_class(&context, err);

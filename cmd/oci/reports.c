@@ -94,7 +94,7 @@ int verb_features(const struct invocation *invocation, struct error *err)
     struct container container = {arena, invocation->cmdline.root};
     struct placement placement = {0};
     if (policy_load(&policy, invocation->policy_path, backend_table, err) < 0 ||
-        (placement_decide(arena, &policy, &(struct applicant){invocation->named_role}, &placement, err) < 0 &&
+        (placement_decide(arena, &policy, &(struct placement_input){invocation->named_role}, &placement, err) < 0 &&
          invocation->named_role))
         return -1;
     for (size_t i = 0; placement.tier && i < placement.tier->class_count && !container.class_name; i++)

@@ -57,7 +57,7 @@ static int copy_file(struct spool *copies, struct input_file *file, struct error
     return bytes_copy_to(copies, &file->contents, err) < 0 ? fail_within(err, "files") : 0;
 }
 
-static int freeze(struct approved_job *job, const struct approval_question *question, struct error *err)
+static int copy_job(struct approved_job *job, const struct approval_question *question, struct error *err)
 {
     const struct plan *plan = question->plan;
     job->request = *plan->request;
@@ -112,13 +112,13 @@ static int ask(struct approved_job *job, const struct approval_question *questio
         return fail(err, ERROR_APPROVAL_DENIED,
                     "the role %s asks for approval on a terminal, and a server has none; give %sapproval a command",
                     role->name, role->settings.place);
-    if (freeze(job, question, err) < 0)
+    if (copy_job(job, question, err) < 0)
         return -1;
 
     AUTO_BUFFER struct buffer comment = {0};
-    struct asking asking = {question->id, job, question->cancel,
-                            clock_now() + (int64_t)role->approval.timeout_ms * MILLISECOND, &comment};
-    enum answer answer = on_terminal ? ask_terminal(&asking) : ask_command(&asking);
+    struct ask_context context = {question->id, job, question->cancel,
+                                  clock_now() + (int64_t)role->approval.timeout_ms * MILLISECOND, &comment};
+    enum answer answer = on_terminal ? ask_terminal(&context) : ask_command(&context);
     if (record(audit, question->id, job, answer, buffer_text(&comment), err) < 0)
         return -1;
     if (answer == ANSWER_APPROVED)

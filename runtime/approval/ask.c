@@ -39,13 +39,13 @@ bool ask_wait(int fd, int cancel, int64_t deadline, enum answer *interruption)
     return wait_for((struct pollfd[]){{cancel, POLLIN, 0}, {fd, POLLIN, 0}}, 2, deadline, interruption);
 }
 
-static enum answer failed(const struct asking *asking, const char *what, const char *name)
+static enum answer failed(const struct ask_context *context, const char *what, const char *name)
 {
-    buffer_format(asking->comment, "%s %.200s: %s", what, name, strerror(errno));
+    buffer_format(context->comment, "%s %.200s: %s", what, name, strerror(errno));
     return ANSWER_FAILED;
 }
 
-static _Noreturn void become_approver(const struct policy *policy, const struct names *argv, int question, int output)
+static _Noreturn void exec_approver(const struct policy *policy, const struct names *argv, int question, int output)
 {
     reset_signals();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -75,16 +75,16 @@ static bool read_comment(int *output, struct buffer *comment)
     return got > 0;
 }
 
-static enum answer await_approver(const struct asking *asking, pid_t child, int *output)
+static enum answer await_approver(const struct ask_context *context, pid_t child, int *output)
 {
     AUTO_CLOSE int ended = (int)syscall(SYS_pidfd_open, child, 0);
-    enum answer interruption = ended < 0 ? failed(asking, "cannot watch", "the command") : ANSWER_FAILED;
+    enum answer interruption = ended < 0 ? failed(context, "cannot watch", "the command") : ANSWER_FAILED;
     bool exited = false;
     while (ended >= 0 && !exited) {
-        struct pollfd watched[] = {{asking->cancel, POLLIN, 0}, {ended, POLLIN, 0}, {*output, POLLIN, 0}};
-        if (!wait_for(watched, COUNT_OF(watched), asking->deadline, &interruption))
+        struct pollfd watched[] = {{context->cancel, POLLIN, 0}, {ended, POLLIN, 0}, {*output, POLLIN, 0}};
+        if (!wait_for(watched, COUNT_OF(watched), context->deadline, &interruption))
             break;
-        read_comment(output, asking->comment);
+        read_comment(output, context->comment);
         exited = watched[1].revents;
     }
     /* The child is not yet reaped, so its pid cannot have been reused and still names its own process group. */
@@ -94,7 +94,7 @@ static enum answer await_approver(const struct asking *asking, pid_t child, int 
     }
     int status = -1;
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    struct buffer *comment = asking->comment;
+    struct buffer *comment = context->comment;
     while (comment->length && comment->data[comment->length - 1] == ' ')
         buffer_truncate(comment, comment->length - 1);
     if (!exited)
@@ -117,11 +117,11 @@ static void print_question(void *context, const char *bytes, size_t length)
 }
 
 /* The question is a file rather than a pipe, so that a command need not read all of it. Sets errno. */
-static int write_question(const struct asking *asking)
+static int write_question(const struct ask_context *context)
 {
-    struct question_file file = {{.state = asking->job->copies.state}};
+    struct question_file file = {{.state = context->job->copies.state}};
     struct json json = json_to_printer(print_question, &file);
-    describe_as_json(&json, asking->id, &asking->job->plan, &asking->job->digest);
+    describe_as_json(&json, context->id, &context->job->plan, &context->job->digest);
     json_finish(&json);
     print_question(&file, "\n", 1);
     bool is_whole = file.fault.code == ERROR_NONE && spool_flush(&file.spool, &file.fault) == 0 &&
@@ -131,14 +131,14 @@ static int write_question(const struct asking *asking)
     return question;
 }
 
-enum answer ask_command(const struct asking *asking)
+enum answer ask_command(const struct ask_context *context)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    const struct plan *plan = &asking->job->plan;
+    const struct plan *plan = &context->job->plan;
     const struct names *command = &plan->sandbox.role->approval.command;
     const char *program = find_program(&arena, command->items[0]);
     if (!program) {
-        buffer_format(asking->comment, "there is no program %.200s; correct %sapproval.command", command->items[0],
+        buffer_format(context->comment, "there is no program %.200s; correct %sapproval.command", command->items[0],
                       plan->sandbox.role->settings.place);
         return ANSWER_FAILED;
     }
@@ -148,27 +148,27 @@ enum answer ask_command(const struct asking *asking)
         names_add(&arena, &argv, command->items[i]);
     names_add(&arena, &argv, NULL);
 
-    AUTO_CLOSE int question = write_question(asking);
+    AUTO_CLOSE int question = write_question(context);
     int ends[2];
     if (question < 0 || pipe2(ends, O_CLOEXEC) < 0)
-        return failed(asking, "cannot prepare the input of", program);
+        return failed(context, "cannot prepare the input of", program);
     AUTO_CLOSE int output = ends[0];
     pid_t child = fcntl(output, F_SETFL, O_NONBLOCK) < 0 ? -1 : fork();
     if (child == 0)
-        become_approver(plan->sandbox.policy, &argv, question, ends[1]);
+        exec_approver(plan->sandbox.policy, &argv, question, ends[1]);
     close_fd(&ends[1]);
-    return child < 0 ? failed(asking, "cannot start", program) : await_approver(asking, child, &output);
+    return child < 0 ? failed(context, "cannot start", program) : await_approver(context, child, &output);
 }
 
-static bool show(const struct asking *asking, int terminal, struct buffer *text, enum answer *interruption)
+static bool show(const struct ask_context *context, int terminal, struct buffer *text, enum answer *interruption)
 {
     for (size_t sent = 0; sent < text->length;) {
-        if (!wait_for((struct pollfd[]){{asking->cancel, POLLIN, 0}, {terminal, POLLOUT, 0}}, 2, asking->deadline,
+        if (!wait_for((struct pollfd[]){{context->cancel, POLLIN, 0}, {terminal, POLLOUT, 0}}, 2, context->deadline,
                       interruption))
             return false;
         ssize_t written = write(terminal, text->data + sent, text->length - sent);
         if (written < 0 && errno != EAGAIN && errno != EINTR) {
-            *interruption = failed(asking, "cannot write to", "the terminal");
+            *interruption = failed(context, "cannot write to", "the terminal");
             return false;
         }
         sent += written > 0 ? (size_t)written : 0;
@@ -177,32 +177,32 @@ static bool show(const struct asking *asking, int terminal, struct buffer *text,
     return true;
 }
 
-enum answer ask_terminal(const struct asking *asking)
+enum answer ask_terminal(const struct ask_context *context)
 {
     AUTO_CLOSE int terminal = open("/dev/tty", O_RDWR | O_NONBLOCK | O_CLOEXEC);
     if (terminal < 0 || tcgetpgrp(terminal) != getpgrp()) {
-        buffer_format(asking->comment,
+        buffer_format(context->comment,
                       "runtier is not in the foreground of a terminal; run it in one, or give "
                       "%sapproval a command",
-                      asking->job->plan.sandbox.role->settings.place);
+                      context->job->plan.sandbox.role->settings.place);
         return ANSWER_FAILED;
     }
     struct winsize size = {0};
     ioctl(terminal, TIOCGWINSZ, &size);
     AUTO_BUFFER struct buffer text = {0};
     enum answer interruption;
-    prompt_describe(&text, &asking->job->plan, &asking->job->digest, size.ws_col ? size.ws_col : USUAL_COLUMNS);
-    if (!show(asking, terminal, &text, &interruption))
+    prompt_describe(&text, &context->job->plan, &context->job->digest, size.ws_col ? size.ws_col : USUAL_COLUMNS);
+    if (!show(context, terminal, &text, &interruption))
         return interruption;
     /* Discard whatever was typed before the question, so that it cannot count as the answer. */
     tcflush(terminal, TCIFLUSH);
     buffer_add(&text, "Run this job? [y/N] ");
-    if (!show(asking, terminal, &text, &interruption))
+    if (!show(context, terminal, &text, &interruption))
         return interruption;
 
     char line[16] = "";
     for (size_t length = 0; length < sizeof(line) - 1 && !strpbrk(line, "\r\n");) {
-        if (!ask_wait(terminal, asking->cancel, asking->deadline, &interruption)) {
+        if (!ask_wait(terminal, context->cancel, context->deadline, &interruption)) {
             write_all(terminal, "\n", 1);
             return interruption;
         }

@@ -5,7 +5,7 @@
 
 enum answer { ANSWER_APPROVED, ANSWER_REFUSED, ANSWER_FAILED, ANSWER_TIMEOUT, ANSWER_CANCELLED };
 
-struct asking {
+struct ask_context {
     const char *id;
     const struct approved_job *job;
     int cancel;
@@ -13,7 +13,7 @@ struct asking {
     struct buffer *comment; /* receives the approver's comment, or the reason for a failure */
 };
 
-enum answer ask_command(const struct asking *asking);
-enum answer ask_terminal(const struct asking *asking);
+enum answer ask_command(const struct ask_context *context);
+enum answer ask_terminal(const struct ask_context *context);
 /* Returns true once `fd` can be read. Otherwise `interruption` says whether the wait timed out or was cancelled. */
 bool ask_wait(int fd, int cancel, int64_t deadline, enum answer *interruption);

@@ -18,7 +18,7 @@ struct page {
 };
 
 /* Returns whether the character is invisible, or changes how others are displayed. */
-static bool is_unseen(int32_t character)
+static bool is_invisible(int32_t character)
 {
     static const int32_t ranges[][2] = {{0x00, 0x1F},     {0x7F, 0xA0},      {0xAD, 0xAD},     {0x061C, 0x061C},
                                         {0x115F, 0x1160}, {0x180E, 0x180E},  {0x2000, 0x200F}, {0x2028, 0x202F},
@@ -34,9 +34,9 @@ static bool is_unseen(int32_t character)
  * Writes the character, escaped if need be, and returns its width. A non-ASCII character is assumed to take two
  * columns.
  */
-static unsigned spell(char piece[16], const char *bytes, size_t size, int32_t character)
+static unsigned escape_character(char piece[16], const char *bytes, size_t size, int32_t character)
 {
-    if (character >= 0 && !is_unseen(character)) {
+    if (character >= 0 && !is_invisible(character)) {
         snprintf(piece, 16, "%.*s", (int)size, bytes);
         return size == 1 ? 1 : 2;
     }
@@ -56,7 +56,7 @@ static void quote_line(const struct page *page, const char *bytes, size_t length
         char piece[16];
         int32_t character;
         size_t size = utf8_next(bytes + at, length - at, &character);
-        unsigned width = spell(piece, bytes + at, size, character);
+        unsigned width = escape_character(piece, bytes + at, size, character);
         if (column + width >= page->columns) {
             buffer_add(page->out, "\n" LINE_CONTINUED);
             column = strlen(LINE_CONTINUED);

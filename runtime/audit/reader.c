@@ -19,48 +19,48 @@ static void visit_line(struct buffer *line, bool ended, audit_visitor *visit, vo
     buffer_truncate(line, 0);
 }
 
-struct reading {
+struct log_reader {
     const struct state *state;
     audit_visitor *visit;
     void (*begin_file)(void *context, const char *name); /* may be NULL */
     void *context;
 };
 
-static int read_one(const struct reading *reading, int fd, const char *name, struct error *err)
+static int read_one(const struct log_reader *reader, int fd, const char *name, struct error *err)
 {
-    if (reading->begin_file)
-        reading->begin_file(reading->context, name);
+    if (reader->begin_file)
+        reader->begin_file(reader->context, name);
     /* The size is read under the lock, so that it never falls inside a record that is being written. */
     struct stat status;
     if (fd < 0 || lock_until(fd, LOCK_SH, clock_now() + 20 * SECOND) < 0 || fstat(fd, &status) < 0 ||
         flock(fd, LOCK_UN) < 0)
-        return fail(err, ERROR_SYSTEM, "cannot read %.300s/%s: %s", reading->state->path, name, lock_failure());
+        return fail(err, ERROR_SYSTEM, "cannot read %.300s/%s: %s", reader->state->path, name, lock_failure());
 
     AUTO_BUFFER struct buffer line = {0};
     char chunk[65536];
     for (size_t left = (size_t)status.st_size; left > 0;) {
         ssize_t got = read(fd, chunk, left < sizeof(chunk) ? left : sizeof(chunk));
         if (got <= 0)
-            return fail_errno(err, "cannot read all of %.300s/%s", reading->state->path, name);
+            return fail_errno(err, "cannot read all of %.300s/%s", reader->state->path, name);
         left -= (size_t)got;
         for (const char *at = chunk, *end = chunk + got; at < end;) {
             const char *newline = memchr(at, '\n', (size_t)(end - at));
             buffer_append(&line, at, (size_t)((newline ? newline : end) - at));
             if (newline || line.length > AUDIT_LINE_MAX)
-                visit_line(&line, newline != NULL, reading->visit, reading->context);
+                visit_line(&line, newline != NULL, reader->visit, reader->context);
             at = newline ? newline + 1 : end;
         }
     }
     if (line.length)
-        visit_line(&line, false, reading->visit, reading->context);
+        visit_line(&line, false, reader->visit, reader->context);
     return 0;
 }
 
 /* The current file is opened first, so that a rotation meanwhile neither hides records nor repeats them. */
-static int read_all(const struct reading *reading, struct error *err)
+static int read_all(const struct log_reader *reader, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    const struct state *state = reading->state;
+    const struct state *state = reader->state;
     struct names earlier;
     if (state->fd < 0)
         return 0;
@@ -71,15 +71,15 @@ static int read_all(const struct reading *reading, struct error *err)
         return fail_errno(err, "cannot read %.300s/" AUDIT_LOG_NAME, state->path);
     for (size_t i = 0; i < earlier.count && !is_same_file(current, state->fd, earlier.items[i]); i++) {
         AUTO_CLOSE int file = openat(state->fd, earlier.items[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        if (read_one(reading, file, earlier.items[i], err) < 0)
+        if (read_one(reader, file, earlier.items[i], err) < 0)
             return -1;
     }
-    return read_one(reading, current, AUDIT_LOG_NAME, err);
+    return read_one(reader, current, AUDIT_LOG_NAME, err);
 }
 
 int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err)
 {
-    return read_all(&(struct reading){state, visit, NULL, context}, err);
+    return read_all(&(struct log_reader){state, visit, NULL, context}, err);
 }
 
 struct verification {
@@ -163,7 +163,7 @@ int audit_verify(const struct state *state, const char *known_hash, struct audit
     check.known_hash = known_hash && strcmp(known_hash, check.last.hash.hex) != 0 ? known_hash : NULL;
     *verdict = (struct audit_verdict){0};
     sha256_init(&check.stray);
-    if (read_all(&(struct reading){state, verify_line, verify_file, &check}, err) < 0)
+    if (read_all(&(struct log_reader){state, verify_line, verify_file, &check}, err) < 0)
         return -1;
     if (check.stray_line && check.stray_ended)
         report(&check, check.stray_line, STRAY_TEXT);

@@ -37,7 +37,7 @@ const char *path_after(const char *path, const char *root)
     return path + strlen(root);
 }
 
-bool path_has_parent_step(const char *path)
+bool path_has_dot_dot(const char *path)
 {
     for (const char *at = path; (at = strstr(at, "..")); at++)
         if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/'))
@@ -52,7 +52,7 @@ const char *path_workspace_fault(const char *path)
         return "names no file";
     if (path[0] == '/')
         return "is absolute; give a path relative to the workspace";
-    if (path_has_parent_step(path))
+    if (path_has_dot_dot(path))
         return "leaves the workspace; remove the \"..\"";
     if (length > WORKSPACE_PATH_MAX)
         return "is longer than 1024 bytes";

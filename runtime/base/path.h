@@ -13,6 +13,6 @@ char *path_clean(struct arena *arena, const char *path);
 bool path_is_within(const char *path, const char *root);
 /* Returns what follows `root` in a path that is within it: "" or "/more". */
 const char *path_after(const char *path, const char *root);
-bool path_has_parent_step(const char *path);
+bool path_has_dot_dot(const char *path);
 /* Returns the reason that this is not a clean path inside the workspace, or NULL if it is one. */
 const char *path_workspace_fault(const char *path);

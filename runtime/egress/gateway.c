@@ -31,17 +31,18 @@ static const struct family {
 
 static int configure(struct mnl_socket *outside, struct mnl_socket *inside, const struct family *family)
 {
-    const struct route_entry way_out = {family->any, family->gateway, 0, sandbox_end.index, RT_TABLE_MAIN, RTN_UNICAST},
-                             way_back = {family->sandbox,   NULL,           family->address_bits,
-                                         gateway_end.index, RT_TABLE_LOCAL, RTN_UNICAST},
-                             all_else = {family->any, NULL, 0, LOOPBACK, RT_TABLE_LOCAL, RTN_LOCAL};
+    const struct route_entry default_route = {family->any,       family->gateway, 0,
+                                              sandbox_end.index, RT_TABLE_MAIN,   RTN_UNICAST},
+                             return_route = {family->sandbox,   NULL,           family->address_bits,
+                                             gateway_end.index, RT_TABLE_LOCAL, RTN_UNICAST},
+                             catch_all = {family->any, NULL, 0, LOOPBACK, RT_TABLE_LOCAL, RTN_LOCAL};
     if (netlink_add_address(outside, gateway_end.index, family->gateway, family->link_bits) < 0 ||
         netlink_add_address(inside, sandbox_end.index, family->sandbox, family->link_bits) < 0 ||
         netlink_add_neighbour(outside, gateway_end.index, family->sandbox, sandbox_end.hardware) < 0 ||
         netlink_add_neighbour(inside, sandbox_end.index, family->gateway, gateway_end.hardware) < 0 ||
-        netlink_add_route(inside, &way_out) < 0 || netlink_add_route(outside, &way_back) < 0)
+        netlink_add_route(inside, &default_route) < 0 || netlink_add_route(outside, &return_route) < 0)
         return -1;
-    return netlink_add_route(outside, &all_else);
+    return netlink_add_route(outside, &catch_all);
 }
 
 static int listen_on(uint16_t port, bool has_ipv6)

@@ -32,7 +32,7 @@ static const struct unit count_units[] = {{1, {""}}, {0}};
 static const struct {
     const char *name, *result_name, *forms;
     const struct unit *units;
-    uint64_t least, most;
+    uint64_t min, max;
 } kinds[LIMIT_COUNT] = {
     [LIMIT_TIMEOUT] = {"timeout", "timeout_ms", "seconds, or a time such as 500ms, 10s, 2m or 1h", time_units, 1,
                        UINT64_C(3600000) * 1000000},
@@ -75,11 +75,11 @@ int limit_read(const struct field *field, enum limit_key key, uint64_t *value, s
         return field_fail(field, err, "cannot read \"%.40s\"; write %s", text, kinds[key].forms);
 
     long double scaled = number * factor + 0.001L;
-    if (scaled < kinds[key].least)
+    if (scaled < kinds[key].min)
         return field_fail(field, err, "%.40s is below the least possible, %s; write %s", text,
-                          LIMIT_TEXT(key, kinds[key].least), kinds[key].forms);
-    if (scaled >= kinds[key].most + 1)
-        return field_fail(field, err, "%.40s is above the most possible, %s", text, LIMIT_TEXT(key, kinds[key].most));
+                          LIMIT_TEXT(key, kinds[key].min), kinds[key].forms);
+    if (scaled >= kinds[key].max + 1)
+        return field_fail(field, err, "%.40s is above the most possible, %s", text, LIMIT_TEXT(key, kinds[key].max));
     if (factor == 1 && scaled - (uint64_t)scaled > 0.002L)
         return field_fail(field, err, "%.40s is not a whole number; write %s", text, kinds[key].forms);
     *value = (uint64_t)scaled;

@@ -8,7 +8,7 @@
 
 #define TIER_ANNOTATION "io.runtier.tier"
 
-struct applicant {
+struct placement_input {
     const char *named_role;        /* from the name that runtier-oci was called by, or NULL */
     const char *namespace, *image; /* NULL if the engine does not say */
     const struct node *annotations;
@@ -23,7 +23,7 @@ struct placement {
 };
 
 /* After a refusal, `placement` holds as much as was known. */
-int placement_decide(struct arena *arena, const struct policy *policy, const struct applicant *applicant,
+int placement_decide(struct arena *arena, const struct policy *policy, const struct placement_input *input,
                      struct placement *placement, struct error *err);
 /* The patterns are shell patterns in which `*` also matches a slash. A NULL `text` matches none. */
 bool matches_a_pattern(const struct names *patterns, const char *text);

@@ -97,7 +97,7 @@ static bool holds(enum condition condition, bool fact)
     return condition == CONDITION_ANY || (condition == CONDITION_TRUE) == fact;
 }
 
-static bool rule_fires(const struct escalation *rule, const struct plan *plan)
+static bool rule_applies(const struct escalation *rule, const struct plan *plan)
 {
     bool named_secret = rule->secret_names.count == 0;
     for (size_t i = 0; i < rule->secret_names.count; i++)
@@ -179,7 +179,7 @@ static int choose_tier(struct plan *plan, struct error *err)
 
     uint64_t applied = 0;
     for (size_t i = 0; i < policy->escalation_count; i++)
-        if (rule_fires(&policy->escalations[i], plan))
+        if (rule_applies(&policy->escalations[i], plan))
             raise_tier(plan, policy->escalations[i].tier, arena_format(&plan->arena, "escalate[%zu]", i), &applied);
 
     const char *wanted = plan->request->tier;

@@ -57,8 +57,8 @@ static int parse_tree(struct policy *policy, struct buffer *text, const struct n
 }
 
 /* Returns the file's own entries, followed by the built-in ones among `inherited` that the file leaves out. */
-static const struct node *fill_in(struct arena *arena, const struct node *own, const struct node *built_in,
-                                  const char *const *inherited)
+static const struct node *with_built_in_defaults(struct arena *arena, const struct node *own,
+                                                 const struct node *built_in, const char *const *inherited)
 {
     struct node *merged = arena_alloc(arena, 1, sizeof(*merged));
     *merged = (struct node){.kind = NODE_MAP, .height = own->height + 1};
@@ -95,7 +95,7 @@ static int read_sections(struct policy *policy, const struct field *root, const 
         read_classes(policy, MEMBER(root, "runtime_classes"), backends, err) < 0 ||
         read_tiers(policy, MEMBER(root, "tiers"), err) < 0 || read_services(policy, root, err) < 0 ||
         read_roles(policy, MEMBER(root, "roles"), err) < 0 ||
-        read_escalations(policy, MEMBER(root, "escalate"), err) < 0 || read_entrances(policy, root, err) < 0 ||
+        read_escalations(policy, MEMBER(root, "escalate"), err) < 0 || read_server_and_oci(policy, root, err) < 0 ||
         field_choice(MEMBER(root, "default_role"), "role", &policy->role_names, &default_role, err) < 0)
         return -1;
     policy->default_role = default_role == SIZE_MAX ? NULL : &policy->roles[default_role];
@@ -125,7 +125,8 @@ int policy_parse(struct policy *policy, const char *path, struct buffer *text, c
                        "oci", "audit"),
                   err) < 0)
         return -1;
-    root.node = policy->tree = fill_in(&policy->arena, own, built_in, KEYS("version", "runtime_classes", "tiers"));
+    root.node = policy->tree =
+        with_built_in_defaults(&policy->arena, own, built_in, KEYS("version", "runtime_classes", "tiers"));
     return read_sections(policy, &root, &built_in_root, backends, err);
 }
 

@@ -15,7 +15,7 @@ static int check_mount_point(const struct field *field, const char *path, const 
         SANDBOX_WORKSPACE, SANDBOX_HOME, SANDBOX_PRIVATE, "/tmp", "/var/tmp", "/var/run", "/dev",
         "/proc",           "/sys",       "/usr",          "/bin", "/sbin",    "/lib",     "/lib64",
         "/etc/passwd"};
-    if (path[0] != '/' || path_has_parent_step(path) || strlen(path) > WORKSPACE_PATH_MAX)
+    if (path[0] != '/' || path_has_dot_dot(path) || strlen(path) > WORKSPACE_PATH_MAX)
         return field_fail(field, err, "\"%.200s\" is not a plain absolute path, such as /data", path);
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (path_is_within(path, reserved[i]) || path_is_within(reserved[i], path))

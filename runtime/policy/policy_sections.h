@@ -38,4 +38,4 @@ int read_escalations(struct policy *policy, const struct field *section, struct 
 /* Reads `secrets`, `hosts`, `egress` and `audit`. These come before the roles, which may refer to them. */
 int read_services(struct policy *policy, const struct field *root, struct error *err);
 /* Reads `server`, `callers` and `oci`. These come after the roles, to which they refer. */
-int read_entrances(struct policy *policy, const struct field *root, struct error *err);
+int read_server_and_oci(struct policy *policy, const struct field *root, struct error *err);

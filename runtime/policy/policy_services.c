@@ -96,7 +96,7 @@ int read_services(struct policy *policy, const struct field *root, struct error 
                            &policy->audit.journald_socket, err);
 }
 
-int read_entrances(struct policy *policy, const struct field *root, struct error *err)
+int read_server_and_oci(struct policy *policy, const struct field *root, struct error *err)
 {
     if (read_server(policy, root, err) < 0)
         return -1;

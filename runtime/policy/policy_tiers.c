@@ -107,7 +107,7 @@ static int read_tier_classes(struct policy *policy, const struct field *list, bo
     return 0;
 }
 
-static void warn_of_weaker_stand_in(struct policy *policy, const struct field *entry, const struct tier *tier)
+static void warn_of_weaker_fallback(struct policy *policy, const struct field *entry, const struct tier *tier)
 {
     for (size_t i = 1; i < tier->class_count; i++) {
         struct error note;
@@ -134,7 +134,7 @@ static int read_tier(struct policy *policy, const struct field *entry, bool inhe
     if (read_tier_classes(policy, MEMBER(entry, "runtime_classes"), inherited, tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "tiers.%s.", tier->name), &tier->settings, err) < 0)
         return -1;
-    warn_of_weaker_stand_in(policy, entry, tier);
+    warn_of_weaker_fallback(policy, entry, tier);
     return check_defaults_fit(entry, LEVELS(&tier->settings, &policy->settings, &policy->built_in), err);
 }
 

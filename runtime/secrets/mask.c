@@ -23,35 +23,35 @@ enum {
     UNDECIDED = -1,
 };
 
-enum spelling { SPELLING_EXACT, SPELLING_ESCAPED, SPELLING_BASE64, SPELLING_HEX };
+enum encoding { ENCODING_EXACT, ENCODING_ESCAPED, ENCODING_BASE64, ENCODING_HEX };
 
 struct mask_pattern {
-    enum spelling spelling;
+    enum encoding encoding;
     const char *text;
     size_t length;
 };
 
-static bool is_same(enum spelling spelling, enum letter_case letter_case, unsigned char wanted, unsigned char got)
+static bool is_same(enum encoding encoding, enum letter_case letter_case, unsigned char wanted, unsigned char got)
 {
-    switch (spelling) {
-    case SPELLING_ESCAPED:
+    switch (encoding) {
+    case ENCODING_ESCAPED:
         return wanted == got || (letter_case == CASE_ANY && tolower(wanted) == tolower(got)) ||
                (wanted == ' ' && got == '+');
-    case SPELLING_BASE64:
+    case ENCODING_BASE64:
         return wanted == got || (wanted == '+' && got == '-') || (wanted == '/' && got == '_');
-    case SPELLING_HEX:
+    case ENCODING_HEX:
         return wanted == tolower(got);
     default:
         return wanted == got;
     }
 }
 
-static bool is_gap(enum spelling spelling, size_t position, char byte)
+static bool is_gap(enum encoding encoding, size_t position, char byte)
 {
-    if (position < (spelling == SPELLING_HEX && (byte == ' ' || byte == ':') ? 2 : UNBROKEN_START))
+    if (position < (encoding == ENCODING_HEX && (byte == ' ' || byte == ':') ? 2 : UNBROKEN_START))
         return false;
     bool blank = byte == '\n' || byte == '\r' || byte == ' ';
-    return spelling == SPELLING_HEX ? blank || byte == ':' : spelling == SPELLING_BASE64 && blank;
+    return encoding == ENCODING_HEX ? blank || byte == ':' : encoding == ENCODING_BASE64 && blank;
 }
 
 static long match_word(const char *word, const char *text, size_t length)
@@ -79,11 +79,11 @@ static long match_escape(unsigned char wanted, const char *text, size_t length)
  */
 static long match(const struct mask_pattern *pattern, enum letter_case letter_case, const char *text, size_t length)
 {
-    bool escapes = pattern->spelling == SPELLING_ESCAPED || pattern->spelling == SPELLING_BASE64;
+    bool escapes = pattern->encoding == ENCODING_ESCAPED || pattern->encoding == ENCODING_BASE64;
     size_t at = 0;
     for (size_t i = 0; i < pattern->length; i++) {
         unsigned char wanted = (unsigned char)pattern->text[i];
-        for (size_t gap = 0; gap < GAP_MAX && at < length && is_gap(pattern->spelling, i, text[at]); gap++)
+        for (size_t gap = 0; gap < GAP_MAX && at < length && is_gap(pattern->encoding, i, text[at]); gap++)
             at++;
         if (at == length)
             return UNDECIDED;
@@ -91,33 +91,33 @@ static long match(const struct mask_pattern *pattern, enum letter_case letter_ca
             escapes && (text[at] == '%' || text[at] == '\\') ? match_escape(wanted, text + at, length - at) : NO_MATCH;
         if (taken == UNDECIDED)
             return UNDECIDED;
-        if (taken == NO_MATCH && !is_same(pattern->spelling, letter_case, wanted, (unsigned char)text[at]))
+        if (taken == NO_MATCH && !is_same(pattern->encoding, letter_case, wanted, (unsigned char)text[at]))
             return NO_MATCH;
         at += taken ? (size_t)taken : 1;
     }
     return (long)at;
 }
 
-static void add_pattern(struct arena *arena, struct mask *mask, enum spelling spelling, const char *text, size_t length)
+static void add_pattern(struct arena *arena, struct mask *mask, enum encoding encoding, const char *text, size_t length)
 {
     struct mask_pattern *pattern = ARENA_PUSH(arena, mask->patterns, mask->count);
-    *pattern = (struct mask_pattern){spelling, arena_copy(arena, text, length), length};
+    *pattern = (struct mask_pattern){encoding, arena_copy(arena, text, length), length};
     mask->span = MAX(mask->span, length * (GAP_MAX + ESCAPE_MAX));
     for (int byte = 0; byte < 256; byte++)
         mask->may_start[byte] |= match(pattern, CASE_ANY, (char[]){(char)byte}, 1) != NO_MATCH;
 }
 
-static void add_encoded(struct arena *arena, struct mask *mask, enum spelling spelling, const char *text, size_t length)
+static void add_encoded(struct arena *arena, struct mask *mask, enum encoding encoding, const char *text, size_t length)
 {
     for (size_t start = 0; start <= UNBROKEN_START && length >= start + ENCODED_MIN; start += UNBROKEN_START)
-        add_pattern(arena, mask, spelling, text + start, length - start);
+        add_pattern(arena, mask, encoding, text + start, length - start);
 }
 
 void mask_add(struct arena *arena, struct mask *mask, const char *value)
 {
     size_t length = strlen(value);
-    add_pattern(arena, mask, SPELLING_EXACT, value, length);
-    add_pattern(arena, mask, SPELLING_ESCAPED, value, length);
+    add_pattern(arena, mask, ENCODING_EXACT, value, length);
+    add_pattern(arena, mask, ENCODING_ESCAPED, value, length);
 
     /* The pattern has only those base64 characters that do not depend on the bytes before or after the value. */
     for (size_t offset = 0; offset < 3; offset++) {
@@ -127,13 +127,13 @@ void mask_add(struct arena *arena, struct mask *mask, const char *value)
         base64_append(&encoded, shifted.data, shifted.length);
         size_t first = (offset * 8 + 5) / 6, end = shifted.length * 8 / 6;
         if (end > first)
-            add_encoded(arena, mask, SPELLING_BASE64, encoded.data + first, end - first);
+            add_encoded(arena, mask, ENCODING_BASE64, encoded.data + first, end - first);
     }
 
     AUTO_BUFFER struct buffer hex = {0};
     for (size_t i = 0; i < length; i++)
         buffer_format(&hex, "%02x", (unsigned char)value[i]);
-    add_encoded(arena, mask, SPELLING_HEX, hex.data, hex.length);
+    add_encoded(arena, mask, ENCODING_HEX, hex.data, hex.length);
 }
 
 /*

@@ -104,7 +104,7 @@ void fuzz_policy(const char *bytes, size_t length)
         request.role = policy.role_names.items[i];
         check_planning(&policy, &request);
     }
-    if (placement_decide(&request.arena, &policy, &(struct applicant){.namespace = "a", .image = "b"}, &placement,
+    if (placement_decide(&request.arena, &policy, &(struct placement_input){.namespace = "a", .image = "b"}, &placement,
                          &err) == 0)
         CHECK(placement.tier->rank >= placement.role->tier->rank);
     check_printing(&policy);

@@ -72,5 +72,5 @@ void fuzz_routes(const char *bytes, size_t length)
     CHECK(strnlen(message.target, sizeof(message.target)) < sizeof(message.target) && !strchr(message.target, '/'));
     CHECK(strstr(url, message.target) && strstr(url, message.path));
     if (message.path[0] && !path_workspace_fault(message.path))
-        CHECK(message.path[0] != '/' && !path_has_parent_step(message.path));
+        CHECK(message.path[0] != '/' && !path_has_dot_dot(message.path));
 }

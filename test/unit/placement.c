@@ -10,10 +10,10 @@ SUITE(placement);
 #define ROLES \
     "roles: {r0: {tier: container}, r1: {tier: hardened}, r2: {tier: vm}, asks: {tier: vm, approval: terminal}}\n"
 
-static int tier_for(const struct policy *policy, struct applicant applicant)
+static int tier_for(const struct policy *policy, struct placement_input input)
 {
     struct placement placement;
-    return placement_decide(&test_arena, policy, &applicant, &placement, &err) < 0 ? -1 : (int)placement.tier->rank;
+    return placement_decide(&test_arena, policy, &input, &placement, &err) < 0 ? -1 : (int)placement.tier->rank;
 }
 
 static const struct node *annotated(const struct node *others, const char *key, const char *value)
@@ -40,18 +40,18 @@ Test(placement, the_operator_sets_the_floor_and_an_author_can_only_raise_it)
                                usual, by_image, by_both, by_namespace));
         cr_assert(policy, "%s", err.message);
         const struct node *annotations = annotated(NULL, "k", has_annotation ? "value" : "other");
-        struct applicant applicant = {named < 0 ? NULL : FORMAT("r%d", named), in_namespace ? "n-1" : "m",
-                                      has_image ? "x/y/z" : NULL,
-                                      annotated(annotations, TIER_ANNOTATION, asked < 0 ? NULL : tiers[asked])};
+        struct placement_input input = {named < 0 ? NULL : FORMAT("r%d", named), in_namespace ? "n-1" : "m",
+                                        has_image ? "x/y/z" : NULL,
+                                        annotated(annotations, TIER_ANNOTATION, asked < 0 ? NULL : tiers[asked])};
 
         int floor = higher(named, in_namespace ? by_namespace : -1);
         int raised = higher(asked, higher(has_image ? by_image : -1, in_namespace && has_annotation ? by_both : -1));
-        cr_assert_eq(tier_for(policy, applicant), higher(floor < 0 ? usual : floor, raised), "round %d", round);
+        cr_assert_eq(tier_for(policy, input), higher(floor < 0 ? usual : floor, raised), "round %d", round);
 
         int sandbox = (int)random_below(3);
-        applicant.sandbox_role = "r0";
-        applicant.sandbox_tier = tiers[sandbox];
-        cr_assert_eq(tier_for(policy, applicant), higher(floor, raised) > sandbox ? -1 : sandbox, "round %d", round);
+        input.sandbox_role = "r0";
+        input.sandbox_tier = tiers[sandbox];
+        cr_assert_eq(tier_for(policy, input), higher(floor, raised) > sandbox ? -1 : sandbox, "round %d", round);
     }
 }
 
@@ -59,9 +59,9 @@ Test(placement, no_floor_and_approval_are_refusals)
 {
     const struct policy *policy =
         read_policy(ROLES "oci: [{match: {image: x}, role: r0}, {match: {annotation: {k: '*'}}, role: asks}]");
-    cr_assert_eq(tier_for(policy, (struct applicant){.image = "x"}), -1);
+    cr_assert_eq(tier_for(policy, (struct placement_input){.image = "x"}), -1);
     expect_contains(err.message, "no default_role");
-    cr_assert_eq(tier_for(policy, (struct applicant){"r2", .annotations = annotated(NULL, "k", "")}), -1);
+    cr_assert_eq(tier_for(policy, (struct placement_input){"r2", .annotations = annotated(NULL, "k", "")}), -1);
     expect_contains(err.message, "needs approval");
     cr_assert(!read_policy(ROLES "oci: [{match: {}, role: r0}]"));
     cr_assert(!read_policy("runtime_classes: {c: {backend: runsc, oci: {accept: [privileged]}}}"));
@@ -75,7 +75,7 @@ Test(placement, an_author_cannot_pass_for_another_engine)
                "{\"annotations\": {\"io.kubernetes.cri-o.ContainerType\": \"sandbox\", "
                "\"io.kubernetes.pod.namespace\": \"real\", \"io.kubernetes.cri.sandbox-namespace\": \"forged\"}}");
     cr_assert(spec_parse(&test_arena, "id", &text, &spec, &err) == 0 && spec.part == POD_SANDBOX);
-    expect_text(spec.applicant.namespace, "real");
+    expect_text(spec.input.namespace, "real");
     buffer_truncate(&text, text.length - 2);
     buffer_add(&text, ", \"io.kubernetes.cri.container-type\": \"sandbox\"}}");
     cr_assert_eq(spec_parse(&test_arena, "id", &text, &spec, &err), -1);

@@ -30,9 +30,9 @@ static int read_pod(const struct node *annotations, const char *id, struct conta
     }
     const char *type = node_text(annotations, dialect->type, NULL);
     const char *sandbox = node_text(annotations, dialect->sandbox, NULL);
-    spec->applicant = (struct applicant){.namespace = node_text(annotations, dialect->namespace, NULL),
-                                         .image = node_text(annotations, dialect->image, NULL),
-                                         .annotations = annotations};
+    spec->input = (struct placement_input){.namespace = node_text(annotations, dialect->namespace, NULL),
+                                           .image = node_text(annotations, dialect->image, NULL),
+                                           .annotations = annotations};
     if (type && strcmp(type, "sandbox") != 0 && strcmp(type, "container") != 0)
         return fail(err, ERROR_INVALID_REQUEST, "the annotation %s is \"%.100s\"; write sandbox or container",
                     dialect->type, type);

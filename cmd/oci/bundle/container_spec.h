@@ -15,7 +15,7 @@ struct container_spec {
     const struct node *tree;
     enum pod_part part;
     const char *sandbox_id; /* set only for POD_MEMBER */
-    struct applicant applicant;
+    struct placement_input input;
 };
 
 /* Parsing overwrites `text`. */

@@ -99,8 +99,7 @@ static void scan_mounts(struct trait_scan *scan)
         struct names paths = node_names(scan->arena, node_get(scan->linux_section, *key));
         for (size_t i = 0; i < paths.count; i++) {
             const char *path = path_clean(scan->arena, paths.items[i]);
-            bool of_kernel =
-                !path_has_parent_step(path) && (path_is_within(path, "/proc") || path_is_within(path, "/sys"));
+            bool of_kernel = !path_has_dot_dot(path) && (path_is_within(path, "/proc") || path_is_within(path, "/sys"));
             add_trait(scan, of_kernel ? TRAIT_PROC_MASKS : TRAIT_PATH_MASKS, "a mask on", path);
         }
     }
@@ -162,7 +161,7 @@ static void scan_limits(struct trait_scan *scan)
         add_trait(scan, TRAIT_PIDS_LIMIT, "a pids limit", "");
     /* The kubelet puts the sum of its containers' limits on the pod's cgroup. No other engine does. */
     if (scan->spec->part == POD_MEMBER && spec_limits_memory_or_cpu(resources))
-        add_trait(scan, scan->spec->applicant.namespace ? TRAIT_POD_LIMITS : TRAIT_CONTAINER_LIMITS,
+        add_trait(scan, scan->spec->input.namespace ? TRAIT_POD_LIMITS : TRAIT_CONTAINER_LIMITS,
                   "a memory or CPU limit of its own within a pod", "");
 }
 
