@@ -30,8 +30,12 @@ void connection_notify(void *unused, struct MHD_Connection *http, void **context
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
         int client = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         connection = *context = xcalloc(1, sizeof(*connection));
-        *connection =
-            (struct connection){connections, &connections, http, client, clock_now() + HEADERS_TIMEOUT, .awaited = -1};
+        *connection = (struct connection){.next = connections,
+                                          .previous = &connections,
+                                          .http = http,
+                                          .client = client,
+                                          .deadline = clock_now() + HEADERS_TIMEOUT,
+                                          .awaited = -1};
         if (connections)
             connections->previous = &connection->next;
         connections = connection;

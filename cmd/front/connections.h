@@ -1,4 +1,4 @@
-/* The front's connections: cutting off slow ones, and setting one aside while it waits for the monitor or a worker. */
+/* The front's connections: closing slow ones, and suspending one while it waits for the monitor or a worker. */
 #pragma once
 
 #include <microhttpd.h>
@@ -14,13 +14,13 @@ struct connection {
     struct connection *next, **previous;
     struct MHD_Connection *http;
     int client;
-    int64_t deadline; /* 0 while it is the server that is being waited for */
-    int awaited;      /* -1 unless it is set aside */
+    int64_t deadline; /* for the client; 0 for none, as while it waits for the server */
+    int awaited;      /* the descriptor that it is suspended on, or -1 */
     bool client_left;
-    bool lingers; /* after its answer, since its request is still arriving */
+    bool lingers; /* it was answered before its body was read; see lingering.h */
 };
 
-/* Links that are set aside put their descriptors into `epoll`, with themselves as the data. */
+/* A suspended connection adds its descriptors to `epoll`, with itself as their data. */
 void connections_setup(int epoll, bool over_tcp);
 /* libmicrohttpd's callbacks for a connection's start and end, and for a request's first line. */
 void connection_notify(void *unused, struct MHD_Connection *http, void **context,
@@ -28,11 +28,11 @@ void connection_notify(void *unused, struct MHD_Connection *http, void **context
 void *connection_request_begins(void *unused, const char *url, struct MHD_Connection *http);
 struct connection *connection_of(struct MHD_Connection *http);
 
-/* Sets the connection aside until `fd` has one of the epoll `events`, or its client leaves. */
+/* Suspends the connection until `fd` has one of the epoll `events`, or its client leaves. */
 void connection_wait(struct connection *connection, int fd, uint32_t events);
 void connection_wake(struct connection *connection);
 
-/* Cuts off those that are past their deadline, and returns the next deadline, or INT64_MAX. */
+/* Shuts down those that are past their deadline, and returns the next deadline, or INT64_MAX. */
 int64_t connections_enforce_deadlines(void);
 size_t connections_count(void);
 /* How many are in the middle of a request. */

@@ -10,18 +10,21 @@
 #include "cmd/front/routes.h"
 #include "cmd/front/submit.h"
 #include "runtime/base/files.h"
+#include "runtime/policy/attribute_fields.h"
 
 #define BEARER "Bearer "
-/* Once its body has begun, a request can be answered only at its end, so this much of a refused one is still read. */
+/* libmicrohttpd cannot respond in the middle of a body, so up to this much of a refused one is read and dropped. */
 #define DISCARDED_BYTES_MAX (UINT64_C(8) << 30)
 
 enum {
-    /* A body above this is read only once the monitor knows the caller. */
+    /* A longer body is read only once the monitor has recognised the caller. */
     UNCHECKED_BODY_MAX = 64 * 1024,
-    /* For all the requests that are arriving: in files, and in memory. */
+    /* What all the bodies that are still arriving may take together, in files and in memory. */
     ARRIVING_BYTES_MAX = 3 * REQUEST_BYTES_MAX,
     ARRIVING_MEMORY_MAX = 64 << 20,
     SLOWEST_BYTES_PER_SECOND = 64 * 1024,
+    MODE_TEXT_MAX = 15,
+    MTIME_TEXT_MAX = 47,
 };
 
 enum stage { STAGE_AWAITING_PROCEED, STAGE_READING, STAGE_AWAITING_RESPONSE };
@@ -68,68 +71,96 @@ static void drop_body(struct http_request *request)
     request_reader_free(&request->body);
 }
 
-static enum MHD_Result read_file_parameter(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
+static bool has_streamed_body(const struct http_request *request)
+{
+    return operation_needs(request->message.operation)->body == BODY_STREAM && request->fault.code == ERROR_NONE;
+}
+
+struct file_parameters {
+    struct document query;
+    struct field mode, mtime;
+    struct error *fault;
+};
+
+static enum MHD_Result take_file_parameter(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
 {
     (void)kind;
-    struct http_request *request = context;
-    struct request_message *message = &request->message;
+    struct file_parameters *parameters = context;
     bool is_mode = strcmp(name, "mode") == 0;
-    size_t size = is_mode ? sizeof(message->mode) : sizeof(message->mtime);
     if (!is_mode && strcmp(name, "mtime") != 0)
-        error_set(&request->fault, ERROR_INVALID_REQUEST, "unknown parameter \"%.100s\"; choose from: mode, mtime",
+        error_set(parameters->fault, ERROR_INVALID_REQUEST, "unknown parameter \"%.100s\"; choose from: mode, mtime",
                   name);
-    else if (!value || !*value || strlen(value) >= size)
-        error_set(&request->fault, ERROR_INVALID_REQUEST, "%s: give a number, as in ?mode=0755&mtime=1700000000", name);
+    else if (!value || !*value || strlen(value) > (is_mode ? MODE_TEXT_MAX : MTIME_TEXT_MAX))
+        error_set(parameters->fault, ERROR_INVALID_REQUEST, "%s: give a number, as in ?mode=0755&mtime=1700000000",
+                  name);
     else
-        snprintf(is_mode ? message->mode : message->mtime, size, "%s", value);
+        *(is_mode ? &parameters->mode : &parameters->mtime) = field_of_text(&parameters->query, name, value);
     return MHD_YES;
 }
 
+static int read_file_parameters(struct http_request *request, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct file_parameters parameters = {.query = {.code = ERROR_INVALID_REQUEST, .arena = &arena}, .fault = err};
+    MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_file_parameter,
+                              &parameters);
+    if (err->code != ERROR_NONE)
+        return -1;
+    return attributes_read(&parameters.mode, &parameters.mtime, &request->message.attributes, err);
+}
+
+static int read_url(struct http_request *request, const char *method, const char *url, uint64_t declared_bytes)
+{
+    if (route_find(method, url, &request->message, &request->response.allowed_methods, &request->fault) < 0)
+        return -1;
+    if (has_streamed_body(request))
+        return read_file_parameters(request, &request->fault);
+    return declared_bytes > REQUEST_BYTES_MAX ? too_large(&request->fault) : 0;
+}
+
+/* A small body is read straight away. For any other, the monitor or a worker must first say to proceed. */
 static void read_headers(struct http_request *request, const char *method, const char *url)
 {
     struct request_message *message = &request->message;
+    struct response *response = &request->response;
     const char *authorization = header(request, "Authorization");
     /* Any other scheme counts as a wrong token, rather than as none. */
     if (*authorization)
         snprintf(message->token, sizeof(message->token), "%s",
                  strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
-    message->streaming = strstr(header(request, "Accept"), "application/x-ndjson") != NULL;
+    response->renderer.wants_stream = strstr(header(request, "Accept"), "application/x-ndjson") != NULL;
+    message->streaming = response->renderer.wants_stream;
     uint64_t declared = strtoull(header(request, "Content-Length"), NULL, 10);
-    bool large = declared > UNCHECKED_BODY_MAX || *header(request, "Transfer-Encoding");
+    bool is_large = declared > UNCHECKED_BODY_MAX || *header(request, "Transfer-Encoding");
+    bool is_sound = read_url(request, method, url, declared) == 0;
 
-    request->stage = STAGE_READING;
-    if (route_find(method, url, message, &request->response.allowed_methods, &request->fault) == 0 &&
-        message->operation != API_PUT_FILE && declared > REQUEST_BYTES_MAX)
-        (void)too_large(&request->fault);
-    if (request->fault.code == ERROR_NONE && message->operation == API_PUT_FILE)
-        MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, read_file_parameter,
-                                  request);
-    if (request->fault.code != ERROR_NONE && large) {
-        request->response.socket = submit_refusal(message, &request->fault);
-    } else if (request->fault.code == ERROR_NONE && message->operation == API_PUT_FILE) {
-        message->number = declared;
-        request->response.socket = submit_plain(message);
-    } else if (large) {
+    request->stage = STAGE_AWAITING_PROCEED;
+    if (has_streamed_body(request)) {
+        message->declared_bytes = declared;
+        response->socket = submit_plain(message);
+    } else if (!is_large) {
+        request->stage = STAGE_READING;
+    } else if (!is_sound) {
+        response->socket = submit_refusal(message, &request->fault);
+    } else {
         struct request_message check = *message;
         check.operation = API_CHECK_CALLER;
-        request->response.socket = submit_plain(&check);
-    } else {
-        return;
+        response->socket = submit_plain(&check);
     }
-    request->stage = STAGE_AWAITING_PROCEED;
 }
 
-/* Returns how much was taken. */
-static size_t pass_on_file(struct http_request *request, const char *data, size_t length, bool last)
+/* Sends EVENT_DATA or EVENT_END to the worker, and returns how many bytes it has dealt with. */
+static size_t stream_body(struct http_request *request, enum event_kind kind, const char *data, size_t length)
 {
-    size_t taken = MIN(length, (size_t)PIECE_BYTES_MAX);
-    if (piece_send(request->response.socket, (struct piece){.last = last}, data, taken, -1) == 0)
+    size_t taken = MIN(length, (size_t)EVENT_INLINE_MAX);
+    const struct outgoing_event event = {.kind = kind, .payload = {.data = data, .length = taken}};
+    if (event_send(request->response.socket, &event) == 0)
         return taken;
     if (errno == EAGAIN) {
         connection_wait(request->response.connection, request->response.socket, EPOLLOUT);
         return 0;
     }
-    /* The worker has stopped listening, and its answer says why. */
+    /* The worker has stopped listening, and its reply says why. */
     request->discarded += length;
     return length;
 }
@@ -145,7 +176,7 @@ static int add_to_body(struct http_request *request, const char *data, size_t le
         return fail(err, ERROR_BUSY, "too many large requests are arriving at once; try again");
     if (request_reader_add(body, data, length, err) < 0)
         return -1;
-    /* Many requests may be arriving, so each holds less than a spool would by itself. */
+    /* A spool would hold 1 MiB in memory, which is too much with many requests arriving at once. */
     if (body->contents.has_file && body->contents.tail.length > UNCHECKED_BODY_MAX &&
         spool_flush(&body->contents, err) < 0)
         return fail_as(err, ERROR_BUSY, "the request is large");
@@ -163,17 +194,13 @@ static size_t keep_body(struct http_request *request, const char *data, size_t l
     return length;
 }
 
-static bool is_upload(const struct http_request *request)
-{
-    return request->message.operation == API_PUT_FILE && request->fault.code == ERROR_NONE;
-}
-
 static enum MHD_Result take_body(struct http_request *request, const char *data, size_t *length)
 {
     struct connection *connection = request->response.connection;
-    size_t taken = is_upload(request) ? pass_on_file(request, data, *length, false) : keep_body(request, data, *length);
+    size_t taken = has_streamed_body(request) ? stream_body(request, EVENT_DATA, data, *length)
+                                              : keep_body(request, data, *length);
     *length -= taken;
-    /* Each byte extends the deadline, to at most HEADERS_PATIENCE from now. */
+    /* Each byte received extends the deadline, to at most HEADERS_TIMEOUT from now. */
     int64_t latest = clock_now() + HEADERS_TIMEOUT, earned = (int64_t)taken * SECOND / SLOWEST_BYTES_PER_SECOND;
     if (connection->awaited < 0)
         connection->deadline = connection->deadline ? MIN(connection->deadline + earned, latest) : latest;
@@ -184,21 +211,39 @@ static enum MHD_Result take_body(struct http_request *request, const char *data,
 static bool finish_reading(struct http_request *request)
 {
     struct response *response = &request->response;
-    if (is_upload(request)) {
-        pass_on_file(request, NULL, 0, true);
+    if (has_streamed_body(request)) {
+        stream_body(request, EVENT_END, NULL, 0);
         return response->connection->awaited < 0;
     }
     close_fd(&response->socket);
     if (request->fault.code != ERROR_NONE)
         response->socket = submit_refusal(&request->message, &request->fault);
     else if (request->message.operation == API_OPENAPI)
-        response_with_openapi(response);
-    else if (operation_takes_json(request->message.operation))
+        response_set_openapi(response);
+    else if (operation_needs(request->message.operation)->body == BODY_DOCUMENT)
         response->socket = submit_json(&request->message, &request->body);
     else
         response->socket = submit_plain(&request->message);
     drop_body(request);
     return true;
+}
+
+static enum MHD_Result await_proceed(struct http_request *request)
+{
+    struct response *response = &request->response;
+    struct event *event = &response->renderer.event;
+    enum response_progress progress = response_await(response, true);
+    if (progress == RESPONSE_READY) {
+        response->connection->lingers = true;
+        return response_send(response);
+    }
+    if (progress == RESPONSE_PROCEED) {
+        if (event->file_count)
+            request->body.contents = spool_on_file(take_fd(&event->files[0]), 0);
+        response->connection->deadline = clock_now() + HEADERS_TIMEOUT;
+        request->stage = STAGE_READING;
+    }
+    return MHD_YES;
 }
 
 enum MHD_Result http_request_advance(void *unused, struct MHD_Connection *http, const char *url, const char *method,
@@ -208,7 +253,7 @@ enum MHD_Result http_request_advance(void *unused, struct MHD_Connection *http, 
     struct http_request *request = *context;
     if (!request) {
         request = *context = xcalloc(1, sizeof(*request));
-        request->response = (struct response){connection_of(http), .socket = -1, .file = -1};
+        request->response = (struct response){.connection = connection_of(http), .socket = -1};
         requests_in_progress++;
         read_headers(request, method, url);
         if (request->stage == STAGE_READING)
@@ -217,25 +262,14 @@ enum MHD_Result http_request_advance(void *unused, struct MHD_Connection *http, 
     struct response *response = &request->response;
     if (response->connection->client_left)
         return MHD_NO;
-    if (request->stage == STAGE_AWAITING_PROCEED) {
-        if (!response_await(response))
-            return MHD_YES;
-        response->connection->lingers = response->first.status != HTTP_CONTINUE;
-        if (response->connection->lingers)
-            return response_send(response);
-        if (response->file >= 0)
-            request->body.contents = spool_on_file(take_fd(&response->file), 0);
-        response_reset(response);
-        response->connection->deadline = clock_now() + HEADERS_TIMEOUT;
-        request->stage = STAGE_READING;
-        return MHD_YES;
-    }
+    if (request->stage == STAGE_AWAITING_PROCEED)
+        return await_proceed(request);
     if (*length)
         return take_body(request, data, length);
     if (request->stage == STAGE_READING && !finish_reading(request))
         return MHD_YES;
     request->stage = STAGE_AWAITING_RESPONSE;
-    return response_await(response) ? response_send(response) : MHD_YES;
+    return response_await(response, false) == RESPONSE_READY ? response_send(response) : MHD_YES;
 }
 
 void http_request_end(void *unused, struct MHD_Connection *http, void **context, enum MHD_RequestTerminationCode code)

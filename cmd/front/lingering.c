@@ -16,7 +16,7 @@ enum { CONNECTIONS_MAX = 256, CHUNK_BYTES = 256 << 10 };
 
 struct lingering_connection {
     int socket;
-    int64_t deadline, last_moment; /* 0 for a place that is free */
+    int64_t deadline, final_deadline; /* 0 in an entry that is free */
 };
 
 static struct lingering_connection connections[CONNECTIONS_MAX];
@@ -38,19 +38,20 @@ static void end(struct lingering_connection *connection)
 
 void lingering_add(int client)
 {
-    /* If all places are taken, the oldest connection makes way. */
-    struct lingering_connection *place = connections;
+    /* If no entry is free, the oldest connection is closed. */
+    struct lingering_connection *entry = connections;
     for (size_t i = 1; i < CONNECTIONS_MAX; i++)
-        if (connections[i].last_moment < place->last_moment)
-            place = &connections[i];
-    if (place->last_moment)
-        end(place);
+        if (connections[i].final_deadline < entry->final_deadline)
+            entry = &connections[i];
+    if (entry->final_deadline)
+        end(entry);
     int socket = fcntl(client, F_DUPFD, 0);
     if (socket < 0)
         return;
-    *place = (struct lingering_connection){socket, clock_now() + SILENCE_MAX, clock_now() + TOTAL_MAX};
+    *entry = (struct lingering_connection){
+        .socket = socket, .deadline = clock_now() + SILENCE_MAX, .final_deadline = clock_now() + TOTAL_MAX};
     count++;
-    epoll_ctl(events, EPOLL_CTL_ADD, socket, &(struct epoll_event){EPOLLIN, {.ptr = place}});
+    epoll_ctl(events, EPOLL_CTL_ADD, socket, &(struct epoll_event){EPOLLIN, {.ptr = entry}});
 }
 
 void lingering_read(void)
@@ -62,7 +63,7 @@ void lingering_read(void)
         struct lingering_connection *connection = ready[i].data.ptr;
         ssize_t got = read(connection->socket, dropped, sizeof(dropped));
         if (got > 0)
-            connection->deadline = MIN(clock_now() + SILENCE_MAX, connection->last_moment);
+            connection->deadline = MIN(clock_now() + SILENCE_MAX, connection->final_deadline);
         else if (got == 0 || errno != EAGAIN)
             end(connection);
     }

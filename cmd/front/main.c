@@ -1,6 +1,7 @@
 /*
- * runtier-front: the part of `runtier serve` that reads HTTP and JSON. The monitor starts one for each local user and
- * one for TCP, and hands it connections. It has no privilege, no files and no network, and cannot say who a caller is.
+ * runtier-front: the part of `runtier serve` that speaks HTTP and JSON. The monitor starts one for each local user and
+ * one for TCP, and hands it connections. It has no privilege and can open no file or network connection. It is the
+ * monitor that decides who a caller is.
  */
 #include <errno.h>
 #include <netinet/in.h>
@@ -21,10 +22,10 @@
 #include "runtime/policy/request.h"
 #include "runtime/wire/layout.h"
 #include "seccomp/confine.h"
-#include "server/protocol/protocol.h"
+#include "server/protocol/request_message.h"
 
 #define IDLE_NOTICE_AFTER (10 * SECOND)
-#define LAST_ANSWERS_TIMEOUT (10 * SECOND)
+#define LAST_RESPONSES_TIMEOUT (10 * SECOND)
 
 enum { CONNECTIONS_MAX = 1024, CONNECTIONS_PER_ADDRESS = 256, CONNECTION_MEMORY = 128 * 1024, PEM_BYTES_MAX = 1 << 20 };
 
@@ -86,7 +87,7 @@ static void take_connection(struct front *front)
         MHD_add_connection(front->daemon, connection, (struct sockaddr *)&peer, (socklen_t)got);
     } else if (got == 0 || (got < 0 && errno == ECONNRESET)) {
         epoll_ctl(front->epoll, EPOLL_CTL_DEL, FRONT_CHANNEL_FD, NULL);
-        front->exit_at = clock_now() + LAST_ANSWERS_TIMEOUT;
+        front->exit_at = clock_now() + LAST_RESPONSES_TIMEOUT;
     }
 }
 
@@ -96,7 +97,7 @@ static void notice_idleness(struct front *front, uint64_t taken_before)
         front->idle_notice_at = clock_now() + IDLE_NOTICE_AFTER;
     if (clock_now() < front->idle_notice_at)
         return;
-    struct request_message notice = {API_IDLE, .number = front->connections_taken};
+    struct request_message notice = {.operation = FRONT_IS_IDLE, .connections_taken = front->connections_taken};
     send_with_fds(FRONT_CHANNEL_FD, &notice, sizeof(notice), NULL, 0);
     front->idle_notice_at = INT64_MAX;
 }
@@ -141,12 +142,12 @@ int main(int argc, char **argv)
     struct error err = {0};
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* The files that it is given for requests are in the state directory. */
+    /* Bodies are held in files on the state directory's disk, so no one of them may grow without bound. */
     const rlim_t file_max = REQUEST_BYTES_MAX + REQUEST_TREE_MAX;
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_max, file_max});
     bool ready = start_daemon(&front, argv[1], &err) == 0 &&
                  confine_self((uint32_t)strtoul(argv[2], NULL, 10), calls, &err) == 0;
-    /* The first message says whether it has started. */
+    /* The first message tells the monitor whether the front has started. */
     if (write(FRONT_CHANNEL_FD, ready ? &(struct error){0} : &err, sizeof(err)) < 0 || !ready)
         return EXIT_CANNOT_RUN;
     serve(&front);

@@ -4,122 +4,113 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "runtime/base/embed.h"
 #include "runtime/base/files.h"
 
 EMBED(openapi, "docs/openapi.json");
 
-static const char *const content_types[CONTENT_COUNT] = {
-    [CONTENT_JSON] = "application/json",
-    [CONTENT_NDJSON] = "application/x-ndjson",
-    [CONTENT_TEXT] = "text/plain; version=0.0.4; charset=utf-8",
-    [CONTENT_BYTES] = "application/octet-stream",
-};
+/* How long a client may stop reading a reply that holds files open. */
+#define STALL_TIMEOUT (30 * SECOND)
 
-static void set_whole(struct response *response, enum http_status status)
+/* A body of up to this size is sent whole, with its length. A longer one is made in blocks of about this size. */
+enum { BLOCK_BYTES = 96 * 1024 };
+
+void response_set_openapi(struct response *response)
 {
-    response->first = (struct piece){status, CONTENT_JSON, true, response->pending.length};
-    response->ended = true;
+    renderer_set_json(&response->renderer, openapi);
 }
 
-void response_locally(struct response *response, const struct error *err)
+/* Returns 1 with an event, 0 once the connection is suspended to wait for one, and -1 if none will come. */
+static int receive_event(struct response *response)
 {
-    CLEANUP(result_free) struct result result;
-    result_begin(&result);
-    result_fail(&result, err);
-    result_append(&response->pending, &result);
-    set_whole(response, http_status_of(&result));
-}
-
-void response_with_openapi(struct response *response)
-{
-    buffer_add(&response->pending, openapi);
-    set_whole(response, HTTP_OK);
-}
-
-bool response_await(struct response *response)
-{
-    if (response->first.status)
-        return true;
-    int got = piece_receive(response->socket, &response->first, &response->pending, &response->file);
+    int got = event_receive(response->socket, &response->renderer.event, true);
     if (got < 0 && errno == EAGAIN) {
         connection_wait(response->connection, response->socket, EPOLLIN);
-        return false;
+        return 0;
     }
-    response->ended = response->first.last;
-    if (got <= 0)
-        response_locally(response, &(struct error){ERROR_SYSTEM, "the server lost this request; see its log"});
-    return true;
+    return got > 0 ? 1 : -1;
 }
 
-void response_reset(struct response *response)
+static int render_block(struct renderer *renderer)
 {
-    response->first.status = 0;
+    while (!renderer_needs_event(renderer) && renderer->state != RENDERED && renderer->body.length <= BLOCK_BYTES)
+        if (renderer_step(renderer) < 0)
+            return -1;
+    return 0;
+}
+
+enum response_progress response_await(struct response *response, bool may_proceed)
+{
+    static const struct error lost = {ERROR_SYSTEM, "the server lost this request; see its log"};
+    struct renderer *renderer = &response->renderer;
+    if (renderer->state != AWAITING_FIRST)
+        return RESPONSE_READY;
+    int got = receive_event(response);
+    if (got == 0)
+        return RESPONSE_PENDING;
+    if (got > 0 && may_proceed && renderer->event.header.kind == EVENT_PROCEED)
+        return RESPONSE_PROCEED;
+    if (got < 0 || renderer_take_event(renderer) < 0 || render_block(renderer) < 0)
+        renderer_set_error(renderer, "", &lost);
+    return RESPONSE_READY;
 }
 
 static ssize_t read_body(void *context, uint64_t position, char *out, size_t size)
 {
     (void)position;
     struct response *response = context;
-    while (!response->connection->client_left) {
-        size_t length = MIN(size, response->pending.length - response->taken);
-        if (length) {
-            memcpy(out, response->pending.data + response->taken, length);
-            response->taken += length;
-            return (ssize_t)length;
-        }
-        ssize_t got = response->file < 0 ? 0 : pread(response->file, out, size, response->file_offset);
-        response->file_offset += MAX(got, 0);
-        if (got != 0)
-            return got > 0 ? got : MHD_CONTENT_READER_END_WITH_ERROR;
-        if (response->ended)
+    struct renderer *renderer = &response->renderer;
+    if (response->connection->client_left)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    while (response->sent == renderer->body.length) {
+        buffer_truncate(&renderer->body, response->sent = 0);
+        if (renderer->state == RENDERED)
             return MHD_CONTENT_READER_END_OF_STREAM;
-
-        struct piece piece;
-        buffer_truncate(&response->pending, response->taken = 0);
-        close_fd(&response->file);
-        got = piece_receive(response->socket, &piece, &response->pending, &response->file);
-        if (got < 0 && errno == EAGAIN) {
-            connection_wait(response->connection, response->socket, EPOLLIN);
-            return 0;
+        if (renderer_needs_event(renderer)) {
+            int got = receive_event(response);
+            if (got == 0)
+                return 0;
+            if (got < 0 || renderer_take_event(renderer) < 0)
+                return MHD_CONTENT_READER_END_WITH_ERROR;
         }
-        if (got <= 0)
-            break;
-        response->ended = piece.last;
-        response->file_offset = 0;
+        if (render_block(renderer) < 0)
+            return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (!renderer_needs_event(renderer))
+        response->connection->deadline = clock_now() + STALL_TIMEOUT;
+    size_t length = MIN(size, renderer->body.length - response->sent);
+    memcpy(out, renderer->body.data + response->sent, length);
+    response->sent += length;
+    return (ssize_t)length;
 }
 
 enum MHD_Result response_send(struct response *response)
 {
-    unsigned status = response->first.status;
-    struct MHD_Response *http_response =
-        response->ended && response->file < 0
-            ? MHD_create_response_from_buffer(response->pending.length, response->pending.data, MHD_RESPMEM_PERSISTENT)
-            : MHD_create_response_from_callback(response->first.length, PIECE_BYTES_MAX, read_body, response, NULL);
-    if (!http_response)
+    struct renderer *renderer = &response->renderer;
+    struct MHD_Response *http =
+        renderer->state == RENDERED
+            ? MHD_create_response_from_buffer(renderer->body.length, renderer->body.data, MHD_RESPMEM_PERSISTENT)
+            : MHD_create_response_from_callback(renderer->length, BLOCK_BYTES, read_body, response, NULL);
+    if (!http)
         return MHD_NO;
-    MHD_add_response_header(http_response, "Content-Type", content_types[response->first.content % CONTENT_COUNT]);
-    MHD_add_response_header(http_response, "X-Content-Type-Options", "nosniff");
-    if (status == HTTP_TOO_MANY_REQUESTS)
-        MHD_add_response_header(http_response, "Retry-After", "1");
-    if (status == HTTP_UNAUTHORIZED)
-        MHD_add_response_header(http_response, "WWW-Authenticate", "Bearer");
-    if (status == HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(http_response, "Allow", buffer_text(&response->allowed_methods));
+    MHD_add_response_header(http, "Content-Type", renderer->content_type);
+    MHD_add_response_header(http, "X-Content-Type-Options", "nosniff");
+    if (renderer->status == HTTP_TOO_MANY_REQUESTS)
+        MHD_add_response_header(http, "Retry-After", "1");
+    if (renderer->status == HTTP_UNAUTHORIZED)
+        MHD_add_response_header(http, "WWW-Authenticate", "Bearer");
+    if (renderer->status == HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(http, "Allow", buffer_text(&response->allowed_methods));
     response->connection->deadline = 0;
-    enum MHD_Result queued = MHD_queue_response(response->connection->http, status, http_response);
-    MHD_destroy_response(http_response);
+    enum MHD_Result queued = MHD_queue_response(response->connection->http, renderer->status, http);
+    MHD_destroy_response(http);
     return queued;
 }
 
 void response_free(struct response *response)
 {
+    renderer_free(&response->renderer);
     close_fd(&response->socket);
-    close_fd(&response->file);
-    buffer_free(&response->pending);
     buffer_free(&response->allowed_methods);
 }

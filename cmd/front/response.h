@@ -1,27 +1,25 @@
-/* Turning the pieces of a reply into an HTTP response. */
+/* Reading a reply's events from its socket, and giving libmicrohttpd the response as fast as the client takes it. */
 #pragma once
 
 #include "cmd/front/connections.h"
-#include "server/protocol/reply.h"
+#include "cmd/front/renderer.h"
 
 struct response {
     struct connection *connection;
-    int socket, file;
-    struct piece first;
-    bool ended;
-    struct buffer pending;
-    size_t taken;
-    off_t file_offset;
+    int socket;
+    struct renderer renderer;
+    size_t sent; /* of the renderer's body */
     struct buffer allowed_methods;
 };
 
-/* True once `first` is set. Otherwise the link has been set aside. If no reply can come, it makes up an error. */
-bool response_await(struct response *response);
-/* Forgets an HTTP_CONTINUE, to wait for another first piece. */
-void response_reset(struct response *response);
-/* Sets a whole answer that the front gives by itself. */
-void response_locally(struct response *response, const struct error *err);
-void response_with_openapi(struct response *response);
+enum response_progress {
+    RESPONSE_PENDING, /* the connection is suspended until an event comes */
+    RESPONSE_PROCEED, /* the request's body is wanted; the renderer's event may have a file for it */
+    RESPONSE_READY,   /* for response_send */
+};
 
+/* If no sound reply can come, the response is an error of the front's own. */
+enum response_progress response_await(struct response *response, bool may_proceed);
+void response_set_openapi(struct response *response);
 enum MHD_Result response_send(struct response *response);
 void response_free(struct response *response);

@@ -23,20 +23,29 @@ static const struct {
     {"GET", "/openapi.json", API_OPENAPI},
 };
 
+/* Copies the URL's next `length` bytes, and moves past them. */
+static bool take_part(const char **url, size_t length, char *out, size_t size)
+{
+    if (length == 0 || length >= size)
+        return false;
+    *(char *)mempcpy(out, *url, length) = '\0';
+    *url += length;
+    return true;
+}
+
 static bool matches(const char *pattern, const char *url, struct request_message *message)
 {
+    bool fits = true;
     message->target[0] = message->path[0] = '\0';
-    for (; *pattern; pattern++) {
-        char *part = *pattern == '*' ? message->target : *pattern == '+' ? message->path : NULL;
-        size_t length = !part ? 1 : part == message->target ? strcspn(url, "/") : strlen(url);
-        if (part ? length == 0 || length >= (part == message->target ? sizeof(message->target) : sizeof(message->path))
-                 : *url != *pattern)
-            return false;
-        if (part)
-            *(char *)mempcpy(part, url, length) = '\0';
-        url += length;
+    for (; fits && *pattern; pattern++) {
+        if (*pattern == '*')
+            fits = take_part(&url, strcspn(url, "/"), message->target, sizeof(message->target));
+        else if (*pattern == '+')
+            fits = take_part(&url, strlen(url), message->path, sizeof(message->path));
+        else
+            fits = *url++ == *pattern;
     }
-    return *url == '\0';
+    return fits && *url == '\0';
 }
 
 int route_find(const char *method, const char *url, struct request_message *message, struct buffer *allowed,
@@ -53,9 +62,4 @@ int route_find(const char *method, const char *url, struct request_message *mess
     if (allowed->length)
         return fail(err, ERROR_WRONG_METHOD, "%.200s takes %s, not %.20s", url, allowed->data, method);
     return fail(err, ERROR_NOT_FOUND, "there is no route %.200s; /openapi.json lists them", url);
-}
-
-bool operation_takes_json(uint32_t operation)
-{
-    return operation == API_RUN || operation == API_SESSION_RUN || operation == API_CREATE_SESSION;
 }

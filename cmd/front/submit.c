@@ -36,7 +36,7 @@ int submit_plain(const struct request_message *message)
 int submit_refusal(struct request_message *message, const struct error *fault)
 {
     message->operation = API_REFUSE;
-    message->number = fault->code;
+    message->error_code = fault->code;
     return submit(message, fault->message, strlen(fault->message), -1);
 }
 
@@ -45,7 +45,7 @@ static int split_request(struct request_message *message, struct request_reader 
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *tree;
-    bool creates = message->operation == API_CREATE_SESSION;
+    bool creates = operation_needs(message->operation)->session == SESSION_CREATED;
     if (reader->undecoded.length == 0 && creates)
         return 0;
     if (request_reader_finish(reader, &arena, &tree, err) < 0)
@@ -56,7 +56,7 @@ static int split_request(struct request_message *message, struct request_reader 
         message->digest = tree_digest_with(tree, &reader->contents);
     const struct node *patterns = node_get(tree, "collect");
     message->collects = patterns && patterns->count;
-    message->number = spool_length(&reader->contents);
+    message->contents_bytes = spool_length(&reader->contents);
     tree_pack_members(head, tree, HEAD_KEYS, true);
     tree_pack_members(creates ? head : &reader->contents.tail, tree, HEAD_KEYS, false);
     if (head->length > REQUEST_HEAD_MAX)

@@ -14,6 +14,7 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
+#include "runtime/result/result_writer.h"
 #include "runtime/result/wording.h"
 #include "runtime/sandbox/nonblocking_output.h"
 

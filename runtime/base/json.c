@@ -245,39 +245,47 @@ void json_base64(struct json *json, const char *key, const char *bytes, size_t l
     json_bytes(json, key, encoded.data, encoded.length);
 }
 
-/* yajl takes only whole strings. It prints a number's text as it is, so that is how the opening quote gets its place.
- */
-static void open_long_string(struct json *json, const char *key)
+/* yajl takes only whole strings. It prints a number's text as it is, so the opening quote is passed as a number. */
+void json_long_begin(struct json *json, const char *key)
 {
     yajl_gen_number(after_key(json, key), "\"", 1);
 }
 
-void json_long_text(struct json *json, const char *key, struct bytes bytes)
+void json_long_add_text(struct json *json, struct bytes piece)
 {
     AUTO_BUFFER struct buffer quoted = {0};
-    open_long_string(json, key);
-    while (bytes.length) {
-        struct bytes piece = bytes_take_text(&bytes, false);
-        struct json one = json_to_buffer(&quoted, JSON_COMPACT);
-        json_bytes(&one, NULL, piece.data, piece.length);
-        json_finish(&one);
-        json->print(json->destination, quoted.data + 1, quoted.length - 2);
-        buffer_truncate(&quoted, 0);
-    }
+    struct json one = json_to_buffer(&quoted, JSON_COMPACT);
+    json_bytes(&one, NULL, piece.data, piece.length);
+    json_finish(&one);
+    json->print(json->destination, quoted.data + 1, quoted.length - 2);
+}
+
+void json_long_add_base64(struct json *json, struct bytes piece)
+{
+    AUTO_BUFFER struct buffer encoded = {0};
+    base64_append(&encoded, piece.data, piece.length);
+    json->print(json->destination, encoded.data, encoded.length);
+}
+
+void json_long_end(struct json *json)
+{
     json->print(json->destination, "\"", 1);
+}
+
+void json_long_text(struct json *json, const char *key, struct bytes bytes)
+{
+    json_long_begin(json, key);
+    while (bytes.length)
+        json_long_add_text(json, bytes_take_text(&bytes, false));
+    json_long_end(json);
 }
 
 void json_long_base64(struct json *json, const char *key, struct bytes bytes)
 {
-    AUTO_BUFFER struct buffer encoded = {0};
-    open_long_string(json, key);
-    while (bytes.length) {
-        struct bytes piece = bytes_take(&bytes);
-        base64_append(&encoded, piece.data, piece.length);
-        json->print(json->destination, encoded.data, encoded.length);
-        buffer_truncate(&encoded, 0);
-    }
-    json->print(json->destination, "\"", 1);
+    json_long_begin(json, key);
+    while (bytes.length)
+        json_long_add_base64(json, bytes_take(&bytes));
+    json_long_end(json);
 }
 
 void json_string(struct json *json, const char *key, const char *text)

@@ -42,6 +42,11 @@ void json_base64(struct json *json, const char *key, const char *bytes, size_t l
 /* The same two a piece at a time, for bytes of any length. They cannot be the outermost value. */
 void json_long_text(struct json *json, const char *key, struct bytes bytes);
 void json_long_base64(struct json *json, const char *key, struct bytes bytes);
+/* Their steps, for a writer that pauses between pieces. A piece comes from bytes_take_text or bytes_take. */
+void json_long_begin(struct json *json, const char *key);
+void json_long_add_text(struct json *json, struct bytes piece);
+void json_long_add_base64(struct json *json, struct bytes piece);
+void json_long_end(struct json *json);
 /* NULL becomes null. */
 void json_string(struct json *json, const char *key, const char *text);
 void json_strings(struct json *json, const char *key, const struct names *names);

@@ -37,32 +37,3 @@ bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job)
            (!sandbox->limits_are_fixed ||
             (has[LIMIT_MEMORY] == needs[LIMIT_MEMORY] && has[LIMIT_CPUS] >= needs[LIMIT_CPUS]));
 }
-
-void plan_write_terms(struct json *json, const struct plan *plan)
-{
-    CLEANUP(arena_free) struct arena arena = {0};
-    struct names languages = policy_language_names(&arena, plan->sandbox.policy);
-    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
-    json_string(json, "role", plan->sandbox.role->name);
-    json_string(json, "tier", plan->sandbox.tier->name);
-    json_string(json, "image", plan->sandbox.image);
-    json_strings(json, "languages", &languages);
-    limits_write(json, "limits", &plan->sandbox.limits);
-    limits_write(json, "max_limits", &plan->max_limits);
-    json_strings(json, "network", &network);
-    json_list(json, "secrets");
-    for (size_t i = 0; i < plan->sandbox.secrets.count; i++) {
-        const struct secret *secret = policy_find_secret(plan->sandbox.policy, plan->sandbox.secrets.items[i]);
-        json_object(json, NULL);
-        json_string(json, "name", secret->name);
-        json_string(json, "env", secret->variable);
-        json_string(json, "delivery", secret->route ? "route" : "env");
-        json_object_end(json);
-    }
-    json_list_end(json);
-    json_list(json, "mounts");
-    for (size_t i = 0; i < plan->sandbox.role->mounts.count; i++)
-        json_string(json, NULL, plan->sandbox.role->mounts.items[i].path);
-    json_list_end(json);
-    json_bool(json, "approval", plan->sandbox.role->needs_approval);
-}

@@ -12,6 +12,3 @@ struct pool_key {
 
 struct pool_key pool_key_of(const struct plan *plan);
 bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job);
-
-/* The members that tell a caller what its jobs get: role, tier, image, languages, limits, network and secrets. */
-void plan_write_terms(struct json *json, const struct plan *plan);

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <string.h>
 
-#include "runtime/policy/attribute_fields.h"
 #include "runtime/result/wording.h"
 #include "runtime/wire/layout.h"
 
@@ -129,91 +128,5 @@ void result_write_error(struct json *json, const struct error *error)
     json_object(json, "error");
     json_string(json, "code", error_code_name(error->code));
     json_string(json, "message", error->message);
-    json_object_end(json);
-}
-
-static void write_stream(struct json *json, const char *name, const struct output_stream *stream)
-{
-    CLEANUP(arena_free) struct arena keys = {0};
-    struct bytes kept = spool_whole(&stream->kept);
-    json_long_text(json, name, kept);
-    if (!bytes_are_utf8(kept))
-        json_long_base64(json, arena_format(&keys, "%s_base64", name), kept);
-    json_integer(json, arena_format(&keys, "%s_bytes", name), (int64_t)stream->cap.total);
-    json_bool(json, arena_format(&keys, "%s_truncated", name), output_cap_is_cut(&stream->cap));
-}
-
-static void write_contents(struct json *json, struct bytes contents)
-{
-    /* As text each NUL takes six bytes, and a sparse file has nothing else. */
-    bool is_bulky = contents.length > (1 << 20) && bytes_have_nul(contents);
-    if (!is_bulky && bytes_are_utf8(contents))
-        json_long_text(json, "text", contents);
-    else
-        json_long_base64(json, "base64", contents);
-}
-
-static void write_files(struct json *json, const struct result *result)
-{
-    json_list(json, "files");
-    for (size_t i = 0; i < result->file_count; i++) {
-        const struct output_file *file = &result->files[i];
-        json_object(json, NULL);
-        json_string(json, "path", file->path);
-        json_integer(json, "bytes", (int64_t)file->size);
-        attributes_write(json, &file->attributes);
-        if (attributes_are_executable(&file->attributes))
-            json_bool(json, "executable", true);
-        if (bytes_are_present(file->contents))
-            write_contents(json, file->contents);
-        json_object_end(json);
-    }
-    json_list_end(json);
-
-    json_list(json, "directories");
-    for (size_t i = 0; i < result->directory_count; i++) {
-        json_object(json, NULL);
-        json_string(json, "path", result->directories[i].path);
-        attributes_write(json, &result->directories[i].attributes);
-        json_object_end(json);
-    }
-    json_list_end(json);
-
-    json_list(json, "skipped_files");
-    for (size_t i = 0; i < result->skipped_count; i++) {
-        json_object(json, NULL);
-        json_string(json, "path", result->skipped[i].path);
-        json_string(json, "reason", result->skipped[i].reason);
-        if (result->skipped[i].link)
-            json_string(json, "link", result->skipped[i].link);
-        if (result->skipped[i].attributes.has_mtime)
-            json_integer(json, "bytes", (int64_t)result->skipped[i].size);
-        attributes_write(json, &result->skipped[i].attributes);
-        json_object_end(json);
-    }
-    json_list_end(json);
-}
-
-void result_write(struct json *json, const struct result *result)
-{
-    json_object(json, NULL);
-    json_string(json, "id", result->id);
-    result_write_verdict(json, result);
-    write_stream(json, "stdout", &result->streams[0]);
-    write_stream(json, "stderr", &result->streams[1]);
-    json_integer(json, "masked", (int64_t)(result->streams[0].masked + result->streams[1].masked));
-    write_files(json, result);
-    result_write_placement(json, result);
-    json_bool(json, "warm", result->warm);
-    if (result->in_session)
-        json_bool(json, "state_lost", result->state_lost);
-    if (result->limits.value[LIMIT_TIMEOUT])
-        limits_write(json, "limits", &result->limits);
-    else
-        json_null(json, "limits");
-    result_write_usage(json, result);
-    connection_log_write(json, result->network, result->broker_lost);
-    result_write_error(json, &result->error);
-    result_write_notes(json, result);
     json_object_end(json);
 }

@@ -86,7 +86,6 @@ int result_exit_code(const struct result *result);
 #define SIGNAL_NAME(number) signal_name((char[16]){0}, (number))
 const char *signal_name(char out[16], int number);
 
-void result_write(struct json *json, const struct result *result);
 /* The members that audit records share with results. */
 void result_write_verdict(struct json *json, const struct result *result);
 void result_write_placement(struct json *json, const struct result *result);

@@ -35,7 +35,8 @@ const char *key_result_file(char *out, const struct digest *name)
 
 static bool is_well_formed(const struct key_record *record)
 {
-    return memcmp(record->magic, MAGIC, sizeof(record->magic)) == 0 && record->version == KEY_RECORD_VERSION &&
+    return memcmp(record->magic, MAGIC, sizeof(record->magic)) == 0 &&
+           record->version >= KEY_RECORD_VERSION_WITH_TEXT && record->version <= KEY_RECORD_VERSION &&
            record->state < KEY_UNREADABLE && !record->caller[CALLER_NAME_MAX] && !record->run_id[RANDOM_ID_LENGTH] &&
            !record->name.hex[DIGEST_HEX_LENGTH] && !record->request.hex[DIGEST_HEX_LENGTH];
 }

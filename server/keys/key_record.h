@@ -18,8 +18,11 @@ enum key_state {
     KEY_UNREADABLE = 5,  /* never stored: the record is damaged, or of a later version */
 };
 
-/* Raise it when the record changes, or when a kept result's bytes come to mean something else. */
-enum { KEY_RECORD_VERSION = 1 };
+/*
+ * Raise it when the record or the form of a kept result changes. The result is as in server/protocol/packed_result.h.
+ * Version 1 had the same record, and kept the text of the reply.
+ */
+enum { KEY_RECORD_VERSION = 2, KEY_RECORD_VERSION_WITH_TEXT = 1 };
 
 /* Stored as it is. It fits in one sector, so that a power cut leaves either the old record or the new one. */
 struct key_record {
@@ -28,7 +31,7 @@ struct key_record {
     int64_t keep_ms;    /* how long it lasts after the run's end */
     int64_t expires_ms; /* since the epoch; set once the run has ended */
     uint64_t result_bytes;
-    uint32_t http_status;
+    uint32_t status_label; /* see server/protocol/status_label.h */
     char caller[CALLER_NAME_MAX + 1], run_id[RANDOM_ID_LENGTH + 1];
     struct digest name, request;
     char padding[1];

@@ -122,7 +122,7 @@ void kept_result_append(struct kept_result *kept, const void *bytes, size_t leng
     }
 }
 
-void kept_result_commit(struct kept_result *kept, unsigned http_status, bool ran)
+void kept_result_commit(struct kept_result *kept, unsigned status_label, bool ran)
 {
     struct key_record *record = &kept->record;
     if (!kept->usage)
@@ -132,7 +132,7 @@ void kept_result_commit(struct kept_result *kept, unsigned http_status, bool ran
     record->state = KEY_UNUSED;
     if (ran) {
         record->state = kept->file >= 0 ? KEY_FINISHED : KEY_RESULT_LOST;
-        record->http_status = http_status;
+        record->status_label = status_label;
         record->expires_ms = clock_epoch_ms() + record->keep_ms;
     }
     /* If this fails, the record still says that the job started, which is the safe thing to believe. */

@@ -44,7 +44,7 @@ int kept_result_begin(struct kept_result *kept, const int fds[KEPT_FD_COUNT], st
 /* If the caller's share of the disk cannot hold it, the whole result is dropped, and the key stays used. */
 void kept_result_append(struct kept_result *kept, const void *bytes, size_t length);
 /* Call it before reporting to the monitor. Unless the job `ran`, the result is dropped and the key is free again. */
-void kept_result_commit(struct kept_result *kept, unsigned http_status, bool ran);
+void kept_result_commit(struct kept_result *kept, unsigned status_label, bool ran);
 
 /* Opens a committed result for reading; it has `record->result_bytes`. Returns -1 unless all of it is there. */
 int kept_result_open(int dir, const struct key_record *record);

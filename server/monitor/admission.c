@@ -9,7 +9,7 @@
 
 #include "runtime/base/files.h"
 #include "server/monitor/monitor.h"
-#include "server/protocol/reply.h"
+#include "server/protocol/status_label.h"
 
 /* A refusal takes a worker, to be audited, but should not wait behind jobs. */
 enum { REFUSALS_AT_ONCE = 8 };
@@ -23,15 +23,14 @@ static bool is_refusal(const struct queued_request *request)
 /* A file's transfer goes at its client's pace, and holds up only its own session. */
 static bool takes_a_slot(const struct queued_request *request)
 {
-    uint32_t operation = request->command.message.operation;
-    return !is_refusal(request) && operation != API_GET_FILE && operation != API_PUT_FILE;
+    return !is_refusal(request) && operation_needs(request->command.message.operation)->slot;
 }
 
 /* An idle session counts what it holds, and a busy one its limit. Reading a file adds nothing. */
 static uint64_t memory_to_add(const struct queued_request *request)
 {
     const struct session *session = request->session;
-    if (is_refusal(request) || request->command.message.operation == API_GET_FILE)
+    if (is_refusal(request) || !operation_needs(request->command.message.operation)->memory)
         return 0;
     return session ? session->memory - MIN(session->memory, session->memory_held) : request->memory;
 }
@@ -83,12 +82,18 @@ void queue_free(struct monitor *monitor, struct queued_request *request)
     free(request);
 }
 
-void queue_answer(struct monitor *monitor, struct queued_request *request, enum content content,
-                  const struct buffer *body)
+void queue_answer(struct monitor *monitor, struct queued_request *request, enum event_kind kind,
+                  const struct buffer *payload)
 {
-    reply_whole(request->reply.fd, HTTP_OK, content, body);
-    metrics_count_reply(monitor, HTTP_OK);
+    event_send(request->reply.fd,
+               &(struct outgoing_event){.kind = kind, .payload = {.data = payload->data, .length = payload->length}});
+    metrics_count_reply(monitor, status_label(ERROR_NONE));
     queue_free(monitor, request);
+}
+
+void queue_confirm(struct monitor *monitor, struct queued_request *request)
+{
+    queue_answer(monitor, request, EVENT_DONE, &(struct buffer){0});
 }
 
 static bool is_still_wanted(const struct monitor *monitor, const struct session *session)
@@ -101,11 +106,11 @@ static bool is_still_wanted(const struct monitor *monitor, const struct session 
 
 void queue_refuse(struct monitor *monitor, struct queued_request *request, const struct error *err)
 {
-    enum http_status status = reply_error(request->reply.fd, err);
+    event_send_error(request->reply.fd, NULL, err);
     struct session *unborn = request->command.message.operation == API_CREATE_SESSION ? request->session : NULL;
-    metrics_count_reply(monitor, status);
-    if (request->command.message.operation != API_READY)
-        log_request(request, status, NULL, err);
+    metrics_count_reply(monitor, status_label(err->code));
+    if (!operation_needs(request->command.message.operation)->is_probe)
+        log_request(request, err->code, NULL, err);
     key_settle(monitor, request, err);
     queue_free(monitor, request);
     if (unborn && !is_still_wanted(monitor, unborn))
@@ -183,7 +188,7 @@ static void start_request(struct monitor *monitor, struct queued_request *reques
     struct error err;
     struct session *session = request->session;
     if (session && session->is_open && request->command.message.operation == API_CREATE_SESSION) {
-        queue_answer(monitor, request, CONTENT_JSON, &session->description);
+        queue_answer(monitor, request, EVENT_SESSION, &session->description);
         return;
     }
     struct worker *worker = session ? session->worker : is_refusal(request) ? NULL : pool_take(monitor, request);

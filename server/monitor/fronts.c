@@ -33,12 +33,13 @@ static bool is_sound(struct queued_request *request)
     int type = 0;
     message->target[sizeof(message->target) - 1] = '\0';
     message->path[sizeof(message->path) - 1] = message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
+    message->attributes.mode &= PERMISSION_BITS;
     if (request->body >= 0) {
         if (fstat(request->body, &body) < 0 || !S_ISREG(body.st_mode))
             return false;
         request->body_bytes = (uint64_t)body.st_size;
     }
-    return message->operation < API_IDLE &&
+    return message->operation < API_OPERATION_COUNT &&
            getsockopt(request->reply.fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
            type == SOCK_SEQPACKET;
 }
@@ -83,8 +84,8 @@ static void receive_request(struct monitor *monitor, struct watch *channel)
         request_dispatch(monitor, request);
         return;
     }
-    bool idle = whole && request->command.message.operation == API_IDLE;
-    bool needed = request->command.message.number != front->connections_given || front->uid < 0 ||
+    bool idle = whole && request->command.message.operation == FRONT_IS_IDLE;
+    bool needed = request->command.message.connections_taken != front->connections_given || front->uid < 0 ||
                   uid_is_known(monitor->policy, front->uid);
     if (!idle)
         log_event("error", "front_lost", KEYS("message", "a front ended or misbehaved; its connections are closed"));

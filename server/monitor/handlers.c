@@ -3,8 +3,8 @@
 
 #include "runtime/base/files.h"
 #include "server/monitor/monitor.h"
+#include "server/planning/describe.h"
 #include "server/planning/request_head.h"
-#include "server/protocol/reply.h"
 
 static int plan_head(struct monitor *monitor, struct queued_request *request, struct request_head *head,
                      const struct caller *known, struct error *err)
@@ -47,7 +47,7 @@ static uint64_t result_bytes_of(const struct queued_request *request)
 {
     const struct request_message *message = &request->command.message;
     uint64_t output = request->limits.value[LIMIT_OUTPUT];
-    if (message->operation != API_RUN && message->operation != API_SESSION_RUN)
+    if (!operation_needs(message->operation)->is_job)
         return 0;
     return (output > SPOOL_IN_MEMORY_MAX ? 2 * output : 0) +
            (message->collects ? request->limits.value[LIMIT_DISK] : 0);
@@ -73,24 +73,15 @@ void queue_route(struct monitor *monitor, struct queued_request *request, struct
 static void submit(struct monitor *monitor, struct queued_request *request)
 {
     struct digest key = {0};
+    struct error err;
+    if (operation_needs(request->command.message.operation)->session == SESSION_EXISTING &&
+        !(request->session = session_find(monitor, request, &err))) {
+        queue_refuse(monitor, request, &err);
+        return;
+    }
     queue_route(monitor, request, &key);
     if (!key.hex[0] || key_claim(monitor, request, &key))
         queue_submit(monitor, request);
-}
-
-static void submit_to_session(struct monitor *monitor, struct queued_request *request)
-{
-    struct error err;
-    if ((request->session = session_find(monitor, request, &err)))
-        submit(monitor, request);
-    else
-        queue_refuse(monitor, request, &err);
-}
-
-static void answer_ok(struct monitor *monitor, struct queued_request *request)
-{
-    static char ok[] = "{\"ok\":true}\n";
-    queue_answer(monitor, request, CONTENT_JSON, &(struct buffer){ok, strlen(ok)});
 }
 
 static struct queued_request *find_run(const struct monitor *monitor, const struct queued_request *canceller,
@@ -108,7 +99,7 @@ static struct queued_request *find_run(const struct monitor *monitor, const stru
 }
 
 /* The call names a run by its id, or by its key: the client of a run that still waits does not know the id. */
-static void cancel(struct monitor *monitor, struct queued_request *request)
+static void cancel_run(struct monitor *monitor, struct queued_request *request)
 {
     struct error err;
     const char *key = request->command.message.path;
@@ -125,32 +116,28 @@ static void cancel(struct monitor *monitor, struct queued_request *request)
         worker_cancel(worker);
     else
         queue_refuse(monitor, run, &(struct error){ERROR_CANCELLED, "its caller cancelled it before its turn"});
-    answer_ok(monitor, request);
+    queue_confirm(monitor, request);
 }
 
-static void describe_role(struct monitor *monitor, struct queued_request *request, const struct caller *known)
+static void send_role(struct monitor *monitor, struct queued_request *request)
 {
     CLEANUP(request_head_free) struct request_head head;
     AUTO_BUFFER struct buffer body = {0};
     struct error err;
     request_head_of_role(&head, request->command.message.target, NULL);
-    if (caller_check_role(known, head.request.role, &err) < 0 ||
+    if (caller_check_role(request->caller, head.request.role, &err) < 0 ||
         request_head_plan(&head, &monitor->engine, monitor->policy, &err) < 0) {
         queue_refuse(monitor, request, &err);
         return;
     }
-    struct json json = json_to_buffer(&body, JSON_COMPACT);
-    json_object(&json, NULL);
-    plan_write_terms(&json, &head.plan);
-    json_object_end(&json);
-    json_finish(&json);
-    queue_answer(monitor, request, CONTENT_JSON, &body);
+    describe_role(&body, &head);
+    queue_answer(monitor, request, EVENT_ROLE, &body);
 }
 
 /* The front chooses among the codes that are its to give. */
-static void pass_on_refusal(struct monitor *monitor, struct queued_request *request)
+static void relay_refusal(struct monitor *monitor, struct queued_request *request)
 {
-    uint64_t code = request->command.message.number;
+    uint64_t code = request->command.message.error_code;
     bool its_own =
         code == ERROR_TOO_LARGE || code == ERROR_NOT_FOUND || code == ERROR_WRONG_METHOD || code == ERROR_BUSY;
     struct error err;
@@ -158,7 +145,7 @@ static void pass_on_refusal(struct monitor *monitor, struct queued_request *requ
     queue_refuse(monitor, request, &err);
 }
 
-static void let_body_in(struct monitor *monitor, struct queued_request *request)
+static void send_body_file(struct monitor *monitor, struct queued_request *request)
 {
     struct error err;
     AUTO_CLOSE int file = spool_create_file(&monitor->engine.state, &err);
@@ -166,70 +153,41 @@ static void let_body_in(struct monitor *monitor, struct queued_request *request)
         queue_refuse(monitor, request, &err);
         return;
     }
-    piece_send(request->reply.fd, (struct piece){HTTP_CONTINUE}, NULL, 0, file);
+    event_send(request->reply.fd, &(struct outgoing_event){.kind = EVENT_PROCEED, .files = &file, .file_count = 1});
     queue_free(monitor, request);
 }
 
-static void carry_out(struct monitor *monitor, struct queued_request *request, const struct caller *known)
+static void send_metrics(struct monitor *monitor, struct queued_request *request)
 {
     AUTO_BUFFER struct buffer text = {0};
-    switch (request->command.message.operation) {
-    case API_CHECK_CALLER:
-        let_body_in(monitor, request);
-        break;
-    case API_REFUSE:
-        pass_on_refusal(monitor, request);
-        break;
-    case API_RUN:
-        submit(monitor, request);
-        break;
-    case API_CANCEL:
-        cancel(monitor, request);
-        break;
-    case API_CREATE_SESSION:
-        session_create(monitor, request);
-        break;
-    case API_LIST_SESSIONS:
-        sessions_list(monitor, request);
-        break;
-    case API_END_SESSION:
-        session_delete(monitor, request);
-        break;
-    case API_DESCRIBE_ROLE:
-        describe_role(monitor, request, known);
-        break;
-    case API_METRICS:
-        metrics_write(monitor, &text);
-        queue_answer(monitor, request, CONTENT_TEXT, &text);
-        break;
-    default:
-        submit_to_session(monitor, request);
-    }
+    metrics_write(monitor, &text);
+    queue_answer(monitor, request, EVENT_METRICS, &text);
 }
 
-static int check_ready(const struct monitor *monitor, struct error *err)
+static void check_ready(struct monitor *monitor, struct queued_request *request)
 {
-    return capacity_check_disk(monitor, err) < 0 ? -1 : pools_check_ready(monitor, err);
+    struct error err;
+    if (capacity_check_disk(monitor, &err) < 0 || pools_check_ready(monitor, &err) < 0)
+        queue_refuse(monitor, request, &err);
+    else
+        queue_confirm(monitor, request);
 }
+
+#define MONITOR_HANDLER(name, in_monitor, ...) [name] = (in_monitor),
 
 void request_dispatch(struct monitor *monitor, struct queued_request *request)
 {
-    uint32_t operation = request->command.message.operation;
-    bool is_open_to_all = operation == API_HEALTH || operation == API_READY;
-    const struct caller *known = NULL;
+    static void (*const handlers[])(struct monitor *, struct queued_request *) = {API_OPERATIONS(MONITOR_HANDLER)};
+    const struct operation_needs *needs = operation_needs(request->command.message.operation);
     struct error err = {0};
     random_id(request->command.id);
-    if (monitor->drain_deadline && operation != API_CANCEL && operation != API_HEALTH)
+    if (monitor->drain_deadline && !needs->during_drain)
         error_set(&err, ERROR_SERVER_UNAVAILABLE, "the server is stopping; try again once it is back");
-    else if (operation == API_READY)
-        check_ready(monitor, &err);
-    else if (!is_open_to_all && caller_identify(monitor->policy, request, &known, &err) == 0)
+    else if (needs->caller && caller_identify(monitor->policy, request, &request->caller, &err) == 0)
         request->account = account_of(monitor, request->command.caller.name);
 
     if (err.code != ERROR_NONE)
         queue_refuse(monitor, request, &err);
-    else if (is_open_to_all)
-        answer_ok(monitor, request);
     else
-        carry_out(monitor, request, known);
+        handlers[request->command.message.operation](monitor, request);
 }

@@ -11,7 +11,7 @@
 #include "runtime/base/files.h"
 #include "server/keys/key_directory.h"
 #include "server/monitor/monitor.h"
-#include "server/protocol/reply.h"
+#include "server/protocol/status_label.h"
 
 /* A sweep walks the whole index, so sweeps are spaced out. Each takes a bounded number of keys off the disk. */
 enum { SWEEP_INTERVAL_MS = 1000, SWEEP_KEYS_MAX = 256 };
@@ -118,21 +118,14 @@ void keys_close(struct monitor *monitor)
 static void answer_with_error(struct monitor *monitor, struct queued_request *request, const char *run_id,
                               const struct error *err)
 {
-    AUTO_BUFFER struct buffer text = {0};
-    CLEANUP(result_free) struct result result = {0};
-    snprintf(result.id, sizeof(result.id), "%s", run_id);
-    result_fail(&result, err);
-    result.in_session = result.state_lost = err->code == ERROR_SESSION_ENDED;
-    result_append(&text, &result);
-    reply_whole(request->reply.fd, http_status_of(&result), CONTENT_JSON, &text);
-    metrics_count_reply(monitor, http_status_of(&result));
-    log_request(request, http_status_of(&result), NULL, err);
+    event_send_error(request->reply.fd, run_id, err);
+    metrics_count_reply(monitor, status_label(err->code));
+    log_request(request, err->code, NULL, err);
     queue_free(monitor, request);
 }
 
 static void answer_retry(struct monitor *monitor, struct queued_request *request, const struct key_record *record)
 {
-    AUTO_BUFFER struct buffer first = {0};
     AUTO_CLOSE int file = kept_result_open(monitor->keys->directory.fd, record);
     if (file < 0) {
         struct error err;
@@ -140,13 +133,15 @@ static void answer_retry(struct monitor *monitor, struct queued_request *request
         answer_with_error(monitor, request, record->run_id[0] ? record->run_id : request->command.id, &err);
         return;
     }
-    bool streams = request->command.message.streaming && record->http_status == HTTP_OK;
-    if (streams)
-        append_started_event(&first, record->run_id);
-    struct piece piece = {(uint16_t)record->http_status, streams ? CONTENT_NDJSON : CONTENT_JSON, true,
-                          first.length + record->result_bytes};
-    piece_send(request->reply.fd, piece, first.data, first.length, file);
-    metrics_count_reply(monitor, record->http_status);
+    const struct spool result = spool_on_file(file, record->result_bytes);
+    event_send(request->reply.fd,
+               &(struct outgoing_event){
+                   .kind = record->version == KEY_RECORD_VERSION_WITH_TEXT ? EVENT_KEPT_JSON : EVENT_KEPT_RESULT,
+                   .number = record->status_label,
+                   .run_id = record->run_id,
+                   .payload = spool_whole(&result),
+               });
+    metrics_count_reply(monitor, record->status_label);
     queue_free(monitor, request);
 }
 

@@ -7,6 +7,7 @@
 
 #include "runtime/base/files.h"
 #include "server/monitor/monitor.h"
+#include "server/protocol/status_label.h"
 
 static uint64_t lines_dropped;
 static bool only_problems;
@@ -50,30 +51,25 @@ void log_event(const char *level, const char *event, const char *const *pairs)
     end_line(&json, &line);
 }
 
-void log_request(const struct queued_request *request, enum http_status status, const struct worker_report *report,
+void log_request(const struct queued_request *request, enum error_code failure, const struct worker_report *report,
                  const struct error *err)
 {
-    static const char *const events[API_OPERATION_COUNT] = {
-        [API_RUN] = "run",
-        [API_SESSION_RUN] = "run",
-        [API_CREATE_SESSION] = "session_created",
-        [API_GET_FILE] = "file_read",
-        [API_PUT_FILE] = "file_written",
-    };
     /* The one client has the reply. */
     if (only_problems)
         return;
     AUTO_BUFFER struct buffer line = {0};
-    const char *event =
-        report && (status == HTTP_OK || report->ran) ? events[request->command.message.operation] : NULL;
-    struct json json = begin_line(&line, status >= HTTP_INTERNAL_ERROR ? "error" : "info", event ? event : "refused");
+    unsigned label = status_label(failure);
+    const char *event = operation_needs(request->command.message.operation)->log_event;
+    bool was_carried_out = report && event && (label == status_label(ERROR_NONE) || report->ran);
+    struct json json =
+        begin_line(&line, label >= status_label(ERROR_SYSTEM) ? "error" : "info", was_carried_out ? event : "refused");
     json_string(&json, "id", request->command.id);
     json_string(&json, "caller", request->account ? request->account->name : NULL);
     if (request->command.caller.uid >= 0)
         json_integer(&json, "uid", request->command.caller.uid);
     json_string(&json, "role", request->role[0] ? request->role : NULL);
     json_string(&json, "session", request->session ? request->session->id : NULL);
-    json_integer(&json, "http_status", status);
+    json_integer(&json, "http_status", label);
     if (report && report->ran) {
         json_string(&json, "status", status_name(report->status));
         json_bool(&json, "warm", report->warm);

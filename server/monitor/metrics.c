@@ -4,7 +4,7 @@
 
 #include "server/monitor/monitor.h"
 
-enum { HTTP_STATUS_END = 600, STATUS_COUNT = STATUS_EXEC_FAILED + 1 };
+enum { STATUS_LABEL_END = 600, STATUS_COUNT = STATUS_EXEC_FAILED + 1 };
 
 static const double bucket_seconds[] = {0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600};
 
@@ -17,7 +17,7 @@ struct role_metrics {
 };
 
 struct metrics {
-    uint64_t replies[HTTP_STATUS_END];
+    uint64_t replies[STATUS_LABEL_END];
     struct role_metrics *roles;
 };
 
@@ -26,9 +26,9 @@ static struct metrics *metrics_of(struct monitor *monitor)
     return monitor->metrics ? monitor->metrics : (monitor->metrics = xcalloc(1, sizeof(*monitor->metrics)));
 }
 
-void metrics_count_reply(struct monitor *monitor, enum http_status status)
+void metrics_count_reply(struct monitor *monitor, unsigned label)
 {
-    metrics_of(monitor)->replies[status % HTTP_STATUS_END]++;
+    metrics_of(monitor)->replies[label % STATUS_LABEL_END]++;
 }
 
 void metrics_count_run(struct monitor *monitor, const struct queued_request *request,
@@ -75,7 +75,7 @@ static void write_durations(struct buffer *out, const struct role_metrics *role,
 static void write_counters(struct buffer *out, const struct metrics *metrics)
 {
     declare(out, "http_responses_total", "counter", "Responses, by status code.");
-    for (int status = 0; status < HTTP_STATUS_END; status++)
+    for (int status = 0; status < STATUS_LABEL_END; status++)
         if (metrics->replies[status])
             buffer_format(out, "runtier_http_responses_total{code=\"%d\"} %" PRIu64 "\n", status,
                           metrics->replies[status]);

@@ -133,8 +133,6 @@ static int64_t drain_tick(struct monitor *monitor)
         else if (overdue)
             worker_dismiss(worker);
     }
-    if (overdue)
-        unread_dismiss_all(monitor);
     return overdue ? NEVER : monitor->drain_deadline;
 }
 
@@ -143,7 +141,8 @@ static void run_loop(struct monitor *monitor)
     for (;;) {
         const int64_t deadlines[] = {drain_tick(monitor), admission_tick(monitor), pools_tick(monitor),
                                      keys_tick(monitor), listeners_tick(monitor)};
-        if (monitor->drain_deadline && !monitor->workers && !monitor->queue && !monitor->unread)
+        if (monitor->drain_deadline && !monitor->workers && !monitor->queue &&
+            (!monitor->unread || deadlines[0] == NEVER))
             return;
         int64_t next = NEVER;
         for (size_t i = 0; i < COUNT_OF(deadlines); i++)

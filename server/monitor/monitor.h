@@ -5,6 +5,7 @@
 #include "runtime/base/clock.h"
 #include "server/monitor/serve.h"
 #include "server/planning/session_spec.h"
+#include "server/protocol/events.h"
 #include "server/worker/control.h"
 
 #define NEVER INT64_MAX
@@ -55,6 +56,7 @@ struct queued_request {
     int body;
     uint64_t body_bytes;
     struct account *account;
+    const struct caller *caller; /* only until its handler returns */
     struct session *session;
     struct kept_key *key;
     struct digest awaited_key;       /* set while it stays in the queue because another process has its key locked */
@@ -180,8 +182,9 @@ void queue_submit(struct monitor *monitor, struct queued_request *request);
 int64_t admission_tick(struct monitor *monitor);
 /* Answers and frees a task that no worker has. */
 void queue_refuse(struct monitor *monitor, struct queued_request *request, const struct error *err);
-void queue_answer(struct monitor *monitor, struct queued_request *request, enum content content,
-                  const struct buffer *body);
+void queue_answer(struct monitor *monitor, struct queued_request *request, enum event_kind kind,
+                  const struct buffer *payload);
+void queue_confirm(struct monitor *monitor, struct queued_request *request);
 /* Takes it out of the queue, so that it can be submitted again. */
 void queue_withdraw(struct monitor *monitor, struct queued_request *request);
 void queue_free(struct monitor *monitor, struct queued_request *request);
@@ -207,8 +210,6 @@ void worker_dismiss(struct worker *worker);
 /* Takes the descriptor. */
 void unread_add(struct monitor *monitor, struct account *account, int sender, uint64_t bytes);
 bool unread_holds_up(const struct monitor *monitor, const struct account *account);
-/* Leaves their clients a few more seconds. */
-void unread_dismiss_all(const struct monitor *monitor);
 
 /* pools.c */
 void pools_open(struct monitor *monitor);
@@ -221,11 +222,11 @@ int64_t pools_tick(struct monitor *monitor);
 int pools_check_ready(const struct monitor *monitor, struct error *err);
 
 /* sessions.c */
-void session_create(struct monitor *monitor, struct queued_request *request);
+void sessions_create(struct monitor *monitor, struct queued_request *request);
 /* By id or name, among the account's own. It fails for one that has ended. */
 struct session *session_find(struct monitor *monitor, const struct queued_request *request, struct error *err);
 void session_end(struct monitor *monitor, struct session *session, const char *reason);
-void session_delete(struct monitor *monitor, struct queued_request *request);
+void sessions_delete(struct monitor *monitor, struct queued_request *request);
 void sessions_list(struct monitor *monitor, struct queued_request *request);
 /* After a reload and the queue's routing, ends those that have something which the new policy does not allow. */
 void sessions_review(struct monitor *monitor);
@@ -248,14 +249,14 @@ struct queued_request *key_find_request(struct monitor *monitor, const struct ac
 int64_t keys_tick(struct monitor *monitor);
 
 /* metrics.c */
-void metrics_count_reply(struct monitor *monitor, enum http_status status);
+void metrics_count_reply(struct monitor *monitor, unsigned label);
 void metrics_count_run(struct monitor *monitor, const struct queued_request *request,
                        const struct worker_report *report);
 void metrics_write(const struct monitor *monitor, struct buffer *out);
 
 /* log.c. One JSON object a line on stderr. `pairs` are keys and values in turn. */
 void log_event(const char *level, const char *event, const char *const *pairs);
-void log_request(const struct queued_request *request, enum http_status status, const struct worker_report *report,
+void log_request(const struct queued_request *request, enum error_code failure, const struct worker_report *report,
                  const struct error *err);
 
 /* private.c, and what it needs */

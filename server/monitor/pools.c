@@ -89,7 +89,7 @@ static void back_off(struct pool *pool, const struct error *cause)
 void pool_take_report(struct worker *member, const struct worker_report *report)
 {
     struct pool *pool = member->pool;
-    if (report->event != REPORT_WAITING) {
+    if (report->kind != REPORT_WAITING) {
         if (report->note.code != ERROR_NONE)
             back_off(pool, &report->note);
         else

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "server/monitor/monitor.h"
-#include "server/planning/request_head.h"
+#include "server/planning/describe.h"
 
 enum { ENDED_REMEMBERED_MAX = 1000 };
 
@@ -61,7 +61,8 @@ static bool asks_for(const struct session *session, const struct queued_request 
 {
     AUTO_BUFFER struct buffer wanted = {0};
     describe_session(&wanted, session->id, head);
-    return strcmp(buffer_text(&wanted), buffer_text(&session->description)) == 0 ||
+    return (wanted.length == session->description.length &&
+            memcmp(wanted.data, session->description.data, wanted.length) == 0) ||
            (strcmp(request->role, session->role) == 0 &&
             strcmp(digest_of(request->packed_head.data, request->packed_head.length).hex, session->request.hex) == 0);
 }
@@ -90,7 +91,7 @@ static int place(struct monitor *monitor, struct queued_request *request, struct
     return 0;
 }
 
-void session_create(struct monitor *monitor, struct queued_request *request)
+void sessions_create(struct monitor *monitor, struct queued_request *request)
 {
     struct error err;
     sessions_forget_old(monitor);
@@ -98,7 +99,7 @@ void session_create(struct monitor *monitor, struct queued_request *request)
     if (request->command.refusal.code == ERROR_NONE && place(monitor, request, &err) < 0)
         queue_refuse(monitor, request, &err);
     else if (request->session && request->session->is_open)
-        queue_answer(monitor, request, CONTENT_JSON, &request->session->description);
+        queue_answer(monitor, request, EVENT_SESSION, &request->session->description);
     else
         queue_submit(monitor, request);
 }
@@ -137,9 +138,8 @@ static void forget(struct monitor *monitor, struct session *session)
     free(session);
 }
 
-void session_delete(struct monitor *monitor, struct queued_request *request)
+void sessions_delete(struct monitor *monitor, struct queued_request *request)
 {
-    static char ok[] = "{\"ok\":true}\n";
     struct session *session = look_up(monitor, request->account, request->command.message.target);
     if (!session) {
         queue_refuse(monitor, request, &(struct error){ERROR_NOT_FOUND, "you have no such session"});
@@ -147,22 +147,16 @@ void session_delete(struct monitor *monitor, struct queued_request *request)
     }
     session_end(monitor, session, "its caller ended it");
     forget(monitor, session);
-    queue_answer(monitor, request, CONTENT_JSON, &(struct buffer){ok, strlen(ok)});
+    queue_confirm(monitor, request);
 }
 
 void sessions_list(struct monitor *monitor, struct queued_request *request)
 {
     AUTO_BUFFER struct buffer body = {0};
-    const char *separator = "";
-    buffer_add(&body, "{\"sessions\":[");
-    for (const struct session *session = monitor->sessions; session; session = session->next) {
-        if (session->account == request->account && session->is_open && !session->ended) {
-            buffer_format(&body, "%s%s", separator, session->description.data);
-            separator = ",";
-        }
-    }
-    buffer_add(&body, "]}\n");
-    queue_answer(monitor, request, CONTENT_JSON, &body);
+    for (const struct session *session = monitor->sessions; session; session = session->next)
+        if (session->account == request->account && session->is_open && !session->ended)
+            buffer_append(&body, session->description.data, session->description.length);
+    queue_answer(monitor, request, EVENT_SESSIONS, &body);
 }
 
 static bool may_still_use(const struct policy *policy, const struct session *session)

@@ -48,9 +48,3 @@ bool unread_holds_up(const struct monitor *monitor, const struct account *accoun
     return account->unread_replies && fstatvfs(monitor->engine.state.fd, &disk) == 0 && disk.f_blocks &&
            account->unread_bytes > disk.f_bavail * disk.f_frsize;
 }
-
-void unread_dismiss_all(const struct monitor *monitor)
-{
-    for (const struct unread_reply *reply = monitor->unread; reply; reply = reply->next)
-        shutdown(reply->sender.fd, SHUT_WR);
-}

@@ -9,6 +9,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/monitor/monitor.h"
+#include "server/protocol/status_label.h"
 #include "server/worker/worker.h"
 
 /* How long a refill stays out of a job's way after it starts, and out of its reply's way after it ends. */
@@ -23,10 +24,10 @@ static void finish_request(struct monitor *monitor, struct worker *worker, const
     worker->state = worker->session && report->session_lives ? WORKER_WAITING : WORKER_LEAVING;
     request->account->running--;
     key_settle(monitor, request, &report->note);
-    metrics_count_reply(monitor, report->http_status);
-    if (operation == API_RUN || operation == API_SESSION_RUN)
+    metrics_count_reply(monitor, status_label(report->failure));
+    if (operation_needs(operation)->is_job)
         metrics_count_run(monitor, request, report);
-    log_request(request, report->http_status, report, &report->note);
+    log_request(request, report->failure, report, &report->note);
     queue_free(monitor, request);
     if (admission_load(monitor).running == 0)
         monitor->refill_after = clock_now() + QUIET_AFTER_END;
@@ -52,8 +53,10 @@ static void pass_request_on(struct monitor *monitor, struct worker *dead)
 
 static void receive_report(struct monitor *monitor, struct watch *control)
 {
-    static const struct worker_report lost = {REPORT_LEAVING, .status = STATUS_ERROR,
-                                              .http_status = HTTP_INTERNAL_ERROR, .ran = true,
+    static const struct worker_report lost = {.kind = REPORT_LEAVING,
+                                              .status = STATUS_ERROR,
+                                              .failure = ERROR_SYSTEM,
+                                              .ran = true,
                                               .note = {ERROR_SYSTEM, "its supervisor was killed"}};
     struct worker *worker = OWNER_OF(control, struct worker, control);
     struct worker_report report;
@@ -73,13 +76,13 @@ static void receive_report(struct monitor *monitor, struct watch *control)
     if (worker->request && sender >= 0)
         unread_add(monitor, worker->request->account, take_fd(&sender), report.unread_bytes);
     /* One that announces its leaving still answers an order that crossed the announcement. */
-    if (worker->request && (gone || report.event == REPORT_DONE))
+    if (worker->request && (gone || report.kind == REPORT_DONE))
         finish_request(monitor, worker, &report);
     if (worker->session && !report.session_lives)
         session_end(monitor, worker->session, report.note.message);
     else if (worker->session)
         session_catch_up(monitor, worker->session);
-    if (report.event == REPORT_LEAVING && !worker->request)
+    if (report.kind == REPORT_LEAVING && !worker->request)
         worker_dismiss(worker);
     if (gone) {
         LIST_REMOVE(monitor->workers, worker);
@@ -140,7 +143,7 @@ void worker_give(struct monitor *monitor, struct worker *worker, struct queued_r
 int worker_send_policy(const struct monitor *monitor, struct worker *worker)
 {
     AUTO_BUFFER struct buffer packet = {0};
-    buffer_append(&packet, &(struct worker_command){.is_new_policy = true}, sizeof(struct worker_command));
+    buffer_append(&packet, &(struct worker_command){.kind = COMMAND_NEW_POLICY}, sizeof(struct worker_command));
     buffer_add(&packet, monitor->policy->path ? monitor->policy->path : "");
     return send_with_fds(worker->control.fd, packet.data, packet.length, &monitor->policy_text, 1) < 0 ? -1 : 0;
 }
@@ -148,8 +151,8 @@ int worker_send_policy(const struct monitor *monitor, struct worker *worker)
 void worker_cancel(struct worker *worker)
 {
     worker->may_pass_request_on = false;
-    send_with_fds(worker->control.fd, &(struct worker_command){.message.operation = API_CANCEL},
-                  sizeof(struct worker_command), NULL, 0);
+    send_with_fds(worker->control.fd, &(struct worker_command){.kind = COMMAND_CANCEL}, sizeof(struct worker_command),
+                  NULL, 0);
 }
 
 void worker_dismiss(struct worker *worker)

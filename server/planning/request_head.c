@@ -2,11 +2,10 @@
 
 #include <string.h>
 
-#include "runtime/policy/pool_key.h"
-#include "server/protocol/protocol.h"
+#include "server/protocol/request_message.h"
 #include "server/protocol/tree.h"
 
-static void add_stand_in_program(struct request *request)
+static void add_placeholder_program(struct request *request)
 {
     static const char *const command[] = {"true", NULL};
     request->has_argv = !request->language;
@@ -14,14 +13,24 @@ static void add_stand_in_program(struct request *request)
     request->code.data = request->language ? "" : NULL;
 }
 
+/* A front puts nothing else in a head. One that has been taken over must not reach the rest of request_read. */
+static int check_head_keys(const struct node *tree, struct error *err)
+{
+    const struct names allowed = names_of(HEAD_KEYS);
+    for (size_t i = 0; i < tree->count; i++)
+        if (!names_contain(&allowed, tree->members[i].key))
+            return fail(err, ERROR_INVALID_REQUEST, "%.100s: the server's front misplaced it", tree->members[i].key);
+    return 0;
+}
+
 int request_head_of_run(struct request_head *head, const struct buffer *packed_head, struct error *err)
 {
     const struct node *tree;
     *head = (struct request_head){0};
-    if (tree_unpack_map(&head->request.arena, packed_head, 1, &tree, err) < 0 ||
+    if (tree_unpack_map(&head->request.arena, packed_head, 1, &tree, err) < 0 || check_head_keys(tree, err) < 0 ||
         request_read(&head->request, tree, err) < 0)
         return -1;
-    add_stand_in_program(&head->request);
+    add_placeholder_program(&head->request);
     return 0;
 }
 
@@ -58,14 +67,14 @@ int request_head_of_session(struct request_head *head, const struct buffer *pack
     if (request_read(&head->request, &rest, err) < 0)
         return -1;
     head->request.language = head->keeps_variables ? PYTHON_LANGUAGE : NULL;
-    add_stand_in_program(&head->request);
+    add_placeholder_program(&head->request);
     return 0;
 }
 
 void request_head_of_role(struct request_head *head, const char *role, const char *language)
 {
     *head = (struct request_head){.request = {.role = role, .language = language}};
-    add_stand_in_program(&head->request);
+    add_placeholder_program(&head->request);
 }
 
 int request_head_plan(struct request_head *head, const struct engine *engine, const struct policy *policy,
@@ -78,16 +87,4 @@ void request_head_free(struct request_head *head)
 {
     plan_free(&head->plan);
     request_free(&head->request);
-}
-
-void describe_session(struct buffer *out, const char *id, const struct request_head *head)
-{
-    struct json json = json_to_buffer(out, JSON_COMPACT);
-    json_object(&json, NULL);
-    json_string(&json, "id", id);
-    json_string(&json, "name", head->session_name);
-    json_bool(&json, "keep_variables", head->keeps_variables);
-    plan_write_terms(&json, &head->plan);
-    json_object_end(&json);
-    json_finish(&json);
 }

@@ -1,24 +1,28 @@
-/* What the monitor and a worker say to each other over the worker's control socket. */
+/* The monitor's commands and a worker's reports, each one message on the worker's SOCK_SEQPACKET control socket. */
 #pragma once
 
 #include "runtime/audit/log.h"
 #include "runtime/policy/pool_key.h"
 #include "runtime/result/result.h"
 #include "server/keys/results.h"
-#include "server/protocol/protocol.h"
+#include "server/protocol/request_message.h"
 
-/* The call's head follows it. A busy worker gets only OPERATION_CANCEL. The socket's end cancels too, and sends it
- * away. */
-struct worker_command {
-    struct request_message message;
-    char id[RANDOM_ID_LENGTH + 1]; /* of the run, or of the session to create */
-    struct remote_caller caller;
-    struct error refusal; /* if set, the worker only records and reports it */
-    /* To an idle session, in place of a call: the head is the policy's path, and the one descriptor holds its text. */
-    bool is_new_policy;
+/* The end of the socket is a command too: the worker cancels what it is doing, ends its sandbox and exits. */
+enum command_kind {
+    COMMAND_REQUEST,    /* the request's head follows, and its descriptors are attached */
+    COMMAND_CANCEL,     /* the request `id`, unless that has ended */
+    COMMAND_NEW_POLICY, /* to an idle session; the policy's path follows, and the one descriptor has its text */
 };
 
-/* Only a request with a key has the descriptors from ORDER_FD_KEPT_RESULT on, which are for kept_result_begin. */
+struct worker_command {
+    enum command_kind kind;
+    char id[RANDOM_ID_LENGTH + 1]; /* of the request, and so of its run or of the session that it creates */
+    struct request_message message;
+    struct remote_caller caller;
+    struct error refusal; /* if set, the worker only audits it and replies with it */
+};
+
+/* Only a request that has a key has the descriptors from COMMAND_FD_KEPT_RESULT on, for kept_result_begin. */
 enum {
     COMMAND_FD_REPLY,
     COMMAND_FD_BODY,
@@ -26,21 +30,27 @@ enum {
     COMMAND_FD_COUNT = COMMAND_FD_KEPT_RESULT + KEPT_FD_COUNT
 };
 
-enum report_event {
-    REPORT_WAITING, /* a pool's member is ready */
-    REPORT_DONE,    /* with an order */
-    REPORT_LEAVING, /* of its own accord */
+enum report_kind {
+    REPORT_WAITING, /* a pool's member is ready for a job */
+    REPORT_DONE,    /* with the request `id` */
+    REPORT_LEAVING, /* its sandbox has ended or is due to; it still answers a request that is on its way */
 };
 
 struct worker_report {
-    enum report_event event;
-    struct pool_key pool_key;
-    enum status status;
-    enum http_status http_status;
-    bool ran, warm, session_lives;
-    uint64_t memory_held;
-    uint64_t unread_bytes; /* of a reply that is still being sent; a socket to its sender comes with the report */
-    char runtime_class[SESSION_NAME_MAX + 1];
-    struct digest runtime; /* of a session's class, from runtime_digest */
-    struct error note;     /* why it leaves, or a warning */
+    enum report_kind kind;
+    char id[RANDOM_ID_LENGTH + 1];
+    enum error_code failure; /* that the reply tells of; see status_label.h */
+    enum status status;      /* of a job */
+    bool ran, warm;
+    bool session_lives;
+    uint64_t memory_held; /* by its idle sandbox */
+    /* What the front holds in files for the reply. If that is not 0, a pipe is attached, which hangs up once the front
+     * has closed them. */
+    uint64_t unread_bytes;
+    struct pool_key pool_key; /* of a pool's member */
+    struct digest runtime;    /* of a session's class, from runtime_digest */
+    struct error note;        /* for the log: a failure, why it leaves, or a warning */
 };
+
+/* Parses the text of a policy that the monitor has checked. The descriptor's offset is shared, and is not used. */
+int shared_policy_read(struct policy *policy, int text, const char *path, struct error *err);

@@ -1,4 +1,5 @@
 /* A worker's way from an order to a reply, for a job: warm, cold or in a session. */
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,9 +9,13 @@
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
 #include "server/keys/results.h"
+#include "server/protocol/packed_result.h"
+#include "server/protocol/status_label.h"
 #include "server/protocol/tree.h"
-#include "server/worker/delivery.h"
+#include "server/worker/output_events.h"
 #include "server/worker/worker.h"
+
+enum { KEPT_PIECE_BYTES = 1 << 20 };
 
 struct job {
     struct request request;
@@ -28,7 +33,7 @@ static int read_request(struct active_request *active, struct job *job, struct e
     const struct node *tree;
     struct stat status;
     int file = active->fds[COMMAND_FD_BODY];
-    uint64_t contents = active->command.message.number;
+    uint64_t contents = active->command.message.contents_bytes;
     if (fstat(file, &status) < 0 || contents > (uint64_t)status.st_size ||
         (uint64_t)status.st_size - contents > REQUEST_TREE_MAX)
         return fail(err, ERROR_TOO_LARGE, "the request is too large");
@@ -77,7 +82,7 @@ static int decide(struct worker_state *worker, struct active_request *active, st
 }
 
 static void run(struct worker_state *worker, struct active_request *active, struct job *job,
-                struct event_stream *events)
+                struct output_events *events)
 {
     struct result *result = &job->result;
     struct error err;
@@ -97,7 +102,7 @@ static void run(struct worker_state *worker, struct active_request *active, stru
         active->cancel,
         -1,
         {.dir = -1, .in_result = true},
-        .watcher = active->command.message.streaming ? event_stream_watcher(events) : (struct output_watcher){0},
+        .watcher = active->command.message.streaming ? output_events_watcher(events) : (struct output_watcher){0},
         .python = lasts ? PYTHON_SESSION : PYTHON_OWN,
     };
     if (worker->has_sandbox)
@@ -119,12 +124,51 @@ static void explain_cancellation(const struct worker_state *worker, struct job *
     result_fail(&job->result, &err);
 }
 
-void job_run(struct worker_state *worker, struct active_request *active)
+struct keeping {
+    struct kept_result *kept;
+    struct buffer pending;
+};
+
+static void append_to_kept(void *context, const char *bytes, size_t length)
+{
+    struct keeping *keeping = context;
+    buffer_append(&keeping->pending, bytes, length);
+    if (keeping->pending.length < KEPT_PIECE_BYTES)
+        return;
+    kept_result_append(keeping->kept, keeping->pending.data, keeping->pending.length);
+    buffer_truncate(&keeping->pending, 0);
+}
+
+static void keep_result(struct job *job, const struct worker_report *report)
+{
+    struct keeping keeping = {.kept = &job->kept};
+    result_pack_whole(&job->result, append_to_kept, &keeping);
+    kept_result_append(&job->kept, keeping.pending.data, keeping.pending.length);
+    kept_result_commit(&job->kept, status_label(report->failure), report->ran);
+    buffer_free(&keeping.pending);
+}
+
+/* The front gets the result's files, so this never waits for the client. */
+static void send_result(const struct worker_state *worker, struct active_request *active, struct result *result)
+{
+    CLEANUP(packed_result_free) struct packed_result packed;
+    int receipt[2] = {-1, -1};
+    result_pack(result, &packed);
+    if (packed.bytes_in_files && pipe2(receipt, O_CLOEXEC) == 0)
+        active->report.unread_bytes = packed.bytes_in_files;
+    /* The report goes first, so that the client's next request finds the slot free. */
+    active_request_report(worker, active, receipt[0]);
+    packed_result_send(active->fds[COMMAND_FD_REPLY], &packed, receipt[1]);
+    close_fd(&receipt[0]);
+    close_fd(&receipt[1]);
+}
+
+void start_job(struct worker_state *worker, struct active_request *active)
 {
     struct job job = {0};
     struct result *result = &job.result;
     struct worker_report *report = &active->report;
-    struct event_stream events = {{active->fds[COMMAND_FD_REPLY], worker->control}, result};
+    struct output_events events = {.socket = active->fds[COMMAND_FD_REPLY], .result = result};
     job.code.state = &worker->engine.state;
     result_use_disk(result, &worker->engine.state);
     memcpy(result->id, active->command.id, sizeof(result->id));
@@ -136,7 +180,7 @@ void job_run(struct worker_state *worker, struct active_request *active)
         result->state_lost |= !report->session_lives;
     }
     report->status = result->status;
-    report->http_status = http_status_of(result);
+    report->failure = result_failure(result);
     report->ran = result->runtime_class != NULL;
     report->warm = result->warm;
     if (report->note.code == ERROR_NONE)
@@ -144,8 +188,9 @@ void job_run(struct worker_state *worker, struct active_request *active)
 
     spool_free(&job.body);
     spool_free(&job.code);
-    deliver_result(worker, active, &events, &job.kept);
-    buffer_free(&events.sender.pending);
+    if (job.kept.usage)
+        keep_result(&job, report);
+    send_result(worker, active, result);
     result_free(result);
     plan_free(&job.plan);
     request_free(&job.request);

@@ -1,15 +1,14 @@
 /* A worker that holds a session: one sandbox, and its jobs and transfers in turn. */
-#include <fcntl.h>
 #include <malloc.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "backends/table.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/sandbox/exchange.h"
-#include "server/protocol/reply.h"
+#include "server/planning/describe.h"
+#include "server/protocol/events.h"
 #include "server/worker/worker.h"
 
 static int deny(const char *field, enum error_code code, struct error *err)
@@ -108,28 +107,27 @@ static void answer_creation(struct worker_state *worker, struct active_request *
         return;
     }
     describe_session(&description, worker->session, &worker->head);
-    creation->report.http_status = HTTP_OK;
     session_report_state(worker, &creation->report);
-    active_request_report(worker, creation);
-    reply_whole(creation->fds[COMMAND_FD_REPLY], HTTP_OK, CONTENT_JSON, &description);
+    active_request_report(worker, creation, -1);
+    event_send(creation->fds[COMMAND_FD_REPLY],
+               &(struct outgoing_event){.kind = EVENT_SESSION,
+                                        .payload = {.data = description.data, .length = description.length}});
 }
 
 /* False if the session is over. */
 static bool carry_out(struct worker_state *worker, struct active_request *active, bool is_over, struct error *ending)
 {
-    uint32_t operation = active->command.message.operation;
+    bool is_job = operation_needs(active->command.message.operation)->is_job;
     if (is_over) {
         struct error gone;
         error_set(&gone, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
                   ending->message);
         active_request_refuse(active, &gone);
-    } else if (operation == API_SESSION_RUN) {
-        job_run(worker, active);
-    } else if (active->command.refusal.code != ERROR_NONE) {
+    } else if (!is_job && active->command.refusal.code != ERROR_NONE) {
         active_request_refuse(active, &active->command.refusal);
         session_report_state(worker, &active->report);
     } else {
-        (operation == API_PUT_FILE ? put_file : get_file)(worker, active);
+        active_request_start(worker, active);
     }
     active_request_end(worker, active);
     malloc_trim(0);
@@ -151,14 +149,9 @@ static void free_revision(struct revision *revision)
  */
 static int take_policy(struct worker_state *worker, struct active_request *news, struct error *err)
 {
-    AUTO_BUFFER struct buffer text = {0};
     struct error cause;
-    /* Opened anew, since every session is sent the same descriptor, with its one offset. */
-    AUTO_FREE char *file = xformat("/proc/self/fd/%d", news->fds[0]);
-    const char *path = news->packed_head.length ? buffer_text(&news->packed_head) : NULL;
     struct revision *next = xcalloc(1, sizeof(*next));
-    if (read_file(AT_FDCWD, file, POLICY_BYTES_MAX, &text, &cause) < 0 ||
-        policy_parse(&next->policy, path, &text, backend_table, &cause) < 0 ||
+    if (shared_policy_read(&next->policy, news->fds[0], buffer_text(&news->packed_head), &cause) < 0 ||
         session_spec_review(&worker->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
         free_revision(next);
         return fail(err, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
@@ -187,7 +180,7 @@ static int await_command(struct worker_state *worker, int64_t created, int64_t l
     return woken < 0 ? -1 : 0;
 }
 
-void hold_session(struct worker_state *worker, struct active_request *creation)
+void start_session(struct worker_state *worker, struct active_request *creation)
 {
     struct error ending = {0};
     answer_creation(worker, creation);
@@ -202,12 +195,13 @@ void hold_session(struct worker_state *worker, struct active_request *creation)
             worker_report_leaving(worker, &ending);
         if (!active_request_receive(worker, &active))
             break;
-        if (active_request_is_work(&active)) {
+        if (active.command.kind == COMMAND_REQUEST) {
             lives = carry_out(worker, &active, is_over, &ending);
             last_used = clock_now();
             continue;
         }
-        if (!is_over && active.command.is_new_policy && (is_over = take_policy(worker, &active, &ending) < 0))
+        if (!is_over && active.command.kind == COMMAND_NEW_POLICY &&
+            (is_over = take_policy(worker, &active, &ending) < 0))
             worker_report_leaving(worker, &ending);
         active_request_end(worker, &active);
     }

@@ -5,13 +5,12 @@
 #include <sys/param.h>
 
 #include "runtime/audit/events.h"
-#include "runtime/policy/attribute_fields.h"
 #include "runtime/sandbox/exchange.h"
 #include "runtime/sandbox/room.h"
-#include "server/worker/sender.h"
+#include "server/protocol/events.h"
 #include "server/worker/worker.h"
 
-enum { UPLOAD_STALL_MS = 30000 };
+enum { STALL_MS = 30000 };
 
 struct transfer {
     struct sandbox *sandbox;
@@ -21,7 +20,10 @@ struct transfer {
     uint64_t bytes, disk;
     uint64_t room; /* what can be put in without running out of memory */
     struct buffer frames;
-    struct sender sender;
+    int client;
+    uint64_t size;        /* of the file that is read */
+    struct buffer unsent; /* of that file */
+    bool has_begun_reply, client_is_lost;
     struct error refusal; /* which leaves the sandbox fit for use, unlike an error that is returned */
 };
 
@@ -47,47 +49,56 @@ static bool is_too_large(struct transfer *transfer, uint64_t bytes)
     return bytes > MIN(transfer->disk, transfer->room);
 }
 
-static int read_attributes(struct transfer *transfer, struct attributes *attributes)
-{
-    const struct request_message *message = &transfer->active->command.message;
-    const struct document query = {.code = ERROR_INVALID_REQUEST, .arena = &transfer->arena};
-    struct field mode = field_of_text(&query, "mode", arena_copy(query.arena, message->mode, sizeof(message->mode)));
-    struct field mtime =
-        field_of_text(&query, "mtime", arena_copy(query.arena, message->mtime, sizeof(message->mtime)));
-    mode.node = message->mode[0] ? mode.node : NULL;
-    mtime.node = message->mtime[0] ? mtime.node : NULL;
-    return attributes_read(&mode, &mtime, attributes, &transfer->refusal);
-}
-
 /* Returns whether there is more to come. */
 static bool take_piece(struct transfer *transfer)
 {
-    AUTO_BUFFER struct buffer bytes = {0};
-    struct piece piece;
-    int client = transfer->sender.socket;
-    struct pollfd watched[] = {{client, POLLIN, 0}, {transfer->active->cancel, POLLIN, 0}};
-    if (poll(watched, COUNT_OF(watched), UPLOAD_STALL_MS) <= 0 || watched[1].revents ||
-        piece_receive(client, &piece, &bytes, NULL) <= 0) {
+    CLEANUP(event_free) struct event event = {0};
+    struct pollfd watched[] = {{transfer->client, POLLIN, 0}, {transfer->active->cancel, POLLIN, 0}};
+    if (poll(watched, COUNT_OF(watched), STALL_MS) <= 0 || watched[1].revents ||
+        event_receive(transfer->client, &event, false) <= 0 ||
+        (event.header.kind != EVENT_DATA && event.header.kind != EVENT_END)) {
         error_set(&transfer->refusal, ERROR_INVALID_REQUEST, "the upload was cut short, so nothing was written");
         return false;
     }
-    if (is_too_large(transfer, transfer->bytes += bytes.length))
+    const struct buffer *bytes = &event.payload.tail;
+    if (is_too_large(transfer, transfer->bytes += bytes->length))
         return false;
-    for (size_t at = 0; at < bytes.length; at += FRAME_CHUNK_BYTES)
-        frame_append(&transfer->frames, FRAME_FILE_DATA, NULL, 0, bytes.data + at,
-                     MIN(bytes.length - at, FRAME_CHUNK_BYTES));
-    return !piece.last;
+    for (size_t at = 0; at < bytes->length; at += FRAME_CHUNK_BYTES)
+        frame_append(&transfer->frames, FRAME_FILE_DATA, NULL, 0, bytes->data + at,
+                     MIN(bytes->length - at, FRAME_CHUNK_BYTES));
+    return event.header.kind == EVENT_DATA;
+}
+
+static void send_unsent(struct transfer *transfer)
+{
+    struct buffer *unsent = &transfer->unsent;
+    while (!transfer->client_is_lost && (unsent->length || !transfer->has_begun_reply)) {
+        const struct outgoing_event event = {
+            .kind = transfer->has_begun_reply ? EVENT_DATA : EVENT_FILE,
+            .number = transfer->size,
+            .payload = {.data = unsent->data, .length = MIN(unsent->length, (size_t)EVENT_INLINE_MAX)},
+        };
+        struct pollfd watched[] = {{transfer->client, POLLOUT, 0}, {transfer->active->cancel, POLLIN, 0}};
+        if (event_send(transfer->client, &event) == 0) {
+            transfer->has_begun_reply = true;
+            buffer_drop_front(unsent, event.payload.length);
+        } else {
+            transfer->client_is_lost =
+                errno != EAGAIN || poll(watched, COUNT_OF(watched), STALL_MS) == 0 || watched[1].revents;
+        }
+    }
+    buffer_truncate(unsent, 0);
 }
 
 static int upload(struct transfer *transfer, struct error *err)
 {
     struct frame frame;
-    struct wire_file file = {.type = FILE_REGULAR, .follows_links = true};
+    const struct request_message *message = &transfer->active->command.message;
+    struct wire_file file = {.type = FILE_REGULAR, .follows_links = true, .attributes = message->attributes};
     transfer->room = sandbox_room(transfer->sandbox);
-    if (read_attributes(transfer, &file.attributes) < 0 ||
-        is_too_large(transfer, transfer->active->command.message.number))
+    if (is_too_large(transfer, message->declared_bytes))
         return 0;
-    piece_send(transfer->sender.socket, (struct piece){HTTP_CONTINUE}, NULL, 0, -1);
+    event_send(transfer->client, &(struct outgoing_event){.kind = EVENT_PROCEED});
     frame_append(&transfer->frames, FRAME_FILE_BEGIN, &file, sizeof(file), transfer->path, strlen(transfer->path));
     while (take_piece(transfer))
         if (send_frames(transfer, err) < 0)
@@ -100,14 +111,6 @@ static int upload(struct transfer *transfer, struct error *err)
         error_set(&transfer->refusal, ERROR_CONFLICT, "%.*s", (int)frame.length, frame.payload);
     else if (frame.kind != FRAME_READY)
         return sandbox_violation(transfer->sandbox, err);
-
-    struct json json = json_to_buffer(&transfer->sender.pending, JSON_COMPACT);
-    json_object(&json, NULL);
-    json_string(&json, "path", transfer->path);
-    json_integer(&json, "bytes", (int64_t)transfer->bytes);
-    json_object_end(&json);
-    json_finish(&json);
-    transfer->sender.next = (struct piece){HTTP_OK, CONTENT_JSON, .length = transfer->sender.pending.length};
     return 0;
 }
 
@@ -123,7 +126,6 @@ static void withhold(struct transfer *transfer)
 static int take_contents(struct transfer *transfer, const struct frame *begin, bool pass_on, struct error *err)
 {
     struct mask_stream search = {&transfer->sandbox->secrets->mask, .letter_case = CASE_EXACT};
-    struct sender *sender = &transfer->sender;
     struct wire_file file;
     struct frame frame;
     frame_head(begin, &file, sizeof(file));
@@ -131,17 +133,17 @@ static int take_contents(struct transfer *transfer, const struct frame *begin, b
         return sandbox_violation(transfer->sandbox, err);
     transfer->refusal.code = ERROR_NONE;
     transfer->bytes = 0;
-    sender->next = (struct piece){HTTP_OK, CONTENT_BYTES, .length = file.size};
+    transfer->size = file.size;
     int outcome;
     while ((outcome = receive_frame(transfer, &frame, err)) == 0 && frame.kind == FRAME_FILE_DATA && frame.length &&
            frame.length <= file.size - transfer->bytes) {
         transfer->bytes += frame.length;
-        mask_stream_add(&search, frame.payload, frame.length, pass_on && !search.found ? &sender->pending : NULL);
+        mask_stream_add(&search, frame.payload, frame.length, pass_on && !search.found ? &transfer->unsent : NULL);
         /* The last bytes wait until the transfer is in the audit log. */
-        if (pass_on && !search.found && transfer->bytes < file.size)
-            sender_flush(sender, false, transfer->active->cancel);
+        if (pass_on && !search.found && transfer->bytes < file.size && transfer->unsent.length)
+            send_unsent(transfer);
     }
-    mask_stream_finish(&search, pass_on ? &sender->pending : NULL);
+    mask_stream_finish(&search, pass_on ? &transfer->unsent : NULL);
     if (search.found)
         withhold(transfer);
     if (outcome == 0 && (frame.kind != FRAME_FILE_END || transfer->bytes != file.size))
@@ -186,8 +188,7 @@ static int download(struct transfer *transfer, struct error *err)
 static void transfer_file(struct worker_state *worker, struct active_request *active, bool inward)
 {
     const struct limits *limits = &worker->head.plan.sandbox.limits;
-    struct transfer transfer = {&worker->prepared.sandbox, active,
-                                .sender = {active->fds[COMMAND_FD_REPLY], worker->control}};
+    struct transfer transfer = {&worker->prepared.sandbox, active, .client = active->fds[COMMAND_FD_REPLY]};
     struct error err;
     transfer.disk = MIN(limits->value[LIMIT_DISK], inward ? limits->value[LIMIT_MEMORY] : UINT64_MAX);
     transfer.path = path_clean(&transfer.arena, active->command.message.path);
@@ -207,22 +208,26 @@ static void transfer_file(struct worker_state *worker, struct active_request *ac
              audit_transfer(&worker->engine.audit, inward, transfer.path, transfer.bytes, &err) < 0)
         transfer.refusal = err;
 
-    active->report.http_status = HTTP_OK;
-    if (transfer.refusal.code == ERROR_NONE)
-        sender_flush(&transfer.sender, true, active->cancel);
-    else if (inward || transfer.bytes == 0 || transfer.sender.next.status)
+    const struct outgoing_event stored = {.kind = EVENT_STORED,
+                                          .number = transfer.bytes,
+                                          .payload = {.data = transfer.path, .length = strlen(transfer.path)}};
+    if (transfer.refusal.code == ERROR_NONE && inward)
+        event_send(transfer.client, &stored);
+    else if (transfer.refusal.code == ERROR_NONE)
+        send_unsent(&transfer);
+    else if (!transfer.has_begun_reply)
         active_request_refuse(active, &transfer.refusal);
-    buffer_free(&transfer.sender.pending);
+    buffer_free(&transfer.unsent);
     buffer_free(&transfer.frames);
     arena_free(&transfer.arena);
 }
 
-void put_file(struct worker_state *worker, struct active_request *active)
+void start_upload(struct worker_state *worker, struct active_request *active)
 {
     transfer_file(worker, active, true);
 }
 
-void get_file(struct worker_state *worker, struct active_request *active)
+void start_download(struct worker_state *worker, struct active_request *active)
 {
     transfer_file(worker, active, false);
 }

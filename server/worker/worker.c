@@ -15,42 +15,37 @@
 #include "runtime/base/sockets.h"
 #include "runtime/policy/exposure.h"
 #include "runtime/sandbox/exchange.h"
-#include "server/protocol/reply.h"
+#include "server/protocol/events.h"
 
 /* A member is replaced after this long, so that updates to the host reach the pools. */
 #define MEMBER_LIFETIME (900 * SECOND)
 
 enum { REPLY_HEAD_START_MS = 2 };
 
-static void send_report(const struct worker_state *worker, const struct worker_report *report)
+static void send_report(const struct worker_state *worker, const struct worker_report *report, int attached)
 {
-    send(worker->control, report, sizeof(*report), MSG_NOSIGNAL);
+    send_with_fds(worker->control, report, sizeof(*report), &attached, attached >= 0);
 }
 
 void worker_report_leaving(const struct worker_state *worker, const struct error *why)
 {
-    send_report(worker, &(struct worker_report){REPORT_LEAVING, .note = *why});
-}
-
-bool active_request_is_work(const struct active_request *active)
-{
-    return active->command.message.operation != API_CANCEL && !active->command.is_new_policy;
+    send_report(worker, &(struct worker_report){.kind = REPORT_LEAVING, .note = *why}, -1);
 }
 
 bool active_request_receive(struct worker_state *worker, struct active_request *active)
 {
     static char packet[sizeof(struct worker_command) + REQUEST_HEAD_MAX];
-    *active = (struct active_request){.report.event = REPORT_DONE};
+    *active = (struct active_request){.report.kind = REPORT_DONE, .cancel = -1};
     ssize_t got = receive_with_fds(worker->control, packet, sizeof(packet), active->fds, COMMAND_FD_COUNT);
     if (got < (ssize_t)sizeof(struct worker_command))
         return false;
     memcpy(&active->command, packet, sizeof(struct worker_command));
     buffer_append(&active->packed_head, packet + sizeof(struct worker_command),
                   (size_t)got - sizeof(struct worker_command));
-    if (!active_request_is_work(active)) {
-        active->cancel = -1;
-        return active->has_reported = true;
-    }
+    active->has_reported = active->command.kind != COMMAND_REQUEST;
+    if (active->has_reported)
+        return true;
+    memcpy(active->report.id, active->command.id, sizeof(active->report.id));
     worker->engine.audit.caller = &active->command.caller;
     active->cancel = epoll_create1(EPOLL_CLOEXEC);
     if (epoll_ctl(active->cancel, EPOLL_CTL_ADD, worker->control, &(struct epoll_event){EPOLLIN}) < 0 ||
@@ -60,25 +55,27 @@ bool active_request_receive(struct worker_state *worker, struct active_request *
     return true;
 }
 
-void active_request_report(const struct worker_state *worker, struct active_request *active)
+#define WORKER_HANDLER(name, in_monitor, in_worker, ...) [name] = (in_worker),
+
+void active_request_start(struct worker_state *worker, struct active_request *active)
 {
-    if (!active->has_reported)
-        send_report(worker, &active->report);
-    active->has_reported = true;
+    static void (*const handlers[])(struct worker_state *, struct active_request *) = {API_OPERATIONS(WORKER_HANDLER)};
+    handlers[active->command.message.operation](worker, active);
 }
 
-void active_request_report_with(const struct worker_state *worker, struct active_request *active, int sender)
+void active_request_report(const struct worker_state *worker, struct active_request *active, int attached)
 {
-    send_with_fds(worker->control, &active->report, sizeof(active->report), &sender, sender >= 0);
+    if (!active->has_reported)
+        send_report(worker, &active->report, attached);
     active->has_reported = true;
 }
 
 void active_request_end(const struct worker_state *worker, struct active_request *active)
 {
-    active_request_report(worker, active);
+    active_request_report(worker, active, -1);
     /* A teardown takes a CPU, which the front may need first. It hangs up once it has passed the reply on. */
     if (!worker->session[0] && active->report.warm)
-        poll(&(struct pollfd){active->fds[COMMAND_FD_REPLY], 0, 0}, 1, REPLY_HEAD_START_MS);
+        poll(&(struct pollfd){.fd = active->fds[COMMAND_FD_REPLY]}, 1, REPLY_HEAD_START_MS);
     for (size_t i = 0; i < COMMAND_FD_COUNT; i++)
         close_fd(&active->fds[i]);
     close_fd(&active->cancel);
@@ -87,7 +84,8 @@ void active_request_end(const struct worker_state *worker, struct active_request
 
 void active_request_refuse(struct active_request *active, const struct error *err)
 {
-    active->report.http_status = reply_error(active->fds[COMMAND_FD_REPLY], err);
+    event_send_error(active->fds[COMMAND_FD_REPLY], NULL, err);
+    active->report.failure = err->code;
     active->report.note = *err;
 }
 
@@ -147,14 +145,14 @@ static int start_member(struct worker_state *worker, struct error *warning, stru
 
 static void wait_in_pool(struct worker_state *worker, const struct role *role)
 {
-    struct worker_report report = {REPORT_WAITING};
+    struct worker_report report = {.kind = REPORT_WAITING};
     struct error err = {0};
     request_head_of_role(&worker->head, role->name, role->pool.language);
     if (start_member(worker, &report.note, &err) == 0) {
         cgroup_set_background(&worker->prepared.sandbox.cgroup, false);
         report.pool_key = prepared_pool_key(&worker->prepared);
         report.memory_held = cgroup_memory_held(&worker->prepared.sandbox.cgroup);
-        send_report(worker, &report);
+        send_report(worker, &report, -1);
         if (sandbox_idle(&worker->prepared.sandbox, worker->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
             return;
     }
@@ -180,12 +178,8 @@ void worker_main(const struct policy *policy, const char *state_path, int contro
     if (pool_role)
         wait_in_pool(&worker, pool_role);
     if (active_request_receive(&worker, &active)) {
-        if (active.command.message.operation == API_CREATE_SESSION) {
-            hold_session(&worker, &active);
-        } else {
-            job_run(&worker, &active);
-            active_request_end(&worker, &active);
-        }
+        active_request_start(&worker, &active);
+        active_request_end(&worker, &active);
     }
     worker_close_sandbox(&worker);
     _exit(0);

@@ -45,12 +45,10 @@ struct active_request {
 
 /* worker.c. False once the monitor has dismissed it. */
 bool active_request_receive(struct worker_state *worker, struct active_request *active);
-/* False for a new policy, and for an order to cancel, which is late. Neither gets an answer. */
-bool active_request_is_work(const struct active_request *active);
-/* Reports that it is done, unless that has been said. */
-void active_request_report(const struct worker_state *worker, struct active_request *active);
-/* The same, with a socket whose other end is open for as long as the reply is being sent. */
-void active_request_report_with(const struct worker_state *worker, struct active_request *active, int sender);
+/* Calls the handler of its operation. */
+void active_request_start(struct worker_state *worker, struct active_request *active);
+/* Reports that it is done, unless that has been said. `attached` may be -1. */
+void active_request_report(const struct worker_state *worker, struct active_request *active, int attached);
 void active_request_end(const struct worker_state *worker, struct active_request *active);
 /* Answers with a result that has only the error. */
 void active_request_refuse(struct active_request *active, const struct error *err);
@@ -59,16 +57,16 @@ void worker_report_leaving(const struct worker_state *worker, const struct error
 int worker_start_sandbox(struct worker_state *worker, int cancel_fd, enum sandbox_use use, struct error *err);
 void worker_close_sandbox(struct worker_state *worker);
 
-/* worker_job.c */
-void job_run(struct worker_state *worker, struct active_request *active);
+/* job.c */
+void start_job(struct worker_state *worker, struct active_request *active);
 
-/* worker_session.c */
-void hold_session(struct worker_state *worker, struct active_request *creation);
+/* session.c */
+void start_session(struct worker_state *worker, struct active_request *creation);
 /* Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. */
 int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err);
 /* Sets what the report says of the session, after a job or a transfer. */
 void session_report_state(struct worker_state *worker, struct worker_report *report);
 
-/* worker_files.c */
-void put_file(struct worker_state *worker, struct active_request *active);
-void get_file(struct worker_state *worker, struct active_request *active);
+/* transfer.c */
+void start_upload(struct worker_state *worker, struct active_request *active);
+void start_download(struct worker_state *worker, struct active_request *active);

@@ -68,7 +68,7 @@ void fuzz_routes(const char *bytes, size_t length)
         check_refusal(&err);
         return;
     }
-    CHECK(message.operation >= API_RUN && message.operation <= API_OPENAPI && message.operation != API_IDLE);
+    CHECK(message.operation < API_CHECK_CALLER || message.operation == API_OPENAPI);
     CHECK(strnlen(message.target, sizeof(message.target)) < sizeof(message.target) && !strchr(message.target, '/'));
     CHECK(strstr(url, message.target) && strstr(url, message.path));
     if (message.path[0] && !path_workspace_fault(message.path))

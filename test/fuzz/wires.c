@@ -7,6 +7,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
+#include "runtime/result/result_writer.h"
 #include "runtime/sandbox/collector.h"
 #include "runtime/wire/tunnel.h"
 #include "test/fuzz/targets.h"

@@ -45,7 +45,7 @@ class Streaming(ServerTest):
         self.assertTrue(result["stderr"] == text == files["text"]["text"])
         self.assertTrue(files["24"]["text"] == "\0" * MIB)
         self.assertEqual(self.audit("decision")[0]["code_sha256"], hashlib.sha256(request["code"].encode()).hexdigest())
-        self.assertEqual(peaks.keys(), {"runtier", "runtier-front", "runtier-worker", "runtier-reply"})
+        self.assertEqual(peaks.keys(), {"runtier", "runtier-front", "runtier-worker"})
         self.assertLess(sum(peaks.values()), 48 * MIB, peaks)
 
     def test_an_approver_gets_a_large_job_from_a_file(self):

@@ -56,7 +56,7 @@ Test(kept_results, pieces_are_read_back_as_one)
     kept_result_commit(&run.kept, 200, true);
     record = reopen(&run);
     AUTO_CLOSE int file = kept_result_open(dir, &record);
-    cr_assert(record.http_status == 200 && read(file, text, sizeof(text)) == 7 && strcmp(text, "one two") == 0);
+    cr_assert(record.status_label == 200 && read(file, text, sizeof(text)) == 7 && strcmp(text, "one two") == 0);
 }
 
 Test(kept_results, half_a_result_is_never_given)
@@ -107,6 +107,6 @@ Test(kept_results, version_1_is_laid_out_as_it_always_was)
     AUTO_CLOSE int directory = open(scratch_directory(), O_RDONLY | O_CLOEXEC);
     cr_assert(create_file(directory, name.hex, 0600, stored, sizeof(stored), &err) == 0);
     AUTO_CLOSE int fd = key_record_lock(directory, &name, &record);
-    cr_assert(record.state == KEY_FINISHED && record.result_bytes == 7 && record.http_status == 200);
+    cr_assert(record.state == KEY_FINISHED && record.result_bytes == 7 && record.status_label == 200);
     cr_assert(!strcmp(record.caller, "ci") && !strcmp(record.run_id, "abc") && !strcmp(record.request.hex, "def"));
 }

@@ -1,0 +1,355 @@
+#include "cmd/front/renderer.h"
+
+#include <string.h>
+
+#include "runtime/base/text.h"
+#include "server/protocol/descriptions.h"
+#include "server/protocol/status_label.h"
+
+#define JSON "application/json"
+#define NDJSON "application/x-ndjson"
+
+enum { HTTP_STATUS_MAX = 599 };
+
+static void begin_body(struct renderer *renderer, unsigned status, const char *content_type, enum renderer_state state)
+{
+    renderer->status = status;
+    renderer->content_type = content_type;
+    renderer->length = LENGTH_UNKNOWN;
+    renderer->state = state;
+}
+
+void renderer_set_json(struct renderer *renderer, const char *text)
+{
+    renderer_free(renderer);
+    begin_body(renderer, HTTP_OK, JSON, RENDERED);
+    buffer_add(&renderer->body, text);
+}
+
+void renderer_set_error(struct renderer *renderer, const char *run_id, const struct error *err)
+{
+    CLEANUP(result_free) struct result result = {0};
+    if (run_id[0])
+        snprintf(result.id, sizeof(result.id), "%.*s", RANDOM_ID_LENGTH, run_id);
+    else
+        random_id(result.id);
+    result_fail(&result, err);
+    result.in_session = result.state_lost = err->code == ERROR_SESSION_ENDED;
+
+    renderer_free(renderer);
+    begin_body(renderer, status_label(err->code), JSON, RENDERED);
+    struct json json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    result_write(&json, &result);
+    json_finish(&json);
+    buffer_add(&renderer->body, "\n");
+}
+
+static int take_error(struct renderer *renderer)
+{
+    const struct event_header *header = &renderer->event.header;
+    if (header->number == ERROR_NONE || header->number > ERROR_CANCELLED)
+        return -1;
+    struct error err = {.code = (enum error_code)header->number};
+    snprintf(err.message, sizeof(err.message), "%s", buffer_text(&renderer->event.payload.tail));
+    renderer_set_error(renderer, header->run_id, &err);
+    return 0;
+}
+
+static int take_done(struct renderer *renderer)
+{
+    renderer_set_json(renderer, "{\"ok\":true}\n");
+    return 0;
+}
+
+static int take_stored(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, JSON, RENDERED);
+    struct json json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "path", buffer_text(&renderer->event.payload.tail));
+    json_integer(&json, "bytes", (int64_t)renderer->event.header.number);
+    json_object_end(&json);
+    json_finish(&json);
+    return 0;
+}
+
+static void write_description(struct json *json, const struct description *description)
+{
+    json_object(json, NULL);
+    if (description->session_id) {
+        json_string(json, "id", description->session_id);
+        json_string(json, "name", description->session_name);
+        json_bool(json, "keep_variables", description->keeps_variables);
+    }
+    json_string(json, "role", description->role);
+    json_string(json, "tier", description->tier);
+    json_string(json, "image", description->image);
+    json_strings(json, "languages", &description->languages);
+    limits_write(json, "limits", &description->limits);
+    limits_write(json, "max_limits", &description->max_limits);
+    json_strings(json, "network", &description->network);
+    json_list(json, "secrets");
+    for (size_t i = 0; i < description->secret_count; i++) {
+        json_object(json, NULL);
+        json_string(json, "name", description->secrets[i].name);
+        json_string(json, "env", description->secrets[i].variable);
+        json_string(json, "delivery", description->secrets[i].is_route ? "route" : "env");
+        json_object_end(json);
+    }
+    json_list_end(json);
+    json_strings(json, "mounts", &description->mounts);
+    json_bool(json, "approval", description->needs_approval);
+    json_object_end(json);
+}
+
+static int add_next_description(struct renderer *renderer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct description description;
+    if (description_unpack(&arena, &renderer->rest, &description) < 0)
+        return -1;
+    write_description(&renderer->json, &description);
+    return 0;
+}
+
+static int take_description(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, JSON, RENDERED);
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    return add_next_description(renderer);
+}
+
+static int take_sessions(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, JSON, RENDERING_SESSIONS);
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    json_object(&renderer->json, NULL);
+    json_list(&renderer->json, "sessions");
+    return 0;
+}
+
+static int step_sessions(struct renderer *renderer)
+{
+    if (renderer->rest.length)
+        return add_next_description(renderer);
+    json_list_end(&renderer->json);
+    json_object_end(&renderer->json);
+    buffer_add(&renderer->body, "\n");
+    renderer->state = RENDERED;
+    return 0;
+}
+
+static int take_metrics(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", RENDERING_BYTES);
+    renderer->length = renderer->rest.length;
+    return 0;
+}
+
+static int step_bytes(struct renderer *renderer)
+{
+    struct bytes piece = bytes_take(&renderer->rest);
+    buffer_append(&renderer->body, piece.data, piece.length);
+    if (renderer->rest.length == 0)
+        renderer->state = RENDERED;
+    return 0;
+}
+
+static int take_data(struct renderer *renderer)
+{
+    const struct buffer *data = &renderer->event.payload.tail;
+    if (data->length > renderer->file_bytes_left)
+        return -1;
+    buffer_append(&renderer->body, data->data, data->length);
+    renderer->file_bytes_left -= data->length;
+    if (renderer->file_bytes_left == 0)
+        renderer->state = RENDERED;
+    return 0;
+}
+
+static int take_file(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, "application/octet-stream", AWAITING_DATA);
+    renderer->length = renderer->file_bytes_left = renderer->event.header.number;
+    return take_data(renderer);
+}
+
+static void begin_stream(struct renderer *renderer, const char *run_id)
+{
+    renderer->content_type = NDJSON;
+    renderer->is_stream = true;
+    struct json json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "event", "started");
+    json_string(&json, "id", run_id);
+    json_object_end(&json);
+    json_finish(&json);
+    buffer_add(&renderer->body, "\n");
+}
+
+static int take_started(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, NDJSON, AWAITING_OUTPUT);
+    begin_stream(renderer, renderer->event.header.run_id);
+    return 0;
+}
+
+static void add_output_line(struct renderer *renderer, int stream, struct bytes piece)
+{
+    if (piece.length == 0)
+        return;
+    struct json json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "event", "output");
+    json_string(&json, "stream", stream ? "stderr" : "stdout");
+    json_bytes(&json, "text", piece.data, piece.length);
+    if (!utf8_is_valid(piece.data, piece.length))
+        json_base64(&json, "base64", piece.data, piece.length);
+    json_object_end(&json);
+    json_finish(&json);
+    buffer_add(&renderer->body, "\n");
+    renderer->output_rendered[stream] += piece.length;
+}
+
+/* An event may end inside a character, whose start then waits for the next one. */
+static int take_output(struct renderer *renderer)
+{
+    int stream = renderer->event.header.kind == EVENT_STDERR;
+    struct buffer *text = &renderer->partial_characters[stream];
+    buffer_append(text, renderer->event.payload.tail.data, renderer->event.payload.tail.length);
+    size_t whole = utf8_whole_characters(buffer_text(text), text->length);
+    add_output_line(renderer, stream, (struct bytes){.data = text->data, .length = whole});
+    buffer_drop_front(text, whole);
+    return 0;
+}
+
+/* The worker sends no more output once the job has ended, so a stream's last lines are made from the result. */
+static int step_output(struct renderer *renderer)
+{
+    renderer->state = RENDERING_RESULT;
+    for (int stream = 0; stream < 2; stream++) {
+        struct bytes all = renderer->reader.streams[stream];
+        uint64_t done = renderer->output_rendered[stream];
+        if (done > all.length)
+            return -1;
+        struct bytes rest = spool_part(all.spool, all.offset + done, all.length - done);
+        add_output_line(renderer, stream, bytes_take_text(&rest, false));
+        if (rest.length)
+            renderer->state = RENDERING_OUTPUT;
+    }
+    return 0;
+}
+
+static int take_result(struct renderer *renderer)
+{
+    struct result_reader *reader = &renderer->reader;
+    if (result_reader_open(reader, &renderer->event) < 0)
+        return -1;
+    if (renderer->is_stream)
+        renderer->state = RENDERING_OUTPUT;
+    else
+        begin_body(renderer, status_label(result_failure(&reader->result)), JSON, RENDERING_RESULT);
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    renderer->writer = (struct result_writer){
+        .json = &renderer->json,
+        .result = &reader->result,
+        .streams = {reader->streams[0], reader->streams[1]},
+        .next_entry = result_reader_next,
+        .entries = reader,
+    };
+    return 0;
+}
+
+static int step_result(struct renderer *renderer)
+{
+    if (!result_writer_step(&renderer->writer)) {
+        buffer_add(&renderer->body, "\n");
+        renderer->state = RENDERED;
+    }
+    return renderer->reader.is_malformed ? -1 : 0;
+}
+
+/* A retry's stream has no output lines. */
+static int take_kept_result(struct renderer *renderer)
+{
+    if (take_result(renderer) < 0)
+        return -1;
+    if (renderer->wants_stream && renderer->status == HTTP_OK)
+        begin_stream(renderer, renderer->reader.result.id);
+    return 0;
+}
+
+static int take_kept_json(struct renderer *renderer)
+{
+    const struct event_header *header = &renderer->event.header;
+    if (header->number < HTTP_OK || header->number > HTTP_STATUS_MAX)
+        return -1;
+    begin_body(renderer, (unsigned)header->number, JSON, RENDERING_BYTES);
+    if (renderer->wants_stream && renderer->status == HTTP_OK)
+        begin_stream(renderer, header->run_id);
+    return 0;
+}
+
+#define IN(state) (1U << (state))
+
+/* An event that is not listed is never part of a reply. */
+static const struct {
+    int (*take)(struct renderer *renderer);
+    unsigned allowed_states;
+    bool may_be_in_file;
+} event_rules[EVENT_KIND_COUNT] = {
+    [EVENT_STARTED] = {take_started, IN(AWAITING_FIRST)},
+    [EVENT_STDOUT] = {take_output, IN(AWAITING_OUTPUT)},
+    [EVENT_STDERR] = {take_output, IN(AWAITING_OUTPUT)},
+    [EVENT_RESULT] = {take_result, IN(AWAITING_FIRST) | IN(AWAITING_OUTPUT), .may_be_in_file = true},
+    [EVENT_KEPT_RESULT] = {take_kept_result, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_KEPT_JSON] = {take_kept_json, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_FILE] = {take_file, IN(AWAITING_FIRST)},
+    [EVENT_DATA] = {take_data, IN(AWAITING_DATA)},
+    [EVENT_ERROR] = {take_error, IN(AWAITING_FIRST)},
+    [EVENT_DONE] = {take_done, IN(AWAITING_FIRST)},
+    [EVENT_STORED] = {take_stored, IN(AWAITING_FIRST)},
+    [EVENT_ROLE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SESSION] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SESSIONS] = {take_sessions, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_METRICS] = {take_metrics, IN(AWAITING_FIRST), .may_be_in_file = true},
+};
+
+static int (*const steps[RENDERER_STATE_COUNT])(struct renderer *renderer) = {
+    [RENDERING_OUTPUT] = step_output,
+    [RENDERING_RESULT] = step_result,
+    [RENDERING_SESSIONS] = step_sessions,
+    [RENDERING_BYTES] = step_bytes,
+};
+
+bool renderer_needs_event(const struct renderer *renderer)
+{
+    return renderer->state < RENDERING_OUTPUT;
+}
+
+int renderer_take_event(struct renderer *renderer)
+{
+    const struct event_header *header = &renderer->event.header;
+    if (!(event_rules[header->kind].allowed_states & IN(renderer->state)) ||
+        (header->payload_is_in_file && !event_rules[header->kind].may_be_in_file))
+        return -1;
+    renderer->rest = spool_whole(&renderer->event.payload);
+    return event_rules[header->kind].take(renderer);
+}
+
+int renderer_step(struct renderer *renderer)
+{
+    return steps[renderer->state](renderer);
+}
+
+void renderer_free(struct renderer *renderer)
+{
+    if (renderer->json.generator)
+        json_finish(&renderer->json);
+    result_reader_close(&renderer->reader);
+    event_free(&renderer->event);
+    buffer_free(&renderer->body);
+    buffer_free(&renderer->partial_characters[0]);
+    buffer_free(&renderer->partial_characters[1]);
+    *renderer = (struct renderer){0};
+}

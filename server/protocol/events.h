@@ -1,0 +1,75 @@
+/*
+ * The events on a request's socket, in both directions; docs/protocol.md gives their order. Each is one SOCK_SEQPACKET
+ * message: a header, a payload, and perhaps descriptors. Nothing here waits.
+ */
+#pragma once
+
+#include "runtime/base/digest.h"
+
+/* A longer payload travels in a memory file, so that sending it never depends on how fast the other end reads. */
+enum { EVENT_INLINE_MAX = 96 * 1024, EVENT_FILES_MAX = 4 };
+
+enum event_kind {
+    /* In both directions. */
+    EVENT_DATA, /* the next bytes of a file */
+    EVENT_END,  /* there are no more */
+
+    /* To the front, with more to follow. */
+    EVENT_PROCEED, /* send the body; if a file is attached, hold the body there */
+    EVENT_STARTED, /* the job `run_id` has started */
+    EVENT_STDOUT,
+    EVENT_STDERR,
+    EVENT_FILE, /* the first bytes of a file that has `number` in all */
+
+    /* To the front, as the last event of a reply. */
+    EVENT_RESULT,      /* see packed_result.h */
+    EVENT_KEPT_RESULT, /* the same, for a retry of a request that has a key */
+    EVENT_KEPT_JSON,   /* a result that a key's record of version 1 kept as text; `number` is its status label */
+    EVENT_ERROR,       /* `number` is its code and the payload its message; `run_id` may be empty */
+    EVENT_DONE,        /* with nothing to tell */
+    EVENT_STORED,      /* a file's path; `number` bytes were written to it */
+    EVENT_ROLE,        /* see descriptions.h, for this and the next two */
+    EVENT_SESSION,
+    EVENT_SESSIONS,
+    EVENT_METRICS, /* in Prometheus's text format */
+    EVENT_KIND_COUNT,
+};
+
+struct event_header {
+    uint32_t kind;
+    uint32_t payload_is_in_file; /* which is then the first descriptor */
+    uint64_t payload_bytes;
+    uint64_t number;
+    char run_id[32];
+};
+
+/* An event that has been received. A zeroed one is empty. */
+struct event {
+    struct event_header header;
+    struct spool payload;
+    int files[EVENT_FILES_MAX]; /* whoever takes one leaves -1 in its place */
+    size_t file_count;
+};
+
+struct outgoing_event {
+    enum event_kind kind;
+    uint64_t number;
+    const char *run_id;   /* may be NULL */
+    struct bytes payload; /* in memory, or all of a spool that is wholly in its file */
+    const int *files;
+    size_t file_count;
+};
+
+/* Sets errno, to EAGAIN if the socket is full. */
+int event_send(int socket, const struct outgoing_event *event);
+/* `run_id` may be NULL. A failure is ignored: it means that the front has gone, so nobody is left to tell. */
+void event_send_error(int socket, const char *run_id, const struct error *err);
+
+/*
+ * Replaces `event` with the next one, and returns 1; or 0 once the other end has closed; or -1 with errno, which is
+ * EAGAIN if none is waiting and EPROTO for a malformed one. With `take_files` false, any descriptor is malformed.
+ */
+int event_receive(int socket, struct event *event, bool take_files);
+/* Makes a spool of the first `length` bytes of a file, and takes the descriptor. Fails if the file is shorter. */
+int event_open_file(int *file, uint64_t length, struct spool *spool);
+void event_free(struct event *event);

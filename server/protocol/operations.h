@@ -1,0 +1,59 @@
+/* The operations that a front can ask for: what each needs, and which functions carry it out. */
+#pragma once
+
+#include <stdbool.h>
+
+enum session_use { SESSION_NONE, SESSION_CREATED, SESSION_EXISTING };
+
+enum body_kind {
+    BODY_NONE,
+    BODY_DOCUMENT, /* a tree of values, which the front has read in full before it sends the request */
+    BODY_STREAM,   /* bytes, which the front sends as events once it is told to proceed */
+};
+
+struct operation_needs {
+    bool caller; /* the client must be one of the policy's callers */
+    enum session_use session;
+    bool slot;   /* it counts against server.concurrency */
+    bool memory; /* its sandbox's memory limit counts against server.memory while it runs */
+    enum body_kind body;
+    bool is_job;           /* it has a result, can be cancelled by its id, and is counted in the metrics of runs */
+    bool during_drain;     /* a server that is stopping still takes it */
+    bool is_probe;         /* a refusal is an ordinary answer, and is not logged */
+    const char *log_event; /* for when a worker has carried it out */
+};
+
+/*
+ * Each row has the operation, its handler in the monitor (server/monitor/handlers.c), its handler in a worker or NULL
+ * (server/worker/worker.c), and its needs. It is a macro so that each process links only the column that it uses.
+ */
+/* clang-format off */
+#define API_OPERATIONS(X) \
+    X(API_RUN,            submit,          start_job,      .caller = true, .slot = true, .memory = true, \
+      .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
+    X(API_CREATE_SESSION, sessions_create, start_session,  .caller = true, .slot = true, .memory = true, \
+      .session = SESSION_CREATED, .body = BODY_DOCUMENT, .log_event = "session_created") \
+    X(API_SESSION_RUN,    submit,          start_job,      .caller = true, .slot = true, .memory = true, \
+      .session = SESSION_EXISTING, .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
+    X(API_PUT_FILE,       submit,          start_upload,   .caller = true, .memory = true, \
+      .session = SESSION_EXISTING, .body = BODY_STREAM, .log_event = "file_written") \
+    X(API_GET_FILE,       submit,          start_download, .caller = true, \
+      .session = SESSION_EXISTING, .log_event = "file_read") \
+    X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
+    X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
+    X(API_END_SESSION,    sessions_delete, NULL,           .caller = true) \
+    X(API_DESCRIBE_ROLE,  send_role,       NULL,           .caller = true) \
+    X(API_METRICS,        send_metrics,    NULL,           .caller = true) \
+    X(API_READY,          check_ready,     NULL,           .is_probe = true) \
+    X(API_HEALTH,         queue_confirm,   NULL,           .during_drain = true) \
+    /* A front asks this before it reads a large body, and gets a file to hold the body in. */ \
+    X(API_CHECK_CALLER,   send_body_file,  NULL,           .caller = true) \
+    /* The front found a fault. Only a known caller may learn what it is, and the monitor logs it. */ \
+    X(API_REFUSE,         relay_refusal,   NULL,           .caller = true)
+/* clang-format on */
+
+#define API_OPERATION_NAME(name, ...) name,
+enum api_operation { API_OPERATIONS(API_OPERATION_NAME) API_OPERATION_COUNT };
+
+/* For a number that is no operation, it returns needs that are all zero. */
+const struct operation_needs *operation_needs(unsigned operation);

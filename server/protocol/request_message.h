@@ -1,0 +1,46 @@
+/*
+ * What a front sends to the monitor for each request, over the front's SOCK_SEQPACKET channel. A new socket comes with
+ * it, on which the monitor or a worker replies with events (events.h). The front closes that socket when its client
+ * goes away, or has been sent the whole reply.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "runtime/base/attributes.h"
+#include "runtime/base/digest.h"
+#include "runtime/base/field.h"
+#include "runtime/base/path.h"
+#include "server/protocol/operations.h"
+
+enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
+enum { TOKEN_BYTES_MAX = 512, SESSION_NAME_MAX = 63, REQUEST_HEAD_MAX = 96 * 1024, REQUEST_TREE_MAX = 12 << 20 };
+
+/*
+ * A request's head is those of its members that decide where it runs. It follows the message, and is all that the
+ * monitor reads. The other members are in the body's file, which only the worker reads. Both are packed as in tree.h.
+ */
+#define HEAD_KEYS \
+    KEYS("role", "tier", "image", "language", "limits", "network", "secrets", "key", "name", "keep_variables")
+
+/* In place of an operation: the front has had no connection for a while, so the monitor may end it. */
+enum { FRONT_IS_IDLE = API_OPERATION_COUNT };
+
+struct request_message {
+    uint32_t operation;
+    uint16_t streaming; /* the client wants a job's output as it comes */
+    uint16_t collects;  /* the request asks for files */
+    union {
+        uint64_t contents_bytes;    /* BODY_DOCUMENT: how much of the body's file comes before the tree */
+        uint64_t declared_bytes;    /* BODY_STREAM: the length that the client announced, or 0 */
+        uint64_t error_code;        /* API_REFUSE, whose head is the error's message */
+        uint64_t connections_taken; /* FRONT_IS_IDLE */
+    };
+    struct attributes attributes; /* for a file that is put */
+    char token[TOKEN_BYTES_MAX + 1];
+    char target[SESSION_NAME_MAX + 1]; /* the run, session or role that it is about */
+    char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, or the key of the run to cancel */
+    struct digest digest;              /* of the whole request, if it has a key */
+};
+
+enum { REQUEST_FD_REPLY, REQUEST_FD_BODY, REQUEST_FD_COUNT };
