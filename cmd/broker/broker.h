@@ -15,18 +15,19 @@ enum { NAMES_MAX = 1024, ADDRESSES_MAX = 16 };
 
 struct known_name {
     char name[HOST_BYTES_MAX];
-    unsigned resolved_for; /* the number of the job */
+    unsigned resolved_for; /* the number of the job for which it was last resolved */
     size_t address_count;
     uint8_t addresses[ADDRESSES_MAX][16];
 };
 
-/* What the broker's processes have in common. */
+/* The memory that the broker's processes share. */
 struct shared {
     unsigned job; /* counts from 1 */
     size_t name_count;
     struct known_name names[NAMES_MAX];
-    volatile bool delivered[CONNECTIONS_MAX]; /* by connection: nothing from the client is still on its way */
-    volatile bool is_idle[CONNECTIONS_MAX];   /* a route's process has read nothing of its next request */
+    volatile bool delivered[CONNECTIONS_MAX]; /* for each connection: none of the client's bytes is still on its way */
+    /* For each connection: it is a route's, and nothing of its next request has been read. */
+    volatile bool is_idle[CONNECTIONS_MAX];
 };
 
 struct broker {
@@ -43,10 +44,12 @@ struct client {
     struct buffer unread; /* received, but not yet used */
 };
 
-/* A lock among the broker's processes, which ends with its holder: 0 for the connection log and the list of names, 1 +
- * N for name N. */
+/*
+ * Takes or releases a lock among the broker's processes, which is also released if its holder dies. Lock 0 guards the
+ * connection log and the list of names, and lock 1 + N guards name N.
+ */
 void broker_lock(const struct broker *broker, size_t which, bool locked);
 void broker_record(const struct broker *broker, const struct destination *target, enum connection_verdict verdict);
-/* Reads a broker config from a memory file. */
+/* Reads a configuration from a memfd. */
 int broker_read_broker_config(struct broker_config *config, int fd, struct error *err);
 _Noreturn void broker_serve(struct broker *broker);

@@ -43,7 +43,10 @@ void client_refuse(struct client *client, enum connection_verdict verdict)
         xformat("runtier: %s: %s\n", connection_verdict_name(verdict), connection_verdict_advice(verdict));
     dprintf(client->fd, "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s",
             status, strlen(text), text);
-    /* Closing with its request unread would reset the connection, and the answer could be lost. */
+    /*
+     * The rest of the request is drained, because closing with unread data would reset the connection and could lose
+     * the answer.
+     */
     *client->delivered = true;
     shutdown(client->fd, SHUT_WR);
     int64_t deadline = clock_now() + FAREWELL_TIME;
@@ -69,7 +72,10 @@ bool connection_serve(struct client *client, const struct destination *target)
     return server >= 0 && pump(client, server, target, target->kind == DESTINATION_NAME);
 }
 
-/* The request as its server expects it. The connection ends after it, since the next may be for another server. */
+/*
+ * Puts the request back into `unread`, in the form that its server expects. It asks to close the connection afterwards,
+ * since the next request may be for another server.
+ */
 static void put_back_for_origin(struct client *client, const struct http_request *request)
 {
     struct buffer head = {0};

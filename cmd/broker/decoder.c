@@ -55,7 +55,10 @@ static bool step_zlib(struct decoder *decoder, ZSTD_inBuffer *in, ZSTD_outBuffer
 {
     z_stream *zlib = &decoder->zlib;
     const Bytef *next = (const Bytef *)in->src + in->pos;
-    /* Some servers leave zlib's header off `deflate`. Its first byte names the method in its low half. */
+    /*
+     * Some servers send `deflate` without zlib's header. That header would name the method in the low half of its first
+     * byte.
+     */
     if (!decoder->has_begun && decoder->coding == CODING_DEFLATE && (*next & 0x0f) != Z_DEFLATED)
         inflateReset2(zlib, -MAX_WBITS);
     /* A gzip stream may have several members. Clients ignore whatever else follows the end. */
@@ -106,7 +109,7 @@ bool decoder_take(void *context, const char *bytes, size_t length)
                                                                                          [CODING_ZSTD] = step_zstd};
     struct decoder *decoder = context;
     char piece[PIECE_BYTES];
-    /* zstd's two structures are plain cursors, and serve for the other libraries too. */
+    /* zstd's two structures are plain cursors, so they are used for the other libraries too. */
     ZSTD_inBuffer in = {bytes, length, 0};
     for (bool filled = false; in.pos < in.size || filled;) {
         ZSTD_outBuffer out = {piece, sizeof(piece), 0};

@@ -16,7 +16,7 @@
 #include "runtime/base/text.h"
 #include "runtime/egress/netlink.h"
 
-/* An address that has others after it gets less time. */
+/* An address gets the shorter timeout if there are others left to try. */
 enum { CONNECT_SECONDS = 30, NEXT_ADDRESS_SECONDS = 3 };
 
 struct addresses {
@@ -57,7 +57,9 @@ static void look_up(struct known_name *known)
     freeaddrinfo(found);
 }
 
-/* A name is looked up once for each job, so a second answer cannot differ from the one that was checked. */
+/*
+ * A name is looked up only once for each job, so that a second DNS answer cannot differ from the one that was checked.
+ */
 static bool find_addresses(const struct broker *broker, const struct destination *target, struct addresses *addresses)
 {
     const struct pinned_host *pinned = find_pinned(broker, target);
@@ -108,8 +110,8 @@ static void set_timeouts(int fd, time_t seconds)
 }
 
 /*
- * Begun without blocking, for the sake of libcurl 7.88: it calls connect on a socket that it is told is connected,
- * which Linux forgives only in this case.
+ * The connection is begun without blocking because of libcurl 7.88. It calls connect again on a socket that it is told
+ * is connected, which Linux tolerates only after a non-blocking connect.
  */
 static bool connect_within(int fd, const void *address, socklen_t length, int seconds)
 {
@@ -141,7 +143,7 @@ static int connect_to_any(const struct addresses *addresses)
     return -1;
 }
 
-/* Always a tunnel, even for plain HTTP, so that the proxy never chooses a server by what the job wrote. */
+/* CONNECT is always used, even for plain HTTP, so that the proxy never chooses a server by what the job wrote. */
 static bool ask_proxy(const struct broker *broker, int fd, const struct destination *target)
 {
     char address[48];
@@ -159,7 +161,7 @@ static bool ask_proxy(const struct broker *broker, int fd, const struct destinat
     set_timeouts(fd, CONNECT_SECONDS);
     if (write_all(fd, request.data, request.length) < 0)
         return false;
-    /* A byte at a time, since what follows the reply is the server's. */
+    /* The reply is read a byte at a time, since what follows it belongs to the server. */
     long head = 0;
     while (head == 0 && read(fd, buffer_reserve(&reply, 1), 1) == 1) {
         buffer_commit(&reply, 1);
@@ -178,7 +180,7 @@ static enum connection_verdict reach(const struct broker *broker, const struct d
     struct addresses addresses;
     if (!find_addresses(broker, target, &addresses))
         return CONNECTION_TOO_MANY;
-    /* Behind a proxy, the host often knows no outside names. */
+    /* Behind a proxy, the host often cannot resolve outside names, so that is not an error. */
     bool resolved = addresses.count > 0;
     if (!resolved && !proxied)
         return CONNECTION_UNRESOLVED;

@@ -57,7 +57,10 @@ static bool allows_on_any_port(const struct broker *broker, const char *name)
     return false;
 }
 
-/* The init cannot listen on every port. With the plan's and those of the web, the likely mistakes get listed. */
+/*
+ * The init cannot listen on every port. It listens on the plan's ports and on 80 and 443, so that the likeliest denied
+ * connections are logged too.
+ */
 static void have_init_listen(const struct broker *broker, struct tunnel *tunnel, uint32_t address)
 {
     static const uint16_t web[] = {80, 443};
@@ -83,7 +86,7 @@ static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunne
             broker_record(broker, &asked, CONNECTION_NOT_LISTED);
         return DNS_NO_SUCH_NAME;
     }
-    /* An IPv4 stand-in serves for a name that has only IPv6 too. */
+    /* There is no AAAA answer: a fake IPv4 address also serves for a name that has only IPv6. */
     if (query->type != DNS_TYPE_A)
         return DNS_OK;
     const struct known_name *known = fake_address_for(broker, query->name);

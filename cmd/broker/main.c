@@ -1,4 +1,7 @@
-/* The broker's start: it reads its broker config from stdin, gives up root, and only then hears from the sandbox. */
+/*
+ * The broker's start-up: it reads its configuration from stdin and gives up root before it reads anything from the
+ * sandbox.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>

@@ -12,7 +12,7 @@
 
 enum { READ_BYTES = 64 << 10, PIPE_BYTES = 1 << 20 };
 
-/* One direction. It reads again only when all that it holds has been written. */
+/* One direction of the relay. It reads again only when all that it holds has been written. */
 struct lane {
     int from, to;
     int pipe[2];
@@ -41,7 +41,7 @@ static ssize_t fill_pipe(struct lane *lane, uint64_t allowed)
 {
     ssize_t got = splice(lane->from, NULL, lane->pipe[1], NULL, MIN(allowed, PIPE_BYTES), SPLICE_F_NONBLOCK);
     lane->piped = got > 0 ? (size_t)got : 0;
-    /* The kernel caps the pipe space of a user, so only a bulk transfer gets more. */
+    /* The kernel caps each user's total pipe space, so only a bulk transfer gets a larger pipe. */
     if (got >= READ_BYTES / 2 && !lane->widened) {
         fcntl(lane->pipe[1], F_SETPIPE_SZ, PIPE_BYTES);
         lane->widened = true;
@@ -87,7 +87,7 @@ static void drain(struct lane *lane)
         buffer_drop_front(&lane->pending, (size_t)sent);
 }
 
-/* Returns false if its source has failed. */
+/* Returns false if reading has failed, or the inspector has found a violation. */
 static bool advance(struct pumping *pumping, struct lane *lane)
 {
     if (!is_loaded(lane) && !lane->ended) {
@@ -112,7 +112,7 @@ static struct pollfd watch(const struct lane *lane)
                              : (struct pollfd){lane->from, POLLIN, 0};
 }
 
-/* When one side stops taking bytes, what it has already said is still passed on. */
+/* If one side stops accepting bytes, what that side has already sent is still forwarded. */
 static bool run(struct pumping *pumping, const struct client *client)
 {
     struct lane *up = &pumping->up, *down = &pumping->down;
@@ -144,7 +144,10 @@ bool pump(struct client *client, int server, const struct destination *target, b
                       CONNECTION_OTHER_NAME);
     if (pumping.finding == FINDING_MALFORMED)
         broker_record(client->broker, target, CONNECTION_MALFORMED);
-    /* A server that has had all of the client's bytes keeps them. */
+    /*
+     * The server's connection is reset only if it has not had all of the client's bytes, since a reset could discard
+     * them.
+     */
     if (!clean && !pumping.up.done)
         reset_on_close(server);
     inspector_free(&pumping.inspector);

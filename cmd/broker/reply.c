@@ -58,7 +58,7 @@ static bool take_codings(struct reply *reply, char *list, bool is_transfer)
     reply->recoded |= is_transfer;
     for (const char *name; (name = strsep(&list, ", \t"));) {
         enum coding coding = coding_named(name);
-        /* libcurl undoes the chunks. */
+        /* libcurl has already decoded the chunks. */
         if (!*name || coding == CODING_IDENTITY || (is_transfer && strcasecmp(name, "chunked") == 0))
             continue;
         if (coding == CODING_UNKNOWN && !is_transfer)
@@ -110,7 +110,9 @@ static bool send_waiting(struct reply *reply, size_t length)
     return send_bytes(reply, piece.data, piece.length);
 }
 
-/* As a line of JSON or a server-sent event does. The value is one line, and only its base64 and hex are sought across.
+/*
+ * Returns whether the bytes end a record, as a line of JSON or a server-sent event does. No occurrence of the secret
+ * can continue past that: the value is a single line, and only its base64 and hex are matched across lines.
  */
 static bool ends_a_record(struct reply *reply, const char *bytes, size_t length)
 {

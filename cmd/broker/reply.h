@@ -13,16 +13,16 @@
 
 enum { CODINGS_MAX = 5 };
 
-/* Zero it, and set the first four. */
+/* To begin, zero the structure and set the first four members. */
 struct reply {
     int fd;
     const struct http_request *request;
     struct mask_stream masking;
     bool closes; /* the connection ends with this reply */
 
-    struct buffer head, waiting; /* the second is masked, but not yet sent */
+    struct buffer head, waiting; /* `waiting` is masked, but not yet sent */
     int64_t last_piece_at;
-    bool after_punctuation; /* the last byte that was not blank belongs to no encoding of a secret */
+    bool after_punctuation; /* the last non-blank byte cannot be part of a secret's base64 or hex */
     long status;
     uint64_t length;
     bool has_length, recoded, started, chunked;
@@ -34,7 +34,7 @@ struct reply {
 /* Each returns false if the reply cannot be decoded, or the client cannot be written to, which sets `client_gone`. */
 bool reply_take_line(struct reply *reply, const char *line, size_t length);
 bool reply_take_body(struct reply *reply, const char *bytes, size_t length);
-/* To be called when the server has nothing more for now. */
+/* Call this when the server has nothing more to send for now. */
 bool reply_note_silence(struct reply *reply);
 bool reply_finish(struct reply *reply);
 void reply_free(struct reply *reply);

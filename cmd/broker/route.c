@@ -88,7 +88,7 @@ static size_t take_line(char *line, size_t size, size_t count, void *context)
 {
     struct exchange *exchange = context;
     *exchange->client->delivered = true;
-    /* The rest of a body that the server did not wait for is never read. */
+    /* If the server replies before the whole body is sent, the rest is never read, so the connection must close. */
     if (!exchange->reply.started)
         exchange->reply.closes |= exchange->request.body.state != BODY_DONE;
     return reply_take_line(&exchange->reply, line, size * count) ? size * count : 0;
@@ -116,7 +116,7 @@ static struct curl_slist *list_headers(struct arena *arena, const struct exchang
     const struct http_request *request = &exchange->request;
     struct curl_slist *list =
         curl_slist_append(NULL, arena_format(arena, "%s: %s%s", route->header, route->prefix, exchange->route->value));
-    /* A name and a colon alone keep libcurl from adding a header of its own. */
+    /* A header with nothing after its colon keeps libcurl from adding its own. */
     list = curl_slist_append(list, "Expect:");
     list = curl_slist_append(list, "Accept:");
     list = curl_slist_append(list, "Accept-Encoding: identity");
@@ -249,7 +249,7 @@ static enum next serve_request(CURLM *transfers, struct exchange *exchange, cons
         if (!whole && exchange->verdict == CONNECTION_ALLOWED)
             exchange->verdict = is_tls_failure(outcome) ? CONNECTION_TLS_FAILED : CONNECTION_UNREACHABLE;
     }
-    /* Also for a request on a connection that an earlier job made. */
+    /* This is recorded for every request, since its connection may have been made by an earlier job. */
     broker_record(client->broker, server, exchange->verdict);
     if (exchange->verdict == CONNECTION_ALLOWED)
         return exchange->reply.closes ? NEXT_CLOSE : NEXT_REQUEST;
@@ -259,7 +259,7 @@ static enum next serve_request(CURLM *transfers, struct exchange *exchange, cons
     return NEXT_CLOSE;
 }
 
-/* While it waits here, another process can take the connection over, and the client cannot tell. */
+/* While the process waits here, another process can take over the connection without the client noticing. */
 static void await_request(struct client *client)
 {
     if (client->unread.length)

@@ -1,4 +1,7 @@
-/* A route: plain HTTP from the job, sent on over verified TLS with the secret added, and masked on the way back. */
+/*
+ * Serves a route: the job's plain HTTP is forwarded over verified TLS with the secret added, and the secret is masked
+ * in the reply.
+ */
 #pragma once
 
 #include "cmd/broker/broker.h"

@@ -1,4 +1,4 @@
-/* The broker's first process: DNS, the tunnel, and a new process for each connection that is on the list. */
+/* The broker's main process: it serves DNS and the tunnel, and forks a process for each allowed connection. */
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -27,17 +27,17 @@
 enum { READ_BYTES = 128 << 10, UNSENT_BYTES_MAX = 16 << 20, SETTLE_TICK_MS = 1 };
 enum { CONTROL, TUNNEL, STREAMS, CHILDREN, WATCHER, FIRST_LISTENER };
 
-/* The client's socket stays open here too, to see whether it has more to say and to reset it after a failure. */
+/* The client's socket stays open here too, to see whether it has unread data and to reset it after a failure. */
 struct connection {
     pid_t pid; /* 0 in a free slot */
     int fd;
     uint32_t stream; /* its id in the tunnel, or 0 */
-    long route;      /* its place in the broker config, or -1 */
+    long route;      /* its index in the configuration, or -1 */
 };
 
 struct server {
     struct broker *broker;
-    struct arena renewed; /* of the broker config in force, unless that is the first, whose `files` are still in use */
+    struct arena renewed; /* holds the configuration in force, unless that is the first, whose `files` stay in use */
     struct tunnel tunnel;
     struct connection connections[CONNECTIONS_MAX];
     int children;
@@ -99,7 +99,10 @@ static pid_t fork_connection(const struct server *server, size_t slot, int fd, c
     return child;
 }
 
-/* A pool's preloads run before any job has been allowed. The news of a job may have come since the last poll. */
+/*
+ * Connections are refused outside a job, because a pool's preloads run before any job has been allowed.
+ * BROKER_BEGIN_JOB may have arrived since the last poll, so the control socket is peeked at.
+ */
 static bool has_job(const struct server *server)
 {
     char message = 0;
@@ -163,7 +166,7 @@ static void accept_from_tunnel(struct server *server, const struct tunnel_header
           header->address == INADDR_LOOPBACK);
 }
 
-/* The kernel refuses a connection to a port where nothing listens; this is only so that it gets listed. */
+/* The kernel itself refuses a connection to a port where nothing listens. This only adds the attempt to the log. */
 static void note_attempt(const struct server *server)
 {
     const struct broker *broker = server->broker;
@@ -197,7 +200,7 @@ static void exchange_with_init(struct server *server, bool readable)
     buffer_drop_front(&tunnel->out, sent > 0 ? (size_t)sent : 0);
 }
 
-/* A connection that a session's interpreter keeps open and quiet is no reason to wait. */
+/* An idle connection that a session's interpreter keeps open is no reason to wait. */
 static bool has_undelivered(const struct server *server)
 {
     for (size_t slot = 0; slot < CONNECTIONS_MAX; slot++)
@@ -213,7 +216,7 @@ static void tell_supervisor(const struct server *server, char message)
         _exit(1);
 }
 
-/* An idle connection to a route gets a new process, and any other is reset. */
+/* Kills a connection's process. An idle connection to a route gets a new process, and any other connection is reset. */
 static void end_process(struct server *server, size_t slot)
 {
     struct connection *connection = &server->connections[slot];
@@ -230,8 +233,10 @@ static void end_process(struct server *server, size_t slot)
     connection->pid = 0;
 }
 
-/* A session's interpreter can keep a connection open, and that connection's process has a copy of the old broker
- * config. */
+/*
+ * A session's interpreter can keep a connection open, and that connection's process has a copy of the old
+ * configuration, so it may have to be ended.
+ */
 static void renew_broker_config(struct server *server, int fd)
 {
     struct broker_config *config = &server->broker->config, new;

@@ -35,7 +35,7 @@ bool address_is_public(const struct destination *address)
         {{169, 254}, 16}, {{172, 16}, 12}, {{192, 0, 0}, 24}, {{192, 168}, 16}, {{198, 18}, 15},
         {{224}, 3},
     };
-    /* The second holds Teredo, which wraps an IPv4 address too, and other blocks that are not for hosts. */
+    /* `protocols` holds Teredo, which also wraps an IPv4 address, and other blocks that are not for hosts. */
     static const struct block global = {{0x20}, 3}, protocols = {{0x20, 0x01, 0x00}, 23};
     struct destination plain = address_unwrapped(address);
     if (!destination_is_ipv4(&plain))

@@ -3,9 +3,15 @@
 
 #include "runtime/policy/destination.h"
 
-/* The IPv4 address that a NAT64 or 6to4 address leads to; any other address as it is. */
+/* Returns the IPv4 address that a NAT64 or 6to4 address leads to, or any other address unchanged. */
 struct destination address_unwrapped(const struct destination *address);
-/* Not loopback, link-local, private, carrier-NAT, unspecified, multicast or reserved, in any spelling. */
+/*
+ * Returns false for a loopback, link-local, private, carrier-NAT, unspecified, multicast or reserved address, in any
+ * form.
+ */
 bool address_is_public(const struct destination *address);
-/* Whether a range names it and its port. A /0 means the internet, and so names no address in particular. */
+/*
+ * Returns whether one of the ranges explicitly covers the address and its port. A /0 means the internet, and so covers
+ * no address explicitly.
+ */
 bool address_is_given(const struct destination *address, const struct destinations *ranges);

@@ -6,13 +6,16 @@
 #include <sys/param.h>
 
 enum {
-    /* Beyond the longest request line that a server takes. */
+    /* This is longer than any request line that a server accepts. */
     FIRST_LINE_MAX = 2 << 20,
     HELD_RECORDS_MAX = 128 << 10,
     HANDSHAKE_HEADER_BYTES = 4,
 };
 
-/* Each step looks at the held bytes. It returns a finding, which may be none, or this to be called again. */
+/*
+ * Each step examines the held bytes. It returns a violation, VIOLATION_NONE to wait for more bytes, or AGAIN to run the
+ * next step.
+ */
 enum { AGAIN = -1 };
 
 static void pass(struct inspector *inspector, size_t end, struct buffer *out)
@@ -43,7 +46,10 @@ static enum finding check_name(struct inspector *inspector, const char *authorit
 
 static int step_start(struct inspector *inspector, struct buffer *out)
 {
-    /* PostgreSQL asks in these eight bytes for TLS or, with another last one, GSSAPI. A hello may follow. */
+    /*
+     * A PostgreSQL client asks for TLS with eight bytes that begin like this, or for GSSAPI with a different last byte.
+     * A TLS hello may follow.
+     */
     static const char postgres[] = {0, 0, 0, 8, 4, (char)0xD2, 0x16};
     const struct buffer *held = &inspector->held;
     if (memcmp(held->data, postgres, MIN(held->length, sizeof(postgres))) == 0) {
@@ -61,7 +67,7 @@ static int step_start(struct inspector *inspector, struct buffer *out)
     return AGAIN;
 }
 
-/* As wide as the most lenient server's idea of it. */
+/* This accepts everything that the most lenient server treats as white space. */
 static bool is_space(char byte)
 {
     return (unsigned char)byte <= ' ' || byte == '\x85' || byte == '\xA0';
@@ -74,7 +80,7 @@ static size_t skip(const char *line, size_t at, size_t length, bool spaces)
     return at;
 }
 
-/* A line with a version, or the bare GET of HTTP/0.9, after which some servers still read headers. */
+/* Matches a line with an HTTP version, or the bare GET of HTTP/0.9, after which some servers still read headers. */
 static bool might_be_request(const char *line, size_t length)
 {
     for (size_t at = 1; at < length; at++)
@@ -86,7 +92,7 @@ static bool might_be_request(const char *line, size_t length)
            (line[target] == '/' || memmem(line + target, length - target, "://", 3));
 }
 
-/* No server acts on a request before its line ends, so only that end has to wait. */
+/* No server acts on a request before its first line ends, so only the line's end has to be held back. */
 static int step_first_line(struct inspector *inspector, struct buffer *out)
 {
     const struct buffer *held = &inspector->held;
@@ -119,7 +125,7 @@ static int step_head(struct inspector *inspector, struct buffer *out)
     if (finding || (request.host && (finding = check_name(inspector, request.host))))
         return (int)finding;
 
-    /* Only for the first request is it certain which reply is its own. */
+    /* An upgrade is honoured only for the first request, since only then is it certain which reply belongs to it. */
     if (inspector->messages++ == 0)
         inspector->awaits_server = strcasecmp(http_header_value(&request, "Upgrade"), "websocket") == 0;
     else
@@ -146,7 +152,7 @@ static int take_handshake(struct inspector *inspector, struct buffer *out)
     size_t length = inspector->handshake.length;
     char name[HOST_BYTES_MAX];
     if (message[0] != TLS_CLIENT_HELLO) {
-        /* The handshake has gone on, so the server wanted no second hello. */
+        /* The handshake has moved on, so the server did not ask for a second hello. */
         inspector->state = PASSING;
         return inspector->messages ? AGAIN : FINDING_MALFORMED;
     }
@@ -208,7 +214,7 @@ enum finding inspect_client(struct inspector *inspector, const char *bytes, size
 enum finding inspect_end(struct inspector *inspector, struct buffer *out)
 {
     const struct buffer *held = &inspector->held;
-    /* Some servers take the end of the stream for the end of a line or a head. */
+    /* Some servers treat the end of the stream as the end of a line or of a head. */
     if ((inspector->state == IN_FIRST_LINE && might_be_request(held->data, held->length)) ||
         (inspector->state == IN_HTTP_HEAD && held->length))
         return FINDING_MALFORMED;
@@ -237,7 +243,7 @@ uint64_t inspector_may_skip(const struct inspector *inspector)
         return 0;
     if (!inspector->host || inspector->state == PASSING)
         return UINT64_MAX;
-    /* The last byte is left, so that the body's end is found in one place. */
+    /* The last byte is never skipped, so that only step_body detects the body's end. */
     return inspector->state == IN_HTTP_BODY && inspector->body.state == BODY_DATA ? inspector->body.left - 1 : 0;
 }
 

@@ -15,7 +15,7 @@ bool dns_query_parse(const char *bytes, size_t length, struct dns_query *query)
 {
     const uint8_t *message = (const uint8_t *)bytes;
     *query = (struct dns_query){0};
-    /* A standard query, with one question. */
+    /* Only a standard query with one question is accepted. */
     if (length <= HEADER_BYTES || (message[2] & 0xF8) || read_16(message + 4) != 1)
         return false;
     size_t at = HEADER_BYTES, used = 0;
@@ -42,7 +42,7 @@ bool dns_query_parse(const char *bytes, size_t length, struct dns_query *query)
 void dns_append_reply(struct buffer *out, const char *bytes, const struct dns_query *query, enum dns_outcome outcome,
                       uint32_t address)
 {
-    /* An authoritative reply from a server that offers recursion. */
+    /* The flags mark an authoritative reply from a server that offers recursion. */
     const uint8_t header[HEADER_BYTES - 2] = {0x84 | (bytes[2] & 1), 0x80 | outcome, 0, 1, 0, address != 0};
     const uint8_t record[] = {0xC0, HEADER_BYTES, 0, DNS_TYPE_A, 0, CLASS_INTERNET, 0, 0, 0, TTL_SECONDS, 0, 4};
     buffer_append(out, bytes, 2);

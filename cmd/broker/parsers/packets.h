@@ -1,4 +1,4 @@
-/* The job's DNS queries, and the first packets of its connections. Pure functions. */
+/* Parses the job's DNS queries and the first packets of its connections. These are pure functions. */
 #pragma once
 
 #include "runtime/base/buffer.h"
@@ -14,9 +14,9 @@ struct dns_query {
 };
 
 bool dns_query_parse(const char *bytes, size_t length, struct dns_query *query);
-/* With the IPv4 `address` as the answer, unless that is 0. */
+/* The reply has the IPv4 `address` as its answer, or no answer if that is 0. */
 void dns_append_reply(struct buffer *out, const char *bytes, const struct dns_query *query, enum dns_outcome outcome,
                       uint32_t address);
 
-/* Where an IP packet that holds TCP is going. */
+/* Gets the destination of an IP packet that holds TCP. */
 bool packet_destination(const uint8_t *packet, size_t length, struct destination *destination);

@@ -11,7 +11,10 @@ int tls_is_start(const uint8_t *bytes, size_t length)
         return 0;
     if (length <= TLS_RECORD_HEADER_BYTES)
         return -1;
-    /* Besides a true version: a hello under any version, or a record small enough to be skipped before one. */
+    /*
+     * Besides a real version, this accepts a hello under any version, and a record so small that a server may skip it
+     * before one.
+     */
     return bytes[1] == 3 || (bytes[0] == TLS_HANDSHAKE && bytes[5] == TLS_CLIENT_HELLO) ||
            (bytes[3] == 0 && bytes[4] <= 2);
 }
@@ -30,14 +33,14 @@ static bool take(struct span *from, size_t length, struct span *part)
     return true;
 }
 
-/* A part whose length, of one or two bytes, comes first. */
+/* Takes a TLS vector: a length of one or two bytes, and then that many bytes. */
 static bool take_vector(struct span *from, size_t width, struct span *part)
 {
     return take(from, width, part) &&
            take(from, width == 1 ? part->bytes[0] : (size_t)part->bytes[0] << 8 | part->bytes[1], part);
 }
 
-/* Exactly one name, since servers differ in which of several they take. */
+/* Exactly one name is accepted, since servers differ in which of several they use. */
 static bool read_name(struct span extension, char name[HOST_BYTES_MAX])
 {
     struct span list, type, text;
@@ -54,7 +57,7 @@ bool tls_hello_name(const uint8_t *hello, size_t length, char name[HOST_BYTES_MA
 {
     struct span rest = {hello, length}, skipped, extensions = {0}, type, extension;
     name[0] = '\0';
-    /* The version and random, the session, the ciphers and the compression methods. */
+    /* Skip the version and random, the session id, the cipher suites and the compression methods. */
     if (!take(&rest, 2 + RANDOM_BYTES, &skipped) || !take_vector(&rest, 1, &skipped) ||
         !take_vector(&rest, 2, &skipped) || !take_vector(&rest, 1, &skipped) ||
         (rest.length && !take_vector(&rest, 2, &extensions)) || rest.length)
