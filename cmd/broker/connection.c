@@ -36,9 +36,9 @@ int client_read_request(struct client *client, struct arena *arena, struct http_
 
 void client_refuse(struct client *client, enum connection_verdict verdict)
 {
-    const char *status = verdict == CONNECTION_MALFORMED         ? "400 Bad Request"
-                         : connection_verdict_is_denial(verdict) ? "403 Forbidden"
-                                                                 : "502 Bad Gateway";
+    const char *status = connection_verdict_is_denial(verdict) ? "403 Forbidden" : "502 Bad Gateway";
+    if (verdict == CONNECTION_MALFORMED)
+        status = "400 Bad Request";
     AUTO_FREE char *text =
         xformat("runtier: %s: %s\n", connection_verdict_name(verdict), connection_verdict_advice(verdict));
     dprintf(client->fd, "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n%s",

@@ -107,9 +107,9 @@ static bool advance(struct pumping *pumping, struct lane *lane)
 
 static struct pollfd watch(const struct lane *lane)
 {
-    return lane->done        ? (struct pollfd){.fd = -1}
-           : is_loaded(lane) ? (struct pollfd){lane->to, POLLOUT, 0}
-                             : (struct pollfd){lane->from, POLLIN, 0};
+    if (lane->done)
+        return (struct pollfd){.fd = -1};
+    return is_loaded(lane) ? (struct pollfd){lane->to, POLLOUT, 0} : (struct pollfd){lane->from, POLLIN, 0};
 }
 
 /* If one side stops accepting bytes, what that side has already sent is still forwarded. */

@@ -214,9 +214,9 @@ static CURLcode forward(CURLM *transfers, struct arena *arena, struct exchange *
 static enum connection_verdict judge(const struct exchange *exchange)
 {
     const struct route *route = &exchange->route->route;
-    return !route_allows_method(route, exchange->request.method) ? CONNECTION_METHOD
-           : !route_allows_path(route, exchange->request.path)   ? CONNECTION_PATH
-                                                                 : CONNECTION_ALLOWED;
+    if (!route_allows_method(route, exchange->request.method))
+        return CONNECTION_METHOD;
+    return route_allows_path(route, exchange->request.path) ? CONNECTION_ALLOWED : CONNECTION_PATH;
 }
 
 static bool is_tls_failure(CURLcode code)

@@ -77,9 +77,13 @@ static _Noreturn void become_connection(struct client client, const struct desti
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         _exit(1);
     close_all_except((const int[]){0, 1, 2, client.fd, client.broker->config.files.connection_log}, 5);
-    bool clean = route      ? route_serve(&client, route)
-                 : is_proxy ? proxy_serve(&client)
-                            : connection_serve(&client, target);
+    bool clean;
+    if (route)
+        clean = route_serve(&client, route);
+    else if (is_proxy)
+        clean = proxy_serve(&client);
+    else
+        clean = connection_serve(&client, target);
     if (!clean)
         client_await_sent(&client);
     _exit(!clean);
@@ -276,7 +280,8 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
     bool settling = server->settle_deadline != 0, unsettled = settling && has_undelivered(server);
     watched[TUNNEL].events = (short)(POLLIN | (server->tunnel.out.length ? POLLOUT : 0));
     watched[STREAMS].events = tunnel_has_room(&server->tunnel) ? POLLIN : 0;
-    int ready = poll(watched, count, !settling ? -1 : unsettled ? SETTLE_TICK_MS : 0);
+    int settling_timeout = unsettled ? SETTLE_TICK_MS : 0;
+    int ready = poll(watched, count, settling ? settling_timeout : -1);
     if (settling && ((ready == 0 && !unsettled) || clock_now() >= server->settle_deadline)) {
         server->settle_deadline = 0;
         server->has_job = false;

@@ -63,7 +63,10 @@ static int step_start(struct inspector *inspector, struct buffer *out)
         pass(inspector, held->length, out);
         return FINDING_NONE;
     }
-    inspector->state = is_tls ? IN_TLS : held->data[0] ? IN_FIRST_LINE : PASSING;
+    if (is_tls)
+        inspector->state = IN_TLS;
+    else
+        inspector->state = held->data[0] ? IN_FIRST_LINE : PASSING;
     return AGAIN;
 }
 
