@@ -1,7 +1,7 @@
 /*
  * The broker is a sandbox's only way out. It runs in the host's network namespace, as a user of its own.
  *
- * Its first process answers DNS: each allowed name gets a stand-in address, without being looked up, and any other
+ * Its first process answers DNS: each allowed name gets a fake address, without being looked up, and any other
  * does not exist. Connections come from the gateway's sockets or through the init's tunnel, and the address that one
  * was made to tells which name it is for. Each gets a process of its own, which resolves the name, checks the address,
  * connects and copies. So that code can block, and a slow name or server holds up nothing else.
@@ -51,5 +51,5 @@ struct client {
 void broker_lock(const struct broker *broker, size_t which, bool locked);
 void broker_record(const struct broker *broker, const struct destination *target, enum connection_verdict verdict);
 /* Reads a configuration from a memfd. */
-int broker_read_broker_config(struct broker_config *config, int fd, struct error *err);
+int broker_read_config(struct broker_config *config, int fd, struct error *err);
 _Noreturn void broker_serve(struct broker *broker);

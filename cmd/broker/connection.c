@@ -11,7 +11,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-#define FAREWELL_TIME SECOND
+#define LINGER_TIME SECOND
 
 enum { READ_BYTES = 64 << 10 };
 
@@ -49,7 +49,7 @@ void client_refuse(struct client *client, enum connection_verdict verdict)
      */
     *client->delivered = true;
     shutdown(client->fd, SHUT_WR);
-    int64_t deadline = clock_now() + FAREWELL_TIME;
+    int64_t deadline = clock_now() + LINGER_TIME;
     while (clock_now() < deadline && poll(&(struct pollfd){client->fd, POLLIN, 0}, 1, clock_ms_until(deadline)) > 0 &&
            client_receive(client, 0) > 0)
         buffer_truncate(&client->unread, 0);
@@ -57,7 +57,7 @@ void client_refuse(struct client *client, enum connection_verdict verdict)
 
 void client_await_sent(const struct client *client)
 {
-    int64_t deadline = clock_now() + FAREWELL_TIME;
+    int64_t deadline = clock_now() + LINGER_TIME;
     int unsent;
     *client->delivered = true;
     while (ioctl(client->fd, SIOCOUTQ, &unsent) == 0 && unsent > 0 && clock_now() < deadline &&
@@ -76,7 +76,7 @@ bool connection_serve(struct client *client, const struct destination *target)
  * Puts the request back into `unread`, in the form that its server expects. It asks to close the connection afterwards,
  * since the next request may be for another server.
  */
-static void put_back_for_origin(struct client *client, const struct http_request *request)
+static void rewrite_for_origin(struct client *client, const struct http_request *request)
 {
     struct buffer head = {0};
     buffer_format(&head, "%s %s HTTP/1.%d\r\nConnection: close\r\n", request->method, request->path, !request->is_1_0);
@@ -116,6 +116,6 @@ bool proxy_serve(struct client *client)
     if (strcmp(request.method, "CONNECT") == 0)
         return write_all(client->fd, established, strlen(established)) == 0 &&
                pump(client, server, &target, target.kind == DESTINATION_NAME);
-    put_back_for_origin(client, &request);
+    rewrite_for_origin(client, &request);
     return pump(client, server, &target, true);
 }

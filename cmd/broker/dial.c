@@ -96,7 +96,7 @@ static void drop_forbidden(const struct broker *broker, struct addresses *addres
     size_t kept = 0;
     for (size_t i = 0; i < addresses->count; i++) {
         const struct destination *address = &addresses->items[i];
-        if (address_is_given(address, &broker->config.role_network) ||
+        if (address_is_listed(address, &broker->config.role_network) ||
             (address_is_public(address) && is_another_host(address)))
             addresses->items[kept++] = *address;
     }
@@ -144,7 +144,7 @@ static int connect_to_any(const struct addresses *addresses)
 }
 
 /* CONNECT is always used, even for plain HTTP, so that the proxy never chooses a server by what the job wrote. */
-static bool ask_proxy(const struct broker *broker, int fd, const struct destination *target)
+static bool connect_through_proxy(const struct broker *broker, int fd, const struct destination *target)
 {
     char address[48];
     const char *host = destination_host(address, target), *credentials = broker->config.proxy_credentials;
@@ -171,8 +171,8 @@ static bool ask_proxy(const struct broker *broker, int fd, const struct destinat
     return head > 0 && http_response_status(reply.data) / 100 == 2;
 }
 
-static enum connection_verdict reach(const struct broker *broker, const struct destination *target,
-                                     bool named_by_policy, int *fd)
+static enum connection_verdict check_and_connect(const struct broker *broker, const struct destination *target,
+                                                 bool named_by_policy, int *fd)
 {
     const struct egress_settings *settings = &broker->config.settings;
     bool pinned = find_pinned(broker, target) != NULL;
@@ -193,14 +193,14 @@ static enum connection_verdict reach(const struct broker *broker, const struct d
     if ((proxied && !find_addresses(broker, &settings->proxy.server, &addresses)) ||
         (*fd = connect_to_any(&addresses)) < 0)
         return CONNECTION_UNREACHABLE;
-    return !proxied || ask_proxy(broker, *fd, target) ? CONNECTION_ALLOWED : CONNECTION_PROXY_REFUSED;
+    return !proxied || connect_through_proxy(broker, *fd, target) ? CONNECTION_ALLOWED : CONNECTION_PROXY_REFUSED;
 }
 
 int dial(const struct broker *broker, const struct destination *target, bool named_by_policy,
          enum connection_verdict *verdict)
 {
     AUTO_CLOSE int fd = -1;
-    *verdict = reach(broker, target, named_by_policy, &fd);
+    *verdict = check_and_connect(broker, target, named_by_policy, &fd);
     if (*verdict != CONNECTION_ALLOWED) {
         broker_record(broker, target, *verdict);
         return -1;

@@ -35,7 +35,7 @@ struct known_name *fake_address_for(const struct broker *broker, const char *nam
     return index < NAMES_MAX ? &shared->names[index] : NULL;
 }
 
-struct destination fake_address_meaning(const struct broker *broker, const struct destination *address)
+struct destination fake_address_resolve(const struct broker *broker, const struct destination *address)
 {
     uint32_t number;
     memcpy(&number, address->address + 12, sizeof(number));

@@ -17,7 +17,7 @@
 #include "runtime/wire/layout.h"
 #include "seccomp/networked.h"
 
-enum { BROKER_CONFIG_BYTES_MAX = 512 << 20 };
+enum { CONFIG_BYTES_MAX = 512 << 20 };
 
 void broker_lock(const struct broker *broker, size_t which, bool locked)
 {
@@ -45,17 +45,15 @@ static int give_up_root(uid_t user, struct error *err)
     return confine_networked(err);
 }
 
-int broker_read_broker_config(struct broker_config *config, int fd, struct error *err)
+int broker_read_config(struct broker_config *config, int fd, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    return read_fd(fd, "the charter", BROKER_CONFIG_BYTES_MAX, &text, err) < 0 ? -1
-                                                                               : broker_config_read(config, &text, err);
+    return read_fd(fd, "the charter", CONFIG_BYTES_MAX, &text, err) < 0 ? -1 : broker_config_read(config, &text, err);
 }
 
 static int prepare(struct broker *broker, struct error *err)
 {
-    if (broker_read_broker_config(&broker->config, STDIN_FILENO, err) < 0 ||
-        give_up_root((uid_t)broker->config.user, err) < 0)
+    if (broker_read_config(&broker->config, STDIN_FILENO, err) < 0 || give_up_root((uid_t)broker->config.user, err) < 0)
         return -1;
     broker->connection_log = mmap(NULL, sizeof(struct connection_log), PROT_READ | PROT_WRITE, MAP_SHARED,
                                   broker->config.files.connection_log, 0);

@@ -13,23 +13,23 @@
 enum { READ_BYTES = 64 << 10, PIPE_BYTES = 1 << 20 };
 
 /* One direction of the relay. It reads again only when all that it holds has been written. */
-struct lane {
+struct direction {
     int from, to;
     int pipe[2];
     size_t piped;
     struct buffer pending;
-    bool widened, ended, done, unwritable;
+    bool pipe_is_enlarged, ended, done, unwritable;
 };
 
-struct pumping {
-    struct lane up, down;
+struct relay {
+    struct direction up, down;
     struct inspector inspector;
-    enum finding finding;
+    enum violation violation;
 };
 
-static bool is_loaded(const struct lane *lane)
+static bool has_pending(const struct direction *direction)
 {
-    return lane->piped || lane->pending.length;
+    return direction->piped || direction->pending.length;
 }
 
 static bool would_block(ssize_t outcome)
@@ -37,92 +37,94 @@ static bool would_block(ssize_t outcome)
     return outcome < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
-static ssize_t fill_pipe(struct lane *lane, uint64_t allowed)
+static ssize_t fill_pipe(struct direction *direction, uint64_t allowed)
 {
-    ssize_t got = splice(lane->from, NULL, lane->pipe[1], NULL, MIN(allowed, PIPE_BYTES), SPLICE_F_NONBLOCK);
-    lane->piped = got > 0 ? (size_t)got : 0;
+    ssize_t got = splice(direction->from, NULL, direction->pipe[1], NULL, MIN(allowed, PIPE_BYTES), SPLICE_F_NONBLOCK);
+    direction->piped = got > 0 ? (size_t)got : 0;
     /* The kernel caps each user's total pipe space, so only a bulk transfer gets a larger pipe. */
-    if (got >= READ_BYTES / 2 && !lane->widened) {
-        fcntl(lane->pipe[1], F_SETPIPE_SZ, PIPE_BYTES);
-        lane->widened = true;
+    if (got >= READ_BYTES / 2 && !direction->pipe_is_enlarged) {
+        fcntl(direction->pipe[1], F_SETPIPE_SZ, PIPE_BYTES);
+        direction->pipe_is_enlarged = true;
     }
     return got;
 }
 
-static ssize_t fill_up(struct pumping *pumping)
+static ssize_t fill_up(struct relay *relay)
 {
-    struct lane *lane = &pumping->up;
+    struct direction *direction = &relay->up;
     char chunk[READ_BYTES];
-    uint64_t allowed = inspector_may_skip(&pumping->inspector);
-    ssize_t got = allowed ? fill_pipe(lane, allowed) : read(lane->from, chunk, sizeof(chunk));
+    uint64_t allowed = inspector_may_skip(&relay->inspector);
+    ssize_t got = allowed ? fill_pipe(direction, allowed) : read(direction->from, chunk, sizeof(chunk));
     if (got == 0)
-        pumping->finding = inspect_end(&pumping->inspector, &lane->pending);
+        relay->violation = inspect_end(&relay->inspector, &direction->pending);
     else if (got > 0 && allowed)
-        inspector_skipped(&pumping->inspector, (uint64_t)got);
+        inspector_skipped(&relay->inspector, (uint64_t)got);
     else if (got > 0)
-        pumping->finding = inspect_client(&pumping->inspector, chunk, (size_t)got, &lane->pending);
+        relay->violation = inspect_client(&relay->inspector, chunk, (size_t)got, &direction->pending);
     return got;
 }
 
-static ssize_t fill_down(struct pumping *pumping)
+static ssize_t fill_down(struct relay *relay)
 {
-    struct lane *lane = &pumping->down;
-    if (!pumping->inspector.awaits_server)
-        return fill_pipe(lane, PIPE_BYTES);
-    ssize_t got = read(lane->from, buffer_reserve(&lane->pending, READ_BYTES), READ_BYTES);
-    buffer_commit(&lane->pending, got > 0 ? (size_t)got : 0);
-    inspect_server(&pumping->inspector, lane->pending.data, lane->pending.length);
+    struct direction *direction = &relay->down;
+    if (!relay->inspector.awaits_server)
+        return fill_pipe(direction, PIPE_BYTES);
+    ssize_t got = read(direction->from, buffer_reserve(&direction->pending, READ_BYTES), READ_BYTES);
+    buffer_commit(&direction->pending, got > 0 ? (size_t)got : 0);
+    inspect_server(&relay->inspector, direction->pending.data, direction->pending.length);
     return got;
 }
 
-static void drain(struct lane *lane)
+static void drain(struct direction *direction)
 {
-    ssize_t sent = lane->piped ? splice(lane->pipe[0], NULL, lane->to, NULL, lane->piped, SPLICE_F_NONBLOCK)
-                               : write(lane->to, lane->pending.data, lane->pending.length);
+    ssize_t sent = direction->piped
+                       ? splice(direction->pipe[0], NULL, direction->to, NULL, direction->piped, SPLICE_F_NONBLOCK)
+                       : write(direction->to, direction->pending.data, direction->pending.length);
     if (sent < 0 && !would_block(sent))
-        lane->done = lane->unwritable = true;
-    else if (sent > 0 && lane->piped)
-        lane->piped -= (size_t)sent;
+        direction->done = direction->unwritable = true;
+    else if (sent > 0 && direction->piped)
+        direction->piped -= (size_t)sent;
     else if (sent > 0)
-        buffer_drop_front(&lane->pending, (size_t)sent);
+        buffer_drop_front(&direction->pending, (size_t)sent);
 }
 
 /* Returns false if reading has failed, or the inspector has found a violation. */
-static bool advance(struct pumping *pumping, struct lane *lane)
+static bool advance(struct relay *relay, struct direction *direction)
 {
-    if (!is_loaded(lane) && !lane->ended) {
-        ssize_t got = lane == &pumping->up ? fill_up(pumping) : fill_down(pumping);
-        if ((got < 0 && !would_block(got)) || pumping->finding)
+    if (!has_pending(direction) && !direction->ended) {
+        ssize_t got = direction == &relay->up ? fill_up(relay) : fill_down(relay);
+        if ((got < 0 && !would_block(got)) || relay->violation)
             return false;
-        lane->ended = got == 0;
+        direction->ended = got == 0;
     }
-    if (is_loaded(lane))
-        drain(lane);
-    if (lane->ended && !is_loaded(lane)) {
-        shutdown(lane->to, SHUT_WR);
-        lane->done = true;
+    if (has_pending(direction))
+        drain(direction);
+    if (direction->ended && !has_pending(direction)) {
+        shutdown(direction->to, SHUT_WR);
+        direction->done = true;
     }
     return true;
 }
 
-static struct pollfd watch(const struct lane *lane)
+static struct pollfd watch(const struct direction *direction)
 {
-    if (lane->done)
+    if (direction->done)
         return (struct pollfd){.fd = -1};
-    return is_loaded(lane) ? (struct pollfd){lane->to, POLLOUT, 0} : (struct pollfd){lane->from, POLLIN, 0};
+    return has_pending(direction) ? (struct pollfd){direction->to, POLLOUT, 0}
+                                  : (struct pollfd){direction->from, POLLIN, 0};
 }
 
 /* If one side stops accepting bytes, what that side has already sent is still forwarded. */
-static bool run(struct pumping *pumping, const struct client *client)
+static bool run(struct relay *relay, const struct client *client)
 {
-    struct lane *up = &pumping->up, *down = &pumping->down;
+    struct direction *up = &relay->up, *down = &relay->down;
     while (!up->done || !down->done) {
         struct pollfd watched[] = {watch(up), watch(down), {up->done ? client->fd : -1, 0, 0}};
         if (poll(watched, COUNT_OF(watched), -1) < 0)
             continue;
         if (watched[2].revents)
             return true;
-        if ((watched[0].revents && !advance(pumping, up)) || (watched[1].revents && !advance(pumping, down)))
+        if ((watched[0].revents && !advance(relay, up)) || (watched[1].revents && !advance(relay, down)))
             return false;
         *client->delivered = up->done;
     }
@@ -132,26 +134,25 @@ static bool run(struct pumping *pumping, const struct client *client)
 bool pump(struct client *client, int server, const struct destination *target, bool inspected)
 {
     char address[48];
-    struct pumping pumping = {
+    struct relay relay = {
         {client->fd, server}, {server, client->fd}, {.host = inspected ? destination_host(address, target) : NULL}};
-    pumping.finding =
-        inspect_client(&pumping.inspector, client->unread.data, client->unread.length, &pumping.up.pending);
-    bool clean = !pumping.finding && pipe(pumping.up.pipe) == 0 && pipe(pumping.down.pipe) == 0 &&
+    relay.violation = inspect_client(&relay.inspector, client->unread.data, client->unread.length, &relay.up.pending);
+    bool clean = !relay.violation && pipe(relay.up.pipe) == 0 && pipe(relay.down.pipe) == 0 &&
                  fcntl(client->fd, F_SETFL, O_NONBLOCK) == 0 && fcntl(server, F_SETFL, O_NONBLOCK) == 0 &&
-                 run(&pumping, client);
-    if (pumping.finding == FINDING_OTHER_NAME)
-        broker_record(client->broker, &(struct destination){.name = pumping.inspector.other, .port = target->port},
+                 run(&relay, client);
+    if (relay.violation == VIOLATION_OTHER_NAME)
+        broker_record(client->broker, &(struct destination){.name = relay.inspector.other, .port = target->port},
                       CONNECTION_OTHER_NAME);
-    if (pumping.finding == FINDING_MALFORMED)
+    if (relay.violation == VIOLATION_MALFORMED)
         broker_record(client->broker, target, CONNECTION_MALFORMED);
     /*
      * The server's connection is reset only if it has not had all of the client's bytes, since a reset could discard
      * them.
      */
-    if (!clean && !pumping.up.done)
+    if (!clean && !relay.up.done)
         reset_on_close(server);
-    inspector_free(&pumping.inspector);
-    buffer_free(&pumping.up.pending);
-    buffer_free(&pumping.down.pending);
+    inspector_free(&relay.inspector);
+    buffer_free(&relay.up.pending);
+    buffer_free(&relay.down.pending);
     return clean;
 }

@@ -142,7 +142,7 @@ bool reply_take_body(struct reply *reply, const char *bytes, size_t length)
     return take_decoded(reply, bytes, length);
 }
 
-bool reply_note_silence(struct reply *reply)
+bool reply_flush_if_paused(struct reply *reply)
 {
     return clock_now() - reply->last_piece_at < PAUSE || send_waiting(reply, reply->waiting.length);
 }

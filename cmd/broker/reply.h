@@ -35,6 +35,6 @@ struct reply {
 bool reply_take_line(struct reply *reply, const char *line, size_t length);
 bool reply_take_body(struct reply *reply, const char *bytes, size_t length);
 /* Call this when the server has nothing more to send for now. */
-bool reply_note_silence(struct reply *reply);
+bool reply_flush_if_paused(struct reply *reply);
 bool reply_finish(struct reply *reply);
 void reply_free(struct reply *reply);

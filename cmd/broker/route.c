@@ -17,7 +17,7 @@
 enum { HANDSHAKE_SECONDS = 60, TICK_MS = 250 };
 
 /* One request and its reply. */
-struct exchange {
+struct route_request {
     struct client *client;
     const struct broker_route *route;
     struct http_request request;
@@ -30,8 +30,8 @@ static curl_socket_t open_socket(void *context, curlsocktype purpose, struct cur
 {
     (void)purpose;
     (void)unused;
-    struct exchange *exchange = context;
-    return dial(exchange->client->broker, &exchange->route->route.url.server, true, &exchange->verdict);
+    struct route_request *current = context;
+    return dial(current->client->broker, &current->route->route.url.server, true, &current->verdict);
 }
 
 static int already_connected(void *context, curl_socket_t fd, curlsocktype purpose)
@@ -52,30 +52,30 @@ static int before_sending(void *context, char *peer, char *local, int peer_port,
     (void)local;
     (void)peer_port;
     (void)local_port;
-    struct exchange *exchange = context;
+    struct route_request *current = context;
     struct names safe_methods = names_of(KEYS("GET", "HEAD", "OPTIONS"));
-    if (exchange->was_sent && !names_contain(&safe_methods, exchange->request.method))
+    if (current->was_sent && !names_contain(&safe_methods, current->request.method))
         return CURL_PREREQFUNC_ABORT;
-    exchange->was_sent = true;
+    current->was_sent = true;
     return CURL_PREREQFUNC_OK;
 }
 
-static size_t give_body(char *out, size_t size, size_t count, void *context)
+static size_t read_request_body(char *out, size_t size, size_t count, void *context)
 {
-    struct exchange *exchange = context;
-    struct buffer *unread = &exchange->client->unread;
+    struct route_request *current = context;
+    struct buffer *unread = &current->client->unread;
     AUTO_BUFFER struct buffer data = {0};
-    while (data.length == 0 && exchange->request.body.state != BODY_DONE) {
-        long got = unread->length ? 1 : client_receive(exchange->client, MSG_DONTWAIT);
-        exchange->paused = got < 0 && errno == EAGAIN;
-        if (exchange->paused)
+    while (data.length == 0 && current->request.body.state != BODY_DONE) {
+        long got = unread->length ? 1 : client_receive(current->client, MSG_DONTWAIT);
+        current->paused = got < 0 && errno == EAGAIN;
+        if (current->paused)
             return CURL_READFUNC_PAUSE;
         long taken =
-            got > 0 ? http_body_take(&exchange->request.body, unread->data, MIN(unread->length, size * count), &data)
+            got > 0 ? http_body_take(&current->request.body, unread->data, MIN(unread->length, size * count), &data)
                     : -1;
         if (taken < 0) {
-            exchange->verdict = CONNECTION_MALFORMED;
-            exchange->client_gone = got <= 0;
+            current->verdict = CONNECTION_MALFORMED;
+            current->client_gone = got <= 0;
             return CURL_READFUNC_ABORT;
         }
         buffer_drop_front(unread, (size_t)taken);
@@ -86,18 +86,18 @@ static size_t give_body(char *out, size_t size, size_t count, void *context)
 
 static size_t take_line(char *line, size_t size, size_t count, void *context)
 {
-    struct exchange *exchange = context;
-    *exchange->client->delivered = true;
+    struct route_request *current = context;
+    *current->client->delivered = true;
     /* If the server replies before the whole body is sent, the rest is never read, so the connection must close. */
-    if (!exchange->reply.started)
-        exchange->reply.closes |= exchange->request.body.state != BODY_DONE;
-    return reply_take_line(&exchange->reply, line, size * count) ? size * count : 0;
+    if (!current->reply.started)
+        current->reply.closes |= current->request.body.state != BODY_DONE;
+    return reply_take_line(&current->reply, line, size * count) ? size * count : 0;
 }
 
 static size_t take_body(char *bytes, size_t size, size_t count, void *context)
 {
-    struct exchange *exchange = context;
-    return reply_take_body(&exchange->reply, bytes, size * count) ? size * count : 0;
+    struct route_request *current = context;
+    return reply_take_body(&current->reply, bytes, size * count) ? size * count : 0;
 }
 
 /* To a server that turns headers into variables, `_` and `-` are the same. */
@@ -110,12 +110,12 @@ static bool is_same_header(const char *left, const char *right)
     return !*left && !*right;
 }
 
-static struct curl_slist *list_headers(struct arena *arena, const struct exchange *exchange)
+static struct curl_slist *list_headers(struct arena *arena, const struct route_request *current)
 {
-    const struct route *route = &exchange->route->route;
-    const struct http_request *request = &exchange->request;
+    const struct route *route = &current->route->route;
+    const struct http_request *request = &current->request;
     struct curl_slist *list =
-        curl_slist_append(NULL, arena_format(arena, "%s: %s%s", route->header, route->prefix, exchange->route->value));
+        curl_slist_append(NULL, arena_format(arena, "%s: %s%s", route->header, route->prefix, current->route->value));
     /* A header with nothing after its colon keeps libcurl from adding its own. */
     list = curl_slist_append(list, "Expect:");
     list = curl_slist_append(list, "Accept:");
@@ -132,28 +132,28 @@ static struct curl_slist *list_headers(struct arena *arena, const struct exchang
 }
 
 /* libcurl resolves nothing and chooses no address: it is handed a socket that dial has checked and connected. */
-static bool set_connection(CURL *curl, struct exchange *exchange, struct curl_slist *no_lookup)
+static bool set_connection(CURL *curl, struct route_request *current, struct curl_slist *no_lookup)
 {
-    const struct bytes *authorities = &exchange->route->authorities;
+    const struct bytes *authorities = &current->route->authorities;
     struct curl_blob blob = {(void *)authorities->data, authorities->length, CURL_BLOB_NOCOPY};
     if (authorities->data &&
         (curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &blob) || curl_easy_setopt(curl, CURLOPT_CAINFO, NULL) ||
          curl_easy_setopt(curl, CURLOPT_CAPATH, NULL)))
         return false;
-    return !(curl_easy_setopt(curl, CURLOPT_URL, exchange->route->route.url.text) ||
+    return !(curl_easy_setopt(curl, CURLOPT_URL, current->route->route.url.text) ||
              curl_easy_setopt(curl, CURLOPT_CONNECT_TO, no_lookup) || curl_easy_setopt(curl, CURLOPT_PROXY, "") ||
              curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket) ||
-             curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, exchange) ||
+             curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, current) ||
              curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, already_connected) ||
              curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)HANDSHAKE_SECONDS) ||
              curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) ||
              curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1));
 }
 
-static bool set_request(CURL *curl, struct arena *arena, struct exchange *exchange, struct curl_slist *headers)
+static bool set_request(CURL *curl, struct arena *arena, struct route_request *current, struct curl_slist *headers)
 {
-    const struct http_request *request = &exchange->request;
-    const char *target = arena_format(arena, "%s%s", exchange->route->route.url.path, request->path);
+    const struct http_request *request = &current->request;
+    const char *target = arena_format(arena, "%s%s", current->route->route.url.path, request->path);
     return !(
         curl_easy_setopt(curl, CURLOPT_UPLOAD, (long)request->body.framed) ||
         curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE,
@@ -163,29 +163,29 @@ static bool set_request(CURL *curl, struct arena *arena, struct exchange *exchan
         curl_easy_setopt(curl, CURLOPT_REQUEST_TARGET, target) || curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers) ||
         curl_easy_setopt(curl, CURLOPT_HTTP_CONTENT_DECODING, 0L) ||
         curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_sending) ||
-        curl_easy_setopt(curl, CURLOPT_PREREQDATA, exchange) ||
-        curl_easy_setopt(curl, CURLOPT_READFUNCTION, give_body) || curl_easy_setopt(curl, CURLOPT_READDATA, exchange) ||
+        curl_easy_setopt(curl, CURLOPT_PREREQDATA, current) ||
+        curl_easy_setopt(curl, CURLOPT_READFUNCTION, read_request_body) ||
+        curl_easy_setopt(curl, CURLOPT_READDATA, current) ||
         curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_line) ||
-        curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange) ||
-        curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body) ||
-        curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange));
+        curl_easy_setopt(curl, CURLOPT_HEADERDATA, current) ||
+        curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body) || curl_easy_setopt(curl, CURLOPT_WRITEDATA, current));
 }
 
-static CURLcode transfer(CURLM *transfers, CURL *curl, struct exchange *exchange)
+static CURLcode transfer(CURLM *transfers, CURL *curl, struct route_request *current)
 {
-    int fd = exchange->client->fd, running = 1;
+    int fd = current->client->fd, running = 1;
     if (curl_multi_add_handle(transfers, curl))
         return CURLE_FAILED_INIT;
-    while (!exchange->client_gone && curl_multi_perform(transfers, &running) == CURLM_OK && running) {
-        if ((exchange->client_gone = !reply_note_silence(&exchange->reply)))
+    while (!current->client_gone && curl_multi_perform(transfers, &running) == CURLM_OK && running) {
+        if ((current->client_gone = !reply_flush_if_paused(&current->reply)))
             break;
         struct curl_waitfd more = {fd, CURL_WAIT_POLLIN, 0};
-        curl_multi_poll(transfers, &more, exchange->paused, TICK_MS, NULL);
-        if (exchange->paused) {
-            exchange->paused = false;
+        curl_multi_poll(transfers, &more, current->paused, TICK_MS, NULL);
+        if (current->paused) {
+            current->paused = false;
             curl_easy_pause(curl, CURLPAUSE_CONT);
-        } else if (exchange->request.body.state == BODY_DONE) {
-            exchange->client_gone = poll(&(struct pollfd){fd, 0, 0}, 1, 0) > 0;
+        } else if (current->request.body.state == BODY_DONE) {
+            current->client_gone = poll(&(struct pollfd){fd, 0, 0}, 1, 0) > 0;
         }
     }
     const CURLMsg *done = curl_multi_info_read(transfers, &running);
@@ -194,16 +194,16 @@ static CURLcode transfer(CURLM *transfers, CURL *curl, struct exchange *exchange
     return outcome;
 }
 
-static CURLcode forward(CURLM *transfers, struct arena *arena, struct exchange *exchange)
+static CURLcode forward(CURLM *transfers, struct arena *arena, struct route_request *current)
 {
-    static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
-    if (strcasecmp(http_header_value(&exchange->request, "Expect"), "100-continue") == 0)
-        write_all(exchange->client->fd, go_on, strlen(go_on));
+    static const char continue_reply[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    if (strcasecmp(http_header_value(&current->request, "Expect"), "100-continue") == 0)
+        write_all(current->client->fd, continue_reply, strlen(continue_reply));
     CURL *curl = curl_easy_init();
-    struct curl_slist *headers = list_headers(arena, exchange), *no_lookup = curl_slist_append(NULL, "::127.0.0.1:");
-    CURLcode outcome = curl && headers && no_lookup && set_connection(curl, exchange, no_lookup) &&
-                               set_request(curl, arena, exchange, headers)
-                           ? transfer(transfers, curl, exchange)
+    struct curl_slist *headers = list_headers(arena, current), *no_lookup = curl_slist_append(NULL, "::127.0.0.1:");
+    CURLcode outcome = curl && headers && no_lookup && set_connection(curl, current, no_lookup) &&
+                               set_request(curl, arena, current, headers)
+                           ? transfer(transfers, curl, current)
                            : CURLE_FAILED_INIT;
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
@@ -211,12 +211,12 @@ static CURLcode forward(CURLM *transfers, struct arena *arena, struct exchange *
     return outcome;
 }
 
-static enum connection_verdict judge(const struct exchange *exchange)
+static enum connection_verdict check_request(const struct route_request *current)
 {
-    const struct route *route = &exchange->route->route;
-    if (!route_allows_method(route, exchange->request.method))
+    const struct route *route = &current->route->route;
+    if (!route_allows_method(route, current->request.method))
         return CONNECTION_METHOD;
-    return route_allows_path(route, exchange->request.path) ? CONNECTION_ALLOWED : CONNECTION_PATH;
+    return route_allows_path(route, current->request.path) ? CONNECTION_ALLOWED : CONNECTION_PATH;
 }
 
 static bool is_tls_failure(CURLcode code)
@@ -227,35 +227,35 @@ static bool is_tls_failure(CURLcode code)
 
 enum next { NEXT_REQUEST, NEXT_CLOSE, NEXT_RESET };
 
-static enum next serve_request(CURLM *transfers, struct exchange *exchange, const struct mask *mask)
+static enum next serve_request(CURLM *transfers, struct route_request *current, const struct mask *mask)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct client *client = exchange->client;
-    const struct destination *server = &exchange->route->route.url.server;
-    const struct http_request *request = &exchange->request;
-    int found = client_read_request(client, &arena, &exchange->request);
+    struct client *client = current->client;
+    const struct destination *server = &current->route->route.url.server;
+    const struct http_request *request = &current->request;
+    int found = client_read_request(client, &arena, &current->request);
     if (found == 0)
         return NEXT_CLOSE;
     *client->delivered = false;
-    exchange->verdict = found < 0 ? CONNECTION_MALFORMED : judge(exchange);
-    if (exchange->verdict == CONNECTION_ALLOWED) {
+    current->verdict = found < 0 ? CONNECTION_MALFORMED : check_request(current);
+    if (current->verdict == CONNECTION_ALLOWED) {
         bool closes = request->is_1_0 || strcasestr(http_header_value(request, "Connection"), "close");
-        exchange->reply = (struct reply){client->fd, request, {mask}, closes};
-        CURLcode outcome = forward(transfers, &arena, exchange);
-        bool whole = outcome == CURLE_OK && exchange->reply.started && reply_finish(&exchange->reply);
-        reply_free(&exchange->reply);
-        if (exchange->client_gone || exchange->reply.client_gone)
+        current->reply = (struct reply){client->fd, request, {mask}, closes};
+        CURLcode outcome = forward(transfers, &arena, current);
+        bool whole = outcome == CURLE_OK && current->reply.started && reply_finish(&current->reply);
+        reply_free(&current->reply);
+        if (current->client_gone || current->reply.client_gone)
             return NEXT_RESET;
-        if (!whole && exchange->verdict == CONNECTION_ALLOWED)
-            exchange->verdict = is_tls_failure(outcome) ? CONNECTION_TLS_FAILED : CONNECTION_UNREACHABLE;
+        if (!whole && current->verdict == CONNECTION_ALLOWED)
+            current->verdict = is_tls_failure(outcome) ? CONNECTION_TLS_FAILED : CONNECTION_UNREACHABLE;
     }
     /* This is recorded for every request, since its connection may have been made by an earlier job. */
-    broker_record(client->broker, server, exchange->verdict);
-    if (exchange->verdict == CONNECTION_ALLOWED)
-        return exchange->reply.closes ? NEXT_CLOSE : NEXT_REQUEST;
-    if (exchange->reply.started)
+    broker_record(client->broker, server, current->verdict);
+    if (current->verdict == CONNECTION_ALLOWED)
+        return current->reply.closes ? NEXT_CLOSE : NEXT_REQUEST;
+    if (current->reply.started)
         return NEXT_RESET;
-    client_refuse(client, exchange->verdict);
+    client_refuse(client, current->verdict);
     return NEXT_CLOSE;
 }
 
@@ -278,7 +278,7 @@ bool route_serve(struct client *client, const struct broker_route *route)
     enum next next = transfers ? NEXT_REQUEST : NEXT_RESET;
     while (next == NEXT_REQUEST) {
         await_request(client);
-        next = serve_request(transfers, &(struct exchange){client, route}, &mask);
+        next = serve_request(transfers, &(struct route_request){client, route}, &mask);
     }
     curl_multi_cleanup(transfers);
     return next == NEXT_CLOSE;

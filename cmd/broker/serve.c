@@ -45,7 +45,7 @@ struct server {
     int64_t settle_deadline; /* 0 while the job runs */
 };
 
-static void cut(struct server *server, struct connection *connection)
+static void reset_connection(struct server *server, struct connection *connection)
 {
     if (connection->stream)
         tunnel_reset(&server->tunnel, connection->stream);
@@ -63,15 +63,15 @@ static void reap(struct server *server)
             if (at->pid != child)
                 continue;
             if (status != 0)
-                cut(server, at);
+                reset_connection(server, at);
             close(at->fd);
             at->pid = 0;
         }
     }
 }
 
-static _Noreturn void become_connection(struct client client, const struct destination *target,
-                                        const struct broker_route *route, bool is_proxy, pid_t parent)
+static _Noreturn void run_connection(struct client client, const struct destination *target,
+                                     const struct broker_route *route, bool is_proxy, pid_t parent)
 {
     /* If the broker is killed, so are its connections. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
@@ -98,8 +98,8 @@ static pid_t fork_connection(const struct server *server, size_t slot, int fd, c
     shared->is_idle[slot] = route != NULL;
     pid_t child = fork();
     if (child == 0)
-        become_connection((struct client){server->broker, fd, &shared->delivered[slot], &shared->is_idle[slot]}, target,
-                          route, is_proxy, parent);
+        run_connection((struct client){server->broker, fd, &shared->delivered[slot], &shared->is_idle[slot]}, target,
+                       route, is_proxy, parent);
     return child;
 }
 
@@ -123,7 +123,7 @@ static void admit(struct server *server, struct connection connection, const str
     const struct broker_route *route =
         is_local && route_index < config->route_count ? &config->routes[route_index] : NULL;
     bool is_proxy = is_local && address->port == LOCAL_PROXY_PORT;
-    struct destination target = route ? route->route.url.server : fake_address_meaning(broker, address);
+    struct destination target = route ? route->route.url.server : fake_address_resolve(broker, address);
     bool listed = route || is_proxy || destination_is_within(&target, &config->network);
     bool is_in_job = has_job(server);
 
@@ -140,7 +140,7 @@ static void admit(struct server *server, struct connection connection, const str
     }
     if (is_in_job)
         broker_record(broker, &target, listed ? CONNECTION_TOO_MANY : CONNECTION_NOT_LISTED);
-    cut(server, &connection);
+    reset_connection(server, &connection);
     close(connection.fd);
 }
 
@@ -179,7 +179,7 @@ static void note_attempt(const struct server *server)
     ssize_t got = read(broker->config.files.gateway.watcher, packet, sizeof(packet));
     if (got <= 0 || !has_job(server) || !packet_destination(packet, (size_t)got, &address))
         return;
-    struct destination target = fake_address_meaning(broker, &address);
+    struct destination target = fake_address_resolve(broker, &address);
     if (!destination_is_within(&target, &broker->config.network))
         broker_record(broker, &target, CONNECTION_NOT_LISTED);
 }
@@ -232,7 +232,7 @@ static void end_process(struct server *server, size_t slot)
         if (connection->pid > 0)
             return;
     }
-    cut(server, connection);
+    reset_connection(server, connection);
     close(connection->fd);
     connection->pid = 0;
 }
@@ -241,11 +241,11 @@ static void end_process(struct server *server, size_t slot)
  * A session's interpreter can keep a connection open, and that connection's process has a copy of the old
  * configuration, so it may have to be ended.
  */
-static void renew_broker_config(struct server *server, int fd)
+static void renew_config(struct server *server, int fd)
 {
     struct broker_config *config = &server->broker->config, new;
     struct error err;
-    if (broker_read_broker_config(&new, fd, &err) < 0 || new.route_count != config->route_count)
+    if (broker_read_config(&new, fd, &err) < 0 || new.route_count != config->route_count)
         _exit(1);
     bool keeps_connections = broker_config_keeps_connections(config, &new);
     arena_free(&server->renewed);
@@ -260,7 +260,7 @@ static void renew_broker_config(struct server *server, int fd)
     tell_supervisor(server, BROKER_READY);
 }
 
-static void hear_supervisor(struct server *server)
+static void receive_from_supervisor(struct server *server)
 {
     char message;
     AUTO_CLOSE int fd = -1;
@@ -269,7 +269,7 @@ static void hear_supervisor(struct server *server)
     if (message == BROKER_BEGIN_JOB)
         server->has_job = true;
     else if (message == BROKER_RENEW)
-        renew_broker_config(server, fd);
+        renew_config(server, fd);
     else
         server->settle_deadline = clock_now() + SETTLE_TIME;
 }
@@ -291,7 +291,7 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
     if (ready <= 0)
         return;
     if (watched[CONTROL].revents)
-        hear_supervisor(server);
+        receive_from_supervisor(server);
     if (watched[STREAMS].revents)
         tunnel_pump(&server->tunnel);
     if (watched[CHILDREN].revents)

@@ -22,34 +22,34 @@ void fuzz_dns(const char *bytes, size_t length)
 }
 
 /* What is let through is the start of what was sent: all of it, but for a finding or an unfinished TLS message. */
-static enum finding inspect(struct bytes client, struct bytes server, size_t step)
+static enum violation inspect(struct bytes client, struct bytes server, size_t step)
 {
     CLEANUP(inspector_free) struct inspector inspector = {.host = "a.test"};
     AUTO_BUFFER struct buffer out = {0};
-    enum finding finding = FINDING_NONE;
-    for (size_t at = 0, piece; at < client.length && !finding; at += piece) {
+    enum violation violation = VIOLATION_NONE;
+    for (size_t at = 0, piece; at < client.length && !violation; at += piece) {
         piece = MIN(step, client.length - at);
         if (piece <= inspector_may_skip(&inspector)) {
             inspector_skipped(&inspector, piece);
             buffer_append(&out, client.data + at, piece);
         } else {
-            finding = inspect_client(&inspector, client.data + at, piece, &out);
+            violation = inspect_client(&inspector, client.data + at, piece, &out);
         }
         if (inspector.awaits_server && server.length)
             inspect_server(&inspector, server.data, server.length);
     }
-    finding = finding ? finding : inspect_end(&inspector, &out);
+    violation = violation ? violation : inspect_end(&inspector, &out);
     CHECK(out.length <= client.length && memcmp(buffer_text(&out), client.data, out.length) == 0);
-    CHECK(finding || out.length == client.length || inspector.state == IN_TLS);
-    return finding;
+    CHECK(violation || out.length == client.length || inspector.state == IN_TLS);
+    return violation;
 }
 
 /* A job must gain nothing by how it cuts its bytes. */
 static void inspect_whole_and_in_pieces(struct bytes client)
 {
-    bool passes = inspect(client, (struct bytes){0}, SIZE_MAX) == FINDING_NONE;
-    CHECK((inspect(client, (struct bytes){0}, 1) == FINDING_NONE) == passes);
-    CHECK((inspect(client, (struct bytes){0}, 7) == FINDING_NONE) == passes);
+    bool passes = inspect(client, (struct bytes){0}, SIZE_MAX) == VIOLATION_NONE;
+    CHECK((inspect(client, (struct bytes){0}, 1) == VIOLATION_NONE) == passes);
+    CHECK((inspect(client, (struct bytes){0}, 7) == VIOLATION_NONE) == passes);
 }
 
 void fuzz_proxy(const char *bytes, size_t length)

@@ -62,29 +62,30 @@ Test(egress, a_range_gives_its_addresses_on_its_port_but_the_internet_gives_none
     const char *const *texts =
         KEYS("10.1.2.3", "::ffff:10.1.2.3", "fd00::1", "10.2.0.1", "127.0.0.1", "::1", "2002:a01:203::");
     for (size_t i = 0; texts[i]; i++)
-        cr_assert_eq(address_is_given((const struct destination[]){address(texts[i])}, ranges), i < 3, "%s", texts[i]);
+        cr_assert_eq(address_is_listed((const struct destination[]){address(texts[i])}, ranges), i < 3, "%s", texts[i]);
 }
 
 /* Sends the bytes whole and in random pieces, which has to come to the same. Returns how many were let through. */
-static size_t inspect(const char *bytes, size_t length, enum finding expected)
+static size_t inspect(const char *bytes, size_t length, enum violation expected)
 {
     size_t most = 0;
     for (int round = 0; round < 20; round++) {
         CLEANUP(inspector_free) struct inspector inspector = {.host = "a.test"};
         AUTO_BUFFER struct buffer out = {0};
-        enum finding finding = FINDING_NONE;
-        for (size_t at = 0, piece; at < length && !finding; at += piece) {
+        enum violation violation = VIOLATION_NONE;
+        for (size_t at = 0, piece; at < length && !violation; at += piece) {
             piece = round ? 1 + random_below((unsigned)MIN(length - at, (size_t)round)) : length;
             if (piece <= inspector_may_skip(&inspector)) {
                 inspector_skipped(&inspector, piece);
                 buffer_append(&out, bytes + at, piece);
             } else {
-                finding = inspect_client(&inspector, bytes + at, piece, &out);
+                violation = inspect_client(&inspector, bytes + at, piece, &out);
             }
         }
-        finding = finding ? finding : inspect_end(&inspector, &out);
-        cr_assert_eq(finding, expected, "%d in round %d for %s", finding, round, bytes);
-        cr_assert(memcmp(buffer_text(&out), bytes, out.length) == 0 && (finding || out.length == length), "%s", bytes);
+        violation = violation ? violation : inspect_end(&inspector, &out);
+        cr_assert_eq(violation, expected, "%d in round %d for %s", violation, round, bytes);
+        cr_assert(memcmp(buffer_text(&out), bytes, out.length) == 0 && (violation || out.length == length), "%s",
+                  bytes);
         most = MAX(most, out.length);
     }
     return most;
@@ -93,7 +94,7 @@ static size_t inspect(const char *bytes, size_t length, enum finding expected)
 #define GOOD "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n"
 #define POST "POST / HTTP/1.1\r\nHost: a.test\r\n"
 
-static void expect_finding(enum finding expected, const char *const *texts)
+static void expect_finding(enum violation expected, const char *const *texts)
 {
     for (; *texts; texts++) {
         size_t passed = inspect(*texts, strlen(*texts), expected);
@@ -103,13 +104,13 @@ static void expect_finding(enum finding expected, const char *const *texts)
 
 Test(egress, every_request_on_a_connection_is_checked)
 {
-    expect_finding(FINDING_NONE,
+    expect_finding(VIOLATION_NONE,
                    KEYS(GOOD GOOD, "\r\n" GOOD "\r\n" GOOD, "GET / HTTP/1.0\r\n\r\n",
                         "GET http://A.test:80/x HTTP/1.1\r\nhost:\ta.test. \r\n\r\n",
                         POST "Content-Length: 14\r\n\r\nHost: b.test\r\n" GOOD,
                         POST "Transfer-Encoding: Chunked\r\n\r\nC;x=y\r\nHost: b.test\r\n0\r\n\r\n" GOOD,
                         "SSH-2.0-x\r\nHost: b.test\r\n", "GET key\r\n", "*1\r\n$4\r\nPING\r\n", "no line end", "\x16"));
-    expect_finding(FINDING_OTHER_NAME,
+    expect_finding(VIOLATION_OTHER_NAME,
                    KEYS("GET / HTTP/1.1\r\nHost: b.test\r\n\r\n", GOOD "GET / HTTP/1.1\r\nHOST: b.test\r\n\r\n",
                         "\n\r\n \nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n", "GET / HTTP/1.1\r\nHost: 192.0.2.1\r\n\r\n",
                         "GET HTTP://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
@@ -120,7 +121,7 @@ Test(egress, every_request_on_a_connection_is_checked)
 
 Test(egress, what_servers_read_in_different_ways_is_refused)
 {
-    expect_finding(FINDING_MALFORMED,
+    expect_finding(VIOLATION_MALFORMED,
                    KEYS("GET /\r\nHost: b.test\r\n\r\n", "GET http://b.test/\n", "GET http://b.test/",
                         "GET / HTTP/1.1\r\n\r\n", " GET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
                         "GET\t/\thttp/1.1\r\nHost: b.test\r\n\r\n", "GET / HTTP/1.1 \r\nHost: b.test\r\n\r\n",
@@ -136,7 +137,7 @@ Test(egress, what_servers_read_in_different_ways_is_refused)
     const char *long_line = FORMAT("GET /%70000s HTTP/1.1\r\nHost: b.test\r\n\r\n", "x");
     struct inspector inspector = {.host = "a.test"};
     AUTO_BUFFER struct buffer out = {0};
-    cr_assert_eq(inspect_client(&inspector, long_line, strlen(long_line), &out), FINDING_MALFORMED);
+    cr_assert_eq(inspect_client(&inspector, long_line, strlen(long_line), &out), VIOLATION_MALFORMED);
     inspector_free(&inspector);
 }
 
@@ -165,13 +166,13 @@ Test(egress, a_hello_is_checked_under_any_version_and_in_any_records)
         const char *before;
         size_t length;
         bool after_hello;
-        enum finding for_own;
+        enum violation for_own;
     } settings[] = {
         {""},
         {"\0\0\0\x08\x04\xd2\x16\x2f", 8},
         {"\x14\x03\x03\0\x01\x01\x17\x03\x03\0\x01x", 12, true},
-        {"\x15\0\0\0\x02\x01\x5a", 7, false, FINDING_MALFORMED},
-        {"\x16\x03\x01\0\0", 5, false, FINDING_MALFORMED},
+        {"\x15\0\0\0\x02\x01\x5a", 7, false, VIOLATION_MALFORMED},
+        {"\x16\x03\x01\0\0", 5, false, VIOLATION_MALFORMED},
     };
     for (int round = 0; round < 200; round++) {
         size_t which = random_below(COUNT_OF(settings));
@@ -182,14 +183,14 @@ Test(egress, a_hello_is_checked_under_any_version_and_in_any_records)
         buffer_append(&bytes, settings[which].before, settings[which].length);
         size_t start = bytes.length;
         add_hello(&bytes, KEYS(own ? "A.test" : "b.test"), (char)random_below(5), 1 + random_below(70));
-        enum finding expected = settings[which].for_own || own ? settings[which].for_own : FINDING_OTHER_NAME;
+        enum violation expected = settings[which].for_own || own ? settings[which].for_own : VIOLATION_OTHER_NAME;
         cr_assert(inspect(bytes.data, bytes.length, expected) <= start + TLS_RECORD_HEADER_BYTES || !expected);
     }
     AUTO_BUFFER struct buffer twice = {0}, nameless = {0};
     add_hello(&twice, KEYS("a.test", "b.test"), 3, 99);
-    inspect(twice.data, twice.length, FINDING_MALFORMED);
+    inspect(twice.data, twice.length, VIOLATION_MALFORMED);
     add_hello(&nameless, KEYS(NULL), 3, 99);
-    inspect(nameless.data, nameless.length, FINDING_NONE);
+    inspect(nameless.data, nameless.length, VIOLATION_NONE);
 }
 
 Test(egress, a_route_takes_only_plain_paths_under_its_prefixes)

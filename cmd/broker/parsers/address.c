@@ -46,7 +46,7 @@ bool address_is_public(const struct destination *address)
     return true;
 }
 
-bool address_is_given(const struct destination *address, const struct destinations *ranges)
+bool address_is_listed(const struct destination *address, const struct destinations *ranges)
 {
     for (size_t i = 0; i < ranges->count; i++) {
         struct destination *range = &ranges->items[i];

@@ -14,4 +14,4 @@ bool address_is_public(const struct destination *address);
  * Returns whether one of the ranges explicitly covers the address and its port. A /0 means the internet, and so covers
  * no address explicitly.
  */
-bool address_is_given(const struct destination *address, const struct destinations *ranges);
+bool address_is_listed(const struct destination *address, const struct destinations *ranges);

@@ -34,14 +34,14 @@ static int pass_and_drop(struct inspector *inspector, size_t end, struct buffer 
     return AGAIN;
 }
 
-static enum finding check_name(struct inspector *inspector, const char *authority)
+static enum violation check_name(struct inspector *inspector, const char *authority)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct destination named;
     if (!destination_of_authority(&arena, authority, 1, &named))
-        return FINDING_MALFORMED;
+        return VIOLATION_MALFORMED;
     snprintf(inspector->other, sizeof(inspector->other), "%s", HOST_TEXT(&named));
-    return strcmp(inspector->other, inspector->host) == 0 ? FINDING_NONE : FINDING_OTHER_NAME;
+    return strcmp(inspector->other, inspector->host) == 0 ? VIOLATION_NONE : VIOLATION_OTHER_NAME;
 }
 
 static int step_start(struct inspector *inspector, struct buffer *out)
@@ -56,12 +56,12 @@ static int step_start(struct inspector *inspector, struct buffer *out)
         if (held->length > sizeof(postgres))
             return pass_and_drop(inspector, sizeof(postgres) + 1, out);
         pass(inspector, held->length, out);
-        return FINDING_NONE;
+        return VIOLATION_NONE;
     }
     int is_tls = tls_is_start((const uint8_t *)held->data, held->length);
     if (is_tls < 0) {
         pass(inspector, held->length, out);
-        return FINDING_NONE;
+        return VIOLATION_NONE;
     }
     if (is_tls)
         inspector->state = IN_TLS;
@@ -103,7 +103,7 @@ static int step_first_line(struct inspector *inspector, struct buffer *out)
     size_t length = end ? (size_t)(end - held->data) : held->length;
     if (!end && length < FIRST_LINE_MAX) {
         pass(inspector, inspector->scanned = length, out);
-        return FINDING_NONE;
+        return VIOLATION_NONE;
     }
     if (skip(held->data, 0, length, true) == length)
         return pass_and_drop(inspector, length + (end != NULL), out);
@@ -120,13 +120,13 @@ static int step_head(struct inspector *inspector, struct buffer *out)
         return pass_and_drop(inspector, 2, out);
     long length = http_head_length(held->data, held->length);
     if (length == 0)
-        return FINDING_NONE;
+        return VIOLATION_NONE;
     if (length < 0 || !http_request_parse(&arena, held->data, (size_t)length, &request) ||
         (!request.host && !request.is_1_0))
-        return FINDING_MALFORMED;
-    enum finding finding = request.authority ? check_name(inspector, request.authority) : FINDING_NONE;
-    if (finding || (request.host && (finding = check_name(inspector, request.host))))
-        return (int)finding;
+        return VIOLATION_MALFORMED;
+    enum violation violation = request.authority ? check_name(inspector, request.authority) : VIOLATION_NONE;
+    if (violation || (request.host && (violation = check_name(inspector, request.host))))
+        return (int)violation;
 
     /* An upgrade is honoured only for the first request, since only then is it certain which reply belongs to it. */
     if (inspector->messages++ == 0)
@@ -142,7 +142,7 @@ static int step_body(struct inspector *inspector, struct buffer *out)
 {
     long taken = http_body_take(&inspector->body, inspector->held.data, inspector->held.length, NULL);
     if (taken < 0)
-        return FINDING_MALFORMED;
+        return VIOLATION_MALFORMED;
     if (inspector->body.state == BODY_DONE)
         inspector->state = IN_HTTP_HEAD;
     return pass_and_drop(inspector, (size_t)taken, out);
@@ -157,7 +157,7 @@ static int take_handshake(struct inspector *inspector, struct buffer *out)
     if (message[0] != TLS_CLIENT_HELLO) {
         /* The handshake has moved on, so the server did not ask for a second hello. */
         inspector->state = PASSING;
-        return inspector->messages ? AGAIN : FINDING_MALFORMED;
+        return inspector->messages ? AGAIN : VIOLATION_MALFORMED;
     }
     size_t whole = length < HANDSHAKE_HEADER_BYTES
                        ? SIZE_MAX
@@ -166,10 +166,10 @@ static int take_handshake(struct inspector *inspector, struct buffer *out)
         return AGAIN;
     if (length > whole || !tls_hello_name(message + HANDSHAKE_HEADER_BYTES, whole - HANDSHAKE_HEADER_BYTES, name) ||
         strchr(name, ':'))
-        return FINDING_MALFORMED;
-    enum finding finding = name[0] ? check_name(inspector, name) : FINDING_NONE;
-    if (finding)
-        return (int)finding;
+        return VIOLATION_MALFORMED;
+    enum violation violation = name[0] ? check_name(inspector, name) : VIOLATION_NONE;
+    if (violation)
+        return (int)violation;
     /* A server may ask for the hello again only once. */
     inspector->awaits_server = ++inspector->messages == 1;
     inspector->state = inspector->messages == 1 ? IN_TLS : PASSING;
@@ -183,16 +183,16 @@ static int step_record(struct inspector *inspector, struct buffer *out)
     size_t available = inspector->held.length - inspector->scanned;
     size_t length = available < TLS_RECORD_HEADER_BYTES ? 0 : (size_t)(record[3] << 8 | record[4]);
     if (inspector->scanned > HELD_RECORDS_MAX)
-        return FINDING_MALFORMED;
+        return VIOLATION_MALFORMED;
     if (available < TLS_RECORD_HEADER_BYTES + length)
-        return FINDING_NONE;
+        return VIOLATION_NONE;
     inspector->scanned += TLS_RECORD_HEADER_BYTES + length;
     if (record[0] != TLS_HANDSHAKE)
         return inspector->messages == 0 || inspector->handshake.length
-                   ? FINDING_MALFORMED
+                   ? VIOLATION_MALFORMED
                    : pass_and_drop(inspector, inspector->scanned, out);
     buffer_append(&inspector->handshake, record + TLS_RECORD_HEADER_BYTES, length);
-    return length ? take_handshake(inspector, out) : FINDING_MALFORMED;
+    return length ? take_handshake(inspector, out) : VIOLATION_MALFORMED;
 }
 
 static int step_passing(struct inspector *inspector, struct buffer *out)
@@ -200,7 +200,7 @@ static int step_passing(struct inspector *inspector, struct buffer *out)
     return pass_and_drop(inspector, inspector->held.length, out);
 }
 
-enum finding inspect_client(struct inspector *inspector, const char *bytes, size_t length, struct buffer *out)
+enum violation inspect_client(struct inspector *inspector, const char *bytes, size_t length, struct buffer *out)
 {
     static int (*const steps[])(struct inspector *, struct buffer *) = {
         [AT_START] = step_start,    [IN_FIRST_LINE] = step_first_line,
@@ -211,16 +211,16 @@ enum finding inspect_client(struct inspector *inspector, const char *bytes, size
     buffer_append(&inspector->held, bytes, length);
     while (outcome == AGAIN && inspector->held.length)
         outcome = steps[inspector->host ? inspector->state : PASSING](inspector, out);
-    return outcome == AGAIN ? FINDING_NONE : (enum finding)outcome;
+    return outcome == AGAIN ? VIOLATION_NONE : (enum violation)outcome;
 }
 
-enum finding inspect_end(struct inspector *inspector, struct buffer *out)
+enum violation inspect_end(struct inspector *inspector, struct buffer *out)
 {
     const struct buffer *held = &inspector->held;
     /* Some servers treat the end of the stream as the end of a line or of a head. */
     if ((inspector->state == IN_FIRST_LINE && might_be_request(held->data, held->length)) ||
         (inspector->state == IN_HTTP_HEAD && held->length))
-        return FINDING_MALFORMED;
+        return VIOLATION_MALFORMED;
     return inspect_client(inspector, NULL, 0, out);
 }
 

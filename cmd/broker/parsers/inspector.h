@@ -8,7 +8,7 @@
 #include "cmd/broker/parsers/tls_hello.h"
 #include "runtime/base/http.h"
 
-enum finding { FINDING_NONE, FINDING_OTHER_NAME, FINDING_MALFORMED };
+enum violation { VIOLATION_NONE, VIOLATION_OTHER_NAME, VIOLATION_MALFORMED };
 
 /* To begin, zero the structure and set `host`, as HOST_TEXT gives it. If `host` is NULL, everything passes. */
 struct inspector {
@@ -29,9 +29,9 @@ struct inspector {
 };
 
 /* Appends to `out` the bytes that may go to the server. After a violation, the connection must be reset. */
-enum finding inspect_client(struct inspector *inspector, const char *bytes, size_t length, struct buffer *out);
+enum violation inspect_client(struct inspector *inspector, const char *bytes, size_t length, struct buffer *out);
 /* Like inspect_client, for when the client has no more to send. */
-enum finding inspect_end(struct inspector *inspector, struct buffer *out);
+enum violation inspect_end(struct inspector *inspector, struct buffer *out);
 /* While `awaits_server` is set, the server's bytes must be passed to this function. */
 void inspect_server(struct inspector *inspector, const char *bytes, size_t length);
 /*
