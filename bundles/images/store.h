@@ -5,10 +5,10 @@
  *   images/names                a line for each name; replaced whole
  *   images/sha256/HEX/rootfs    all layers applied; never changed once it is here
  *   images/sha256/HEX/image.json
- *   images/tmp/ID               an image on its way in or out
+ *   images/tmp/ID               an image that is being added or removed
  *
- * An image arrives and leaves by one rename. Whoever uses a directory holds a shared lock on it, and only what can be
- * locked exclusively is removed. Changes take the lock on images/ for a moment; jobs never wait for it.
+ * An image is added or removed by a single rename. Each user of a directory holds a shared lock on it, and a directory
+ * is removed only if it can be locked exclusively. A change locks images/ briefly; jobs never wait for that lock.
  */
 #pragma once
 

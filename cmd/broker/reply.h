@@ -1,9 +1,9 @@
 /*
- * Passing a route's reply on to the client as it arrives, with the secret masked in its head and its body.
+ * Forwards a route's reply to the client as it arrives, with the secret masked in its head and its body.
  *
- * A job can often make the server echo a guess at the end of a piece. If only what might begin the secret were held
- * back, the size of that piece would show how much of the guess was right. So the same number of bytes waits whatever
- * they are, until the reply ends, the server pauses, or a line ends where no secret could go on.
+ * A job can often make the server echo a guess at the end of a chunk. If only the bytes that might begin the secret
+ * were held back, the size of that chunk would show how much of the guess was right. So a fixed number of bytes is held
+ * back, whatever they are, until the reply ends, the server pauses, or a line ends where no secret could continue.
  */
 #pragma once
 

@@ -3,8 +3,8 @@
  *
  *     {"v":1,"seq":N,"time":"...", ... [,"torn_sha256":"H"],"prev":"H","hash":"H"}
  *
- * `hash` is the SHA-256 of the line up to the comma before it, and `prev` is the hash of the record before. What a
- * crash tore off stays where it is, and the next record vouches for those bytes in `torn_sha256`.
+ * `hash` is the SHA-256 of the line up to the comma before it, and `prev` is the hash of the record before. A partial
+ * record left by a crash is called torn. It stays where it is, and the next record has its hash in `torn_sha256`.
  */
 #pragma once
 

@@ -29,12 +29,12 @@ class _Link:
         return await self._streams[0].read(READ_BYTES)
 
     async def _trade_locally(self, data: bytes) -> bytes:
-        """On a bare socket, since setting up streams would cost more than the rest of a call."""
+        """Uses a bare socket, since setting up streams would cost more than the rest of a call."""
         loop = asyncio.get_running_loop()
         if not self._socket:
             if not self._endpoint.has_started():
                 await asyncio.to_thread(self._endpoint.unix_address)
-            # Blocking, for asyncio mistakes a full backlog for a connection. Otherwise this takes no time.
+            # This blocks, because asyncio mistakes a full backlog for a connection. It normally takes no time.
             self._socket = self._endpoint.connect()
             self._socket.setblocking(False)
         if data:

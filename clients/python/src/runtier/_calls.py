@@ -1,4 +1,4 @@
-"""The API's calls as values, for both clients."""
+"""Builds the HTTP API's requests as plain values, for both the synchronous and the asynchronous client."""
 
 import base64
 import json
@@ -60,7 +60,7 @@ def _as_file(contents: str | bytes | Path | File) -> File:
 
 
 def _attributes(mode: int | None, mtime: float | None) -> dict[str, object]:
-    """As text, which a URL needs, and which keeps the time's nanoseconds."""
+    """The values are text, because a URL needs text and a float would lose the time's nanoseconds."""
     if not isinstance(mode, int | None):
         raise invalid(f"a file's mode is an int such as 0o644, not {type(mode).__name__}")
     given = {"mode": None if mode is None else f"0{mode:o}", "mtime": None if mtime is None else digits_of(mtime)}
@@ -86,7 +86,7 @@ def _file_entries(path: str, contents: Contents) -> Iterator[dict[str, object]]:
         raise invalid(f"a file's path in the workspace is str, not {type(path).__name__}")
     if isinstance(contents, Path) and os.path.isdir(contents):
         entries = _directory_entries(path.rstrip("/"), contents)
-        # The workspace itself is there already, and keeps its own mode.
+        # The workspace directory itself already exists, and keeps its own mode.
         yield from (entry for entry in entries if entry["path"] != ".")
     elif path.endswith("/"):
         mode = contents.mode if isinstance(contents, File) else None
@@ -100,7 +100,7 @@ def _file_entries(path: str, contents: Contents) -> Iterator[dict[str, object]]:
 
 
 def _encode(fields: Mapping[str, Any]) -> bytes:
-    """The server checks names and values, so that every client gets the same errors."""
+    """Names and values are left for the server to check, so that every client gets the same errors."""
     body = {name: value for name, value in fields.items() if value is not None}
     body["limits"] = {name: body.pop(name) for name in _LIMITS if name in body} | body.get("limits", {})
     if isinstance(timeout := body["limits"].get("timeout"), float) and timeout > 0:

@@ -1,4 +1,4 @@
-"""Where calls go: a configured server, or else a private one that lives as long as the client."""
+"""The server that a client calls: a configured server, or a private one that lives as long as the client."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
         if pipe:
             pipe.close()
     if os.getpid() == owner:
-        # A forked child may hold a copy of the pipe.
+        # Closing stdin is not enough, because a forked child may hold a copy of the pipe.
         process.terminate()
         try:
             process.wait(PATIENCE_SECONDS)
@@ -62,7 +62,7 @@ class PrivateServer:
         command = [program, "serve", "--private", "--json"]
         command += [f"{flag}={os.fspath(path)}" for flag, path in flags.items() if path]
         try:
-            # In a session of its own, Ctrl-C ends only the call that it interrupts.
+            # The server gets a session of its own, so that Ctrl-C ends only the call that it interrupts.
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
             )
@@ -146,7 +146,7 @@ class Endpoint:
             return self._private.address
 
     def connect(self) -> socket.socket:
-        """Only connecting has a deadline: the server bounds its own waits, and a job its timeout."""
+        """Only connecting has a deadline. The server bounds its own waits, and a job is bounded by its timeout."""
         with contextlib.ExitStack() as on_failure:
             if self.tcp:
                 connection = on_failure.enter_context(socket.create_connection(self.tcp, PATIENCE_SECONDS))
@@ -164,7 +164,7 @@ class Endpoint:
             return connection
 
     def check_peer(self, connection: socket.socket) -> None:
-        """Anyone could take the name of a private server that has just ended."""
+        """Checks the peer's uid, since anyone could take the abstract socket of a private server that has ended."""
         if self.is_private:
             _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             if uid != os.geteuid():

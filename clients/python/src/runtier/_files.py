@@ -10,7 +10,7 @@ from ._errors import invalid
 
 
 class ExactFloat(float):
-    """A float that remembers its digits, since it has too few of its own for a time in nanoseconds."""
+    """A float that keeps its decimal text, since a float alone is too imprecise for a time in nanoseconds."""
 
     def __init__(self, digits: str) -> None:
         self.digits = digits
@@ -48,7 +48,7 @@ class Link:
 
 def read_file(path: Path, follow_link: bool = True) -> File:
     try:
-        # Opening a FIFO would otherwise wait for a writer.
+        # Without O_NONBLOCK, opening a FIFO would wait for a writer.
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if follow_link else os.O_NOFOLLOW))
         try:
             if not stat.S_ISREG((status := os.fstat(fd)).st_mode):

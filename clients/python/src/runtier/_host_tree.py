@@ -12,12 +12,12 @@ from ._files import File, Link, bytes_of, nanoseconds_of, read_file
 
 
 def parents_of(path: str) -> list[str]:
-    """The directories that lead to it, outermost first."""
+    """The path's parent directories, outermost first."""
     return [path[:end] for end, character in enumerate(path) if character == "/"]
 
 
 def scan(directory: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Everything beneath it, each directory before its contents. What is removed meanwhile is left out."""
+    """Lists the tree, each directory before its contents. An entry that is removed meanwhile is left out."""
     entries = []
     with contextlib.suppress(FileNotFoundError):
         entries = list(os.scandir(directory))
@@ -35,10 +35,10 @@ def _fill(fd: int, file: File, old: os.stat_result | None) -> None:
     with open(fd, "wb", closefd=False) as stream:
         stream.write(bytes_of(file.data))
     if old and stat.S_ISREG(old.st_mode):
-        # Only root can keep another user's file theirs, and some file systems have no modes.
+        # These may fail: only root can keep another user as the owner, and some file systems have no modes.
         with contextlib.suppress(OSError):
             os.fchown(fd, old.st_uid, old.st_gid)
-        # A job cannot open a file to others beyond what the umask allows, or the old file already did.
+        # A job cannot grant permissions beyond those that the umask allows or the old file already had.
         allowed = (os.fstat(fd).st_mode | old.st_mode) & 0o777
         with contextlib.suppress(PermissionError):
             os.fchmod(fd, allowed & (old.st_mode if file.mode is None else file.mode))
@@ -51,7 +51,7 @@ class HostTree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.directory_modes: dict[str, int] = {}  # for those that have to be made
+        self.directory_modes: dict[str, int] = {}  # for directories that have to be created
 
     @contextlib.contextmanager
     def _parent_of(self, path: str, making: bool = False) -> Iterator[tuple[int, str]]:
@@ -96,14 +96,14 @@ class HostTree:
         """Whether a link at this path would lead to somewhere beneath the root."""
         parts = PurePosixPath(target).parts
         climbs = parts.count("..")
-        # A later ".." could come after another link, and so climb from wherever that one leads.
+        # A ".." after a name is refused: that name could be a link, and ".." would climb from its target.
         if target.startswith("/") or climbs > path.count("/") or ".." in parts[climbs:]:
             return False
         root = Path(os.path.realpath(self.root))
         return Path(os.path.realpath(os.path.normpath((root / path).parent / target))).is_relative_to(root)
 
     def stage(self, path: str, entry: File | Link) -> str:
-        """Writes it under a temporary name, as near to `path` as there are directories, and returns that name."""
+        """Writes the entry under a temporary name in the nearest existing parent of `path`, and returns that name."""
         nearest = next((f"{parent}/" for parent in reversed(parents_of(path)) if self.is_directory(parent)), "")
         staged, old = f"{nearest}.runtier-{secrets.token_hex(8)}", self.status(path)
         with self._parent_of(staged) as (directory, name):
@@ -137,7 +137,7 @@ class HostTree:
             os.unlink(name, dir_fd=directory)
 
     def remove_directory(self, path: str) -> None:
-        """Only an empty one."""
+        """The directory must be empty."""
         with self._parent_of(path) as (directory, name):
             os.rmdir(name, dir_fd=directory)
 

@@ -1,6 +1,7 @@
 """As much HTTP/1.1 as the server needs, without input or output, so that both clients share it.
 
-Each call has a connection of its own. So there is none to go stale or to be shared by threads, and hanging up cancels.
+Each call has a connection of its own, so no connection goes stale or is shared by threads, and closing one cancels
+its job.
 """
 
 import json
@@ -13,7 +14,7 @@ from ._results import Output, Result
 
 READ_BYTES = 1 << 16
 _HEAD_MAX = 1 << 14
-# A larger body waits for the server's word, or a refusal would be lost in a broken pipe.
+# A larger body is sent only after "100 Continue". Otherwise an early refusal would be lost in a broken pipe.
 _UNASKED_MAX = 1 << 16
 
 
@@ -82,7 +83,7 @@ class Exchange:
         return True
 
     def body(self) -> bytes:
-        """Once it has ended. Raises what a status other than 200 carries."""
+        """Call this once the reply has ended. If its status is not 200, this raises the error that it carries."""
         if self._status != 200:
             raise_if_refused(parse(self._body))
             raise unavailable(f"the server answered with HTTP status {self._status}")

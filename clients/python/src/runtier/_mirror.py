@@ -1,7 +1,7 @@
-"""Keeps a directory on this machine and a sandbox's workspace alike, since no job may write to the host itself.
+"""Keeps a directory on this machine in sync with a sandbox's workspace, since no job may write to the host itself.
 
-A file that a job moved looks like one that it removed and one that it made. So the host loses a file only after all
-that the job made or changed has arrived.
+A moved file looks like one file removed and another created. So a file is removed from the host only after
+everything that the job created or changed has arrived.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ class _Version(NamedTuple):
 
 
 class _Shared(NamedTuple):
-    """A path when both sides last agreed on it. The umask or the file system may make the two versions differ."""
+    """A path's state at the last sync. The umask or the file system may make the two versions differ."""
 
     in_sandbox: _Version
     on_host: _Version
@@ -81,7 +81,7 @@ class Mirror:
         self.forget()
 
     def forget(self) -> None:
-        """The sandbox is new, and has nothing."""
+        """Resets the state for a new, empty sandbox."""
         self._shared: dict[str, _Shared] = {}
         self._directories: set[str] = set()
         self._sending: dict[str, _Shared | None] = {}  # None is a directory; a cancelled job may have got any of them
@@ -99,14 +99,14 @@ class Mirror:
         self.root.mkdir(parents=True, exist_ok=True)
         kinds = stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR
         found = {path: status for path, status in scan(self.root) if stat.S_IFMT(status.st_mode) in kinds}
-        # Once noted as being sent, such a name would also fail every later call, which tries to remove it.
+        # Such a name is refused early. Once recorded as being sent, it would make every later call fail too.
         for path in found:
             if (shown := path.encode(errors="surrogateescape").decode(errors="backslashreplace")) != path:
                 raise invalid(f"the name of {self.root}/{shown} is not UTF-8; rename it")
         return found
 
     def _outdated(self, found: Mapping[str, os.stat_result], changed: Collection[str]) -> list[str]:
-        """What the sandbox has to lose, since the host no longer has it, or has another kind of thing there."""
+        """The paths to remove from the sandbox, because the host no longer has them or has another type there."""
         directories = {path for path, status in found.items() if stat.S_ISDIR(status.st_mode)}
         files = found.keys() - directories
         outdated = (self._shared.keys() - files) | (self._directories - directories)
@@ -121,14 +121,14 @@ class Mirror:
         return path in self._shared and self._shared[path].stamp == _stamp(status)
 
     def changes(self, remove: Callable[[list[str]], None]) -> dict[str, Contents]:
-        """Calls `remove` for what the sandbox has to lose, and returns what to send with the next job."""
+        """Calls `remove` with the outdated paths, and returns what to send with the next job."""
         try:
             found = self._scan()
             changed = {path for path, status in found.items() if not self._is_shared(path, status)}
             outdated = set(self._outdated(found, changed))
             replaced = outdated | {path for path in changed if not stat.S_ISDIR(found[path].st_mode)}
             if any(_is_within(entry.path, replaced) for entry in self._stranded):
-                # What is about to be overwritten may be one of the kept files under a new name, so they go back in.
+                # The file about to be overwritten may be a kept file under a new name, so those are sent again.
                 changed |= self._kept & found.keys()
             if sum(found[path].st_size for path in changed) > _SENT_BYTES_MAX:
                 raise invalid(f"{self.root} has more than 180Mi to send; keep large data in the role's mounts")
@@ -155,12 +155,12 @@ class Mirror:
         return path, entry
 
     def mode_in_sandbox(self, path: str) -> int:
-        """The mode that a file gets which is written there without one."""
+        """The mode that a file gets if it is written to this path in the sandbox without a mode."""
         mode = self._shared[path].in_sandbox.mode if path in self._shared and path not in self._kept else None
         return 0o644 if mode is None else mode
 
     def note_sent_as_code(self, path: str, mode: int) -> None:
-        """A job's code has no attributes of its own, and the host's file is not to lose its mode by that."""
+        """Code is sent without a mode. Recording the one that it gets keeps the host's file from losing its own."""
         if sent := self._sending[path]:
             self._sending[path] = sent._replace(in_sandbox=sent.in_sandbox._replace(mode=mode))
 
@@ -174,7 +174,7 @@ class Mirror:
         self._sending = {}
 
     def _is_untouched_on_host(self, path: str) -> bool:
-        """Whether nothing would be lost with what the host has there. The user may have written it during the job."""
+        """Whether the host's file can be replaced without loss. The user may have changed it during the job."""
         status, shared = self._host.status(path), self._shared.get(path)
         if not status or stat.S_ISDIR(status.st_mode) or (shared and shared.stamp == _stamp(status)):
             return True
@@ -184,7 +184,7 @@ class Mirror:
         return False
 
     def _unchanged_original(self, masked_path: str, version: _Version) -> str | None:
-        """The shared file that a withheld one still is. A secret in its name is masked, with a star for each byte."""
+        """The synced file of which a withheld one is an unchanged copy. A secret in the name is masked with stars."""
         pattern = re.compile(b".".join(map(re.escape, masked_path.encode().split(b"*"))), re.DOTALL)
         for path in self._shared if "*" in masked_path else self._shared.keys() & {masked_path}:
             if pattern.fullmatch(path.encode()) and self._shared[path].in_sandbox._replace(digest=b"") == version:
@@ -192,7 +192,7 @@ class Mirror:
         return None
 
     def _read_skipped(self, result: Result) -> tuple[set[_Stranded], set[str]]:
-        """Returns what is stranded, and the paths of withheld files that are still as the host has them."""
+        """Returns what exists only in the sandbox, and the paths of withheld files that have not changed."""
         stranded, unchanged = set(), set()
         for skipped in result.raw["skipped_files"]:
             path, reason, version = skipped["path"], skipped["reason"], None
@@ -209,7 +209,7 @@ class Mirror:
         return stranded, unchanged
 
     def _remove_emptied_directories(self, removed: set[str], present: set[str], find_existing: _Probe) -> None:
-        """A result may not list every directory, and git for one needs some that are empty."""
+        """The sandbox is asked first: a result may not list every directory, and git needs some empty ones."""
         emptied = {parent for path in removed for parent in parents_of(path)} - present
         emptied -= {parent for path in present for parent in parents_of(path)}
         candidates = sorted(path for path in self._directories if _is_within(path, emptied))
@@ -244,7 +244,10 @@ class Mirror:
         return path in self._shared and self._shared[path].in_sandbox.target is None
 
     def _removable(self, gone: set[str], stranded: set[_Stranded]) -> set[str]:
-        """Those that cannot have become something that is stranded. That was new or changed when they went."""
+        """The vanished paths that cannot have been moved to a file that exists only in the sandbox.
+
+        Such a file must have been new or changed in the job in which the path vanished.
+        """
         holders = [entry for entry in stranded if entry.reason != "special"]
         fresh = [entry for entry in holders if entry.version is None or entry not in self._stranded]
 
@@ -255,7 +258,7 @@ class Mirror:
         return {path for path in gone if not could_be_one_of(path, holders if path in self._kept else fresh)}
 
     def absorb(self, result: Result, find_existing: _Probe) -> list[str]:
-        """Takes the files of a job that collected all, and returns a line for each thing that was not done.
+        """Applies a job's collected workspace to the host, and returns a line for each thing that was not done.
 
         `find_existing` says which of some paths lead to something in the sandbox.
         """
@@ -264,7 +267,7 @@ class Mirror:
         versions = {path: _version(entry) for path, entry in result.entries.items()}
         stranded, unchanged = self._read_skipped(result)
         present, gone = versions.keys() | result.skipped_files.keys() | unchanged, set()
-        # With no sign of any file, a job that timed out may just not have been collected from.
+        # If a job timed out and no file is listed, its files may simply not have been collected.
         if _lists_everything(result) and (present or result.status != "timeout"):
             unseen = {path for path, reason in result.skipped_files.items() if reason in ("unreadable", "bad_name")}
             gone = {path for path in self._shared.keys() - present if not _is_within(path, unseen)}
@@ -295,7 +298,7 @@ class Mirror:
     def _apply(
         self, result: Result, arriving: Mapping[str, _Version], gone: set[str], stranded: set[_Stranded]
     ) -> set[str]:
-        """Adds to `stranded` what the host cannot take, and returns those of `gone` that it therefore keeps."""
+        """Adds to `stranded` what the host cannot take, and returns the paths in `gone` that it therefore keeps."""
         staged: dict[str, str] = {}
         obstructed: dict[str, list[str]] = {}
 
@@ -309,7 +312,7 @@ class Mirror:
                     staged[path] = self._stage(path, result.entries[path])
                 except OSError as error:
                     strand(path, error)
-            # A link holds none of the file that it replaces, so that counts as a removal.
+            # A link does not hold the contents of the file that it replaces, so that counts as a removal.
             relinked = {path for path in staged if arriving[path].target and self._is_shared_file(path)}
             for path in list(staged):
                 try:

@@ -1,4 +1,4 @@
-"""What the frameworks' adapters share: a model's code, run in one lasting sandbox, with the outcome in words."""
+"""What the frameworks' adapters share: running a model's code in one session, and describing the outcome."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from ._results import Result
 from ._sync import Client, Session, Stream
 
 CANNOT_RUN = 125
-# Not main.py, which `git add -A` would pick up.
+# The code is kept out of the workspace, where a job's `git add -A` would pick it up.
 _OUTSIDE_THE_WORKSPACE = "/dev/job/runtier_job.*"
 _PATHS_AT_ONCE = 500
 
@@ -82,19 +82,19 @@ def _remove(session: Session, paths: list[str]) -> None:
     _on_paths(session, ["rm", "-f"], paths)
     _on_paths(session, ["chmod", "-R", "u+rwX"], paths)
     if not _on_paths(session, ["rm", "-rf"], paths):
-        # A new sandbox gets only what the host has.
+        # The caller then starts a new sandbox, which gets only what the host has.
         raise SessionEndedError("the sandbox cannot remove files", "session_ended")
 
 
 def _clear_the_way(session: Session, paths: list[str]) -> None:
-    """Neither an empty directory nor a directory's mode comes back from a job, and either may stop an upload."""
+    """Removes obstacles to an upload that the host cannot know of: empty directories and unwritable ones."""
     _unlock_parents(session, paths)
     script = 'for path; do if [ -d "$path" ] && [ ! -L "$path" ]; then rm -rf "$path"; fi; done'
     _on_paths(session, ["sh", "-c", script, "sh"], [path for path in paths if not path.endswith("/")])
 
 
 def _existing(session: Session | None, paths: list[str]) -> list[str]:
-    """Those that lead to something. All of them, if that cannot be found out."""
+    """The paths that exist in the sandbox, or all of them if that cannot be found out."""
     if session:
         with contextlib.suppress(RuntierError):
             script = 'for path; do if [ -e "$path" ]; then printf y; else printf n; fi; done'
@@ -105,7 +105,7 @@ def _existing(session: Session | None, paths: list[str]) -> list[str]:
 
 
 class Workspace:
-    """It starts when first needed, and again after `close` or the loss of its sandbox."""
+    """A sandbox for code blocks. It starts when first needed, and again after `close` or the loss of its sandbox."""
 
     def __init__(self, *, always_mirrored: bool = False, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
@@ -127,7 +127,7 @@ class Workspace:
         self._lock = threading.RLock()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """Frameworks copy their tools, and every copy is to use the one sandbox."""
+        """Frameworks copy their tools, and every copy must use the same sandbox."""
         return self
 
     @property
@@ -136,7 +136,7 @@ class Workspace:
         return self._mirror.root
 
     def start(self) -> dict[str, Any]:
-        """Returns what its jobs get. A role with approval has no session, so each of its jobs runs alone."""
+        """Returns the session's settings. A role with approval has no session, so each of its jobs runs alone."""
         with self._lock:
             if self._description:
                 return self._description
@@ -161,7 +161,7 @@ class Workspace:
         self._session = self._description = None
 
     def close(self) -> None:
-        """It does not wait for a job that is running, but ends it."""
+        """Ends any running job rather than waiting for it."""
         self._drop_session()
         self._client.close()
 
@@ -230,7 +230,7 @@ class Workspace:
         return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
 
     def _save(self, name: str, code: str) -> str:
-        """Returns its path in the workspace. It is on the host at once, so that it outlasts the loss of the sandbox."""
+        """Saves the code on the host at once, so that it outlasts the sandbox. Returns its path in the workspace."""
         path = name.removeprefix("/workspace/")
         if not self._mirror:
             return path
@@ -264,7 +264,7 @@ class Workspace:
         try:
             return await asyncio.to_thread(self.run, blocks, attempt)
         except asyncio.CancelledError:
-            # Here and now, since the loop's threads may all be waiting for jobs.
+            # This blocks rather than using a thread, since the loop's threads may all be waiting for jobs.
             with contextlib.suppress(RuntierError):
                 attempt.cancel()
             raise

@@ -8,7 +8,7 @@ from ._workspace import Options, Workspace
 
 __all__ = ["RuntierCodeExecutor", "RuntierEnvironment"]
 
-# The two generations cannot be installed together, so each class imports its own when it needs it.
+# AG2 before and after 1.0 cannot be installed together, so each class imports its own when it needs it.
 
 
 class RuntierEnvironment:

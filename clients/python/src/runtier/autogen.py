@@ -31,7 +31,7 @@ class RuntierCodeExecutorConfig(BaseModel):
 
 
 class RuntierCodeExecutor(CodeExecutor, Component[RuntierCodeExecutorConfig]):
-    """Runs code blocks in one sandbox of a role, whose workspace is kept alike with `work_dir`."""
+    """Runs code blocks in one sandbox of a role, whose workspace is kept in sync with `work_dir`."""
 
     component_config_schema = RuntierCodeExecutorConfig
     component_provider_override = "runtier.autogen.RuntierCodeExecutor"
@@ -67,7 +67,7 @@ class RuntierCodeExecutor(CodeExecutor, Component[RuntierCodeExecutorConfig]):
             caller = asyncio.current_task()
             if caller and caller.cancelling():
                 raise
-            # As the Docker executor answers a token.
+            # The Docker executor gives the same result when its token is cancelled.
             return CommandLineCodeResult(1, "Code execution was cancelled.")
 
     async def start(self) -> None:
