@@ -8,27 +8,27 @@ from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
 
 from . import _calls
 from ._calls import Call, Contents, JobOptions, Terms
-from ._endpoint import PATIENCE_SECONDS, Connection, Endpoint
+from ._endpoint import TIMEOUT_SECONDS, Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
 from ._results import Output, Result
 
 
-class _Link:
+class _Transport:
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
         self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self._socket: socket.socket | None = None
         self._reading = False
 
-    async def _trade_over_tcp(self, address: tuple[str, int], data: bytes) -> bytes:
+    async def _round_trip_tcp(self, address: tuple[str, int], data: bytes) -> bytes:
         if not self._streams:
             opening = asyncio.open_connection(*address, ssl=self._endpoint.tls)
-            self._streams = await asyncio.wait_for(opening, PATIENCE_SECONDS)
+            self._streams = await asyncio.wait_for(opening, TIMEOUT_SECONDS)
         self._streams[1].write(data)
         return await self._streams[0].read(READ_BYTES)
 
-    async def _trade_locally(self, data: bytes) -> bytes:
+    async def _round_trip_unix(self, data: bytes) -> bytes:
         """Uses a bare socket, since setting up streams would cost more than the rest of a call."""
         loop = asyncio.get_running_loop()
         if not self._socket:
@@ -47,7 +47,7 @@ class _Link:
         address, data = self._endpoint.tcp, self.exchange.outgoing()
         self._reading = True
         try:
-            self.exchange.feed(await (self._trade_over_tcp(address, data) if address else self._trade_locally(data)))
+            self.exchange.feed(await (self._round_trip_tcp(address, data) if address else self._round_trip_unix(data)))
         except OSError as error:
             raise self._endpoint.failure(error) from error
         finally:
@@ -64,16 +64,16 @@ class _Link:
                 self._socket.close()
 
 
-async def _ask(endpoint: Endpoint, call: Call) -> bytes:
-    with contextlib.closing(_Link(endpoint, call)) as link:
-        while not link.exchange.ended:
-            await link.advance()
-        return link.exchange.body()
+async def _send(endpoint: Endpoint, call: Call) -> bytes:
+    with contextlib.closing(_Transport(endpoint, call)) as transport:
+        while not transport.exchange.ended:
+            await transport.advance()
+        return transport.exchange.body()
 
 
-async def _ask_if_there(endpoint: Endpoint, call: Call) -> bool:
+async def _send_if_found(endpoint: Endpoint, call: Call) -> bool:
     try:
-        return endpoint.has_started() and bool(await _ask(endpoint, call))
+        return endpoint.has_started() and bool(await _send(endpoint, call))
     except InvalidError as error:
         if error.code != "not_found":
             raise
@@ -108,7 +108,7 @@ class AsyncStream:
     """A running job. Iterate for its output. Leaving the `async with` block before its end cancels it."""
 
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
-        self._endpoint, self._link, self._closed = endpoint, _Link(endpoint, call), False
+        self._endpoint, self._transport, self._closed = endpoint, _Transport(endpoint, call), False
         self._result: Result | None = None
         self.id = ""
 
@@ -121,8 +121,8 @@ class AsyncStream:
         if self._closed:
             raise invalid("the stream was closed before the job ended")
         try:
-            while (event := self._link.exchange.event()) is None:
-                await self._link.advance()
+            while (event := self._transport.exchange.event()) is None:
+                await self._transport.advance()
         except BaseException:
             await self.close()
             raise
@@ -146,11 +146,11 @@ class AsyncStream:
 
     async def cancel(self) -> None:
         """Ends the job, whose result is then `cancelled`."""
-        await _ask_if_there(self._endpoint, _calls.cancel(self.id))
+        await _send_if_found(self._endpoint, _calls.cancel(self.id))
 
     async def close(self) -> None:
         self._closed = True
-        self._link.close()
+        self._transport.close()
 
 
 class _Runner:
@@ -159,7 +159,9 @@ class _Runner:
 
     async def run(self, code: str | None = None, **options: Unpack[JobOptions]) -> Result:
         """Runs `code`, which is Python unless `language` says otherwise, or the command `argv`."""
-        return Result.from_json(parse(await _ask(self._endpoint, _calls.run(self._session, self._role, code, options))))
+        return Result.from_json(
+            parse(await _send(self._endpoint, _calls.run(self._session, self._role, code, options)))
+        )
 
     def stream(self, code: str | None = None, **options: Unpack[JobOptions]) -> Opening[AsyncStream]:
         """As `run`, but is ready once the job has started."""
@@ -176,13 +178,13 @@ class AsyncSession(_Runner):
         super().__init__(endpoint, None, self.id)
 
     async def put_file(self, path: str, contents: Contents) -> None:
-        await _ask(self._endpoint, _calls.put_file(self.id, path, contents))
+        await _send(self._endpoint, _calls.put_file(self.id, path, contents))
 
     async def get_file(self, path: str) -> bytes:
-        return await _ask(self._endpoint, _calls.get_file(self.id, path))
+        return await _send(self._endpoint, _calls.get_file(self.id, path))
 
     async def close(self) -> None:
-        await _ask_if_there(self._endpoint, _calls.end_session(self.id))
+        await _send_if_found(self._endpoint, _calls.end_session(self.id))
 
     async def __aenter__(self) -> Self:
         return self
@@ -204,21 +206,21 @@ class AsyncClient(_Runner):
         call = _calls.create_session(self._role, name, keep_variables, terms)
 
         async def create() -> AsyncSession:
-            return AsyncSession(self._endpoint, parse(await _ask(self._endpoint, call)))
+            return AsyncSession(self._endpoint, parse(await _send(self._endpoint, call)))
 
         return Opening(create)
 
     async def sessions(self) -> list[AsyncSession]:
-        listed = parse(await _ask(self._endpoint, _calls.list_sessions()))["sessions"]
+        listed = parse(await _send(self._endpoint, _calls.list_sessions()))["sessions"]
         return [AsyncSession(self._endpoint, description) for description in listed]
 
     async def describe(self, role: str | None = None) -> dict[str, Any]:
         """A role's tier, languages, limits, network and secrets."""
-        return parse(await _ask(self._endpoint, _calls.describe(role or self._role)))
+        return parse(await _send(self._endpoint, _calls.describe(role or self._role)))
 
     async def cancel(self, run_id: str) -> bool:
         """Returns whether the job was still running."""
-        return await _ask_if_there(self._endpoint, _calls.cancel(run_id))
+        return await _send_if_found(self._endpoint, _calls.cancel(run_id))
 
     async def close(self) -> None:
         """Without a server, this ends the client's jobs and sessions. It can be used again."""

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from ._errors import SandboxError, invalid, raise_if_refused, unavailable
 from ._http import parse
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 StrPath = str | os.PathLike[str]
 
 
@@ -40,7 +40,7 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
         # Closing stdin is not enough, because a forked child may hold a copy of the pipe.
         process.terminate()
         try:
-            process.wait(PATIENCE_SECONDS)
+            process.wait(TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
@@ -79,14 +79,14 @@ class PrivateServer:
         assert self._process.stdout
         readable = select.poll()
         readable.register(self._process.stdout, select.POLLIN)
-        line = self._process.stdout.readline(200) if readable.poll(PATIENCE_SECONDS * 1000) else b""
+        line = self._process.stdout.readline(200) if readable.poll(TIMEOUT_SECONDS * 1000) else b""
         if line.startswith(b"@"):
             return "\0" + line[1:].decode().strip()
         if line.startswith(b"{"):
             raise_if_refused(parse(line + self._process.stdout.read(1 << 16)))
         raise unavailable(f"{program} did not start as runtier does; run `runtier doctor`")
 
-    def lives(self) -> bool:
+    def is_running(self) -> bool:
         return self._process.poll() is None
 
 
@@ -135,13 +135,13 @@ class Endpoint:
 
     def has_started(self) -> bool:
         private = self._private
-        return not self.is_private or bool(private and private.lives())
+        return not self.is_private or bool(private and private.is_running())
 
     def unix_address(self) -> str:
         if not self.is_private:
             return "\0" + self.name[1:] if self.name.startswith("@") else self.name
         with self._lock:
-            if not (self._private and self._private.lives()):
+            if not (self._private and self._private.is_running()):
                 self._private = PrivateServer(self._options)
             return self._private.address
 
@@ -149,7 +149,7 @@ class Endpoint:
         """Only connecting has a deadline. The server bounds its own waits, and a job is bounded by its timeout."""
         with contextlib.ExitStack() as on_failure:
             if self.tcp:
-                connection = on_failure.enter_context(socket.create_connection(self.tcp, PATIENCE_SECONDS))
+                connection = on_failure.enter_context(socket.create_connection(self.tcp, TIMEOUT_SECONDS))
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if self.tls:

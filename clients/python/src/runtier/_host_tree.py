@@ -54,14 +54,14 @@ class HostTree:
         self.directory_modes: dict[str, int] = {}  # for directories that have to be created
 
     @contextlib.contextmanager
-    def _parent_of(self, path: str, making: bool = False) -> Iterator[tuple[int, str]]:
+    def _parent_of(self, path: str, create: bool = False) -> Iterator[tuple[int, str]]:
         *parents, name = parts = PurePosixPath(path).parts or ("..",)
         if ".." in parts or path.startswith("/"):
             raise PermissionError(errno.EACCES, "it is outside the workspace")
         directory = os.open(self.root, os.O_DIRECTORY)
         try:
             for depth, part in enumerate(parents, 1):
-                if making:
+                if create:
                     mode = self.directory_modes.get("/".join(parents[:depth]), 0o777) & 0o777 | stat.S_IRWXU
                     with contextlib.suppress(FileExistsError):
                         os.mkdir(part, mode, dir_fd=directory)
@@ -92,7 +92,7 @@ class HostTree:
             return [inner for inner, status in scan(self.root / path, f"{path}/") if not stat.S_ISDIR(status.st_mode)]
         return [parent for parent in parents_of(path) if self.status(parent) and not self.is_directory(parent)]
 
-    def holds_link(self, path: str, target: str) -> bool:
+    def link_stays_inside(self, path: str, target: str) -> bool:
         """Whether a link at this path would lead to somewhere beneath the root."""
         parts = PurePosixPath(target).parts
         climbs = parts.count("..")
@@ -128,7 +128,7 @@ class HostTree:
         if self.is_directory(path):
             for inner in [*reversed([inner for inner, _ in scan(self.root / path, f"{path}/")]), path]:
                 self.remove_directory(inner)
-        with self._parent_of(staged) as (source, temporary), self._parent_of(path, making=True) as (directory, name):
+        with self._parent_of(staged) as (source, temporary), self._parent_of(path, create=True) as (directory, name):
             os.rename(temporary, name, src_dir_fd=source, dst_dir_fd=directory)
             return os.stat(name, dir_fd=directory, follow_symlinks=False)
 

@@ -15,21 +15,21 @@ from ._results import Output, Result
 READ_BYTES = 1 << 16
 _HEAD_MAX = 1 << 14
 # A larger body is sent only after "100 Continue". Otherwise an early refusal would be lost in a broken pipe.
-_UNASKED_MAX = 1 << 16
+_IMMEDIATE_BODY_MAX = 1 << 16
 
 
 class Exchange:
     """Send what `outgoing` gives, `feed` what arrives, and repeat."""
 
     def __init__(self, call: Call, host: str, token: str | None) -> None:
-        asks = len(call.body) > _UNASKED_MAX
+        expects_continue = len(call.body) > _IMMEDIATE_BODY_MAX
         head = (
             f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n"
             f"Accept: application/{'x-ndjson' if call.streams else 'json'}\r\nContent-Length: {len(call.body)}\r\n"
             + (f"Authorization: Bearer {token}\r\n" if token else "")
-            + ("Expect: 100-continue\r\n\r\n" if asks else "\r\n")
+            + ("Expect: 100-continue\r\n\r\n" if expects_continue else "\r\n")
         ).encode()
-        self._outgoing, self._withheld = (head, call.body) if asks else (head + call.body, b"")
+        self._outgoing, self._withheld = (head, call.body) if expects_continue else (head + call.body, b"")
         self._raw, self._body = bytearray(), bytearray()
         self._status = self._remaining = self._scanned = 0
         self._chunked = self.ended = False

@@ -10,7 +10,7 @@ from ._http import READ_BYTES, Exchange, parse
 from ._results import Output, Result
 
 
-class _Link:
+class _Transport:
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
         self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
         try:
@@ -32,16 +32,16 @@ class _Link:
         self._socket.close()
 
 
-def _ask(endpoint: Endpoint, call: Call) -> bytes:
-    with contextlib.closing(_Link(endpoint, call)) as link:
-        while not link.exchange.ended:
-            link.advance()
-        return link.exchange.body()
+def _send(endpoint: Endpoint, call: Call) -> bytes:
+    with contextlib.closing(_Transport(endpoint, call)) as transport:
+        while not transport.exchange.ended:
+            transport.advance()
+        return transport.exchange.body()
 
 
-def _ask_if_there(endpoint: Endpoint, call: Call) -> bool:
+def _send_if_found(endpoint: Endpoint, call: Call) -> bool:
     try:
-        return endpoint.has_started() and bool(_ask(endpoint, call))
+        return endpoint.has_started() and bool(_send(endpoint, call))
     except InvalidError as error:
         if error.code != "not_found":
             raise
@@ -52,7 +52,7 @@ class Stream:
     """A running job. Iterate for its output. Leaving the `with` block before its end cancels it."""
 
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
-        self._endpoint, self._link, self._closed = endpoint, _Link(endpoint, call), False
+        self._endpoint, self._transport, self._closed = endpoint, _Transport(endpoint, call), False
         self._result: Result | None = None
         self.id = ""
         while not self.id:
@@ -62,8 +62,8 @@ class Stream:
         if self._closed:
             raise invalid("the stream was closed before the job ended")
         try:
-            while (event := self._link.exchange.event()) is None:
-                self._link.advance()
+            while (event := self._transport.exchange.event()) is None:
+                self._transport.advance()
         except BaseException:
             self.close()
             raise
@@ -87,11 +87,11 @@ class Stream:
 
     def cancel(self) -> None:
         """Ends the job, whose result is then `cancelled`. Any thread may call it."""
-        _ask_if_there(self._endpoint, _calls.cancel(self.id))
+        _send_if_found(self._endpoint, _calls.cancel(self.id))
 
     def close(self) -> None:
         self._closed = True
-        self._link.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -106,7 +106,7 @@ class _Runner:
 
     def run(self, code: str | None = None, **options: Unpack[JobOptions]) -> Result:
         """Runs `code`, which is Python unless `language` says otherwise, or the command `argv`."""
-        return Result.from_json(parse(_ask(self._endpoint, _calls.run(self._session, self._role, code, options))))
+        return Result.from_json(parse(_send(self._endpoint, _calls.run(self._session, self._role, code, options))))
 
     def stream(self, code: str | None = None, **options: Unpack[JobOptions]) -> Stream:
         """As `run`, but returns once the job has started."""
@@ -122,13 +122,13 @@ class Session(_Runner):
         super().__init__(endpoint, None, self.id)
 
     def put_file(self, path: str, contents: Contents) -> None:
-        _ask(self._endpoint, _calls.put_file(self.id, path, contents))
+        _send(self._endpoint, _calls.put_file(self.id, path, contents))
 
     def get_file(self, path: str) -> bytes:
-        return _ask(self._endpoint, _calls.get_file(self.id, path))
+        return _send(self._endpoint, _calls.get_file(self.id, path))
 
     def close(self) -> None:
-        _ask_if_there(self._endpoint, _calls.end_session(self.id))
+        _send_if_found(self._endpoint, _calls.end_session(self.id))
 
     def __enter__(self) -> Self:
         return self
@@ -146,19 +146,19 @@ class Client(_Runner):
     def session(self, name: str | None = None, *, keep_variables: bool = False, **terms: Unpack[Terms]) -> Session:
         """Creates a session, or gets yours of that name."""
         call = _calls.create_session(self._role, name, keep_variables, terms)
-        return Session(self._endpoint, parse(_ask(self._endpoint, call)))
+        return Session(self._endpoint, parse(_send(self._endpoint, call)))
 
     def sessions(self) -> list[Session]:
-        listed = parse(_ask(self._endpoint, _calls.list_sessions()))["sessions"]
+        listed = parse(_send(self._endpoint, _calls.list_sessions()))["sessions"]
         return [Session(self._endpoint, description) for description in listed]
 
     def describe(self, role: str | None = None) -> dict[str, Any]:
         """A role's tier, languages, limits, network and secrets."""
-        return parse(_ask(self._endpoint, _calls.describe(role or self._role)))
+        return parse(_send(self._endpoint, _calls.describe(role or self._role)))
 
     def cancel(self, run_id: str) -> bool:
         """Returns whether the job was still running."""
-        return _ask_if_there(self._endpoint, _calls.cancel(run_id))
+        return _send_if_found(self._endpoint, _calls.cancel(run_id))
 
     def close(self) -> None:
         """Without a server, this ends the client's jobs and sessions. It can be used again."""

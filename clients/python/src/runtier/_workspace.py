@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, Unpack, cast
 
-from . import _words
+from . import _text
 from ._calls import Contents, JobOptions, Terms
 from ._endpoint import Connection, StrPath
 from ._errors import DeniedError, InvalidError, RuntierError, SessionEndedError, invalid
@@ -46,7 +46,7 @@ class _Block(NamedTuple):
     path: str | None
 
 
-class _Attempt:
+class _Cancellation:
     """Lets another thread cancel a series of jobs."""
 
     cancelled = False
@@ -86,7 +86,7 @@ def _remove(session: Session, paths: list[str]) -> None:
         raise SessionEndedError("the sandbox cannot remove files", "session_ended")
 
 
-def _clear_the_way(session: Session, paths: list[str]) -> None:
+def _remove_obstacles(session: Session, paths: list[str]) -> None:
     """Removes obstacles to an upload that the host cannot know of: empty directories and unwritable ones."""
     _unlock_parents(session, paths)
     script = 'for path; do if [ -d "$path" ] && [ ! -L "$path" ]; then rm -rf "$path"; fi; done'
@@ -141,7 +141,7 @@ class Workspace:
             if self._description:
                 return self._description
             if self._mirror:
-                self._mirror.forget()
+                self._mirror.reset()
             try:
                 keeps = self.options.get("keep_variables", False)
                 self._session = self._client.session(keep_variables=keeps, **self._terms)
@@ -172,7 +172,7 @@ class Workspace:
     def _files_for(self, block: _Block, mirror: Mirror) -> dict[str, Contents]:
         session = self._session
         if not session:
-            mirror.forget()
+            mirror.reset()
         files = mirror.changes(lambda paths: _remove(session, paths) if session else None)
         if block.path and isinstance(code := files.pop(block.path, None), File):
             mode = mirror.mode_in_sandbox(block.path)
@@ -182,39 +182,39 @@ class Workspace:
             mirror.note_sent_as_code(block.path, mode)
         return files
 
-    def _stream(self, block: _Block, job: JobOptions, attempt: _Attempt) -> Result:
-        with (self._session or self._client).stream(block.code, **job) as attempt.stream:
-            if attempt.cancelled:
-                attempt.stream.cancel()
-            return attempt.stream.result()
+    def _stream(self, block: _Block, job: JobOptions, cancellation: _Cancellation) -> Result:
+        with (self._session or self._client).stream(block.code, **job) as cancellation.stream:
+            if cancellation.cancelled:
+                cancellation.stream.cancel()
+            return cancellation.stream.result()
 
-    def _run_job(self, block: _Block, attempt: _Attempt) -> tuple[Result, list[str]]:
+    def _run_job(self, block: _Block, cancellation: _Cancellation) -> tuple[Result, list[str]]:
         session, mirror = self._session, self._mirror
         job = JobOptions() if session else cast(JobOptions, {**self._terms, "filename": _OUTSIDE_THE_WORKSPACE})
         job["language"] = block.language
         if block.path:
             job["filename"] = block.path
         if not mirror:
-            result = self._stream(block, job, attempt)
-            return result, _words.remarks(result)
+            result = self._stream(block, job, cancellation)
+            return result, _text.notes_of(result)
 
         files = self._files_for(block, mirror)
         job |= {"files": files, "collect": ["**"]}
         try:
-            result = self._stream(block, job, attempt)
+            result = self._stream(block, job, cancellation)
         except InvalidError as error:
             if not session or error.code != "conflict":
                 raise
-            _clear_the_way(session, [path for path in (*files, block.path) if path])
-            result = self._stream(block, job, attempt)
-        return result, _words.remarks(result) + mirror.absorb(result, lambda paths: _existing(session, paths))
+            _remove_obstacles(session, [path for path in (*files, block.path) if path])
+            result = self._stream(block, job, cancellation)
+        return result, _text.notes_of(result) + mirror.apply_result(result, lambda paths: _existing(session, paths))
 
-    def _run_block(self, block: _Block, attempt: _Attempt) -> Outcome:
+    def _run_block(self, block: _Block, cancellation: _Cancellation) -> Outcome:
         notes = []
         for is_retry in False, True:
             self.start()
             try:
-                result, remarks = self._run_job(block, attempt)
+                result, job_notes = self._run_job(block, cancellation)
                 break
             except RuntierError as error:
                 if error.code in ("session_ended", "not_found") and self._session and not is_retry:
@@ -225,7 +225,7 @@ class Workspace:
                     return Outcome(CANNOT_RUN, f"The code was not run: {error}\n")
                 else:
                     raise
-        output, notes = _words.printed(result), notes + remarks
+        output, notes = _text.printed(result), notes + job_notes
         separator = "\n" if notes and output and not output.endswith("\n") else ""
         return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
 
@@ -239,14 +239,14 @@ class Workspace:
         except (OSError, ValueError) as error:
             raise invalid(f"Filename is not in the workspace: {name!r}: {error.args[-1]}\n") from None
 
-    def run(self, blocks: Iterable[tuple[str, str]], attempt: _Attempt | None = None) -> Outcome:
+    def run(self, blocks: Iterable[tuple[str, str]], cancellation: _Cancellation | None = None) -> Outcome:
         """Runs each (code, language) in turn, up to the first that fails."""
-        attempt, outcome, outputs, saved = attempt or _Attempt(), Outcome(0, ""), [], []
+        cancellation, outcome, outputs, saved = cancellation or _Cancellation(), Outcome(0, ""), [], []
         with self._lock:
             for code, language in blocks:
-                if attempt.cancelled or outcome.exit_code:
+                if cancellation.cancelled or outcome.exit_code:
                     break
-                name = _words.named_file(code)
+                name = _text.named_file(code)
                 try:
                     path = self._save(name, code) if name else None
                 except InvalidError as error:
@@ -254,17 +254,17 @@ class Workspace:
                 else:
                     if path and self._mirror:
                         saved.append(os.fspath(self.directory / path))
-                    outcome = self._run_block(_Block(code, language or "python", path), attempt)
+                    outcome = self._run_block(_Block(code, language or "python", path), cancellation)
                 outputs.append(outcome.output)
         return Outcome(outcome.exit_code, "".join(outputs), saved[0] if saved else None)
 
     async def run_async(self, blocks: Iterable[tuple[str, str]]) -> Outcome:
         """Cancelling the task cancels the job."""
-        attempt = _Attempt()
+        cancellation = _Cancellation()
         try:
-            return await asyncio.to_thread(self.run, blocks, attempt)
+            return await asyncio.to_thread(self.run, blocks, cancellation)
         except asyncio.CancelledError:
             # This blocks rather than using a thread, since the loop's threads may all be waiting for jobs.
             with contextlib.suppress(RuntierError):
-                attempt.cancel()
+                cancellation.cancel()
             raise

@@ -5,7 +5,7 @@ from typing import Self, Unpack
 from crewai.tools import BaseTool
 from pydantic import BaseModel, Field, PrivateAttr
 
-from ._words import tool_description
+from ._text import tool_description
 from ._workspace import Options, Workspace
 
 __all__ = ["RuntierTool"]

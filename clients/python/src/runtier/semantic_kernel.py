@@ -6,7 +6,7 @@ from typing import Annotated, Self, Unpack
 
 from semantic_kernel.functions import kernel_function
 
-from ._words import tool_description
+from ._text import tool_description
 from ._workspace import Options, Workspace
 
 __all__ = ["RuntierPlugin"]

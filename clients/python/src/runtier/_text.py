@@ -24,7 +24,7 @@ def printed(result: Result) -> str:
     return "".join(parts)
 
 
-def remarks(result: Result) -> list[str]:
+def notes_of(result: Result) -> list[str]:
     """What the exit code and the output do not say."""
     lines: list[str] = list(result.raw.get("notes", []))
     if (result.raw["error"] or {}).get("code") == "delivery_failed":
