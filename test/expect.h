@@ -1,4 +1,4 @@
-/* Assertions on text that show it when they fail, and evaluate it once. */
+/* Assertions on text that print the text when they fail, and evaluate their arguments once. */
 #pragma once
 
 #include <criterion/criterion.h>

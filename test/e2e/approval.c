@@ -1,3 +1,4 @@
+/* Jobs of a role that needs approval, by a command or on a terminal. */
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -98,7 +99,7 @@ Test(approval, the_wait_can_be_cancelled)
     cr_assert(!exists(FORMAT("/proc/%ld", strtol(get_file("asked"), NULL, 10))));
 }
 
-/* Types `early` before runtier starts and `answer` at its question, and prints what the terminal showed. */
+/* This script types `early` before runtier starts and `answer` at its prompt, and prints what the terminal showed. */
 static struct outcome at_terminal(const char *early, const char *answer, const char *code)
 {
     static const char person[] =

@@ -22,14 +22,14 @@ extern const char *role, *oci_path;
 
 /* Makes `name` the default role. `high_keys` go into gVisor's class, and `rest` at the policy's top level. */
 void use_role(const char *name, const char *high_keys, const char *rest);
-/* An id that no other test has: runtimes name cgroups after it. */
+/* Returns an id that no other test has, which matters because runtimes name cgroups after it. */
 const char *unique_id(const char *name);
 /* Writes the bundle `id`. `changes` is JSON, with single quotes for double ones, laid over a plain config.json. */
 void write_container(const char *id, const char *script, const char *changes);
 
 #define OCI(...) run_with_input("", KEYS(oci_path, __VA_ARGS__))
 struct outcome run_container(const char *script, const char *changes);
-/* For a call that leaves a container with the streams. It must succeed. */
+/* Runs a command that leaves a container holding its streams. The command must succeed. */
 struct process detach(const char *const *argv);
 #define DETACH(...) detach(KEYS(oci_path, __VA_ARGS__))
 void await_status(const char *id, const char *status);

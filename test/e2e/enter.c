@@ -1,4 +1,4 @@
-/* runtier-enter by itself, for what only Kata's Go shim makes it do. */
+/* Tests runtier-enter by itself, for the framed stdin that only Kata's Go shim needs. */
 #include <unistd.h>
 
 #include "runtime/wire/entry.h"
@@ -6,7 +6,7 @@
 
 SUITE(enter);
 
-/* Its stdin stays open until it has ended, as a guest's does. */
+/* The program's stdin stays open until it has exited, as a guest's does. */
 static struct outcome run_framed(const char *input, size_t length, const char *script)
 {
     const char *helper =

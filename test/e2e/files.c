@@ -1,4 +1,4 @@
-/* Files in, and files out. */
+/* Copying files into a sandbox, and collecting them from it. */
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* seccomp, as a job feels it. */
+/* seccomp filters, as seen from inside a job. */
 #include "test/e2e/harness.h"
 
 #define PODMAN_PROFILE "/usr/share/containers/seccomp.json"
@@ -104,7 +104,10 @@ ON_EACH_BACKEND(filters, a_profile_that_stops_every_job_is_warned_of_and_fails_c
 ON_EACH_BACKEND(filters, foreign_abis_are_denied)
 {
     require_file("/usr/bin/cc", "gcc");
-    /* getpid through the 32-bit and x32 entries. A kernel without the first kills the process, which also denies it. */
+    /*
+     * This calls getpid through the 32-bit and x32 ABIs. A kernel without the first kills the process, which also
+     * denies the call.
+     */
     put_file("abi.c",
              "#include <unistd.h>\nint main(int count, char **words) { long result;\n"
              "if (count > 1) __asm__ volatile(\"int $0x80\" : \"=a\"(result) : \"a\"(20), \"D\"(-1) : \"memory\");\n"

@@ -1,4 +1,4 @@
-/* A host that is short of something, and a caller that is careless. Each gives a clear error or no trouble at all. */
+/* Runs on a host that is short of some resource, or from a careless caller. Each must work or give a clear error. */
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>

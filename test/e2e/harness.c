@@ -102,7 +102,7 @@ static void write_class_policy(const char *keys, const char *role_keys, const ch
 
 void write_policy(const char *role_keys, const char *rest)
 {
-    /* Under emulation, gVisor can take minutes over what otherwise takes a second. */
+    /* Under emulation, gVisor can take minutes to do what otherwise takes a second. */
     if (getenv("RUNTIER_TEST_VM") && !*role_keys)
         role_keys = "limits: {timeout: 9m}";
     write_class_policy(class_keys(), role_keys, rest);

@@ -22,7 +22,7 @@
 #define ON_EACH_BACKEND(suite, name) \
     static void name(void); \
     ON_BACKEND(suite, name, shim) ON_BACKEND(suite, name, kata) ON_EACH_BARE_RUNTIME(suite, name)
-/* Only those that have runc's command line. */
+/* The same, but only for the runtimes that have runc's command line. */
 #define ON_EACH_BARE_RUNTIME(suite, name) \
     static void name(void); \
     ON_BACKEND(suite, name, runc) ON_BACKEND(suite, name, crun) ON_BACKEND(suite, name, runsc) static void name(void)
@@ -50,9 +50,9 @@ const char *require_program(const char *name);
 void require_file(const char *path, const char *package);
 /* `role_keys` go into the role `job`, and `rest` at the top level. */
 void write_policy(const char *role_keys, const char *rest);
-/* A policy whose one class is the given backend with `script` as its program: for injecting a fault. */
+/* Writes a policy whose only class is the given backend with `script` as its program, for injecting a fault. */
 void write_faulty_runtime(const char *backend_name, const char *script);
-/* So that a test's own mounts touch nothing else. */
+/* Enters a private mount namespace, so that a test's own mounts affect nothing else. */
 void enter_private_mounts(void);
 
 void put_file(const char *path, const char *text);
@@ -74,7 +74,7 @@ struct outcome {
 };
 
 struct process start_program(const char *const *argv);
-/* Sends the input, closes it, and waits for the end. Streams that the test has closed are passed over. */
+/* Sends the input, closes stdin, and waits for the process to exit. Streams that the test has closed are skipped. */
 struct outcome finish(struct process process, const char *input, size_t input_length);
 /* Reads stdout until `text` has appeared. */
 void await_output(struct process process, const char *text);
@@ -96,7 +96,7 @@ const struct node *node_at(const struct node *node, const char *path);
 double number_at(struct outcome outcome, const char *path);
 void expect_verdict(struct outcome outcome, const char *status, int exit_code);
 void expect_output(struct outcome outcome, const char *stdout_text);
-/* A run that was refused with this status and code, and whose message has `part`. */
+/* Expects a run that was refused with this status and code, and whose message contains `part`. */
 void expect_refusal(struct outcome outcome, const char *status, const char *code, const char *part);
 
 /* Waits for the teardown, then checks that no lease, cgroup or mount of this test's runs is left. */

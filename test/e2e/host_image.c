@@ -26,7 +26,7 @@ ON_EACH_BACKEND(host_image, php_has_its_extensions)
     expect_output(RUNTIER("run", "--json", "--", "php", "-r", "echo ctype_digit('1'), iconv_strlen('abc');"), "13");
 }
 
-/* On the host's /etc, which stays as it is. */
+/* The edits go to an overlay on the host's /etc, which itself stays unchanged. */
 static void edit_etc_privately(void)
 {
     enter_private_mounts();

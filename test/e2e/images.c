@@ -203,7 +203,7 @@ Test(images, a_digest_does_not_run_while_its_names_cannot_be_read)
     const char *digest = add_image("risky", WITH_SHELL, "--author=test");
     write_policy(FORMAT("image: '%s'", digest), "");
     expect_output(SH("echo ran"), "ran\n");
-    /* An `escalate` rule for its name would not match now. */
+    /* With the names damaged, an `escalate` rule for the image's name could not match, so the run must be refused. */
     on_host("echo junk >>state/images/names");
     expect_refusal(SH("echo ran"), "error", "system_error", "images/names is damaged");
 }

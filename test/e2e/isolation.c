@@ -97,7 +97,7 @@ ON_EACH_BACKEND(isolation, mounts_are_read_only_all_the_way_down)
     cr_assert(mkdir("data/in ner", 0777) == 0 && mount("tmpfs", "data/in ner", "tmpfs", 0, "mode=777") == 0);
     put_file("data/in ner/deep", "deep\n");
     cr_assert(chmod("data", 0777) == 0 && chmod("data/top", 0666) == 0 && chmod("single", 0666) == 0);
-    /* The job's own uid, as the host numbers it, is somebody else. */
+    /* On the host, the job's uid must not be the same number as inside. */
     cr_assert(chown("data/private", 1000, 1000) == 0 && chmod("data/private", 0600) == 0);
     write_policy("mounts: [{source: data, path: /data}, {source: single, path: /etc/app/single}]", "");
     expect_output(BASH("cat /data/top /data/in*/deep /etc/app/single /data/private; "

@@ -56,7 +56,7 @@ ON_EACH_BACKEND(limits, ended_processes_do_not_count)
 
 ON_EACH_BACKEND(limits, cpu_time_stays_within_the_quota)
 {
-    /* Ending the job is not held to the quota, and takes an emulated gVisor seconds. */
+    /* The CPU quota is lifted while the job is being ended, which takes seconds on an emulated gVisor. */
     const char *timeout = !getenv("RUNTIER_TEST_VM") ? "3s" : strcmp(backend, "runsc") == 0 ? "40s" : "6s";
     struct outcome run = BASH("while :; do :; done & while :; do :; done", "--cpus", "0.2", "--timeout", timeout);
     expect_verdict(run, "timeout", 124);

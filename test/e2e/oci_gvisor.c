@@ -72,7 +72,7 @@ static void update_changes_the_limits_or_says_why_not(void)
     } else {
         cr_assert_eq(raised.exit_code, 0, "%s", raised.err);
         expect_text(memory_limit(id), "536870912\n");
-        /* Engines repeat the limits that stay. */
+        /* Engines also repeat the limits that do not change. */
         struct outcome lowered = run_with_input("{\"memory\": {\"limit\": 314572800, \"swap\": 314572800}, \"pids\": "
                                                 "{\"limit\": 50}}",
                                                 KEYS(oci_path, "update", "-r", "-", id));

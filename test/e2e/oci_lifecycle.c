@@ -1,4 +1,4 @@
-/* runc's command line and lifecycle. What a test expects of a stand-in, it also expects of runc itself. */
+/* runc's command line and lifecycle. Whatever a test expects of a stand-in, it also expects of runc itself. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
@@ -63,7 +63,7 @@ ON_EACH_ROLE(oci_lifecycle, the_pid_is_the_engines_to_wait_for)
     write_container(id, UNTIL_TERM, "");
     await_output(DETACH("run", "--detach", "-b", id, "--pid-file", "pid", id), "ready");
     cr_assert(prctl(PR_SET_CHILD_SUBREAPER, 0) == 0);
-    /* Engines copy files in and out through it. */
+    /* Engines copy files in and out through the root of that pid. */
     cr_assert(!exists(FORMAT("/proc/%d/root%s", pid_in("pid"), scratch)));
     cr_assert(kill(pid_in("pid"), SIGTERM) == 0 && waitpid(pid_in("pid"), &status, 0) > 0);
     cr_assert_eq(WEXITSTATUS(status), 9);
@@ -101,7 +101,7 @@ static void delete_clears_up_after_a_killed_agent(void)
     struct outcome deleted = OCI("delete", id);
     cr_assert_eq(deleted.exit_code, 0, "%s", deleted.err);
     finish(container, "", 0);
-    /* The runtime has let go of the id too. */
+    /* The runtime has released the id too. */
     write_container(id, "exit 3", "");
     cr_assert_eq(OCI("run", "-b", id, id).exit_code, 3);
 }

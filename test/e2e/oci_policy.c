@@ -169,7 +169,7 @@ Test(oci_policy, a_gvisor_pod_gets_its_network_or_says_why_not)
     cr_assert(unshare(CLONE_NEWNET) == 0);
     write_container(pod, "sleep 600", of_pod("sandbox", pod, ""));
     DETACH("create", "-b", pod, "--pid-file", "pid", pod);
-    /* As engines do, through the pid that they were given. */
+    /* This reaches the container as engines do, through the pid that they were given. */
     const char *wiring =
         "ip link add outer type veth peer name eth0 netns $0 && ip address add 10.9.0.1/24 dev outer && "
         "ip link set outer up && nsenter -n -t $0 ip address add 10.9.0.2/24 dev eth0 && "

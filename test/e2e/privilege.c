@@ -78,7 +78,7 @@ static void set_up_user(const char *subordinate_ids)
 static const char hand_over[] = "cd \"/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)\" && "
                                 "chown " USER " . cgroup.procs cgroup.subtree_control && cd \"$OLDPWD\" && exec \"$@\"";
 
-/* In a scope that is handed to the user, as systemd does for a user's manager. */
+/* The command runs in a cgroup that is delegated to the user, as systemd does for a user's manager. */
 static struct outcome as_user(const char *delegation, const char *code)
 {
     return run_with_input("", KEYS("systemd-run", "--quiet", "--scope", "-p", FORMAT("Delegate=%s", delegation), "sh",

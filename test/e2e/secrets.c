@@ -84,7 +84,7 @@ Test(secrets, the_value_is_nowhere_on_the_host)
     give_secret("keep: [code, output]");
     struct process job = START("run", "--lang", "sh", "-c", "echo $KEY ready; cat");
     await_output(job, HIDDEN " ready");
-    /* The state directory, every command line, and the environment that config.json gave the init. */
+    /* Search the state directory, every command line, and the environment that config.json gave the init. */
     const char *search = "grep -rlsF -f key state /proc/[0-9]*/cmdline /proc/$0/environ";
     struct names pids = sandbox_pids(running_sandbox());
     expect_text(run_with_input("", KEYS("sh", "-c", search, pids.items[0])).out, "");

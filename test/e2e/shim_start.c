@@ -1,6 +1,6 @@
 /*
- * The ways in which releases of containerd have a shim start. No package has them all, so a script speaks each of them
- * in front of the real shim. Its field numbers are those of containerd's bootstrap.proto.
+ * Releases of containerd start a shim in different ways. No single package has them all, so a script imitates each of
+ * them in front of the real shim. Its field numbers are those of containerd's bootstrap.proto.
  */
 #include "test/e2e/harness.h"
 

@@ -121,7 +121,7 @@ Test(shims, doctor_does_not_take_the_go_runtimes_files_for_those_of_runtime_rs)
     expect_contains(RUNTIER("doctor").out, "go.toml is for the Go runtime, but the shim is runtime-rs");
 }
 
-/* Behaves like a shim up to Create, starts a stand-in for a hypervisor, and then does `fault`. */
+/* Writes a fake shim that behaves up to Create, starts a fake hypervisor, and then does `fault`. */
 static void write_faulty_shim(const char *fault)
 {
     put_script(

@@ -98,7 +98,7 @@ ON_EACH_BACKEND(streams, a_stalled_reader_does_not_extend_the_deadline)
 {
     struct process run = START("run", "--timeout", "1", "--max-output", "64Mi", "--", "yes");
     running_sandbox();
-    /* The sandbox goes although nothing has been read. */
+    /* The sandbox is torn down even though its output has not been read. */
     expect_nothing_left();
     struct outcome outcome = finish(run, "", 0);
     cr_assert_eq(outcome.exit_code, 124);

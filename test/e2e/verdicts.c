@@ -125,7 +125,7 @@ ON_EACH_BACKEND(verdicts, without_json_a_verdict_is_one_line)
     expect_text(late.err, "runtier: timeout: the job ran past its 300ms; see --timeout\n");
 }
 
-/* One short job for each, for the emulated machine. */
+/* This has one short job for each verdict, so that the emulated machine can run them all quickly. */
 ON_EACH_BACKEND(verdicts, every_verdict_in_brief)
 {
     expect_verdict(BASH("kill -SEGV $$"), "signaled", 139);

@@ -68,7 +68,7 @@ void fuzz_request(const char *bytes, size_t length)
     }
     check_planning(sample_policy(), &request);
 
-    /* It means the same once it has been sent to a server. */
+    /* The request must mean the same after it has been written for a server and read back. */
     CHECK(request_write(&written, &request, &err) == 0);
     CHECK(parse_request(&copy, written.data, written.length, &err) == 0);
     CHECK(request_write(&rewritten, &copy, &err) == 0 && strcmp(written.data, rewritten.data) == 0);

@@ -21,7 +21,10 @@ void fuzz_dns(const char *bytes, size_t length)
     CHECK(reply.length == query.length + 16 && memcmp(reply.data, bytes, 2) == 0);
 }
 
-/* What is let through is the start of what was sent: all of it, but for a finding or an unfinished TLS message. */
+/*
+ * The bytes let through must be a prefix of those sent, and all of them unless there is a violation or an unfinished
+ * TLS message.
+ */
 static enum violation inspect(struct bytes client, struct bytes server, size_t step)
 {
     CLEANUP(inspector_free) struct inspector inspector = {.host = "a.test"};
@@ -44,7 +47,7 @@ static enum violation inspect(struct bytes client, struct bytes server, size_t s
     return violation;
 }
 
-/* A job must gain nothing by how it cuts its bytes. */
+/* A job must gain nothing from the way in which it splits its bytes. */
 static void inspect_whole_and_in_pieces(struct bytes client)
 {
     bool passes = inspect(client, (struct bytes){0}, SIZE_MAX) == VIOLATION_NONE;

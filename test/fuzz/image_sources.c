@@ -90,7 +90,7 @@ void fuzz_manifest(const char *bytes, size_t length)
     check_manifest(manifest_of_pull(&source, &pulled, &err), &pulled, &err);
 }
 
-/* Otherwise hardly any change to a header would get past libarchive. */
+/* Without correct checksums, libarchive would reject nearly every changed header. */
 static void mend_checksums(struct buffer *tar)
 {
     for (size_t at = 0; at + TAR_BLOCK_BYTES <= tar->length; at += TAR_BLOCK_BYTES) {

@@ -50,7 +50,7 @@ void fuzz_mcp(const char *bytes, size_t length)
     } else {
         return;
     }
-    /* Whatever came, the answer is one line of JSON with the same id. */
+    /* Whatever the input, the answer must be one line of JSON with the same id. */
     const struct node *answer;
     CHECK(strchr(reply.data, '\n') == reply.data + reply.length - 1 && json_parse(&arena, &reply, &answer, &err) == 0);
     CHECK(!request.id || rpc_same_id(request.id, node_get(answer, "id")));

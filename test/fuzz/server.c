@@ -12,7 +12,7 @@ static bool are_the_same(struct bytes one, struct bytes other)
     return bytes_are_present(one) == bytes_are_present(other) && strcmp(first.hex, second.hex) == 0;
 }
 
-/* Read a byte at a time, it is the same request as when parsed whole. */
+/* Reading the body a byte at a time must give the same request as parsing it whole. */
 void fuzz_body(const char *bytes, size_t length)
 {
     CLEANUP(request_reader_free) struct request_reader reader = {0};

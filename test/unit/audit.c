@@ -87,7 +87,7 @@ Test(audit, a_tear_at_any_byte_loses_no_other_record)
         replace_with(whole, length);
         cr_assert_null(verify(NULL).fault, "length %zu", length);
         append("three");
-        /* The record that vouches for the tear is torn in its turn. */
+        /* The record that holds the torn record's hash is itself torn. */
         replace_with(contents(), strlen(contents()) - 30);
         append("four");
         struct audit_verdict verdict = verify(NULL);

@@ -65,7 +65,9 @@ Test(egress, a_range_gives_its_addresses_on_its_port_but_the_internet_gives_none
         cr_assert_eq(address_is_listed((const struct destination[]){address(texts[i])}, ranges), i < 3, "%s", texts[i]);
 }
 
-/* Sends the bytes whole and in random pieces, which has to come to the same. Returns how many were let through. */
+/*
+ * Sends the bytes both whole and in random pieces, which must give the same outcome. Returns how many were let through.
+ */
 static size_t inspect(const char *bytes, size_t length, enum violation expected)
 {
     size_t most = 0;

@@ -1,3 +1,4 @@
+/* Image references in a policy, and the accounts of an image. */
 #include "bundles/image.h"
 #include "bundles/images/accounts.h"
 #include "test/unit/support.h"

@@ -34,7 +34,7 @@ static void begin(struct run *run, const char *key)
     cr_assert(kept_result_begin(&run->kept, run->fds, &err) == 0, "%s", err.message);
 }
 
-/* What the next server would find. */
+/* Reopens the directory, to see what the next server would find. */
 static struct key_record reopen(struct run *run)
 {
     struct key_record record;

@@ -1,3 +1,4 @@
+/* Masking secrets in a stream of bytes. */
 #include "runtime/secrets/mask.h"
 
 #include "runtime/base/digest.h"

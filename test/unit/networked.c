@@ -17,7 +17,7 @@ struct attempt {
     int wanted;
 };
 
-/* In a child, as the leak checker traces the process that it checks. */
+/* The call is made in a child, because the leak checker needs ptrace in the process that it checks. */
 static int errno_under_filter(const struct attempt *attempt)
 {
     int status = -1;

@@ -1,4 +1,4 @@
-/* libFuzzer's way in. FUZZ_TARGET names the target, so that one program serves them all. */
+/* libFuzzer's entry point. FUZZ_TARGET names the target, so that one program serves them all. */
 #include <stdlib.h>
 
 #include "test/fuzz/targets.h"
