@@ -126,7 +126,7 @@ class Mirrored(MirrorCase):
         self.assertEqual(self.sh("true")[0], 125)
 
 
-class Faithful(MirrorCase):
+class FileFidelity(MirrorCase):
     def git(self, *arguments):
         return self.output_of("git", "-c", "user.name=a", "-c", "user.email=a@a.test", *arguments, cwd=self.work)
 

@@ -58,13 +58,13 @@ static const struct node *parse_loosely(const char *text)
     return tree;
 }
 
-static const struct node *laid_over(const struct node *base, const struct node *changes)
+static const struct node *merged(const struct node *base, const struct node *changes)
 {
     if (changes->kind != NODE_MAP || !base)
         return changes;
     for (size_t i = 0; i < changes->count; i++) {
         const char *key = changes->members[i].key;
-        base = node_with(&test_arena, base, key, laid_over(node_get(base, key), changes->members[i].value));
+        base = node_with(&test_arena, base, key, merged(node_get(base, key), changes->members[i].value));
     }
     return base;
 }
@@ -76,7 +76,7 @@ void write_container(const char *id, const char *script, const char *changes)
                                                node_of_names(&test_arena, &command));
     AUTO_BUFFER struct buffer text = {0};
     struct json json = json_to_buffer(&text, JSON_COMPACT);
-    json_node(&json, NULL, laid_over(config, parse_loosely(FORMAT("{%s}", changes))));
+    json_node(&json, NULL, merged(config, parse_loosely(FORMAT("{%s}", changes))));
     json_finish(&json);
     put_file(FORMAT("%s/config.json", id), text.data);
 }

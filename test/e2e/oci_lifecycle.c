@@ -88,7 +88,7 @@ ON_EACH_ROLE(oci_lifecycle, killing_a_pid_kills_what_it_stands_for)
     cr_assert_eq(OCI("delete", id).exit_code, 0);
 }
 
-static void delete_clears_up_after_a_killed_agent(void)
+static void delete_cleans_up_after_a_killed_guest_manager(void)
 {
     const char *id = unique_id("c");
     write_container(id, UNTIL_TERM, "");
@@ -105,8 +105,8 @@ static void delete_clears_up_after_a_killed_agent(void)
     write_container(id, "exit 3", "");
     cr_assert_eq(OCI("run", "-b", id, id).exit_code, 3);
 }
-ON_ROLE(oci_lifecycle, delete_clears_up_after_a_killed_agent, high)
-ON_ROLE(oci_lifecycle, delete_clears_up_after_a_killed_agent, shim)
+ON_ROLE(oci_lifecycle, delete_cleans_up_after_a_killed_guest_manager, high)
+ON_ROLE(oci_lifecycle, delete_cleans_up_after_a_killed_guest_manager, shim)
 
 ON_EACH_ROLE(oci_lifecycle, streams_are_whole_and_exec_takes_its_flags)
 {

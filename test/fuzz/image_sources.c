@@ -91,7 +91,7 @@ void fuzz_manifest(const char *bytes, size_t length)
 }
 
 /* Without correct checksums, libarchive would reject nearly every changed header. */
-static void mend_checksums(struct buffer *tar)
+static void fix_checksums(struct buffer *tar)
 {
     for (size_t at = 0; at + TAR_BLOCK_BYTES <= tar->length; at += TAR_BLOCK_BYTES) {
         char *block = tar->data + at;
@@ -113,7 +113,7 @@ void fuzz_archive(const char *bytes, size_t length)
     struct error err = {0};
     buffer_truncate(&documents[0], 0);
     buffer_append(&documents[0], bytes, length);
-    mend_checksums(&documents[0]);
+    fix_checksums(&documents[0]);
     CHECK(source_open_file(&source, &err) == 0);
     AUTO_CLOSE int file = source.file.fd;
     source_is_image_archive(&source);

@@ -103,7 +103,7 @@ class Admission(ServerTest):
         self.assertEqual(self.call("GET", "/v1/sessions", uid=1001)[1], {"sessions": []})
 
 
-class Life(ServerTest):
+class Lifecycle(ServerTest):
     def test_sigterm_lets_jobs_finish_and_a_second_one_cancels(self):
         self.start({"pool": {"size": 1}})
         self.assertEqual(self.call("POST", "/v1/sessions")[0], 200)

@@ -132,7 +132,7 @@ class PoolsOnShim(Pools):
     backend = "shim"
 
 
-class Upkeep(PoolTest):
+class Maintenance(PoolTest):
     def test_a_job_that_could_tell_gets_a_new_interpreter(self):
         self.start({"pool": POOL})
         shadow = python("import csv; print(csv.mine)", files=[{"path": "csv.py", "text": "mine = 1"}])

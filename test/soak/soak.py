@@ -105,7 +105,7 @@ class Soak:
     def strays(self):
         return {pid: name for pid, name in processes().items() if pid not in self.lasting}
 
-    def strike(self, victim, run, delay):
+    def kill_during_run(self, victim, run, delay):
         time.sleep(delay)
         self.struck_at = time.monotonic()
         while run.poll() is None:
@@ -153,7 +153,7 @@ class Soak:
         run = start("run", "--role", role, *(["--socket", self.socket] if server else []), "--request", "-", *JOB)
         run.stdin.write(b"{}")
         run.stdin.close()
-        self.strike(victim, run, delay)
+        self.kill_during_run(victim, run, delay)
         run.wait(PATIENCE)
         if run.returncode >= 0:
             result = json.load(run.stdout)

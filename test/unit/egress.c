@@ -22,7 +22,7 @@ static bool is_public(const char *text)
     return address_is_public(&read);
 }
 
-static void expect_in_every_spelling(const char *ipv4, bool expected)
+static void expect_in_every_form(const char *ipv4, bool expected)
 {
     struct destination read = address(ipv4);
     const uint8_t *bytes = read.address + 12;
@@ -42,11 +42,11 @@ Test(egress, special_addresses_are_not_public_in_any_spelling)
                   "127.255.0.1", "169.254.0.0", "169.254.169.254", "172.16.0.0", "172.31.255.255", "192.0.0.192",
                   "192.168.1.1", "198.18.0.1", "198.19.255.1", "224.0.0.1", "255.255.255.255", "168.63.129.16");
          *text; text++)
-        expect_in_every_spelling(*text, false);
+        expect_in_every_form(*text, false);
     for (const char *const *text = KEYS("9.255.255.255", "11.0.0.0", "100.63.255.255", "100.128.0.0", "128.0.0.0",
                                         "169.255.0.0", "172.15.255.255", "172.32.0.0", "192.0.2.1", "223.255.255.255");
          *text; text++)
-        expect_in_every_spelling(*text, true);
+        expect_in_every_form(*text, true);
     for (const char *const *text = KEYS("::", "::1", "fe80::1", "fec0::1", "fc00::1", "fd00:ec2::254", "ff02::1");
          *text; text++)
         cr_assert(!is_public(*text), "%s", *text);
@@ -96,7 +96,7 @@ static size_t inspect(const char *bytes, size_t length, enum violation expected)
 #define GOOD "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n"
 #define POST "POST / HTTP/1.1\r\nHost: a.test\r\n"
 
-static void expect_finding(enum violation expected, const char *const *texts)
+static void expect_violation(enum violation expected, const char *const *texts)
 {
     for (; *texts; texts++) {
         size_t passed = inspect(*texts, strlen(*texts), expected);
@@ -106,36 +106,39 @@ static void expect_finding(enum violation expected, const char *const *texts)
 
 Test(egress, every_request_on_a_connection_is_checked)
 {
-    expect_finding(VIOLATION_NONE,
-                   KEYS(GOOD GOOD, "\r\n" GOOD "\r\n" GOOD, "GET / HTTP/1.0\r\n\r\n",
-                        "GET http://A.test:80/x HTTP/1.1\r\nhost:\ta.test. \r\n\r\n",
-                        POST "Content-Length: 14\r\n\r\nHost: b.test\r\n" GOOD,
-                        POST "Transfer-Encoding: Chunked\r\n\r\nC;x=y\r\nHost: b.test\r\n0\r\n\r\n" GOOD,
-                        "SSH-2.0-x\r\nHost: b.test\r\n", "GET key\r\n", "*1\r\n$4\r\nPING\r\n", "no line end", "\x16"));
-    expect_finding(VIOLATION_OTHER_NAME,
-                   KEYS("GET / HTTP/1.1\r\nHost: b.test\r\n\r\n", GOOD "GET / HTTP/1.1\r\nHOST: b.test\r\n\r\n",
-                        "\n\r\n \nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n", "GET / HTTP/1.1\r\nHost: 192.0.2.1\r\n\r\n",
-                        "GET HTTP://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
-                        "CONNECT b.test:443 HTTP/1.1\r\nHost: a.test\r\n\r\n",
-                        POST "Content-Length: 2\r\n\r\nxyGET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
-                        POST "Upgrade: websocket\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n"));
+    expect_violation(VIOLATION_NONE,
+                     KEYS(GOOD GOOD, "\r\n" GOOD "\r\n" GOOD, "GET / HTTP/1.0\r\n\r\n",
+                          "GET http://A.test:80/x HTTP/1.1\r\nhost:\ta.test. \r\n\r\n",
+                          POST "Content-Length: 14\r\n\r\nHost: b.test\r\n" GOOD,
+                          POST "Transfer-Encoding: Chunked\r\n\r\nC;x=y\r\nHost: b.test\r\n0\r\n\r\n" GOOD,
+                          "SSH-2.0-x\r\nHost: b.test\r\n", "GET key\r\n", "*1\r\n$4\r\nPING\r\n", "no line end",
+                          "\x16"));
+    expect_violation(VIOLATION_OTHER_NAME,
+                     KEYS("GET / HTTP/1.1\r\nHost: b.test\r\n\r\n", GOOD "GET / HTTP/1.1\r\nHOST: b.test\r\n\r\n",
+                          "\n\r\n \nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
+                          "GET / HTTP/1.1\r\nHost: 192.0.2.1\r\n\r\n",
+                          "GET HTTP://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
+                          "CONNECT b.test:443 HTTP/1.1\r\nHost: a.test\r\n\r\n",
+                          POST "Content-Length: 2\r\n\r\nxyGET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
+                          POST "Upgrade: websocket\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n"));
 }
 
 Test(egress, what_servers_read_in_different_ways_is_refused)
 {
-    expect_finding(VIOLATION_MALFORMED,
-                   KEYS("GET /\r\nHost: b.test\r\n\r\n", "GET http://b.test/\n", "GET http://b.test/",
-                        "GET / HTTP/1.1\r\n\r\n", " GET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
-                        "GET\t/\thttp/1.1\r\nHost: b.test\r\n\r\n", "GET / HTTP/1.1 \r\nHost: b.test\r\n\r\n",
-                        "GET / HTTP/1.1\nHost: b.test\r\n\r\n", "GET / HTTP/1.1\r\nHost: b.test\r\n",
-                        "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "GET https://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
-                        "GET http://a.test@b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n", GOOD "\x16\x03\x01\n",
-                        POST "Host: b.test\r\n\r\n", POST " b.test\r\n\r\n", POST "Host : b.test\r\n\r\n",
-                        POST "X: y\rHost: b.test\r\n\r\n", POST "Content-Length: +1\r\n\r\nx",
-                        POST "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
-                        POST "Transfer-Encoding: gzip, chunked\r\n\r\n", POST "Transfer-Encoding: chunked\r\n\r\n1\nx",
-                        POST "Transfer-Encoding: chunked\r\n\r\n10000000000000001\r\n",
-                        POST "Transfer-Encoding: chunked\r\n\r\n0\r\nHost: b.test\r\n\r\n"));
+    expect_violation(VIOLATION_MALFORMED,
+                     KEYS("GET /\r\nHost: b.test\r\n\r\n", "GET http://b.test/\n", "GET http://b.test/",
+                          "GET / HTTP/1.1\r\n\r\n", " GET / HTTP/1.1\r\nHost: b.test\r\n\r\n",
+                          "GET\t/\thttp/1.1\r\nHost: b.test\r\n\r\n", "GET / HTTP/1.1 \r\nHost: b.test\r\n\r\n",
+                          "GET / HTTP/1.1\nHost: b.test\r\n\r\n", "GET / HTTP/1.1\r\nHost: b.test\r\n",
+                          "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "GET https://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
+                          "GET http://a.test@b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n", GOOD "\x16\x03\x01\n",
+                          POST "Host: b.test\r\n\r\n", POST " b.test\r\n\r\n", POST "Host : b.test\r\n\r\n",
+                          POST "X: y\rHost: b.test\r\n\r\n", POST "Content-Length: +1\r\n\r\nx",
+                          POST "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
+                          POST "Transfer-Encoding: gzip, chunked\r\n\r\n",
+                          POST "Transfer-Encoding: chunked\r\n\r\n1\nx",
+                          POST "Transfer-Encoding: chunked\r\n\r\n10000000000000001\r\n",
+                          POST "Transfer-Encoding: chunked\r\n\r\n0\r\nHost: b.test\r\n\r\n"));
     const char *long_line = FORMAT("GET /%70000s HTTP/1.1\r\nHost: b.test\r\n\r\n", "x");
     struct inspector inspector = {.host = "a.test"};
     AUTO_BUFFER struct buffer out = {0};

@@ -7,7 +7,7 @@
 #include "runtime/base/files.h"
 #include "test/e2e/harness.h"
 
-SUITE(hardship);
+SUITE(degraded_host);
 
 /* `script` gets runtier as $0. */
 static struct outcome in_shell(const char *script)
@@ -22,7 +22,7 @@ static void expect_log_is_whole(void)
     cr_assert_eq(verified.exit_code, 0, "%s", verified.out);
 }
 
-Test(hardship, on_a_full_disk_nothing_runs_unrecorded_and_all_works_again_afterwards)
+Test(degraded_host, on_a_full_disk_nothing_runs_unrecorded_and_all_works_again_afterwards)
 {
     static const char page[4096];
     use_backend("runc");
@@ -44,7 +44,7 @@ Test(hardship, on_a_full_disk_nothing_runs_unrecorded_and_all_works_again_afterw
     }
 }
 
-Test(hardship, a_full_destination_leaves_no_half_file_and_the_result_has_it)
+Test(degraded_host, a_full_destination_leaves_no_half_file_and_the_result_has_it)
 {
     use_backend("runc");
     enter_private_mounts();
@@ -57,7 +57,7 @@ Test(hardship, a_full_destination_leaves_no_half_file_and_the_result_has_it)
     expect_text(get_file("into/small"), "ok\n");
 }
 
-Test(hardship, a_read_only_state_directory_is_named)
+Test(degraded_host, a_read_only_state_directory_is_named)
 {
     use_backend("runc");
     expect_output(BASH("true"), "");
@@ -69,7 +69,7 @@ Test(hardship, a_read_only_state_directory_is_named)
     cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
 }
 
-Test(hardship, with_any_number_of_descriptors_it_works_or_says_why)
+Test(degraded_host, with_any_number_of_descriptors_it_works_or_says_why)
 {
     size_t refused = 0;
     use_backend("crun");
@@ -88,7 +88,7 @@ Test(hardship, with_any_number_of_descriptors_it_works_or_says_why)
     expect_log_is_whole();
 }
 
-Test(hardship, gvisor_says_how_many_descriptors_it_needs)
+Test(degraded_host, gvisor_says_how_many_descriptors_it_needs)
 {
     use_backend("runsc");
     expect_refusal(in_shell("ulimit -n 256; exec \"$0\" run --json -- echo ran"), "error", "tier_unavailable",
@@ -97,7 +97,7 @@ Test(hardship, gvisor_says_how_many_descriptors_it_needs)
     expect_log_is_whole();
 }
 
-ON_EACH_BACKEND(hardship, a_strict_umask_and_closed_streams_change_nothing)
+ON_EACH_BACKEND(degraded_host, a_strict_umask_and_closed_streams_change_nothing)
 {
     struct outcome run =
         in_shell("umask 777; exec \"$0\" run --collect a --into into --lang sh -c 'cat; echo x >&2; ls "
@@ -108,7 +108,7 @@ ON_EACH_BACKEND(hardship, a_strict_umask_and_closed_streams_change_nothing)
     expect_log_is_whole();
 }
 
-Test(hardship, output_that_cannot_be_written_is_an_error)
+Test(degraded_host, output_that_cannot_be_written_is_an_error)
 {
     use_backend("runc");
     for (const char *const *flag = KEYS("", "--json"); *flag; flag++) {
@@ -122,7 +122,7 @@ Test(hardship, output_that_cannot_be_written_is_an_error)
     expect_log_is_whole();
 }
 
-Test(hardship, a_hundred_runs_at_once_all_succeed)
+Test(degraded_host, a_hundred_runs_at_once_all_succeed)
 {
     struct process runs[100];
     use_backend("crun");

@@ -1,9 +1,9 @@
 /* What works for a normal user in a stock Debian container works in a job. */
 #include "test/e2e/harness.h"
 
-SUITE(ordinary);
+SUITE(compatibility);
 
-ON_EACH_BACKEND(ordinary, shell_tools_work)
+ON_EACH_BACKEND(compatibility, shell_tools_work)
 {
     expect_output(
         BASH("set -e; mkdir d; echo é >d/f; ls d; env -i ls -l /tmp /usr >/dev/null; stat -c %s d/f; wc -m <d/f; "
@@ -12,7 +12,7 @@ ON_EACH_BACKEND(ordinary, shell_tools_work)
         "f\n3\n2\ne\ny\nUTC\n");
 }
 
-ON_EACH_BACKEND(ordinary, pythons_library_works)
+ON_EACH_BACKEND(compatibility, pythons_library_works)
 {
     put_file("helper.py", "VALUE = 7\n");
     expect_output(PYTHON("import asyncio, getpass, multiprocessing, os, socket, sqlite3, sys, helper\n"
@@ -25,12 +25,12 @@ ON_EACH_BACKEND(ordinary, pythons_library_works)
                   "0 [1, 2] 7\n('wal',)\nagent utf-8 127.0.0.1\nb'pty'\n");
 }
 
-ON_EACH_BACKEND(ordinary, a_stopped_child_does_not_disturb_its_parent)
+ON_EACH_BACKEND(compatibility, a_stopped_child_does_not_disturb_its_parent)
 {
     expect_output(BASH("sleep 500 & kill -STOP $!; sleep 0.2; /bin/true; echo alive"), "alive\n");
 }
 
-ON_EACH_BACKEND(ordinary, a_compiler_works)
+ON_EACH_BACKEND(compatibility, a_compiler_works)
 {
     require_file("/usr/bin/cc", "gcc");
     expect_output(
@@ -38,7 +38,7 @@ ON_EACH_BACKEND(ordinary, a_compiler_works)
         "built\n");
 }
 
-ON_EACH_BACKEND(ordinary, a_program_built_with_a_sanitizer_starts)
+ON_EACH_BACKEND(compatibility, a_program_built_with_a_sanitizer_starts)
 {
     require_file("/usr/bin/cc", "gcc");
     expect_output(BASH("echo 'int main(void) { return 0; }' >a.c && cc -fsanitize=address a.c && ./a.out", "--env",
@@ -46,12 +46,12 @@ ON_EACH_BACKEND(ordinary, a_program_built_with_a_sanitizer_starts)
                   "");
 }
 
-ON_EACH_BACKEND(ordinary, a_low_port_can_be_bound)
+ON_EACH_BACKEND(compatibility, a_low_port_can_be_bound)
 {
     expect_output(PYTHON("import socket; socket.create_server(('127.0.0.1', 80))"), "");
 }
 
-ON_EACH_BACKEND(ordinary, node_works)
+ON_EACH_BACKEND(compatibility, node_works)
 {
     require_file("/usr/bin/node", "nodejs");
     put_file("script.js",
@@ -60,7 +60,7 @@ ON_EACH_BACKEND(ordinary, node_works)
     expect_output(RUNTIER("run", "--json", "script.js"), "child /workspace/main.js\n");
 }
 
-Test(ordinary, the_language_comes_from_the_script_or_the_policy)
+Test(compatibility, the_language_comes_from_the_script_or_the_policy)
 {
     use_backend("runc");
     put_file("tool", "#!/usr/bin/env -S python3.11 -u\r\nprint('python')\r\n");
