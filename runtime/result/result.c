@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <string.h>
 
-#include "runtime/result/wording.h"
 #include "runtime/wire/layout.h"
 
 void result_begin(struct result *result)

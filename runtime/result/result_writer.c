@@ -2,6 +2,7 @@
 
 #include "runtime/base/text.h"
 #include "runtime/policy/attribute_fields.h"
+#include "runtime/result/wording.h"
 
 enum step {
     STEP_VERDICT,
@@ -150,6 +151,7 @@ static void write_rest(struct json *json, const struct result *result)
     result_write_usage(json, result);
     connection_log_write(json, result->network, result->broker_lost);
     result_write_error(json, &result->error);
+    result_write_notes(json, result);
     json_object_end(json);
 }
 
