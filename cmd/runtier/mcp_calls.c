@@ -9,7 +9,7 @@
 #include "runtime/policy/limits.h"
 #include "server/client/client.h"
 
-/* Not deeper, where installed packages keep theirs. */
+/* Images are collected only three levels deep, because installed packages keep their own images deeper down. */
 static void write_image_patterns(struct json *json)
 {
     json_list(json, "collect");
@@ -22,7 +22,7 @@ static void write_image_patterns(struct json *json)
     json_list_end(json);
 }
 
-/* The name makes this a look-up while the session lives, and replaces one that has ended. */
+/* Because the session is named, this request finds it if it is alive, and creates a new one if it has ended. */
 static int join_session(struct toolbox *toolbox, int cancel_fd, bool *is_another, struct error *err)
 {
     AUTO_BUFFER struct buffer wanted = {0};
@@ -95,7 +95,10 @@ static int write_job(struct buffer *out, const struct toolbox *toolbox, const st
     return 0;
 }
 
-/* Takes the reply's body from `offset` on, until there is more than `max`. Hanging up is what cancels a job. */
+/*
+ * Reads the reply's body from `offset` on, and stops once it has more than `max` bytes. Closing the connection is what
+ * cancels a job.
+ */
 static int call(const struct client_request *request, uint64_t offset, size_t max, uint64_t *total, struct buffer *body,
                 struct error *err)
 {

@@ -14,7 +14,7 @@ static void write_flag(struct json *json, const char *key, const struct invocati
         json_string(json, key, option_value(invocation, option));
 }
 
-/* The server checks the values. */
+/* The values are not checked here, because the server checks them. */
 void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name)
 {
     const struct names *network = &invocation->values[OPTION_NETWORK], *secrets = &invocation->values[OPTION_SECRET];

@@ -88,7 +88,7 @@ static enum surrogate escaped_surrogate(const char *at)
     return strchr("89abAB", at[3]) ? HIGH_SURROGATE : strchr("cdefCDEF", at[3]) ? LOW_SURROGATE : NOT_SURROGATE;
 }
 
-/* yajl turns half a surrogate pair into "?" or into malformed UTF-8 without saying so. */
+/* yajl silently turns half a surrogate pair into "?" or into malformed UTF-8, so that is checked here first. */
 static int check_escapes(const char *text, struct error *err)
 {
     for (const char *at = text; (at = strchr(at, '\\')) && at[1];) {
@@ -102,7 +102,7 @@ static int check_escapes(const char *text, struct error *err)
     return 0;
 }
 
-/* yajl overlooks trailing text if it is a string that never ends. */
+/* yajl overlooks trailing text if that text is an unterminated string. */
 static bool has_open_string(const char *text)
 {
     bool open = false;

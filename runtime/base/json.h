@@ -17,7 +17,10 @@ int json_parse(struct arena *arena, struct buffer *text, const struct node **roo
 
 typedef void (*json_printer)(void *destination, const char *bytes, size_t length);
 
-/* Writes straight to its destination. In every call `key` is NULL inside a list and for the outermost value. */
+/*
+ * A JSON writer, which writes straight to its destination. In every call, `key` is NULL inside a list and for the
+ * outermost value.
+ */
 struct json {
     struct yajl_gen_t *generator;
     json_printer print;
@@ -39,7 +42,9 @@ void json_list_end(struct json *json);
 /* Malformed UTF-8 becomes U+FFFD, so the output is always valid. */
 void json_bytes(struct json *json, const char *key, const char *bytes, size_t length);
 void json_base64(struct json *json, const char *key, const char *bytes, size_t length);
-/* The same two a piece at a time, for bytes of any length. They cannot be the outermost value. */
+/*
+ * Like the two above, but they work a piece at a time, for bytes of any length. They cannot write the outermost value.
+ */
 void json_long_text(struct json *json, const char *key, struct bytes bytes);
 void json_long_base64(struct json *json, const char *key, struct bytes bytes);
 /* Their steps, for a writer that pauses between pieces. A piece comes from bytes_take_text or bytes_take. */
@@ -51,7 +56,7 @@ void json_long_end(struct json *json);
 void json_string(struct json *json, const char *key, const char *text);
 void json_strings(struct json *json, const char *key, const struct names *names);
 void json_integer(struct json *json, const char *key, int64_t value);
-/* Writes the value with its point moved left by that many places, exactly. */
+/* Writes the value exactly, with its decimal point moved left by `places`. */
 void json_decimal(struct json *json, const char *key, int64_t value, int places);
 /* Writes value / 1000. */
 void json_thousandths(struct json *json, const char *key, uint64_t value);

@@ -1,4 +1,6 @@
-/* What of a plan is fixed once its sandbox has started, and so whether a waiting sandbox can take another plan's job.
+/*
+ * A pool key sums up the parts of a plan that are fixed once its sandbox has started. It decides whether a waiting
+ * sandbox can take another plan's job.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* How a run ended, and all that comes back from it. */
+/* A result: how a run ended, and all that comes back from it. */
 #pragma once
 
 #include "runtime/policy/plan.h"
@@ -27,7 +27,7 @@ struct output_stream {
 struct output_file {
     const char *path;
     uint64_t size;
-    struct bytes contents; /* absent if they went only to a directory */
+    struct bytes contents; /* absent if the file was only written to a directory */
     struct attributes attributes;
 };
 
@@ -38,8 +38,11 @@ struct output_directory {
 
 struct skipped_file {
     const char *path, *reason;
-    const char *link; /* NULL unless it is a link whose target can be told */
-    /* Of a regular file that was withheld, so that a caller who has a copy can tell whether it has changed. */
+    const char *link; /* NULL unless it is a symlink whose target can be reported */
+    /*
+     * These are set for a regular file that was withheld, so that a caller who has a copy can tell whether it has
+     * changed.
+     */
     uint64_t size;
     struct attributes attributes;
 };
@@ -57,14 +60,14 @@ struct result {
     int exit_code, signal;
     struct output_stream streams[2];
     struct output_file *files;
-    struct spool contents; /* of the files */
+    struct spool contents; /* holds the contents of `files` */
     struct skipped_file *skipped;
     struct output_directory *directories;
     size_t file_count, skipped_count, directory_count;
     const char *role, *tier, *runtime_class, *backend, *image;
     struct digest image_digest;
     struct limits limits;
-    bool warm; /* its sandbox was waiting for it */
+    bool warm; /* the job ran in a sandbox that was already started */
     bool in_session, state_lost;
     struct usage usage;
     const struct connection_log *network; /* NULL without a broker */
@@ -73,20 +76,22 @@ struct result {
 };
 
 void result_begin(struct result *result);
-/* Lets it hold long output and files in the state directory. Otherwise all of a stream is in the tail of `kept`. */
+/*
+ * Lets the result spill long output and files to the state directory. Otherwise each stream is entirely in `kept.tail`.
+ */
 void result_use_disk(struct result *result, const struct state *state);
-/* Takes the error, and the status that goes with it. */
+/* Stores the error, and sets the status that goes with it. */
 void result_fail(struct result *result, const struct error *err);
 void result_free(struct result *result);
 
 enum status status_of_error(enum error_code code);
 const char *status_name(enum status status);
 int result_exit_code(const struct result *result);
-/* Such as "SIGSEGV". It lives until the end of the enclosing block. */
+/* A name such as "SIGSEGV". The text lasts until the end of the enclosing block. */
 #define SIGNAL_NAME(number) signal_name((char[16]){0}, (number))
 const char *signal_name(char out[16], int number);
 
-/* The members that audit records share with results. */
+/* These write the members that audit records share with results. */
 void result_write_verdict(struct json *json, const struct result *result);
 void result_write_placement(struct json *json, const struct result *result);
 void result_write_usage(struct json *json, const struct result *result);

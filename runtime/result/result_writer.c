@@ -33,7 +33,7 @@ static const char *const list_keys[] = {
 
 static bool is_text(struct bytes contents)
 {
-    /* As text each NUL takes six bytes, and a sparse file has nothing else. */
+    /* In JSON text each NUL takes six bytes, so a large file with NULs, such as a sparse one, is sent as base64. */
     bool is_bulky = contents.length > (1 << 20) && bytes_have_nul(contents);
     return !is_bulky && bytes_are_utf8(contents);
 }

@@ -49,7 +49,7 @@ int server_start(struct server *server, struct bench *bench, struct error *err)
     pid_t parent = getpid();
     *server = (struct server){bench, arena_format(&bench->arena, "%s/socket", bench->scratch),
                               arena_format(&bench->arena, "%s/server.log", bench->scratch)};
-    /* It would be sent, and this server knows no token. */
+    /* The client would send this token, and the private server would refuse it. */
     unsetenv("RUNTIER_TOKEN");
     if ((server->child = fork()) == 0)
         become_server(server, parent);

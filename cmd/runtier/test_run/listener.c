@@ -49,7 +49,9 @@ static _Noreturn void serve(const int sockets[SOCKETS], const char *token, size_
     struct buffer reply = {0};
     struct pollfd watched[SOCKETS];
     close_all_except(sockets, SOCKETS);
-    /* Where root may not change its user, it stays root: it only ever looks for a request's end. */
+    /*
+     * If root is not allowed to change user here, the listener stays root. It parses nothing but the end of a request.
+     */
     if (setgid(NOBODY) == 0 && setuid(NOBODY) < 0)
         _exit(1);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
