@@ -52,7 +52,8 @@ static int ask_server(const struct invocation *invocation, enum action action, s
         url_append(&url, invocation->operands.items[1], false);
     if (action == CREATE)
         session_write_terms(&body, invocation, option_value(invocation, OPTION_NAME));
-    const char *method = action == CREATE ? "POST" : action == LIST ? "GET" : "DELETE";
+    static const char *const methods[] = {[CREATE] = "POST", [LIST] = "GET", [REMOVE] = "DELETE"};
+    const char *method = methods[action];
     return server_call(&(struct client_request){server, method, url.data, &body, .cancel = -1}, answer, err);
 }
 

@@ -85,7 +85,9 @@ static enum surrogate escaped_surrogate(const char *at)
 {
     if (at[0] != '\\' || at[1] != 'u' || (at[2] != 'd' && at[2] != 'D') || strnlen(at, 6) < 6)
         return NOT_SURROGATE;
-    return strchr("89abAB", at[3]) ? HIGH_SURROGATE : strchr("cdefCDEF", at[3]) ? LOW_SURROGATE : NOT_SURROGATE;
+    if (strchr("89abAB", at[3]))
+        return HIGH_SURROGATE;
+    return strchr("cdefCDEF", at[3]) ? LOW_SURROGATE : NOT_SURROGATE;
 }
 
 /* yajl silently turns half a surrogate pair into "?" or into malformed UTF-8, so that is checked here first. */

@@ -22,7 +22,9 @@ enum status status_of_error(enum error_code code)
         return STATUS_CANCELLED;
     if (code == ERROR_COMMAND_NOT_FOUND || code == ERROR_NOT_EXECUTABLE)
         return STATUS_EXEC_FAILED;
-    return code >= ERROR_SYSTEM ? STATUS_ERROR : code >= ERROR_ROLE_DENIED ? STATUS_DENIED : STATUS_INVALID;
+    if (code >= ERROR_SYSTEM)
+        return STATUS_ERROR;
+    return code >= ERROR_ROLE_DENIED ? STATUS_DENIED : STATUS_INVALID;
 }
 
 void result_fail(struct result *result, const struct error *err)
