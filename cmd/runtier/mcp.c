@@ -48,7 +48,7 @@ static int child_finish(struct child *child)
     return status;
 }
 
-static _Noreturn void become_server(const struct invocation *invocation, int channel)
+static _Noreturn void run_private_server(const struct invocation *invocation, int channel)
 {
     const struct serve_options options = {option_policy_path(invocation), option_state_path(invocation),
                                           .is_private = true};
@@ -63,14 +63,14 @@ static _Noreturn void become_server(const struct invocation *invocation, int cha
 }
 
 /* If this fails without setting the error, the private server has already printed the reason. */
-static int find_server(struct toolbox *toolbox, struct child *server, struct error *err)
+static int find_server(struct tool_client *client, struct child *server, struct error *err)
 {
-    struct invocation *invocation = toolbox->invocation;
-    toolbox->server = option_server(invocation);
-    if (toolbox->server && option_value(invocation, OPTION_POLICY))
+    struct invocation *invocation = client->invocation;
+    client->server = option_server(invocation);
+    if (client->server && option_value(invocation, OPTION_POLICY))
         return fail(err, ERROR_INVALID_REQUEST,
                     "--policy: a server runs jobs under its own policy; remove it, or --socket and --url");
-    if (toolbox->server)
+    if (client->server)
         return 0;
     if (option_value(invocation, OPTION_SESSION))
         return fail(err, ERROR_INVALID_REQUEST,
@@ -78,17 +78,17 @@ static int find_server(struct toolbox *toolbox, struct child *server, struct err
                     "--session");
     erase_variable("RUNTIER_TOKEN");
     if (child_start(server, err) == 0)
-        become_server(invocation, server->channel);
+        run_private_server(invocation, server->channel);
     char line[128];
     ssize_t got = server->pid < 0 ? -1 : read(server->channel, line, sizeof(line));
     if (got <= 0)
         return -1;
-    toolbox->server = arena_copy(&invocation->arena, line, (size_t)got - 1);
+    client->server = arena_copy(&invocation->arena, line, (size_t)got - 1);
     return 0;
 }
 
 /* The front gets an empty environment, because this process's may hold a token or secrets. */
-static _Noreturn void become_front(struct invocation *invocation, int channel)
+static _Noreturn void exec_front(struct invocation *invocation, int channel)
 {
     const char *program = helper_path(&invocation->arena, "runtier-mcp");
     dup2(channel, TOOL_CHANNEL_FD);
@@ -108,7 +108,7 @@ static void on_stop(int number)
         kill(front_pid, SIGTERM);
 }
 
-static bool serve_tool_request(struct toolbox *toolbox, int channel)
+static bool serve_tool_request(struct tool_client *client, int channel)
 {
     AUTO_BUFFER struct buffer payload = {0}, body = {0};
     struct tool_answer answer = {0};
@@ -118,22 +118,22 @@ static bool serve_tool_request(struct toolbox *toolbox, int channel)
     if (order.operation >= TOOL_CANCEL)
         return order.operation == TOOL_CANCEL;
     order.name[sizeof(order.name) - 1] = '\0';
-    toolbox_carry_out(toolbox, &order, &payload, channel, &answer, &body);
+    tool_client_execute(client, &order, &payload, channel, &answer, &body);
     return tool_send(channel, &answer, sizeof(answer), &body) == 0;
 }
 
-static int serve_front(struct toolbox *toolbox, struct error *err)
+static int serve_front(struct tool_client *client, struct error *err)
 {
     struct child front = {.channel = -1};
     if (child_start(&front, err) == 0)
-        become_front(toolbox->invocation, front.channel);
+        exec_front(client->invocation, front.channel);
     front_pid = front.pid;
     for (const int *number = (const int[]){SIGTERM, SIGINT, SIGHUP, 0}; *number; number++)
         sigaction(*number, &(struct sigaction){.sa_handler = on_stop, .sa_flags = SA_RESTART}, NULL);
     bool front_is_alive =
-        tool_send(front.channel, &(struct tool_answer){0}, sizeof(struct tool_answer), &toolbox->terms) == 0;
+        tool_send(front.channel, &(struct tool_answer){0}, sizeof(struct tool_answer), &client->settings) == 0;
     while (front_is_alive)
-        front_is_alive = serve_tool_request(toolbox, front.channel);
+        front_is_alive = serve_tool_request(client, front.channel);
     front_pid = 0;
     int status = child_finish(&front), signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     if (signal && signal != SIGTERM && signal != SIGINT && signal != SIGHUP)
@@ -143,18 +143,18 @@ static int serve_front(struct toolbox *toolbox, struct error *err)
 
 int verb_mcp(struct invocation *invocation)
 {
-    struct toolbox toolbox = {invocation};
+    struct tool_client client = {invocation};
     struct child server = {.channel = -1};
     struct error err = {0};
     int outcome = -1;
     if (!option_value(invocation, OPTION_ROLE))
         error_set(&err, ERROR_INVALID_REQUEST, "mcp needs --role ROLE; `runtier policy show` lists the roles");
-    else if (find_server(&toolbox, &server, &err) == 0 && toolbox_open(&toolbox, &err) == 0)
-        outcome = serve_front(&toolbox, &err);
+    else if (find_server(&client, &server, &err) == 0 && tool_client_open(&client, &err) == 0)
+        outcome = serve_front(&client, &err);
     /* The error never goes to stdout, which carries the MCP protocol. */
     if (outcome < 0 && err.code != ERROR_NONE)
         say("%s", err.message);
-    toolbox_close(&toolbox);
+    tool_client_close(&client);
     child_finish(&server);
     return outcome < 0 ? EXIT_CANNOT_RUN : 0;
 }

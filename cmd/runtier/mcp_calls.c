@@ -23,60 +23,60 @@ static void write_image_patterns(struct json *json)
 }
 
 /* Because the session is named, this request finds it if it is alive, and creates a new one if it has ended. */
-static int join_session(struct toolbox *toolbox, int cancel_fd, bool *is_another, struct error *err)
+static int join_session(struct tool_client *client, int cancel_fd, bool *is_another, struct error *err)
 {
     AUTO_BUFFER struct buffer wanted = {0};
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *session;
-    session_write_terms(&wanted, toolbox->invocation, toolbox->session_name);
-    buffer_truncate(&toolbox->terms, 0);
-    if (server_call(&(struct client_request){toolbox->server, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
-                    &toolbox->terms, err) < 0 ||
-        json_parse(&arena, &toolbox->terms, &session, err) < 0)
+    session_write_settings(&wanted, client->invocation, client->session_name);
+    buffer_truncate(&client->settings, 0);
+    if (server_call(&(struct client_request){client->server, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
+                    &client->settings, err) < 0 ||
+        json_parse(&arena, &client->settings, &session, err) < 0)
         return -1;
     const char *id = node_text(session, "id", "");
-    *is_another = !toolbox->session_id || strcmp(id, toolbox->session_id) != 0;
+    *is_another = !client->session_id || strcmp(id, client->session_id) != 0;
     if (*is_another)
-        toolbox->session_id = arena_string(&toolbox->invocation->arena, id);
-    toolbox->timeout_ms = strtoull(node_text(node_get(session, "limits"), "timeout_ms", "0"), NULL, 10);
+        client->session_id = arena_string(&client->invocation->arena, id);
+    client->timeout_ms = strtoull(node_text(node_get(session, "limits"), "timeout_ms", "0"), NULL, 10);
     return 0;
 }
 
-int toolbox_open(struct toolbox *toolbox, struct error *err)
+int tool_client_open(struct tool_client *client, struct error *err)
 {
     AUTO_BUFFER struct buffer url = {0};
-    struct invocation *invocation = toolbox->invocation;
+    struct invocation *invocation = client->invocation;
     const struct node *role;
     buffer_add(&url, "/v1/roles/");
     url_append(&url, option_value(invocation, OPTION_ROLE), false);
-    if (server_call(&(struct client_request){toolbox->server, "GET", url.data, .cancel = -1}, &toolbox->terms, err) <
+    if (server_call(&(struct client_request){client->server, "GET", url.data, .cancel = -1}, &client->settings, err) <
             0 ||
-        json_parse(&invocation->arena, &toolbox->terms, &role, err) < 0)
+        json_parse(&invocation->arena, &client->settings, &role, err) < 0)
         return -1;
     if (strcmp(node_text(role, "approval", ""), "true") != 0) {
         char id[RANDOM_ID_LENGTH + 1];
         const char *name = option_value(invocation, OPTION_SESSION);
         random_id(id);
-        toolbox->session_name = name ? name : arena_format(&invocation->arena, "mcp-%s", id);
-        return join_session(toolbox, -1, &(bool){false}, err);
+        client->session_name = name ? name : arena_format(&invocation->arena, "mcp-%s", id);
+        return join_session(client, -1, &(bool){false}, err);
     }
     for (enum option option = OPTION_TIER; option <= OPTION_KEEP_VARIABLES; option++)
         if (option != OPTION_SOCKET && option != OPTION_URL && option_value(invocation, option))
             return fail(err, ERROR_INVALID_REQUEST, "%s is for a session, and a role with approval has none; remove it",
                         option_flag(option));
-    toolbox->timeout_ms = strtoull(node_text(node_get(role, "limits"), "timeout_ms", "0"), NULL, 10);
+    client->timeout_ms = strtoull(node_text(node_get(role, "limits"), "timeout_ms", "0"), NULL, 10);
     return 0;
 }
 
-static int write_job(struct buffer *out, const struct toolbox *toolbox, const struct tool_order *order,
+static int write_job(struct buffer *out, const struct tool_client *client, const struct tool_order *order,
                      const struct buffer *code, struct error *err)
 {
-    if (order->timeout_ms > toolbox->timeout_ms)
+    if (order->timeout_ms > client->timeout_ms)
         return fail(err, ERROR_LIMIT_DENIED, "timeout: the most allowed is %s; ask for less, or leave it out",
-                    LIMIT_TEXT(LIMIT_TIMEOUT, toolbox->timeout_ms));
+                    LIMIT_TEXT(LIMIT_TIMEOUT, client->timeout_ms));
     struct json json = json_to_buffer(out, JSON_COMPACT);
     json_object(&json, NULL);
-    json_string(&json, "role", option_value(toolbox->invocation, OPTION_ROLE));
+    json_string(&json, "role", option_value(client->invocation, OPTION_ROLE));
     if (order->operation == TOOL_SURVEY) {
         struct names argv = names_of(KEYS("true"));
         json_strings(&json, "argv", &argv);
@@ -124,13 +124,13 @@ static int call(const struct client_request *request, uint64_t offset, size_t ma
     return 0;
 }
 
-static int run(const struct toolbox *toolbox, const struct tool_order *order, const struct buffer *code, int cancel_fd,
-               struct buffer *body, struct error *err)
+static int run(const struct tool_client *client, const struct tool_order *order, const struct buffer *code,
+               int cancel_fd, struct buffer *body, struct error *err)
 {
     AUTO_BUFFER struct buffer job = {0};
-    AUTO_FREE char *url = toolbox->session_id ? xformat("/v1/sessions/%s/run", toolbox->session_id) : NULL;
-    const struct client_request request = {toolbox->server, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
-    if (write_job(&job, toolbox, order, code, err) < 0 ||
+    AUTO_FREE char *url = client->session_id ? xformat("/v1/sessions/%s/run", client->session_id) : NULL;
+    const struct client_request request = {client->server, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
+    if (write_job(&job, client, order, code, err) < 0 ||
         call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err) < 0)
         return -1;
     if (body->length > TOOL_ANSWER_MAX)
@@ -140,37 +140,37 @@ static int run(const struct toolbox *toolbox, const struct tool_order *order, co
     return 0;
 }
 
-static int transfer(const struct toolbox *toolbox, const struct tool_order *order, const struct buffer *contents,
+static int transfer(const struct tool_client *client, const struct tool_order *order, const struct buffer *contents,
                     int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
     AUTO_BUFFER struct buffer url = {0};
     bool writes = order->operation == TOOL_WRITE;
-    if (!toolbox->session_id)
+    if (!client->session_id)
         return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
-    buffer_format(&url, "/v1/sessions/%s/files/", toolbox->session_id);
+    buffer_format(&url, "/v1/sessions/%s/files/", client->session_id);
     url_append(&url, order->name, true);
-    const struct client_request request = {toolbox->server, writes ? "PUT" : "GET", url.data, writes ? contents : NULL,
+    const struct client_request request = {client->server, writes ? "PUT" : "GET", url.data, writes ? contents : NULL,
                                            .cancel = cancel_fd};
     return call(&request, order->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
 }
 
-void toolbox_carry_out(struct toolbox *toolbox, const struct tool_order *order, const struct buffer *payload,
-                       int cancel_fd, struct tool_answer *answer, struct buffer *body)
+void tool_client_execute(struct tool_client *client, const struct tool_order *order, const struct buffer *payload,
+                         int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
     bool is_another = false, runs = order->operation == TOOL_RUN || order->operation == TOOL_SURVEY;
-    if (toolbox->session_id && join_session(toolbox, cancel_fd, &is_another, &answer->error) < 0)
+    if (client->session_id && join_session(client, cancel_fd, &is_another, &answer->error) < 0)
         return;
     answer->workspace_was_lost = is_another;
-    if ((runs ? run(toolbox, order, payload, cancel_fd, body, &answer->error)
-              : transfer(toolbox, order, payload, cancel_fd, answer, body)) < 0)
+    if ((runs ? run(client, order, payload, cancel_fd, body, &answer->error)
+              : transfer(client, order, payload, cancel_fd, answer, body)) < 0)
         buffer_free(body);
 }
 
-void toolbox_close(struct toolbox *toolbox)
+void tool_client_close(struct tool_client *client)
 {
-    if (toolbox->session_id && !option_value(toolbox->invocation, OPTION_SESSION)) {
-        AUTO_FREE char *url = xformat("/v1/sessions/%s", toolbox->session_name);
-        server_call(&(struct client_request){toolbox->server, "DELETE", url, .cancel = -1}, NULL, &(struct error){0});
+    if (client->session_id && !option_value(client->invocation, OPTION_SESSION)) {
+        AUTO_FREE char *url = xformat("/v1/sessions/%s", client->session_name);
+        server_call(&(struct client_request){client->server, "DELETE", url, .cancel = -1}, NULL, &(struct error){0});
     }
-    buffer_free(&toolbox->terms);
+    buffer_free(&client->settings);
 }

@@ -5,13 +5,13 @@
 
 #include "runtime/base/files.h"
 
-enum { PATIENCE_SECONDS = 30, RETRY_MS = 50 };
+enum { TIMEOUT_SECONDS = 30, RETRY_MS = 50 };
 
 int cancel_by_key(const struct client_request *call, const char *key, const struct http_reply *reply, struct error *err)
 {
     AUTO_BUFFER struct buffer url = {0};
     AUTO_CLOSE int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    if (timer < 0 || timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = PATIENCE_SECONDS}, NULL) < 0)
+    if (timer < 0 || timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = TIMEOUT_SECONDS}, NULL) < 0)
         return fail_errno(err, "cannot cancel the job, which has a key and so may go on");
     buffer_add(&url, "/v1/keys/");
     url_append(&url, key, false);
@@ -23,7 +23,7 @@ int cancel_by_key(const struct client_request *call, const char *key, const stru
     request.cancel = timer;
     while (server_call(&request, NULL, err) < 0) {
         if (err->code == ERROR_CANCELLED)
-            error_set(err, ERROR_SERVER_UNAVAILABLE, "the server did not answer within %d seconds", PATIENCE_SECONDS);
+            error_set(err, ERROR_SERVER_UNAVAILABLE, "the server did not answer within %d seconds", TIMEOUT_SECONDS);
         if (err->code != ERROR_NOT_FOUND)
             return fail_as(
                 err, ERROR_SERVER_UNAVAILABLE,

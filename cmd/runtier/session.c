@@ -15,7 +15,7 @@ static void write_flag(struct json *json, const char *key, const struct invocati
 }
 
 /* The values are not checked here, because the server checks them. */
-void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name)
+void session_write_settings(struct buffer *out, const struct invocation *invocation, const char *name)
 {
     const struct names *network = &invocation->values[OPTION_NETWORK], *secrets = &invocation->values[OPTION_SECRET];
     struct json json = json_to_buffer(out, JSON_COMPACT);
@@ -51,7 +51,7 @@ static int ask_server(const struct invocation *invocation, enum action action, s
     if (action == REMOVE)
         url_append(&url, invocation->operands.items[1], false);
     if (action == CREATE)
-        session_write_terms(&body, invocation, option_value(invocation, OPTION_NAME));
+        session_write_settings(&body, invocation, option_value(invocation, OPTION_NAME));
     static const char *const methods[] = {[CREATE] = "POST", [LIST] = "GET", [REMOVE] = "DELETE"};
     const char *method = methods[action];
     return server_call(&(struct client_request){server, method, url.data, &body, .cancel = -1}, answer, err);

@@ -24,7 +24,7 @@ int verb_mcp(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
 
 /* Writes the request body that creates a session with the settings that the flags give. `name` may be NULL. */
-void session_write_terms(struct buffer *out, const struct invocation *invocation, const char *name);
+void session_write_settings(struct buffer *out, const struct invocation *invocation, const char *name);
 
 bool wants_json(const struct invocation *invocation);
 /* Opens the one object of a verb's --json output. */

@@ -14,7 +14,7 @@
 #include "runtime/wire/layout.h"
 #include "server/client/client.h"
 
-enum { PATIENCE_SECONDS = 300, LOG_BYTES_SHOWN = 400 };
+enum { TIMEOUT_SECONDS = 300, LOG_BYTES_SHOWN = 400 };
 
 static int get(const struct server *server, const char *path, struct buffer *answer, struct error *err)
 {
@@ -30,7 +30,7 @@ static int fail_with_log(const struct server *server, const char *what, struct e
                 buffer_text(&log) + (log.length > LOG_BYTES_SHOWN ? log.length - LOG_BYTES_SHOWN : 0));
 }
 
-static _Noreturn void become_server(const struct server *server, pid_t parent)
+static _Noreturn void exec_server(const struct server *server, pid_t parent)
 {
     const struct bench *bench = server->bench;
     int log = open(server->log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -52,10 +52,10 @@ int server_start(struct server *server, struct bench *bench, struct error *err)
     /* The client would send this token, and the private server would refuse it. */
     unsetenv("RUNTIER_TOKEN");
     if ((server->child = fork()) == 0)
-        become_server(server, parent);
+        exec_server(server, parent);
     if (server->child < 0)
         return fail_errno(err, "cannot start the server");
-    for (int64_t deadline = clock_now() + PATIENCE_SECONDS * SECOND; get(server, "/healthz", NULL, err) < 0;) {
+    for (int64_t deadline = clock_now() + TIMEOUT_SECONDS * SECOND; get(server, "/healthz", NULL, err) < 0;) {
         if (waitpid(server->child, NULL, WNOHANG) != 0)
             server->child = 0;
         if (!server->child || clock_now() > deadline)
@@ -89,18 +89,18 @@ static long pool_ready(const struct buffer *metrics, const struct runner *runner
     return gauge(metrics, name);
 }
 
-int server_await_rest(const struct server *server, struct error *err)
+int server_await_idle(const struct server *server, struct error *err)
 {
     const struct bench *bench = server->bench;
-    for (int64_t deadline = clock_now() + PATIENCE_SECONDS * SECOND;; clock_sleep(10 * MILLISECOND)) {
+    for (int64_t deadline = clock_now() + TIMEOUT_SECONDS * SECOND;; clock_sleep(10 * MILLISECOND)) {
         AUTO_BUFFER struct buffer metrics = {0};
         if (get(server, "/metrics", &metrics, err) < 0)
             return -1;
-        bool is_at_rest = gauge(&metrics, "sandboxes_ending") == 0 && gauge(&metrics, "running") == 0;
+        bool is_idle = gauge(&metrics, "sandboxes_ending") == 0 && gauge(&metrics, "running") == 0;
         for (const struct runner *other = bench->runners; other < bench->runners + bench->runner_count; other++)
             if (other->about.kind == KIND_CLASS && pool_ready(&metrics, other) != POOL_SIZE)
-                is_at_rest = false;
-        if (is_at_rest)
+                is_idle = false;
+        if (is_idle)
             break;
         if (clock_now() > deadline)
             return fail_with_log(server, "the pools did not fill", err);

@@ -13,7 +13,7 @@ struct server {
 int server_start(struct server *server, struct bench *bench, struct error *err);
 void server_stop(struct server *server);
 /* Waits until every pool is full and no sandbox is ending. */
-int server_await_rest(const struct server *server, struct error *err);
+int server_await_idle(const struct server *server, struct error *err);
 /* `elapsed` covers only the round trip, not the parsing. */
 int server_post(const struct server *server, struct arena *arena, const char *path, const char *body,
                 const struct node **answer, int64_t *elapsed, struct error *err);

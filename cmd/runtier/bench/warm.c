@@ -45,9 +45,9 @@ static int open_session(struct warm_measurement *warm, const struct runner *runn
     struct arena *arena = &warm->server.bench->arena;
     const struct node *session;
     int64_t elapsed;
-    const char *terms = arena_format(arena, "{\"role\": \"%s\", \"keep_variables\": %s}",
-                                     role_for(arena, "plain", runner), warm->mode == MODE_KEPT ? "true" : "false");
-    if (server_post(&warm->server, arena, "/v1/sessions", terms, &session, &elapsed, err) < 0)
+    const char *settings = arena_format(arena, "{\"role\": \"%s\", \"keep_variables\": %s}",
+                                        role_for(arena, "plain", runner), warm->mode == MODE_KEPT ? "true" : "false");
+    if (server_post(&warm->server, arena, "/v1/sessions", settings, &session, &elapsed, err) < 0)
         return -1;
     warm->session_paths[runner->number] = arena_format(arena, "/v1/sessions/%s/run", node_text(session, "id", ""));
     return 0;
@@ -97,7 +97,7 @@ static int sample_latency(struct bench *bench, const struct runner *runner, void
         return -1;
     if (warm->mode == MODE_COLD)
         clock_sleep(25 * MILLISECOND);
-    else if (server_await_rest(&warm->server, err) < 0)
+    else if (server_await_idle(&warm->server, err) < 0)
         return -1;
     if (run_once(warm, runner, warm->mode == MODE_WARM, &elapsed, err) < 0)
         return -1;
@@ -169,7 +169,7 @@ static int sample_load(struct bench *bench, const struct runner *runner, void *c
     pid_t clients[CLIENTS_MAX];
     size_t started = 0;
     (void)is_counted;
-    if (server_await_rest(&warm->server, err) < 0)
+    if (server_await_idle(&warm->server, err) < 0)
         return -1;
     struct load *load = shared_memory(sizeof(*load));
     load->ramp = POOL_SIZE + (bench->quick ? 1 : POOL_SIZE) + warm->clients;
@@ -231,7 +231,7 @@ int measure_warm(struct bench *bench, struct error *err)
         external_prepare(bench, &bench->arena, &bench->runners[0], &plan, &warm.unsandboxed, err) < 0 ||
         measure_mode(&warm, MODE_COLD, err) < 0)
         return -1;
-    bool is_serving = server_start(&warm.server, bench, &cause) == 0 && server_await_rest(&warm.server, &cause) == 0;
+    bool is_serving = server_start(&warm.server, bench, &cause) == 0 && server_await_idle(&warm.server, &cause) == 0;
     if (!is_serving)
         results_skip(&bench->results, "warm", cause.message, true);
     int outcome = is_serving ? measure_served(&warm, err) : interruption_check(bench->cancel, err);

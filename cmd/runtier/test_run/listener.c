@@ -29,11 +29,11 @@ static int bind_loopback(uint16_t *port)
 
 static void answer(int listening, const struct buffer *reply)
 {
-    const struct timeval patience = {.tv_sec = 5};
+    const struct timeval timeout = {.tv_sec = 5};
     char request[4096];
     AUTO_CLOSE int peer = accept(listening, NULL, NULL);
-    if (peer < 0 || setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(peer, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
+    if (peer < 0 || setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0 ||
+        setsockopt(peer, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0)
         return;
     for (size_t length = 0; http_head_length(request, length) <= 0;) {
         ssize_t got = read(peer, request + length, sizeof(request) - length);
