@@ -87,7 +87,8 @@ static void read_packages(struct search *search)
     for (char *line; (line = strsep(&rest, "\n"));) {
         if (starts_with(line, "Package: ")) {
             package = ARENA_PUSH(search->arena, search->packages, search->package_count);
-            *package = (struct package){strchr(line, ' ') + 1, "", strchr(line, ' ') + 1};
+            *package =
+                (struct package){.name = strchr(line, ' ') + 1, .architecture = "", .source = strchr(line, ' ') + 1};
         }
         if (!package)
             continue;
@@ -139,8 +140,11 @@ static bool take_if_unchanged(struct search *search, const char *source, const c
     if (strncmp(hex, hash, HASH_LENGTH) != 0)
         return false;
     *ARENA_PUSH(search->arena, search->found.items, search->found.count) =
-        (struct config_file){path, NULL, arena_copy(search->arena, buffer_text(&contents), contents.length),
-                             contents.length, status.st_mode & S_IXOTH};
+        (struct config_file){.path = path,
+                             .link_target = NULL,
+                             .bytes = arena_copy(search->arena, buffer_text(&contents), contents.length),
+                             .length = contents.length,
+                             .executable = status.st_mode & S_IXOTH};
     return true;
 }
 
@@ -184,8 +188,8 @@ static void take_conffile(struct search *search, const struct package *package, 
         return;
     for (size_t i = 0; i < COUNT_OF(substitutes); i++)
         if (fnmatch(substitutes[i].pattern, path, 0) == 0)
-            *ARENA_PUSH(search->arena, search->found.items, search->found.count) =
-                (struct config_file){path, NULL, substitutes[i].text, strlen(substitutes[i].text)};
+            *ARENA_PUSH(search->arena, search->found.items, search->found.count) = (struct config_file){
+                .path = path, .link_target = NULL, .bytes = substitutes[i].text, .length = strlen(substitutes[i].text)};
 }
 
 /* ucf also installs files that were generated from an administrator's answers, so only a copy in /usr is trusted. */

@@ -36,7 +36,7 @@ static int add_tree(struct arena *arena, const struct host_mount *wanted, bool f
     AUTO_FREE char *real = realpath(wanted->source, NULL);
     if (!real)
         return fail_errno(err, "cannot show %.300s to the job", wanted->source);
-    struct view outer = {arena_string(arena, real), wanted->path, .from_policy = from_policy};
+    struct view outer = {.source = arena_string(arena, real), .path = wanted->path, .from_policy = from_policy};
     size_t first = views->count;
     if (add_view(arena, outer, mount_table_find(mounts, real), views, err) < 0)
         return -1;
@@ -44,8 +44,10 @@ static int add_tree(struct arena *arena, const struct host_mount *wanted, bool f
         const struct mount_entry *mount = &mounts->entries[i];
         if (!path_is_within(mount->point, real) || strcmp(mount->point, real) == 0 || !mount_is_visible(mounts, mount))
             continue;
-        struct view inner = {mount->point, arena_format(arena, "%s%s", wanted->path, path_after(mount->point, real)),
-                             .nested = true, .from_policy = from_policy};
+        struct view inner = {.source = mount->point,
+                             .path = arena_format(arena, "%s%s", wanted->path, path_after(mount->point, real)),
+                             .nested = true,
+                             .from_policy = from_policy};
         if (add_view(arena, inner, mount, views, err) < 0)
             return -1;
     }

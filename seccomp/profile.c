@@ -114,8 +114,11 @@ static int read_scope(const struct field *field, struct scope *scope, struct err
         return -1;
     struct utsname host = {0};
     uname(&host);
-    *scope = (struct scope){capabilities.count > 0, architectures.count > 0, false, kernel && kernel[0],
-                            kernel && kernel[0] && strverscmp(host.release, kernel) >= 0};
+    *scope = (struct scope){.names_capabilities = capabilities.count > 0,
+                            .names_architectures = architectures.count > 0,
+                            .names_ours = false,
+                            .names_kernel = kernel && kernel[0],
+                            .kernel_is_reached = kernel && kernel[0] && strverscmp(host.release, kernel) >= 0};
     for (const char *const *name = ARCHITECTURE_NAMES; *name; name++)
         scope->names_ours |= names_contain(&architectures, *name);
     return 0;
@@ -148,8 +151,8 @@ static void add_rules(struct profile_parser *parser, struct seccomp_rule rule, c
      * seven.
      */
     for (size_t i = 0; repeated && i < count; i++)
-        *ARENA_PUSH(parser->arena, profile->rules, profile->rule_count) =
-            (struct seccomp_rule){rule.name, rule.action, {conditions[i]}, 1};
+        *ARENA_PUSH(parser->arena, profile->rules, profile->rule_count) = (struct seccomp_rule){
+            .name = rule.name, .action = rule.action, .conditions = {conditions[i]}, .condition_count = 1};
 }
 
 static int read_entry(struct profile_parser *parser, const struct field *entry, struct error *err)
@@ -204,7 +207,7 @@ static int read_entry(struct profile_parser *parser, const struct field *entry, 
 int profile_parse(struct arena *arena, const char *name, struct buffer *text, struct seccomp_profile *profile,
                   struct error *err)
 {
-    const struct document document = {name, ERROR_INVALID_POLICY, arena};
+    const struct document document = {.name = name, .code = ERROR_INVALID_POLICY, .arena = arena};
     const struct node *tree;
     if (json_parse(arena, text, &tree, err) < 0)
         return fail_as(err, ERROR_INVALID_POLICY, "%.300s", name);

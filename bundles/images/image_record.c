@@ -21,7 +21,7 @@ void image_record_write(struct json *json, const struct image_record *record)
 int image_record_read(struct arena *arena, int dir, struct image_record *record, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    const struct document document = {STORE_RECORD, ERROR_SYSTEM, arena};
+    const struct document document = {.name = STORE_RECORD, .code = ERROR_SYSTEM, .arena = arena};
     const struct node *tree;
     uint64_t uid = 0, gid = 0;
     *record = (struct image_record){0};

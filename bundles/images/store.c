@@ -184,7 +184,7 @@ char *store_rootfs_path(struct arena *arena, const struct store *store, const st
 
 static void name_staging(struct staging *staging, const struct store *store)
 {
-    *staging = (struct staging){store, "tmp/", -1};
+    *staging = (struct staging){.store = store, .path = "tmp/", .fd = -1};
     random_id(staging->path + strlen(staging->path));
 }
 

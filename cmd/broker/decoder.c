@@ -38,7 +38,7 @@ struct decoder *decoder_new(enum coding coding, decoded_sink sink, void *context
 {
     struct decoder *decoder = xcalloc(1, sizeof(*decoder));
     bool started;
-    *decoder = (struct decoder){coding, sink, context};
+    *decoder = (struct decoder){.coding = coding, .sink = sink, .context = context};
     if (coding == CODING_BROTLI)
         started = (decoder->brotli = BrotliDecoderCreateInstance(NULL, NULL, NULL)) != NULL;
     else if (coding == CODING_ZSTD)

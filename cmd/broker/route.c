@@ -240,7 +240,7 @@ static enum next serve_request(CURLM *transfers, struct route_request *current, 
     current->verdict = found < 0 ? CONNECTION_MALFORMED : check_request(current);
     if (current->verdict == CONNECTION_ALLOWED) {
         bool closes = request->is_1_0 || strcasestr(http_header_value(request, "Connection"), "close");
-        current->reply = (struct reply){client->fd, request, {mask}, closes};
+        current->reply = (struct reply){.fd = client->fd, .request = request, .masking = {mask}, .closes = closes};
         CURLcode outcome = forward(transfers, &arena, current);
         bool whole = outcome == CURLE_OK && current->reply.started && reply_finish(&current->reply);
         reply_free(&current->reply);

@@ -191,7 +191,7 @@ static bool may_be_image(const struct node *descriptor)
 static bool is_referrer(const struct manifest_reader *reader, const struct node *descriptor)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    const struct manifest_reader scratch_reader = {reader->source, &arena, reader->blobs};
+    const struct manifest_reader scratch_reader = {.source = reader->source, .arena = &arena, .blobs = reader->blobs};
     const struct node *manifest;
     struct error ignored;
     return read_described(&scratch_reader, descriptor, &(struct digest){0}, &manifest, &ignored) == 0 &&
@@ -303,7 +303,8 @@ static int read_saved(const struct manifest_reader *reader, const char *tag, str
 
 int manifest_of_layout(const struct source *source, const char *tag, struct manifest *manifest, struct error *err)
 {
-    const struct manifest_reader reader = {source, source->arena, LAYOUT_BLOBS, manifest};
+    const struct manifest_reader reader = {
+        .source = source, .arena = source->arena, .blobs = LAYOUT_BLOBS, .manifest = manifest};
     const struct node *index = NULL;
     bool is_saved = source_has(source, "manifest.json");
     if (!is_saved && !source_has(source, "index.json"))
@@ -319,7 +320,7 @@ int manifest_of_layout(const struct source *source, const char *tag, struct mani
 
 int manifest_of_pull(const struct source *source, struct manifest *manifest, struct error *err)
 {
-    const struct manifest_reader reader = {source, source->arena, "", manifest};
+    const struct manifest_reader reader = {.source = source, .arena = source->arena, .blobs = "", .manifest = manifest};
     const struct node *root;
     if (read_json(&reader, "manifest.json", &manifest->digest, &root, err) < 0)
         return -1;

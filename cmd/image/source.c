@@ -38,7 +38,7 @@ int source_open_file(struct source *source, struct error *err)
     int fd = parent_request(ASK_SOURCE, "");
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(err, "cannot read it");
-    source->file = (struct blob){fd, 0, (uint64_t)status.st_size};
+    source->file = (struct blob){.fd = fd, .offset = 0, .size = (uint64_t)status.st_size};
     if (S_ISREG(status.st_mode))
         return 0;
 
@@ -113,15 +113,16 @@ static int list_members(struct source *source, struct archive *tar, struct error
         if (source->member_count == MEMBERS_MAX || strlen(name) > MEMBER_PATH_MAX)
             return fail(err, ERROR_TOO_LARGE, "the archive has more than %d members, or a name of more than %d bytes",
                         MEMBERS_MAX, MEMBER_PATH_MAX);
-        struct blob blob = {source->file.fd, (uint64_t)archive_filter_bytes(tar, 0),
-                            (uint64_t)archive_entry_size(entry)};
+        struct blob blob = {.fd = source->file.fd,
+                            .offset = (uint64_t)archive_filter_bytes(tar, 0),
+                            .size = (uint64_t)archive_entry_size(entry)};
         if (blob.offset > source->file.size || blob.size > source->file.size - blob.offset)
             return fail(err, ERROR_BAD_IMAGE, "the archive is truncated within %.200s; get a new copy", name);
         const char *path = path_clean(source->arena, name);
         const char *link = link_of(source->arena, entry, path);
         /* tar writes a file that it was given twice as a link to itself. */
         *ARENA_PUSH(source->arena, source->members, source->member_count) =
-            (struct archive_member){link && strcmp(link, path) == 0 ? NULL : path, link, blob};
+            (struct archive_member){.path = link && strcmp(link, path) == 0 ? NULL : path, .link = link, .blob = blob};
     }
     return 0;
 }
@@ -165,7 +166,7 @@ int source_find(const struct source *source, const char *path, struct blob *blob
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(err, ERROR_BAD_IMAGE, "cannot read %.200s: %s", path,
                     errno == EXDEV ? "it is not a regular file inside the directory" : strerror(errno));
-    *blob = (struct blob){fd, 0, (uint64_t)status.st_size};
+    *blob = (struct blob){.fd = fd, .offset = 0, .size = (uint64_t)status.st_size};
     return 0;
 }
 

@@ -53,7 +53,7 @@ static void list_record(void *context, struct buffer *line, bool ended, const st
 
 static int list(struct invocation *invocation, const struct state *state)
 {
-    const struct document flags = {NULL, ERROR_INVALID_REQUEST, &invocation->arena};
+    const struct document flags = {.name = NULL, .code = ERROR_INVALID_REQUEST, .arena = &invocation->arena};
     struct field flag = field_of_text(&flags, "--last", option_value(invocation, OPTION_LAST));
     struct listing listing = {0};
     uint64_t last = UINT64_MAX, total = 0;

@@ -109,7 +109,7 @@ static int select_work(struct bench *bench, const struct invocation *invocation,
                        struct error *err)
 {
     struct arena *arena = &bench->arena;
-    const struct document flags = {NULL, ERROR_INVALID_REQUEST, arena};
+    const struct document flags = {.name = NULL, .code = ERROR_INVALID_REQUEST, .arena = arena};
     const char *rounds_text = option_value(invocation, OPTION_ROUNDS);
     struct field rounds_field = field_of_text(&flags, "--rounds", rounds_text ? rounds_text : "1");
     struct names known = workload_names(arena);

@@ -65,7 +65,7 @@ static _Noreturn void exec_child(const char *const *argv, int *fds, size_t count
 int child_start(struct child *child, const char *const *argv, int output, const int *passed, size_t passed_count,
                 bool trusted, struct error *err)
 {
-    *child = (struct child){basename(argv[0]), 0, memfd_create("stderr", MFD_CLOEXEC)};
+    *child = (struct child){.name = basename(argv[0]), .pid = 0, .stderr_fd = memfd_create("stderr", MFD_CLOEXEC)};
     AUTO_CLOSE int nothing = memfd_create("stdin", MFD_CLOEXEC);
     int fds[DESCRIPTORS_MAX] = {nothing, output < 0 ? child->stderr_fd : output, child->stderr_fd};
     for (size_t i = 0; i < passed_count; i++)

@@ -37,7 +37,9 @@ static int import_folder(const struct store *store, int folder, struct named_ima
         return -1;
     packer.name = "tar";
     close_fd(&writing);
-    return image_unpack(store, &(struct import_source){FORM_ROOTFS, "", reading, &packer}, named, existed, err);
+    return image_unpack(store,
+                        &(struct import_source){.form = FORM_ROOTFS, .tag = "", .fd = reading, .producer = &packer},
+                        named, existed, err);
 }
 
 /* Both a path and a tag may have colons in them, so the longest path that exists is taken. */
@@ -142,7 +144,7 @@ int image_pull(const struct store *store, struct named_image *named, bool *exist
     AUTO_CLOSE int held =
         earlier && strcmp(earlier->pulled.hex, named->pulled.hex) == 0 ? store_hold(store, &earlier->digest) : -1;
     if ((*existed = held >= 0)) {
-        *named = (struct named_image){named->name, earlier->digest, earlier->pulled};
+        *named = (struct named_image){.name = named->name, .digest = earlier->digest, .pulled = earlier->pulled};
         return 0;
     }
 
@@ -160,5 +162,6 @@ int image_pull(const struct store *store, struct named_image *named, bool *exist
     AUTO_CLOSE int image = openat(download.fd, "image", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (image < 0)
         return fail_errno(err, "cannot open what skopeo fetched");
-    return image_unpack(store, &(struct import_source){FORM_PULLED, "", image, NULL}, named, existed, err);
+    return image_unpack(store, &(struct import_source){.form = FORM_PULLED, .tag = "", .fd = image, .producer = NULL},
+                        named, existed, err);
 }

@@ -150,8 +150,8 @@ static int commit(struct unpacking *unpacking, struct named_image *named, struct
 int image_unpack(const struct store *store, const struct import_source *source, struct named_image *named,
                  bool *existed, struct error *err)
 {
-    struct unpacking unpacking = {source, .unpacker = CHILD_NONE, .socket = -1, .stored = -1,
-                                  .on_terminal = isatty(STDERR_FILENO)};
+    struct unpacking unpacking = {
+        .source = source, .unpacker = CHILD_NONE, .socket = -1, .stored = -1, .on_terminal = isatty(STDERR_FILENO)};
     bool done = staging_begin(&unpacking.staging, store, err) == 0 && start_unpacker(&unpacking, err) == 0 &&
                 serve(&unpacking, err) == 0 && commit(&unpacking, named, err) == 0;
     *existed = unpacking.stored >= 0;

@@ -50,8 +50,8 @@ static int child_finish(struct child *child)
 
 static _Noreturn void run_private_server(const struct invocation *invocation, int channel)
 {
-    const struct serve_options options = {option_policy_path(invocation), option_state_path(invocation),
-                                          .is_private = true};
+    const struct serve_options options = {
+        .policy_path = option_policy_path(invocation), .state_path = option_state_path(invocation), .is_private = true};
     struct error err;
     dup2(channel, STDIN_FILENO);
     dup2(channel, STDOUT_FILENO);

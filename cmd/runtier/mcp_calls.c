@@ -30,7 +30,11 @@ static int join_session(struct tool_client *client, int cancel_fd, bool *is_anot
     const struct node *session;
     session_write_settings(&wanted, client->invocation, client->session_name);
     buffer_truncate(&client->settings, 0);
-    if (server_call(&(struct client_request){client->server, "POST", "/v1/sessions", &wanted, .cancel = cancel_fd},
+    if (server_call(&(struct client_request){.server = client->server,
+                                             .method = "POST",
+                                             .path = "/v1/sessions",
+                                             .body = &wanted,
+                                             .cancel = cancel_fd},
                     &client->settings, err) < 0 ||
         json_parse(&arena, &client->settings, &session, err) < 0)
         return -1;
@@ -49,8 +53,8 @@ int tool_client_open(struct tool_client *client, struct error *err)
     const struct node *role;
     buffer_add(&url, "/v1/roles/");
     url_append(&url, option_value(invocation, OPTION_ROLE), false);
-    if (server_call(&(struct client_request){client->server, "GET", url.data, .cancel = -1}, &client->settings, err) <
-            0 ||
+    if (server_call(&(struct client_request){.server = client->server, .method = "GET", .path = url.data, .cancel = -1},
+                    &client->settings, err) < 0 ||
         json_parse(&invocation->arena, &client->settings, &role, err) < 0)
         return -1;
     if (strcmp(node_text(role, "approval", ""), "true") != 0) {
@@ -129,7 +133,12 @@ static int run(const struct tool_client *client, const struct tool_order *order,
 {
     AUTO_BUFFER struct buffer job = {0};
     AUTO_FREE char *url = client->session_id ? xformat("/v1/sessions/%s/run", client->session_id) : NULL;
-    const struct client_request request = {client->server, "POST", url ? url : "/v1/run", &job, false, cancel_fd};
+    const struct client_request request = {.server = client->server,
+                                           .method = "POST",
+                                           .path = url ? url : "/v1/run",
+                                           .body = &job,
+                                           .streaming = false,
+                                           .cancel = cancel_fd};
     if (write_job(&job, client, order, code, err) < 0 ||
         call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err) < 0)
         return -1;
@@ -149,7 +158,10 @@ static int transfer(const struct tool_client *client, const struct tool_order *o
         return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
     buffer_format(&url, "/v1/sessions/%s/files/", client->session_id);
     url_append(&url, order->name, true);
-    const struct client_request request = {client->server, writes ? "PUT" : "GET", url.data, writes ? contents : NULL,
+    const struct client_request request = {.server = client->server,
+                                           .method = writes ? "PUT" : "GET",
+                                           .path = url.data,
+                                           .body = writes ? contents : NULL,
                                            .cancel = cancel_fd};
     return call(&request, order->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
 }
@@ -170,7 +182,8 @@ void tool_client_close(struct tool_client *client)
 {
     if (client->session_id && !option_value(client->invocation, OPTION_SESSION)) {
         AUTO_FREE char *url = xformat("/v1/sessions/%s", client->session_name);
-        server_call(&(struct client_request){client->server, "DELETE", url, .cancel = -1}, NULL, &(struct error){0});
+        server_call(&(struct client_request){.server = client->server, .method = "DELETE", .path = url, .cancel = -1},
+                    NULL, &(struct error){0});
     }
     buffer_free(&client->settings);
 }

@@ -130,7 +130,8 @@ static const struct node *limits_in_force(struct arena *arena, const struct limi
         struct node *scalar = arena_alloc(arena, 1, sizeof(*scalar));
         *scalar = (struct node){
             .kind = text[strspn(text, "0123456789")] ? NODE_STRING : NODE_NUMBER, .text = text, .length = strlen(text)};
-        *ARENA_PUSH(arena, map->members, map->count) = (struct member){limit_name(key), 0, scalar};
+        *ARENA_PUSH(arena, map->members, map->count) =
+            (struct member){.key = limit_name(key), .line = 0, .value = scalar};
     }
     return map;
 }

@@ -185,8 +185,11 @@ static int take_flags(struct request_builder *builder, struct error *err)
 int request_from_flags(struct request *request, const struct invocation *invocation, const struct policy *policy,
                        bool *stdin_is_used, struct error *err)
 {
-    struct request_builder builder = {
-        request, invocation, policy, {NULL, ERROR_INVALID_REQUEST, &request->arena}, false};
+    struct request_builder builder = {.request = request,
+                                      .invocation = invocation,
+                                      .policy = policy,
+                                      .flags = {NULL, ERROR_INVALID_REQUEST, &request->arena},
+                                      .stdin_is_used = false};
     const char *file = option_value(invocation, OPTION_REQUEST);
     AUTO_BUFFER struct buffer text = {0};
     if (file && (read_source(&builder, file, "request", &text, err) < 0 || request_parse(request, &text, err) < 0))

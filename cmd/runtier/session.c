@@ -54,7 +54,9 @@ static int ask_server(const struct invocation *invocation, enum action action, s
         session_write_settings(&body, invocation, option_value(invocation, OPTION_NAME));
     static const char *const methods[] = {[CREATE] = "POST", [LIST] = "GET", [REMOVE] = "DELETE"};
     const char *method = methods[action];
-    return server_call(&(struct client_request){server, method, url.data, &body, .cancel = -1}, answer, err);
+    return server_call(
+        &(struct client_request){.server = server, .method = method, .path = url.data, .body = &body, .cancel = -1},
+        answer, err);
 }
 
 static void print_list(const struct node *sessions)

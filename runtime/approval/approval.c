@@ -116,8 +116,11 @@ static int ask(struct approved_job *job, const struct approval_question *questio
         return -1;
 
     AUTO_BUFFER struct buffer comment = {0};
-    struct ask_context context = {question->id, job, question->cancel,
-                                  clock_now() + (int64_t)role->approval.timeout_ms * MILLISECOND, &comment};
+    struct ask_context context = {.id = question->id,
+                                  .job = job,
+                                  .cancel = question->cancel,
+                                  .deadline = clock_now() + (int64_t)role->approval.timeout_ms * MILLISECOND,
+                                  .comment = &comment};
     enum answer answer = on_terminal ? ask_terminal(&context) : ask_command(&context);
     if (record(audit, question->id, job, answer, buffer_text(&comment), err) < 0)
         return -1;

@@ -79,7 +79,7 @@ static int read_all(const struct log_reader *reader, struct error *err)
 
 int audit_read(const struct state *state, audit_visitor *visit, void *context, struct error *err)
 {
-    return read_all(&(struct log_reader){state, visit, NULL, context}, err);
+    return read_all(&(struct log_reader){.state = state, .visit = visit, .begin_file = NULL, .context = context}, err);
 }
 
 struct verification {
@@ -163,7 +163,9 @@ int audit_verify(const struct state *state, const char *known_hash, struct audit
     check.known_hash = known_hash && strcmp(known_hash, check.last.hash.hex) != 0 ? known_hash : NULL;
     *verdict = (struct audit_verdict){0};
     sha256_init(&check.stray);
-    if (read_all(&(struct log_reader){state, verify_line, verify_file, &check}, err) < 0)
+    if (read_all(
+            &(struct log_reader){.state = state, .visit = verify_line, .begin_file = verify_file, .context = &check},
+            err) < 0)
         return -1;
     if (check.stray_line && check.stray_ended)
         report(&check, check.stray_line, STRAY_TEXT);

@@ -25,7 +25,12 @@ struct field field_of_text(const struct document *document, const char *name, co
 struct field field_at(const struct field *container, size_t index)
 {
     const struct member *member = &container->node->members[index];
-    return (struct field){container->document, container, member->value, member->key, index, member->line};
+    return (struct field){.document = container->document,
+                          .parent = container,
+                          .node = member->value,
+                          .key = member->key,
+                          .index = index,
+                          .line = member->line};
 }
 
 struct field field_get(const struct field *map, const char *key)

@@ -174,7 +174,7 @@ static void print_to_stream(void *stream, const char *bytes, size_t length)
 
 static struct json start(yajl_print_t print, void *destination, enum json_layout layout)
 {
-    struct json json = {yajl_gen_alloc(NULL), print, destination};
+    struct json json = {.generator = yajl_gen_alloc(NULL), .print = print, .destination = destination};
     yajl_gen_config(json.generator, yajl_gen_print_callback, print, destination);
     yajl_gen_config(json.generator, yajl_gen_beautify, layout == JSON_INDENTED);
     yajl_gen_config(json.generator, yajl_gen_indent_string, "  ");

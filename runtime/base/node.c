@@ -47,7 +47,7 @@ int builder_attach(struct node_builder *builder, const struct node *node, struct
     }
     struct node *parent = builder->open[builder->depth - 1];
     *ARENA_PUSH(builder->arena, parent->members, parent->count) =
-        (struct member){builder->key, builder->key ? builder->key_line : builder->line, node};
+        (struct member){.key = builder->key, .line = builder->key ? builder->key_line : builder->line, .value = node};
     builder->key = NULL;
     return 0;
 }

@@ -37,7 +37,7 @@ static void add(struct node *container, const char *key, const struct node *valu
 {
     if (!value)
         return;
-    container->members[container->count++] = (struct member){key, 0, value};
+    container->members[container->count++] = (struct member){.key = key, .line = 0, .value = value};
     if (value->height >= container->height)
         container->height = value->height + 1;
 }

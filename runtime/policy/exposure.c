@@ -37,8 +37,9 @@ static int locate(struct exposure_scan *scan, const char *path, struct location 
     if (!mount && errno != ENODEV)
         return -1;
     const char *inner = mount ? arena_format(&scan->arena, "%s/%s", mount->root, path_after(real, mount->point)) : real;
-    *location = (struct location){mount ? mount->device : "",
-                                  path_clean(&scan->arena, arena_format(&scan->arena, "%s/%s", inner, missing)), path};
+    *location = (struct location){.device = mount ? mount->device : "",
+                                  .path = path_clean(&scan->arena, arena_format(&scan->arena, "%s/%s", inner, missing)),
+                                  .shown_by = path};
     return 0;
 }
 
@@ -58,7 +59,7 @@ static int add_source(struct exposure_scan *scan, const char *source, struct err
         const struct mount_entry *mount = &scan->mounts->entries[i];
         if (path_is_within(mount->point, real) && mount_is_visible(scan->mounts, mount))
             *ARENA_PUSH(&scan->arena, scan->visible, scan->count) =
-                (struct location){mount->device, mount->root, source};
+                (struct location){.device = mount->device, .path = mount->root, .shown_by = source};
     }
     return 0;
 }

@@ -24,7 +24,7 @@ static bool rule_matches(const struct oci_rule *rule, const struct placement_inp
 static int raise_to_role(struct placement *placement, const struct role *role, const char *rule, struct error *err)
 {
     if (!placement->tier || role->tier->rank > placement->tier->rank)
-        *placement = (struct placement){role, role->tier, rule};
+        *placement = (struct placement){.role = role, .tier = role->tier, .rule = rule};
     if (role->needs_approval)
         return fail(err, ERROR_ROLE_DENIED,
                     "the role %s, given by %s, needs approval, which an engine cannot wait for; use another role",
@@ -57,7 +57,8 @@ static int follow_sandbox(const struct policy *policy, const struct placement_in
         return fail(err, ERROR_ROLE_DENIED,
                     "its pod has the role %s and the tier %s, which %s no longer has; make the pod again",
                     input->sandbox_role, input->sandbox_tier, policy->name);
-    *placement = (struct placement){&policy->roles[role], &policy->tiers[tier], "its pod's sandbox"};
+    *placement =
+        (struct placement){.role = &policy->roles[role], .tier = &policy->tiers[tier], .rule = "its pod's sandbox"};
     return raise_to_role(placement, placement->role, "its pod's role", err);
 }
 
@@ -90,7 +91,8 @@ static int apply_tier_annotation(const struct policy *policy, const struct place
         return fail(err, ERROR_INVALID_REQUEST, TIER_ANNOTATION ": unknown tier \"%.100s\"; %s", asked,
                     SUGGEST(asked, &policy->tier_names));
     if (asked && policy->tiers[index].rank > placement->tier->rank)
-        *placement = (struct placement){placement->role, &policy->tiers[index], TIER_ANNOTATION};
+        *placement =
+            (struct placement){.role = placement->role, .tier = &policy->tiers[index], .rule = TIER_ANNOTATION};
     return 0;
 }
 

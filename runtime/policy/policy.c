@@ -68,7 +68,7 @@ static const struct node *with_built_in_defaults(struct arena *arena, const stru
     for (; *inherited; inherited++)
         if (!node_get(merged, *inherited))
             *ARENA_PUSH(arena, merged->members, merged->count) =
-                (struct member){*inherited, 0, node_get(built_in, *inherited)};
+                (struct member){.key = *inherited, .line = 0, .value = node_get(built_in, *inherited)};
     return merged;
 }
 
@@ -116,7 +116,7 @@ int policy_parse(struct policy *policy, const char *path, struct buffer *text, c
     if (parse_tree(policy, &built_in_text, &built_in, err) < 0 || parse_tree(policy, text, &own, err) < 0)
         return -1;
 
-    const struct document document = {policy->name, ERROR_INVALID_POLICY, &policy->arena};
+    const struct document document = {.name = policy->name, .code = ERROR_INVALID_POLICY, .arena = &policy->arena};
     struct field root = field_root(&document, own), built_in_root = field_root(&document, built_in);
     if (read_version(MEMBER(&root, "version"), err) < 0 ||
         field_map(&root,

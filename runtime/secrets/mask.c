@@ -101,7 +101,7 @@ static long match(const struct mask_pattern *pattern, enum letter_case letter_ca
 static void add_pattern(struct arena *arena, struct mask *mask, enum encoding encoding, const char *text, size_t length)
 {
     struct mask_pattern *pattern = ARENA_PUSH(arena, mask->patterns, mask->count);
-    *pattern = (struct mask_pattern){encoding, arena_copy(arena, text, length), length};
+    *pattern = (struct mask_pattern){.encoding = encoding, .text = arena_copy(arena, text, length), .length = length};
     mask->span = MAX(mask->span, length * (GAP_MAX + ESCAPE_MAX));
     for (int byte = 0; byte < 256; byte++)
         mask->may_start[byte] |= match(pattern, CASE_ANY, (char[]){(char)byte}, 1) != NO_MATCH;

@@ -47,7 +47,7 @@ static int read_pod(const struct node *annotations, const char *id, struct conta
 
 int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct container_spec *spec, struct error *err)
 {
-    const struct document document = {"config.json", ERROR_INVALID_REQUEST, arena};
+    const struct document document = {.name = "config.json", .code = ERROR_INVALID_REQUEST, .arena = arena};
     *spec = (struct container_spec){0};
     if (json_parse(arena, text, &spec->tree, err) < 0)
         return fail_within(err, "config.json");

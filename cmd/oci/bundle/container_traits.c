@@ -167,7 +167,10 @@ static void scan_limits(struct trait_scan *scan)
 
 struct traits traits_of(struct arena *arena, const struct container_spec *spec, int sandbox_pid)
 {
-    struct trait_scan scan = {arena, spec, node_get(spec->tree, "process"), node_get(spec->tree, "linux")};
+    struct trait_scan scan = {.arena = arena,
+                              .spec = spec,
+                              .process = node_get(spec->tree, "process"),
+                              .linux_section = node_get(spec->tree, "linux")};
     scan_process(&scan);
     scan_devices(&scan);
     scan_namespaces(&scan, sandbox_pid);

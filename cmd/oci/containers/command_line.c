@@ -58,9 +58,10 @@ static bool next_known(struct arena *arena, const char **list, struct known_flag
         return false;
     const char *entry = *list + 1;
     size_t length = strcspn(entry, " "), name_length = strcspn(entry, " |=");
-    *flag = (struct known_flag){arena_copy(arena, entry, name_length),
-                                entry[name_length] == '|' ? arena_copy(arena, entry + name_length + 1, 1) : NULL,
-                                entry[length - 1] == '='};
+    *flag =
+        (struct known_flag){.name = arena_copy(arena, entry, name_length),
+                            .letter = entry[name_length] == '|' ? arena_copy(arena, entry + name_length + 1, 1) : NULL,
+                            .takes_value = entry[length - 1] == '='};
     *list = entry + length;
     return true;
 }

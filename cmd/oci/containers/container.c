@@ -24,7 +24,8 @@ int container_init(struct arena *arena, const char *root, const char *id, struct
     if (length == 0 || length > ID_MAX || id[length] || strcmp(id, ".") == 0 || strcmp(id, "..") == 0)
         return fail(err, ERROR_INVALID_REQUEST,
                     "invalid container ID format: \"%.100s\"; use up to %d letters, digits and _+-.", id, ID_MAX);
-    *container = (struct container){arena, root, id, arena_format(arena, "%s/%s" SUFFIX, root, id)};
+    *container = (struct container){
+        .arena = arena, .root = root, .id = id, .path = arena_format(arena, "%s/%s" SUFFIX, root, id)};
     return 0;
 }
 

@@ -102,7 +102,8 @@ int direct_query(const struct container *container, const char *verb, const char
     for (const char *const *word = KEYS(verb, id ? "--" : NULL, id); *word; word++)
         names_add(container->arena, &words, *word);
     names_add(container->arena, &words, NULL);
-    int exit_code = child_run(&(struct child){container->program, words.items, .timeout = 60 * SECOND}, &output, err);
+    int exit_code = child_run(&(struct child){.path = container->program, .argv = words.items, .timeout = 60 * SECOND},
+                              &output, err);
     if (exit_code < 0)
         return -1;
     if (exit_code > 0)

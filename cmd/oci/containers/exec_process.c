@@ -7,7 +7,7 @@
 
 static int read_id(struct arena *arena, const char *flag, const char *text, const struct node **id, struct error *err)
 {
-    const struct document flags = {NULL, ERROR_INVALID_REQUEST, arena};
+    const struct document flags = {.name = NULL, .code = ERROR_INVALID_REQUEST, .arena = arena};
     struct field field = field_of_text(&flags, flag, text);
     uint64_t value = 0;
     if (field_unsigned(&field, UINT32_MAX, &value, err) < 0)

@@ -195,7 +195,8 @@ static void await_children(int signals, int64_t deadline)
 
 int guest_manager_main(struct guest *guest, const struct guest_operations *operations, int link)
 {
-    struct guest_manager manager = {guest, operations, link, -1, -1, .exit_code = -1};
+    struct guest_manager manager = {
+        .guest = guest, .operations = operations, .link = link, .listener = -1, .signals = -1, .exit_code = -1};
     struct manager_report report = {0};
     if (set_up(&manager, &report.err) == 0) {
         report = (struct manager_report){guest->host_pid};

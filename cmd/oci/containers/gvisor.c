@@ -111,7 +111,8 @@ static int call_runsc(const struct container *container, const char *const *word
 {
     AUTO_BUFFER struct buffer output = {0};
     int exit_code =
-        child_run(&(struct child){container->program, words, .stdio = stdio, .timeout = RUNSC_TIMEOUT}, &output, err);
+        child_run(&(struct child){.path = container->program, .argv = words, .stdio = stdio, .timeout = RUNSC_TIMEOUT},
+                  &output, err);
     if (exit_code > 0)
         fail_as_logged(container, &output, err);
     unlink(private_file(container, "log"));
@@ -281,8 +282,10 @@ static int execute(struct guest *guest, struct error *err)
                 KEYS(log_flag(container), "--log-format=json", "exec", flag(container, "process", process_file),
                      flag(container, "internal-pid-file", pid_file)),
                 NULL);
-    guest->waiter = child_spawn(
-        &(struct child){container->program, words, .stdio = terminal < 0 ? streams_of(guest) : on_terminal}, err);
+    guest->waiter = child_spawn(&(struct child){.path = container->program,
+                                                .argv = words,
+                                                .stdio = terminal < 0 ? streams_of(guest) : on_terminal},
+                                err);
     close_streams(guest);
     if (guest->waiter < 0)
         return -1;
@@ -360,7 +363,7 @@ static int inspect(const struct container *container, const struct command_line 
 {
     const char *interval = flag_value(&cmdline->flags, "interval", NULL);
     uint64_t milliseconds = 0;
-    const struct document flags = {NULL, ERROR_INVALID_REQUEST, container->arena};
+    const struct document flags = {.name = NULL, .code = ERROR_INVALID_REQUEST, .arena = container->arena};
     struct field field = field_of_text(&flags, "--interval", interval);
     if (limit_read(&field, LIMIT_TIMEOUT, &milliseconds, err) < 0)
         return -1;
@@ -381,7 +384,8 @@ static uint64_t host_tasks(uint64_t pids)
 
 static int query_runsc(const struct container *container, const char *verb, struct buffer *output, struct error *err)
 {
-    const struct child runsc = {container->program, KEYS(container->program, verb), .timeout = RUNSC_TIMEOUT};
+    const struct child runsc = {
+        .path = container->program, .argv = KEYS(container->program, verb), .timeout = RUNSC_TIMEOUT};
     return child_run(&runsc, output, err);
 }
 

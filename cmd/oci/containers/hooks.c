@@ -28,7 +28,12 @@ int hooks_run(const struct container *container, const char *kind, const struct 
             names_add(arena, &env, NULL);
         seconds = seconds && seconds < TIMEOUT_MAX_SECONDS ? seconds : TIMEOUT_MAX_SECONDS;
         AUTO_BUFFER struct buffer output = {0};
-        int exit_code = child_run(&(struct child){path, args.items, env.items, NULL, &input, (int64_t)seconds * SECOND},
+        int exit_code = child_run(&(struct child){.path = path,
+                                                  .argv = args.items,
+                                                  .env = env.items,
+                                                  .stdio = NULL,
+                                                  .input = &input,
+                                                  .timeout = (int64_t)seconds * SECOND},
                                   &output, err);
         if (exit_code > 0)
             error_set(err, ERROR_SANDBOX_FAILED, "%.300s: exit status %d: %.1000s", path, exit_code,

@@ -121,8 +121,9 @@ static int check_streams(const struct verb_context *context, bool terminal, stru
 static pid_t launch(const struct verb_context *context, const struct node *exec_process,
                     struct foreground_console *console, struct error *err)
 {
-    struct guest guest = {context->container, exec_process,
-                          flag_value(&context->cmdline->flags, "console-socket", NULL)};
+    struct guest guest = {.container = context->container,
+                          .process = exec_process,
+                          .console_socket = flag_value(&context->cmdline->flags, "console-socket", NULL)};
     bool terminal = node_is_true(node_get(exec_process ? exec_process : context->container->process, "terminal"));
     if (check_streams(context, terminal, err) < 0)
         return -1;
@@ -242,7 +243,8 @@ static int update(const struct verb_context *context, struct error *err)
 int lifecycle_run(const struct container *container, const struct guest_operations *operations,
                   const struct command_line *cmdline, struct error *err)
 {
-    const struct verb_context context = {container, operations, cmdline, stand_in_status(container)};
+    const struct verb_context context = {
+        .container = container, .operations = operations, .cmdline = cmdline, .status = stand_in_status(container)};
     switch (cmdline->verb) {
     case VERB_CREATE:
     case VERB_RUN:

@@ -96,8 +96,8 @@ static int write_policy(struct bench *bench, struct error *err)
 static int add_class(struct bench *bench, const struct runtime_class *class, struct error *err)
 {
     const struct policy *users = &bench->users_policy;
-    struct tier tier = {"bench", .classes = &class, .class_count = 1, .settings.place = ""};
-    struct role role = {"bench", &tier, {.place = ""}, .image = HOST_IMAGE};
+    struct tier tier = {.name = "bench", .classes = &class, .class_count = 1, .settings.place = ""};
+    struct role role = {.name = "bench", .tier = &tier, .settings = {.place = ""}, .image = HOST_IMAGE};
     struct policy policy = {.name = "", .default_role = &role, .built_in = users->built_in};
     struct request request = {.argv = names_of(KEYS("/bin/true")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan = {0};
@@ -114,7 +114,9 @@ static int add_class(struct bench *bench, const struct runtime_class *class, str
     if (version && class->args.count)
         version = arena_format(&bench->arena, "%s, with %s", version, names_join(&bench->arena, &class->args, " "));
     bench->runners[bench->runner_count] =
-        (struct runner){{class->name, KIND_CLASS, class->backend->name, version}, class, bench->runner_count};
+        (struct runner){.about = {class->name, KIND_CLASS, class->backend->name, version},
+                        .class = class,
+                        .number = bench->runner_count};
     bench->runner_count++;
     return 0;
 }
@@ -154,8 +156,10 @@ void bench_close(struct bench *bench)
         struct timing ignored = {0};
         struct error unreported;
         /* `gc` also removes what a killed benchmark left. That must happen before its leases are deleted. */
-        command_run(&(struct command){names_of(KEYS(bench->self, "gc", "--state-dir", bench->state_path)),
-                                      bench->own_env, "/", .timeout = 60 * SECOND},
+        command_run(&(struct command){.argv = names_of(KEYS(bench->self, "gc", "--state-dir", bench->state_path)),
+                                      .env = bench->own_env,
+                                      .directory = "/",
+                                      .timeout = 60 * SECOND},
                     -1, &ignored, &unreported);
         buffer_free(&ignored.output);
         bench_await_teardown(bench);

@@ -13,7 +13,10 @@ static int plan_true(struct bench *bench, const char *role, struct request *requ
 static int sample_total(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
                         struct error *err)
 {
-    static const struct row row = {"cold", "/bin/true, from the command's start to its exit", TOPIC_COLD, UNIT_MS};
+    static const struct row row = {.name = "cold",
+                                   .title = "/bin/true, from the command's start to its exit",
+                                   .topic = TOPIC_COLD,
+                                   .unit = UNIT_MS};
     CLEANUP(plan_free) struct plan plan = {0};
     struct request request;
     struct timing timing = {0};
@@ -65,7 +68,16 @@ static int sample_phases(struct bench *bench, const struct runner *runner, void 
 
 int measure_cold(struct bench *bench, struct error *err)
 {
-    if (bench_measure(bench, &(struct measurement){"cold", 30, 6, ~0U, sample_total}, err) < 0)
+    if (bench_measure(bench,
+                      &(struct measurement){
+                          .name = "cold", .rounds = 30, .quick_rounds = 6, .kinds = ~0U, .sample = sample_total},
+                      err) < 0)
         return -1;
-    return bench_measure(bench, &(struct measurement){"cold by phase", 20, 6, 1 << KIND_CLASS, sample_phases}, err);
+    return bench_measure(bench,
+                         &(struct measurement){.name = "cold by phase",
+                                               .rounds = 20,
+                                               .quick_rounds = 6,
+                                               .kinds = 1 << KIND_CLASS,
+                                               .sample = sample_phases},
+                         err);
 }

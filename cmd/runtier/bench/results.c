@@ -21,7 +21,7 @@ void results_skip(struct results *results, const char *what, const char *reason,
 {
     struct arena *arena = &results->arena;
     *ARENA_PUSH(arena, results->skips, results->skip_count) =
-        (struct skip){arena_string(arena, what), arena_string(arena, reason), failed};
+        (struct skip){.what = arena_string(arena, what), .reason = arena_string(arena, reason), .failed = failed};
 }
 
 const struct row *results_find_row(const struct results *results, const char *name)
@@ -55,8 +55,10 @@ struct row *results_row(struct results *results, const struct row *description)
     if (row)
         return row;
     row = *ARENA_PUSH(arena, results->rows, results->row_count) = arena_alloc(arena, 1, sizeof(*row));
-    *row = (struct row){arena_string(arena, description->name), arena_string(arena, description->title),
-                        description->topic, description->unit};
+    *row = (struct row){.name = arena_string(arena, description->name),
+                        .title = arena_string(arena, description->title),
+                        .topic = description->topic,
+                        .unit = description->unit};
     return row;
 }
 

@@ -184,7 +184,8 @@ static int read_row(struct results *results, const struct field *entry, struct e
         return -1;
     if (results_find_row(results, name))
         return field_fail(MEMBER(entry, "name"), err, "another row has this name");
-    results_row(results, &(struct row){name, title, (enum topic)topic, (enum unit)unit});
+    results_row(results,
+                &(struct row){.name = name, .title = title, .topic = (enum topic)topic, .unit = (enum unit)unit});
     return read_each(results, MEMBER(entry, "series"), read_series, err);
 }
 
@@ -209,7 +210,7 @@ static int read_skip(struct results *results, const struct field *entry, struct 
 
 int results_parse(struct results *results, const char *name, struct buffer *text, struct error *err)
 {
-    const struct document document = {name, ERROR_INVALID_REQUEST, &results->arena};
+    const struct document document = {.name = name, .code = ERROR_INVALID_REQUEST, .arena = &results->arena};
     const struct node *tree;
     if (json_parse(&results->arena, text, &tree, err) < 0)
         return fail_as(err, ERROR_INVALID_REQUEST, "%.300s is not a results.json", name);

@@ -18,8 +18,10 @@ enum { TIMEOUT_SECONDS = 300, LOG_BYTES_SHOWN = 400 };
 
 static int get(const struct server *server, const char *path, struct buffer *answer, struct error *err)
 {
-    return server_call(&(struct client_request){server->socket_path, "GET", path, .cancel = server->bench->cancel},
-                       answer, err);
+    return server_call(
+        &(struct client_request){
+            .server = server->socket_path, .method = "GET", .path = path, .cancel = server->bench->cancel},
+        answer, err);
 }
 
 static int fail_with_log(const struct server *server, const char *what, struct error *err)
@@ -47,8 +49,9 @@ static _Noreturn void exec_server(const struct server *server, pid_t parent)
 int server_start(struct server *server, struct bench *bench, struct error *err)
 {
     pid_t parent = getpid();
-    *server = (struct server){bench, arena_format(&bench->arena, "%s/socket", bench->scratch),
-                              arena_format(&bench->arena, "%s/server.log", bench->scratch)};
+    *server = (struct server){.bench = bench,
+                              .socket_path = arena_format(&bench->arena, "%s/socket", bench->scratch),
+                              .log_path = arena_format(&bench->arena, "%s/server.log", bench->scratch)};
     /* The client would send this token, and the private server would refuse it. */
     unsetenv("RUNTIER_TOKEN");
     if ((server->child = fork()) == 0)
@@ -115,7 +118,8 @@ int server_post(const struct server *server, struct arena *arena, const char *pa
 {
     AUTO_BUFFER struct buffer sent = {0}, received = {0};
     buffer_add(&sent, body);
-    const struct client_request request = {server->socket_path, "POST", path, &sent, .cancel = server->bench->cancel};
+    const struct client_request request = {
+        .server = server->socket_path, .method = "POST", .path = path, .body = &sent, .cancel = server->bench->cancel};
     int64_t began = clock_now();
     if (server_call(&request, &received, err) < 0)
         return -1;

@@ -43,8 +43,10 @@ struct estimate estimate_median(const double *samples, size_t count)
 {
     AUTO_FREE double *sorted = sorted_copy(samples, count);
     size_t rank = interval_rank(count), skipped = rank ? rank - 1 : 0;
-    return (struct estimate){(sorted[(count - 1) / 2] + sorted[count / 2]) / 2, sorted[skipped],
-                             sorted[count - 1 - skipped], rank > 0};
+    return (struct estimate){.median = (sorted[(count - 1) / 2] + sorted[count / 2]) / 2,
+                             .low = sorted[skipped],
+                             .high = sorted[count - 1 - skipped],
+                             .has_interval = rank > 0};
 }
 
 struct estimate estimate_ratio(const double *samples, const double *baseline, size_t count)

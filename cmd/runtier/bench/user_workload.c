@@ -39,7 +39,7 @@ void user_workload_free(struct user_workload *workload)
  */
 static struct tier tier_of(const struct policy *policy, const struct runtime_class *const *class)
 {
-    struct tier only = {"bench", .classes = (const struct runtime_class **)class, .class_count = 1};
+    struct tier only = {.name = "bench", .classes = (const struct runtime_class **)class, .class_count = 1};
     for (size_t i = policy->tier_names.count; i-- > 0;)
         for (size_t j = 0; j < policy->tiers[i].class_count; j++)
             if (policy->tiers[i].classes[j] == *class)
@@ -50,7 +50,12 @@ static struct tier tier_of(const struct policy *policy, const struct runtime_cla
 static int run_on_class(struct bench *bench, const struct runner *runner, const struct plan *planned,
                         struct timing *timing, struct error *err)
 {
-    const struct job_io io = {-1, {-1, -1}, {-1, -1}, bench->cancel, -1, {.dir = -1}};
+    const struct job_io io = {.input = -1,
+                              .output = {-1, -1},
+                              .copies = {-1, -1},
+                              .cancel = bench->cancel,
+                              .caller = -1,
+                              .files = {.dir = -1}};
     struct tier tier = tier_of(&bench->users_policy, &runner->class);
     struct plan plan = *planned;
     CLEANUP(test_run_free) struct test_run run = {0};
@@ -83,7 +88,8 @@ static int run_unsandboxed(struct bench *bench, const struct runner *runner, con
 static int sample(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err)
 {
     const struct user_workload *workload = context;
-    const struct row row = {workload->name, workload->name + strlen("own:"), TOPIC_WORK, UNIT_MS};
+    const struct row row = {
+        .name = workload->name, .title = workload->name + strlen("own:"), .topic = TOPIC_WORK, .unit = UNIT_MS};
     struct timing timing = {0};
     int outcome = runner->class ? run_on_class(bench, runner, &workload->plan, &timing, err)
                                 : run_unsandboxed(bench, runner, workload, &timing, err);
@@ -101,5 +107,12 @@ static int sample(struct bench *bench, const struct runner *runner, void *contex
 int measure_user_workload(struct bench *bench, struct user_workload *workload, struct error *err)
 {
     const unsigned kinds = 1 << KIND_UNSANDBOXED | 1 << KIND_CLASS;
-    return bench_measure(bench, &(struct measurement){workload->name, 9, 6, kinds, sample, workload}, err);
+    return bench_measure(bench,
+                         &(struct measurement){.name = workload->name,
+                                               .rounds = 9,
+                                               .quick_rounds = 6,
+                                               .kinds = kinds,
+                                               .sample = sample,
+                                               .context = workload},
+                         err);
 }

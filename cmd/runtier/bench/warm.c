@@ -148,10 +148,14 @@ static void record_load(struct bench *bench, const struct runner *runner, unsign
 {
     struct arena *arena = &bench->arena;
     const char *who = arena_format(arena, "%u client%s", clients, clients == 1 ? "" : "s");
-    const struct row rate = {arena_format(arena, "rate-%u", clients), arena_format(arena, "Jobs a second with %s", who),
-                             TOPIC_THROUGHPUT, UNIT_RATE};
-    const struct row latency = {arena_format(arena, "latency-%u", clients),
-                                arena_format(arena, "From request to result with %s", who), TOPIC_THROUGHPUT, UNIT_MS};
+    const struct row rate = {.name = arena_format(arena, "rate-%u", clients),
+                             .title = arena_format(arena, "Jobs a second with %s", who),
+                             .topic = TOPIC_THROUGHPUT,
+                             .unit = UNIT_RATE};
+    const struct row latency = {.name = arena_format(arena, "latency-%u", clients),
+                                .title = arena_format(arena, "From request to result with %s", who),
+                                .topic = TOPIC_THROUGHPUT,
+                                .unit = UNIT_MS};
     size_t each = (load->counted - load->ramp) / BLOCKS;
     for (size_t block = 0; block < BLOCKS; block++) {
         const int64_t *before = &load->ended[load->ramp + block * each - 1];
@@ -198,10 +202,14 @@ static int sample_load(struct bench *bench, const struct runner *runner, void *c
 static int measure_mode(struct warm_measurement *warm, enum start_mode mode, struct error *err)
 {
     warm->mode = mode;
-    return bench_measure(
-        warm->server.bench,
-        &(struct measurement){mode_rows[mode].name, mode == MODE_COLD ? 15 : 30, 6, RUNNER_KINDS, sample_latency, warm},
-        err);
+    return bench_measure(warm->server.bench,
+                         &(struct measurement){.name = mode_rows[mode].name,
+                                               .rounds = mode == MODE_COLD ? 15 : 30,
+                                               .quick_rounds = 6,
+                                               .kinds = RUNNER_KINDS,
+                                               .sample = sample_latency,
+                                               .context = warm},
+                         err);
 }
 
 static int measure_served(struct warm_measurement *warm, struct error *err)
@@ -215,7 +223,15 @@ static int measure_served(struct warm_measurement *warm, struct error *err)
     warm->mode = MODE_WARM;
     for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {
         const char *name = arena_format(&bench->arena, "rate-%u", warm->clients);
-        if (bench_measure(bench, &(struct measurement){name, 1, 1, RUNNER_KINDS, sample_load, warm, true}, err) < 0)
+        if (bench_measure(bench,
+                          &(struct measurement){.name = name,
+                                                .rounds = 1,
+                                                .quick_rounds = 1,
+                                                .kinds = RUNNER_KINDS,
+                                                .sample = sample_load,
+                                                .context = warm,
+                                                .is_single = true},
+                          err) < 0)
             return -1;
     }
     return 0;

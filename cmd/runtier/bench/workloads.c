@@ -78,7 +78,7 @@ static int sample(struct bench *bench, const struct runner *runner, void *contex
     char *lines = timing.output.data;
     for (size_t i = 0; outcome == 0 && i < batch->count; i++) {
         const struct workload *workload = batch->items[i];
-        const struct row row = {workload->name, workload->title, TOPIC_WORK, UNIT_MS};
+        const struct row row = {.name = workload->name, .title = workload->title, .topic = TOPIC_WORK, .unit = UNIT_MS};
         const char *line = strsep(&lines, "\n"), *space = line ? strchr(line, ' ') : NULL;
         const char *answer = space ? space + 1 : "fail it gave no answer";
         bool *is_dropped = &batch->is_dropped[i][runner - bench->runners];
@@ -110,7 +110,11 @@ static int measure_batch(struct bench *bench, struct batch *batch, struct error 
         if (peer->about.kind == KIND_PEER && !with_peers)
             results_skip(&bench->results, arena_format(&bench->arena, "%s on %s", name, peer->about.name),
                          batch->items[0]->needs_broker ? "it has no broker" : "--quick leaves that out", false);
-    return bench_measure(bench, &(struct measurement){name, 9, 6, kinds, sample, batch}, err);
+    return bench_measure(
+        bench,
+        &(struct measurement){
+            .name = name, .rounds = 9, .quick_rounds = 6, .kinds = kinds, .sample = sample, .context = batch},
+        err);
 }
 
 /* With --quick the workloads share a sandbox, because starting one for each would take longer than the work. */
