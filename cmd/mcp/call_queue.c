@@ -44,14 +44,14 @@ static int start_first(struct call_queue *queue)
 {
     if (!queue->first)
         return 0;
-    if (queue->needs_image_scan && queue->first->use.order.operation == TOOL_RUN) {
+    if (queue->needs_image_scan && queue->first->use.request.operation == TOOL_RUN) {
         struct call *scan = xcalloc(1, sizeof(*scan));
-        *scan = (struct call){queue->first, .use.order.operation = TOOL_SURVEY};
+        *scan = (struct call){queue->first, .use.request.operation = TOOL_LIST_IMAGES};
         queue->first = scan;
         queue->needs_image_scan = false;
     }
     struct tool_use *use = &queue->first->use;
-    return tool_send(TOOL_CHANNEL_FD, &use->order, sizeof(use->order), &use->payload);
+    return tool_send(TOOL_CHANNEL_FD, &use->request, sizeof(use->request), &use->payload);
 }
 
 static int enqueue(struct call_queue *queue, struct call *call, struct error *err)
@@ -103,7 +103,7 @@ int call_queue_cancel(struct call_queue *queue, const struct node *id)
         return 0;
     if (call == queue->first) {
         call->request.id = NULL;
-        return tool_send(TOOL_CHANNEL_FD, &(struct tool_order){.operation = TOOL_CANCEL}, sizeof(struct tool_order),
+        return tool_send(TOOL_CHANNEL_FD, &(struct tool_request){.operation = TOOL_CANCEL}, sizeof(struct tool_request),
                          &(struct buffer){0});
     }
     *link = call->next;
@@ -117,7 +117,7 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
 {
     const struct tool_use *use = &call->use;
     const struct node *result;
-    bool ran = use->order.operation == TOOL_RUN || use->order.operation == TOOL_SURVEY;
+    bool ran = use->request.operation == TOOL_RUN || use->request.operation == TOOL_LIST_IMAGES;
     if (answer->error.code != ERROR_NONE || (ran && json_parse(&call->arena, body, &result, &answer->error) < 0)) {
         describe_error(text, &answer->error);
         return false;
@@ -130,15 +130,15 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
         seen_images_update(&queue->seen_images, &call->arena, result, attachments, text);
         return succeeded;
     }
-    if (use->order.operation == TOOL_WRITE) {
-        seen_images_add(&queue->seen_images, use->order.name, buffer_text(&use->payload), use->payload.length);
-        buffer_format(text, "Wrote %zu bytes to %s.", use->payload.length, use->order.name);
+    if (use->request.operation == TOOL_WRITE) {
+        seen_images_add(&queue->seen_images, use->request.name, buffer_text(&use->payload), use->payload.length);
+        buffer_format(text, "Wrote %zu bytes to %s.", use->payload.length, use->request.name);
         return true;
     }
-    if (use->in_base64 || use->order.offset || !image_type(body->data, body->length))
-        return describe_file(text, body, use->order.offset, answer->file_bytes, use->in_base64);
+    if (use->in_base64 || use->request.offset || !image_type(body->data, body->length))
+        return describe_file(text, body, use->request.offset, answer->file_bytes, use->in_base64);
     attachments_add(attachments, body->data, body->length);
-    buffer_format(text, "%s is an image of %zu bytes, and is attached.", use->order.name, body->length);
+    buffer_format(text, "%s is an image of %zu bytes, and is attached.", use->request.name, body->length);
     return true;
 }
 

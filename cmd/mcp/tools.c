@@ -163,10 +163,10 @@ static int read_job(enum tool tool, const struct field *root, struct tool_use *u
     size_t length = 0;
     if (field_bytes(MEMBER(root, tools[tool].parameters[0].name), &code, &length, err) < 0 ||
         field_name(MEMBER(root, "language"), &language, err) < 0 ||
-        limit_read(MEMBER(root, "timeout"), LIMIT_TIMEOUT, &use->order.timeout_ms, err) < 0)
+        limit_read(MEMBER(root, "timeout"), LIMIT_TIMEOUT, &use->request.timeout_ms, err) < 0)
         return -1;
-    use->order.operation = TOOL_RUN;
-    snprintf(use->order.name, sizeof(use->order.name), "%.200s", language);
+    use->request.operation = TOOL_RUN;
+    snprintf(use->request.name, sizeof(use->request.name), "%.200s", language);
     buffer_append(&use->payload, code, length);
     return 0;
 }
@@ -179,7 +179,7 @@ static int read_transfer(enum tool tool, const struct field *root, struct tool_u
     size_t length = 0, encoding = 0;
     if (field_name(MEMBER(root, "path"), &path, err) < 0 ||
         field_bytes(MEMBER(root, "content"), &content, &length, err) < 0 ||
-        field_unsigned(MEMBER(root, "offset"), INT64_MAX, &use->order.offset, err) < 0 ||
+        field_unsigned(MEMBER(root, "offset"), INT64_MAX, &use->request.offset, err) < 0 ||
         field_choice(MEMBER(root, "encoding"), "encoding", &choices, &encoding, err) < 0)
         return -1;
     path = path_clean(arena, path);
@@ -190,8 +190,8 @@ static int read_transfer(enum tool tool, const struct field *root, struct tool_u
     use->in_base64 = encoding == 1;
     if (use->in_base64 && length && !(content = base64_to_bytes(arena, content, length, &length)))
         return field_fail(MEMBER(root, "content"), err, "this is not base64; leave out encoding to write text");
-    use->order.operation = tool == READ_FILE ? TOOL_READ : TOOL_WRITE;
-    snprintf(use->order.name, sizeof(use->order.name), "%s", path);
+    use->request.operation = tool == READ_FILE ? TOOL_READ : TOOL_WRITE;
+    snprintf(use->request.name, sizeof(use->request.name), "%s", path);
     buffer_append(&use->payload, content, length);
     return 0;
 }

@@ -10,7 +10,7 @@
 enum tool { RUN_CODE, RUN_COMMAND, READ_FILE, WRITE_FILE };
 
 struct tool_use {
-    struct tool_order order;
+    struct tool_request request;
     struct buffer payload;
     bool in_base64;
 };

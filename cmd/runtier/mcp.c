@@ -112,13 +112,13 @@ static bool serve_tool_request(struct tool_client *client, int channel)
 {
     AUTO_BUFFER struct buffer payload = {0}, body = {0};
     struct tool_answer answer = {0};
-    struct tool_order order;
-    if (tool_receive(channel, &order, sizeof(order), TOOL_MESSAGE_MAX, &payload) < 0)
+    struct tool_request tool_request;
+    if (tool_receive(channel, &tool_request, sizeof(tool_request), TOOL_MESSAGE_MAX, &payload) < 0)
         return false;
-    if (order.operation >= TOOL_CANCEL)
-        return order.operation == TOOL_CANCEL;
-    order.name[sizeof(order.name) - 1] = '\0';
-    tool_client_execute(client, &order, &payload, channel, &answer, &body);
+    if (tool_request.operation >= TOOL_CANCEL)
+        return tool_request.operation == TOOL_CANCEL;
+    tool_request.name[sizeof(tool_request.name) - 1] = '\0';
+    tool_client_execute(client, &tool_request, &payload, channel, &answer, &body);
     return tool_send(channel, &answer, sizeof(answer), &body) == 0;
 }
 

@@ -72,25 +72,25 @@ int tool_client_open(struct tool_client *client, struct error *err)
     return 0;
 }
 
-static int write_job(struct buffer *out, const struct tool_client *client, const struct tool_order *order,
+static int write_job(struct buffer *out, const struct tool_client *client, const struct tool_request *tool_request,
                      const struct buffer *code, struct error *err)
 {
-    if (order->timeout_ms > client->timeout_ms)
+    if (tool_request->timeout_ms > client->timeout_ms)
         return fail(err, ERROR_LIMIT_DENIED, "timeout: the most allowed is %s; ask for less, or leave it out",
                     LIMIT_TEXT(LIMIT_TIMEOUT, client->timeout_ms));
     struct json json = json_to_buffer(out, JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "role", option_value(client->invocation, OPTION_ROLE));
-    if (order->operation == TOOL_SURVEY) {
+    if (tool_request->operation == TOOL_LIST_IMAGES) {
         struct names argv = names_of(KEYS("true"));
         json_strings(&json, "argv", &argv);
     } else {
-        json_string(&json, "language", order->name);
+        json_string(&json, "language", tool_request->name);
         json_bytes(&json, "code", buffer_text(code), code->length);
     }
-    if (order->timeout_ms) {
+    if (tool_request->timeout_ms) {
         json_object(&json, "limits");
-        json_thousandths(&json, "timeout", order->timeout_ms);
+        json_thousandths(&json, "timeout", tool_request->timeout_ms);
         json_object_end(&json);
     }
     write_image_patterns(&json);
@@ -128,7 +128,7 @@ static int call(const struct client_request *request, uint64_t offset, size_t ma
     return 0;
 }
 
-static int run(const struct tool_client *client, const struct tool_order *order, const struct buffer *code,
+static int run(const struct tool_client *client, const struct tool_request *tool_request, const struct buffer *code,
                int cancel_fd, struct buffer *body, struct error *err)
 {
     AUTO_BUFFER struct buffer job = {0};
@@ -139,7 +139,7 @@ static int run(const struct tool_client *client, const struct tool_order *order,
                                            .body = &job,
                                            .streaming = false,
                                            .cancel = cancel_fd};
-    if (write_job(&job, client, order, code, err) < 0 ||
+    if (write_job(&job, client, tool_request, code, err) < 0 ||
         call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err) < 0)
         return -1;
     if (body->length > TOOL_ANSWER_MAX)
@@ -149,32 +149,32 @@ static int run(const struct tool_client *client, const struct tool_order *order,
     return 0;
 }
 
-static int transfer(const struct tool_client *client, const struct tool_order *order, const struct buffer *contents,
-                    int cancel_fd, struct tool_answer *answer, struct buffer *body)
+static int transfer(const struct tool_client *client, const struct tool_request *tool_request,
+                    const struct buffer *contents, int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
     AUTO_BUFFER struct buffer url = {0};
-    bool writes = order->operation == TOOL_WRITE;
+    bool writes = tool_request->operation == TOOL_WRITE;
     if (!client->session_id)
         return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
     buffer_format(&url, "/v1/sessions/%s/files/", client->session_id);
-    url_append(&url, order->name, true);
+    url_append(&url, tool_request->name, true);
     const struct client_request request = {.server = client->server,
                                            .method = writes ? "PUT" : "GET",
                                            .path = url.data,
                                            .body = writes ? contents : NULL,
                                            .cancel = cancel_fd};
-    return call(&request, order->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
+    return call(&request, tool_request->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
 }
 
-void tool_client_execute(struct tool_client *client, const struct tool_order *order, const struct buffer *payload,
-                         int cancel_fd, struct tool_answer *answer, struct buffer *body)
+void tool_client_execute(struct tool_client *client, const struct tool_request *tool_request,
+                         const struct buffer *payload, int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
-    bool is_another = false, runs = order->operation == TOOL_RUN || order->operation == TOOL_SURVEY;
+    bool is_another = false, runs = tool_request->operation == TOOL_RUN || tool_request->operation == TOOL_LIST_IMAGES;
     if (client->session_id && join_session(client, cancel_fd, &is_another, &answer->error) < 0)
         return;
     answer->workspace_was_lost = is_another;
-    if ((runs ? run(client, order, payload, cancel_fd, body, &answer->error)
-              : transfer(client, order, payload, cancel_fd, answer, body)) < 0)
+    if ((runs ? run(client, tool_request, payload, cancel_fd, body, &answer->error)
+              : transfer(client, tool_request, payload, cancel_fd, answer, body)) < 0)
         buffer_free(body);
 }
 

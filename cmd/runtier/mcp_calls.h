@@ -16,7 +16,7 @@ struct tool_client {
 /* Asks the server what the role allows, and creates or joins the session. */
 int tool_client_open(struct tool_client *client, struct error *err);
 /* A failure is reported in `answer`. The request is cancelled once `cancel_fd` is readable. */
-void tool_client_execute(struct tool_client *client, const struct tool_order *order, const struct buffer *payload,
-                         int cancel_fd, struct tool_answer *answer, struct buffer *body);
+void tool_client_execute(struct tool_client *client, const struct tool_request *tool_request,
+                         const struct buffer *payload, int cancel_fd, struct tool_answer *answer, struct buffer *body);
 /* Ends the session, unless the operator named it. */
 void tool_client_close(struct tool_client *client);

@@ -22,14 +22,14 @@ enum {
 };
 
 enum tool_operation {
-    TOOL_RUN,    /* the code follows; a result comes back, with the workspace's images */
-    TOOL_SURVEY, /* the same for a job that does nothing */
-    TOOL_WRITE,  /* the contents follow */
-    TOOL_READ,   /* the contents from `offset` on come back */
+    TOOL_RUN,         /* the code follows; a result comes back, with the workspace's images */
+    TOOL_LIST_IMAGES, /* the same for a job that does nothing */
+    TOOL_WRITE,       /* the contents follow */
+    TOOL_READ,        /* the contents from `offset` on come back */
     TOOL_CANCEL,
 };
 
-struct tool_order {
+struct tool_request {
     uint64_t length, operation, timeout_ms, offset;
     char name[WORKSPACE_PATH_MAX + 8]; /* the language or the path */
 };
