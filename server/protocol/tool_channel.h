@@ -1,9 +1,9 @@
 /*
- * Between `runtier mcp` and its front, which reads the model's JSON-RPC. An order has no room for a role, a session or
- * a limit other than a shorter timeout, so a front that has been taken over can do only what the model could.
+ * The protocol between `runtier mcp` and its front, which reads the model's JSON-RPC. A tool request cannot name a
+ * role, a session or any limit but a shorter timeout, so a compromised front can do only what the model could.
  *
- * The front first gets one answer, with the role's terms. Then it sends one order at a time, and each but a cancel
- * gets one answer. Both are a head, followed by `length` bytes.
+ * The front first gets one answer, with the role's settings. Then it sends one request at a time, and each but a cancel
+ * gets one answer. Requests and answers are both a head followed by `length` bytes.
  */
 #pragma once
 
@@ -36,7 +36,7 @@ struct tool_request {
 
 struct tool_answer {
     uint64_t length, file_bytes;
-    uint32_t workspace_was_lost; /* before this order, which got a new one */
+    uint32_t workspace_was_lost; /* the session had ended, so this request got a new one */
     struct error error;
 };
 
