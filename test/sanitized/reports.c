@@ -5,7 +5,7 @@
  */
 #include <fcntl.h>
 #include <seccomp.h>
-#include <stdint.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,7 +16,9 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizers and the linker fix these names.
  */
 void __sanitizer_on_print(const char *text);
-const char *__asan_default_options(void);
+const char *__lsan_default_options(void);
+const char *__lsan_default_suppressions(void);
+int __lsan_is_turned_off(void);
 const char *__ubsan_default_options(void);
 int __real_seccomp_load(scmp_filter_ctx filter);
 int __wrap_seccomp_load(scmp_filter_ctx filter);
@@ -25,6 +27,7 @@ int __wrap_setrlimit(int resource, const struct rlimit *limit);
 
 static char *reports;
 static size_t reports_size;
+static bool is_confined;
 
 __attribute__((constructor)) static void map_reports(void)
 {
@@ -47,9 +50,21 @@ void __sanitizer_on_print(const char *text)
         text += __sync_bool_compare_and_swap(&reports[at], 0, *text);
 }
 
-const char *__asan_default_options(void)
+const char *__lsan_default_options(void)
 {
-    return "detect_leaks=1";
+    return "print_suppressions=0";
+}
+
+/* The monitor's accounts, metrics and sessions last as long as its process, so it does not free them. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:server/monitor/";
+}
+
+/* The search for leaks needs ptrace and /proc. */
+int __lsan_is_turned_off(void)
+{
+    return is_confined;
 }
 
 const char *__ubsan_default_options(void)
@@ -63,6 +78,7 @@ int __wrap_seccomp_load(scmp_filter_ctx filter)
     const int calls[] = {SCMP_SYS(sigaltstack), SCMP_SYS(gettid), SCMP_SYS(sched_yield)};
     for (size_t i = 0; i < sizeof(calls) / sizeof(*calls); i++)
         seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
+    is_confined = true;
     return __real_seccomp_load(filter);
 }
 
