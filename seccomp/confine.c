@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "runtime/base/encoding.h"
+#include "runtime/base/user.h"
 
 static const char *const basic_calls[] = {
     "brk",    "clock_gettime", "close",     "epoll_ctl",  "epoll_pwait",  "epoll_wait",      "exit_group",   "futex",
@@ -57,7 +58,6 @@ int confine_self(uint32_t id, const char *const *more_calls, struct error *err)
 
 int confine_in_place(struct error *err)
 {
-    enum { NOBODY = 65534 };
     encodings_load();
     if ((geteuid() == 0 &&
          (setgroups(0, NULL) < 0 || setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0)) ||

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/user.h"
 #include "runtime/wire/layout.h"
-
-enum { NOBODY = 65534 };
 
 struct account {
     const char *name;

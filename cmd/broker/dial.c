@@ -13,6 +13,7 @@
 #include "cmd/broker/parsers/address.h"
 #include "runtime/base/files.h"
 #include "runtime/base/http.h"
+#include "runtime/base/sockets.h"
 #include "runtime/base/text.h"
 #include "runtime/egress/netlink.h"
 
@@ -103,12 +104,6 @@ static void drop_forbidden(const struct broker *broker, struct addresses *addres
     addresses->count = kept;
 }
 
-static void set_timeouts(int fd, time_t seconds)
-{
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){seconds, 0}, sizeof(struct timeval));
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){seconds, 0}, sizeof(struct timeval));
-}
-
 /*
  * The connection is begun without blocking because of libcurl 7.88. It calls connect again on a socket that it is told
  * is connected, which Linux tolerates only after a non-blocking connect.
@@ -158,7 +153,7 @@ static bool connect_through_proxy(const struct broker *broker, int fd, const str
         buffer_add(&request, "\r\n");
     }
     buffer_add(&request, "\r\n");
-    set_timeouts(fd, CONNECT_SECONDS);
+    socket_set_timeouts(fd, CONNECT_SECONDS);
     if (write_all(fd, request.data, request.length) < 0)
         return false;
     /* The reply is read a byte at a time, since what follows it belongs to the server. */
@@ -205,6 +200,6 @@ int dial(const struct broker *broker, const struct destination *target, bool nam
         broker_record(broker, target, *verdict);
         return -1;
     }
-    set_timeouts(fd, 0);
+    socket_set_timeouts(fd, 0);
     return take_fd(&fd);
 }

@@ -18,19 +18,6 @@ int load_filter(const struct sock_fprog *filter)
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? -1 : prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter);
 }
 
-static bool read_exactly(int fd, void *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, (char *)bytes + done, length - done));
-        if (got == 0)
-            errno = EPIPE;
-        if (got <= 0)
-            return false;
-        done += (size_t)got;
-    }
-    return true;
-}
-
 static _Noreturn void relay(const int ends[2], const struct sock_fprog *filter)
 {
     static char chunk[UINT16_MAX];
@@ -43,8 +30,8 @@ static _Noreturn void relay(const int ends[2], const struct sock_fprog *filter)
     close(STDERR_FILENO);
     if (load_filter(filter) < 0 || write_all(ends[1], "", 1) < 0)
         _exit(1);
-    for (uint16_t length; read_exactly(STDIN_FILENO, &length, sizeof(length)) && length;)
-        if (!read_exactly(STDIN_FILENO, chunk, length) || write_all(ends[1], chunk, length) < 0)
+    for (uint16_t length; read_fully(STDIN_FILENO, &length, sizeof(length)) == 0 && length;)
+        if (read_fully(STDIN_FILENO, chunk, length) < 0 || write_all(ends[1], chunk, length) < 0)
             break;
     _exit(0);
 }
@@ -53,14 +40,14 @@ int unframe_input(const struct sock_fprog *filter)
 {
     char first;
     int ends[2];
-    if (!read_exactly(STDIN_FILENO, &first, 1) || pipe2(ends, O_CLOEXEC) < 0)
+    if (read_fully(STDIN_FILENO, &first, 1) < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     /* The child is cloned with no exit signal, so that a wait() in the container's command does not see it. */
     long child = first == ENTRY_INPUT_FOLLOWS ? syscall(SYS_clone, 0, 0, 0, 0, 0) : 1;
     if (child == 0)
         relay(ends, filter);
     close(ends[1]);
-    if (child < 0 || (first == ENTRY_INPUT_FOLLOWS && !read_exactly(ends[0], &first, 1)))
+    if (child < 0 || (first == ENTRY_INPUT_FOLLOWS && read_fully(ends[0], &first, 1) < 0))
         return -1;
     return dup2(ends[0], STDIN_FILENO) < 0 ? -1 : 0;
 }

@@ -16,6 +16,7 @@
 
 #include "bundles/images/unpacker_protocol.h"
 #include "runtime/base/encoding.h"
+#include "runtime/base/process.h"
 #include "seccomp/confine.h"
 
 /* This leaves room for the largest windows that zstd and xz use by default. Ordinary layers use a tenth of it. */
@@ -28,15 +29,6 @@ static const char *const allowed_calls[] = {
     "read",     "recvmsg",   "readlinkat",    "sendto",     "statx",     "sync_file_range", "write",    "symlinkat",
     "unlinkat", "utimensat", "clock_gettime", NULL,
 };
-
-static int lower_limit(int resource, rlim_t most)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) < 0)
-        return -1;
-    limit.rlim_cur = limit.rlim_max = most < limit.rlim_max ? most : limit.rlim_max;
-    return setrlimit(resource, &limit);
-}
 
 int confine(struct error *err)
 {
@@ -55,7 +47,7 @@ int confine(struct error *err)
     encodings_load();
     tzset();
     umask(0);
-    if (lower_limit(RLIMIT_AS, ADDRESS_SPACE_BYTES) < 0 || lower_limit(RLIMIT_CORE, 0) < 0 ||
+    if (lower_rlimit(RLIMIT_AS, ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES) < 0 || lower_rlimit(RLIMIT_CORE, 0, 0) < 0 ||
         fchdir(UNPACKER_ROOT) < 0 || chroot(".") < 0 || unshare(CLONE_NEWNET | CLONE_NEWIPC) < 0 ||
         setns(UNPACKER_USER_NAMESPACE, CLONE_NEWUSER) < 0 || setgroups(0, NULL) < 0 || setresgid(0, 0, 0) < 0 ||
         setresuid(0, 0, 0) < 0 || syscall(SYS_capset, &header, sets) < 0 ||

@@ -16,12 +16,13 @@
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
+#include "runtime/base/user.h"
 #include "runtime/wire/layout.h"
 
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT WHITEOUT ".opq"
 
-enum { NEW_PATH_SLOTS = IMAGE_ENTRIES_MAX + IMAGE_ENTRIES_MAX / 4, LINKS_MAX = 40, NOBODY = 65534 };
+enum { NEW_PATH_SLOTS = IMAGE_ENTRIES_MAX + IMAGE_ENTRIES_MAX / 4, LINKS_MAX = 40 };
 enum { DEVICES_MAX = 16384 };
 
 static uint64_t hash_path(const struct tree *tree, const char *directory, const char *name)

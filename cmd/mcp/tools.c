@@ -5,6 +5,7 @@
 
 #include "cmd/mcp/words.h"
 #include "runtime/base/digest.h"
+#include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/limits.h"
 #include "runtime/wire/layout.h"
@@ -71,10 +72,11 @@ static void describe_sandbox(struct buffer *text, const struct node *settings)
 {
     const struct node *limits = node_get(settings, "limits"), *secrets = node_get(settings, "secrets");
     buffer_format(text, " Limits: %s of time, %s of memory, %s CPU, %s processes, %s of disk, %s of output.",
-                  LIMIT_TEXT(LIMIT_TIMEOUT, number_in(limits, "timeout_ms")),
-                  LIMIT_TEXT(LIMIT_MEMORY, number_in(limits, "memory_bytes")), node_text(limits, "cpus", ""),
-                  node_text(limits, "pids", ""), LIMIT_TEXT(LIMIT_DISK, number_in(limits, "disk_bytes")),
-                  LIMIT_TEXT(LIMIT_OUTPUT, number_in(limits, "output_bytes")));
+                  LIMIT_TEXT(LIMIT_TIMEOUT, node_unsigned(node_get(limits, "timeout_ms"), 0)),
+                  LIMIT_TEXT(LIMIT_MEMORY, node_unsigned(node_get(limits, "memory_bytes"), 0)),
+                  node_text(limits, "cpus", ""), node_text(limits, "pids", ""),
+                  LIMIT_TEXT(LIMIT_DISK, node_unsigned(node_get(limits, "disk_bytes"), 0)),
+                  LIMIT_TEXT(LIMIT_OUTPUT, node_unsigned(node_get(limits, "output_bytes"), 0)));
     if (!add_list(text, " The network reaches only: ", node_get(settings, "network")))
         buffer_add(text, " There is no network, so packages cannot be downloaded.");
     for (size_t i = 0; secrets && i < secrets->count; i++) {
@@ -89,8 +91,9 @@ static void describe_sandbox(struct buffer *text, const struct node *settings)
         buffer_add(text, " Each call waits for approval, and starts in an empty " SANDBOX_WORKSPACE ".");
     else
         buffer_format(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls; %s.",
-                      is_true(settings, "keep_variables") ? "so do Python's variables, but background processes do not"
-                                                          : "variables and background processes do not");
+                      node_is_true(node_get(settings, "keep_variables"))
+                          ? "so do Python's variables, but background processes do not"
+                          : "variables and background processes do not");
     buffer_add(text, " To see a plot, save it there as PNG or JPEG.");
 }
 

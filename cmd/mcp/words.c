@@ -6,21 +6,12 @@
 #include <sys/param.h>
 
 #include "runtime/base/digest.h"
+#include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/result/result.h"
 
 /* END_BYTES is how much is shown of a stream's start, and of its end. */
 enum { END_BYTES = 4000, BINARY_END_BYTES = 200, FILE_PART_BYTES = 30000 };
-
-uint64_t number_in(const struct node *map, const char *key)
-{
-    return strtoull(node_text(map, key, "0"), NULL, 10);
-}
-
-bool is_true(const struct node *map, const char *key)
-{
-    return strcmp(node_text(map, key, ""), "true") == 0;
-}
 
 /* Returns the nearest offset at or before `at` that is not inside a UTF-8 character. */
 static size_t character_start(const char *bytes, size_t at)
@@ -47,7 +38,7 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *exact = node_get(result, arena_format(&arena, "%s_base64", name));
-    uint64_t total = number_in(result, arena_format(&arena, "%s_bytes", name));
+    uint64_t total = node_unsigned(node_get(result, arena_format(&arena, "%s_bytes", name)), 0);
     const char *bytes = node_text(result, name, NULL);
     size_t length = bytes ? node_get(result, name)->length : 0;
     if (exact && exact->text)
@@ -78,13 +69,13 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
 bool describe_result(struct buffer *text, const struct node *result)
 {
     const struct node *notes = node_get(result, "notes");
-    uint64_t exit_code = number_in(result, "exit_code");
+    uint64_t exit_code = node_unsigned(node_get(result, "exit_code"), 0);
     if (strcmp(node_text(result, "status", ""), "exited") == 0)
         buffer_format(text, "%s: it exited with code %" PRIu64 ".\n", exit_code ? "Failed" : "Succeeded", exit_code);
     for (size_t i = 0; notes && i < notes->count; i++)
         if (notes->members[i].value->text)
             buffer_format(text, "%s\n", notes->members[i].value->text);
-    if (number_in(result, "stdout_bytes") + number_in(result, "stderr_bytes") == 0)
+    if (node_unsigned(node_get(result, "stdout_bytes"), 0) + node_unsigned(node_get(result, "stderr_bytes"), 0) == 0)
         buffer_add(text, "It printed nothing.\n");
     add_stream(text, result, "stdout");
     add_stream(text, result, "stderr");

@@ -6,9 +6,6 @@
 
 #include "runtime/base/json.h"
 
-uint64_t number_in(const struct node *map, const char *key);
-bool is_true(const struct node *map, const char *key);
-
 /* Adds the verdict and the output of a job's result. Returns whether the job succeeded. */
 bool describe_result(struct buffer *text, const struct node *result);
 void describe_error(struct buffer *text, const struct error *err);

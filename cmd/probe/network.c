@@ -14,18 +14,11 @@
 
 enum { DNS_PORT = 53, DNS_HEADER_BYTES = 12, TIMEOUT_SECONDS = 15 };
 
-static void set_timeouts(int fd)
-{
-    const struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-}
-
 static int connect_to(in_addr_t address, long port, int type)
 {
     struct sockaddr_in peer = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port), .sin_addr.s_addr = address};
     AUTO_CLOSE int fd = socket(AF_INET, type, 0);
-    set_timeouts(fd);
+    socket_set_timeouts(fd, TIMEOUT_SECONDS);
     return fd >= 0 && connect(fd, &peer, sizeof(peer)) == 0 ? take_fd(&fd) : -1;
 }
 
@@ -59,7 +52,7 @@ static bool is_answered(int connection, const char *host, const char *token)
     const char *request = arena_format(&arena, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", host);
     if (fd < 0 || write_all(fd, request, strlen(request)) < 0)
         return false;
-    set_timeouts(fd);
+    socket_set_timeouts(fd, TIMEOUT_SECONDS);
     read_fd(fd, host, 4096, &reply, &ignored);
     return strstr(buffer_text(&reply), token) != NULL;
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cmd/runtier/verbs.h"
+#include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/limits.h"
 #include "server/client/client.h"
@@ -67,7 +68,7 @@ static void print_list(const struct node *sessions)
         printf("%-24s  %-16s  %-12s  %-12s  %s\n", PRINTABLE(node_text(session, "id", "")),
                PRINTABLE(node_text(session, "name", "-")), PRINTABLE(node_text(session, "role", "")),
                PRINTABLE(node_text(session, "tier", "")),
-               strcmp(node_text(session, "keep_variables", ""), "true") == 0 ? "kept" : "-");
+               node_is_true(node_get(session, "keep_variables")) ? "kept" : "-");
     }
 }
 

@@ -49,6 +49,19 @@ int write_all(int fd, const void *bytes, size_t length)
     return 0;
 }
 
+int read_fully(int fd, void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(fd, (char *)bytes + done, length - done));
+        if (got == 0)
+            errno = EPIPE;
+        if (got <= 0)
+            return -1;
+        done += (size_t)got;
+    }
+    return 0;
+}
+
 int read_line_file(int dir, const char *path, char *out, size_t size)
 {
     AUTO_CLOSE int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);

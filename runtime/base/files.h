@@ -18,6 +18,8 @@ int take_fd(int *fd);
 
 /* These set errno rather than an error, because only their callers know what the descriptor is. */
 int write_all(int fd, const void *bytes, size_t length);
+/* An early end of the stream is EPIPE. */
+int read_fully(int fd, void *bytes, size_t length);
 /* Reads a small file, such as one of the kernel's, without its last newline. */
 int read_line_file(int dir, const char *path, char *out, size_t size);
 /* Opens a path that may neither leave `dir` nor go through a symlink. */

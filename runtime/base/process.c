@@ -78,6 +78,16 @@ void close_all_except(const int *kept, size_t count)
     }
 }
 
+int lower_rlimit(int resource, rlim_t soft, rlim_t hard)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) < 0)
+        return -1;
+    limit.rlim_max = hard < limit.rlim_max ? hard : limit.rlim_max;
+    limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
+    return setrlimit(resource, &limit);
+}
+
 void reset_signals(void)
 {
     sigset_t none;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/resource.h>
 
 #include "runtime/base/buffer.h"
 #include "runtime/base/error.h"
@@ -17,6 +18,8 @@ const char *helper_path(struct arena *arena, const char *name);
 void close_all_except(const int *kept, size_t count);
 /* Restores default signal handling in a child, which inherits ignored and blocked signals. */
 void reset_signals(void);
+/* Sets a resource limit, but never above the present hard limit. */
+int lower_rlimit(int resource, rlim_t soft, rlim_t hard);
 /* Like unsetenv, but it also erases the value, which would otherwise stay in memory and in /proc/self/environ. */
 void erase_variable(const char *name);
 

@@ -41,6 +41,14 @@ int unix_connect(const char *path, int type)
     return open_at_address(path, type, true);
 }
 
+int socket_set_timeouts(int socket, int seconds)
+{
+    const struct timeval timeout = {.tv_sec = seconds};
+    if (setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0)
+        return -1;
+    return setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+}
+
 ssize_t send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t fd_count)
 {
     union rights rights = {.space = {0}};

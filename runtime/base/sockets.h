@@ -11,6 +11,9 @@ enum { PASSED_FDS_MAX = 8 };
 int unix_bind(const char *path, int type);
 int unix_connect(const char *path, int type);
 
+/* Bounds each blocking send and receive on a socket of any family. 0 lifts the bound. */
+int socket_set_timeouts(int socket, int seconds);
+
 /* Sends one message with up to PASSED_FDS_MAX descriptors. It never blocks, and never raises SIGPIPE. */
 ssize_t send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t fd_count);
 /*

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* The uid and gid of the account `nobody`. */
+enum { NOBODY = 65534 };
 /* The kernel reports this id for any id that a user namespace does not map. */
 enum { OVERFLOW_ID = 65534 };
 

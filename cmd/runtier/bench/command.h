@@ -3,9 +3,8 @@
 
 #include <stdint.h>
 
+#include "runtime/base/user.h"
 #include "runtime/policy/request.h"
-
-enum { NOBODY = 65534 };
 
 struct command {
     struct names argv, env; /* a program without a slash is looked for in the PATH of `env` */

@@ -13,8 +13,9 @@
 #include "runtime/base/http.h"
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
+#include "runtime/base/user.h"
 
-enum { SOCKETS = LISTENER_PORTS + 1, NOBODY = 65534 };
+enum { SOCKETS = LISTENER_PORTS + 1, TIMEOUT_SECONDS = 5 };
 
 static int bind_loopback(uint16_t *port)
 {
@@ -29,11 +30,9 @@ static int bind_loopback(uint16_t *port)
 
 static void answer(int listening, const struct buffer *reply)
 {
-    const struct timeval timeout = {.tv_sec = 5};
     char request[4096];
     AUTO_CLOSE int peer = accept(listening, NULL, NULL);
-    if (peer < 0 || setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0 ||
-        setsockopt(peer, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0)
+    if (peer < 0 || socket_set_timeouts(peer, TIMEOUT_SECONDS) < 0)
         return;
     for (size_t length = 0; http_head_length(request, length) <= 0;) {
         ssize_t got = read(peer, request + length, sizeof(request) - length);
