@@ -32,7 +32,7 @@ void watch_for_interruption(void)
             signal(numbers[i], SIG_IGN);
 }
 
-int check_interruption(struct error *err)
+static int check_interruption(struct error *err)
 {
     return interrupted ? fail(err, ERROR_CANCELLED, "cancelled; the store is as it was") : 0;
 }

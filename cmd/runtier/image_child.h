@@ -21,7 +21,6 @@ struct child {
 void watch_for_interruption(void);
 /* Waits until `fd` can be read, or fails because a signal came. */
 int await_readable(int fd, struct error *err);
-int check_interruption(struct error *err);
 
 /*
  * The child gets `output` as its stdout unless that is -1, and `passed` as its descriptors from 3 up. Only a `trusted`

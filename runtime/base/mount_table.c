@@ -35,7 +35,7 @@ void mount_table_parse(struct arena *arena, char *text, struct mount_table *tabl
     for (char *line; (line = strsep(&text, "\n")) && *line;) {
         struct mount_entry *entry = ARENA_PUSH(arena, table->entries, table->count);
         entry->id = (int)strtol(take_column(&line), NULL, 10);
-        entry->parent_id = (int)strtol(take_column(&line), NULL, 10);
+        take_column(&line);
         entry->device = take_column(&line);
         entry->root = take_column(&line);
         entry->point = take_column(&line);

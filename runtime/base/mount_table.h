@@ -6,7 +6,7 @@
 #include "runtime/base/error.h"
 
 struct mount_entry {
-    int id, parent_id;
+    int id;
     const char *device; /* "major:minor" */
     const char *root;   /* the part of the file system that is shown */
     const char *point;

@@ -68,7 +68,8 @@ int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct 
     return read_pod(annotations.node, id, spec, err);
 }
 
-struct names spec_runtime_annotations(void)
+/* Returns patterns for the annotations with which a bundle could reconfigure its runtime. */
+static struct names spec_runtime_annotations(void)
 {
     static const char *const patterns[] = {
         "dev.gvisor.*",         "run.oci.*",  "module.wasm.image/*",    "io.katacontainers.*",

@@ -22,9 +22,8 @@ struct container_spec {
 int spec_parse(struct arena *arena, const char *id, struct buffer *text, struct container_spec *spec,
                struct error *err);
 
-/* Returns patterns for the annotations with which a bundle could reconfigure its runtime. */
-struct names spec_runtime_annotations(void);
-/* Returns `tree` without such annotations, except the `allowed` ones. The removed keys are added to `dropped`. */
+/* Returns `tree` without the annotations with which a bundle could reconfigure its runtime, except the `allowed` ones.
+ * The removed keys are added to `dropped`. */
 const struct node *spec_without_runtime_annotations(struct arena *arena, const struct node *tree,
                                                     const struct names *allowed, struct names *dropped);
 /* Returns `tree` with its pod annotations replaced by containerd's, which every runtime understands. */
