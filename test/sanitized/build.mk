@@ -3,6 +3,7 @@
 SANITIZER_REPORTS := $(abspath $(BUILD))/sanitized/reports
 SANITIZED_COPIES := $(patsubst %,$(BUILD)/sanitized/libexec/runtier/runtier-%,init enter probe compat.so)
 
+# The collector runs in the middle of a report, so it is not sanitized itself.
 $(BUILD)/sanitized/test/sanitized/reports.o: SANITIZERS := -DREPORTS_PATH='"$(SANITIZER_REPORTS)"'
 
 $(SANITIZED_COPIES): $(BUILD)/sanitized/%: $(BUILD)/%

@@ -13,6 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifndef REPORTS_PATH
+#define REPORTS_PATH "build/sanitized/reports"
+#endif
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizers and the linker fix these names.
  */
 void __sanitizer_on_print(const char *text);
