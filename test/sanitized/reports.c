@@ -17,8 +17,7 @@
 #define REPORTS_PATH "build/sanitized/reports"
 #endif
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizers and the linker fix these names.
- */
+/* The sanitizers and the linker look for these names. */
 void __sanitizer_on_print(const char *text);
 const char *__lsan_default_options(void);
 const char *__lsan_default_suppressions(void);
@@ -91,4 +90,3 @@ int __wrap_setrlimit(int resource, const struct rlimit *limit)
 {
     return resource == RLIMIT_AS ? 0 : __real_setrlimit(resource, limit);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
