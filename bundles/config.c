@@ -3,9 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "bundles/host_ids.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/cgroup.h"
-#include "runtime/sandbox/host_ids.h"
 #include "runtime/wire/layout.h"
 
 #define READ_ONLY_BIND "bind", "ro", "nosuid", "nodev", "noexec"
@@ -74,21 +73,21 @@ static void write_mounts(struct json *json, const struct config *config)
     json_list(json, "mounts");
     for (const struct standard_mount *own = standard_mounts; own->path; own++) {
         /* gVisor is told its memory size when it starts, and each bind mount makes that start slower. */
-        if (strcmp(own->path, "/proc/meminfo") == 0 && !backend_runs_linux(launch->class->backend) &&
+        if (strcmp(own->path, "/proc/meminfo") == 0 && launch->class->backend->kernel == KERNEL_USERSPACE &&
             !launch->limits_may_change && !config->standalone)
             continue;
         struct config_mount mount = {own->path, own->type, own->type, {0}};
         /* A virtual machine reaches the files through the links that guest_share has made. */
         if (strcmp(own->type, "bind") == 0)
             mount.source = arena_format(&arena, "%s%c%s", config->limit_files,
-                                        launch->class->backend->guest_memory ? '-' : '/', own->path + 1);
+                                        launch->class->backend->kernel == KERNEL_GUEST ? '-' : '/', own->path + 1);
         for (const char *const *option = own->options; *option; option++)
             names_add(&arena, &mount.options, *option);
         if (own->for_job)
             names_add(&arena, &mount.options,
                       arena_format(&arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
         /* Kata replaces a mount of exactly this name with one of its own, and loses the size. */
-        if (launch->class->backend->guest_memory && strcmp(own->path, "/dev/shm") == 0)
+        if (launch->class->backend->kernel == KERNEL_GUEST && strcmp(own->path, "/dev/shm") == 0)
             mount.path = "/dev/shm/";
         write_mount(json, &mount);
     }
@@ -144,7 +143,7 @@ static void write_resources(struct json *json, struct host_limits limits)
 static struct host_limits inner_limits(const struct launch *launch)
 {
     const uint64_t init_bytes = 2 << 20, *wanted = launch->plan->limits.value;
-    uint64_t whole_cpus = launch->class->backend->guest_memory ? (wanted[LIMIT_CPUS] + 999) / 1000 : 0;
+    uint64_t whole_cpus = launch->class->backend->kernel == KERNEL_GUEST ? (wanted[LIMIT_CPUS] + 999) / 1000 : 0;
     return (struct host_limits){wanted[LIMIT_MEMORY] + init_bytes, whole_cpus * 1000};
 }
 
@@ -154,7 +153,7 @@ static struct host_limits inner_limits(const struct launch *launch)
  */
 static void write_guest_size(struct json *json, struct host_limits limits)
 {
-    AUTO_FREE char *memory = xformat("%" PRIu64, backend_guest_size(limits.memory_bytes));
+    AUTO_FREE char *memory = xformat("%" PRIu64, guest_size_for(limits.memory_bytes));
     AUTO_FREE char *quota = xformat("%" PRIu64, limits.millicpus * CGROUP_CPU_PERIOD_US / 1000);
     AUTO_FREE char *period = xformat("%d", CGROUP_CPU_PERIOD_US);
     json_string(json, "io.kubernetes.cri.container-type", "sandbox");
@@ -195,7 +194,7 @@ static void write_linux(struct json *json, const struct config *config)
     const struct launch *launch = config->launch;
     json_object(json, "linux");
     /* A virtual machine's ids are already separate from the host's. */
-    bool maps_ids = !launch->class->backend->guest_memory;
+    bool maps_ids = launch->class->backend->kernel != KERNEL_GUEST;
     json_list(json, "namespaces");
     for (const char *const *type = KEYS("pid", "network", "ipc", "uts", "mount", "cgroup", maps_ids ? "user" : NULL);
          *type; type++) {
@@ -215,10 +214,10 @@ static void write_linux(struct json *json, const struct config *config)
     if (launch->cgroup_path)
         json_string(json, "cgroupsPath", launch->cgroup_path);
     if (config->standalone)
-        write_resources(json, backend_host_limits(launch->class, &launch->plan->limits));
+        write_resources(json, launch->host_limits);
     else if (launch->class->backend->sets_limits_at_start)
         write_resources(json, inner_limits(launch));
-    if (backend_runs_linux(launch->class->backend))
+    if (launch->class->backend->kernel != KERNEL_USERSPACE)
         write_linux_settings(json, launch);
     json_object_end(json);
 }
@@ -237,7 +236,7 @@ int config_write(int dir, const struct config *config, struct error *err)
     json_string(&json, "hostname", SANDBOX_HOSTNAME);
     write_mounts(&json, config);
     write_linux(&json, config);
-    if (config->launch->class->backend->guest_memory)
+    if (config->launch->class->backend->kernel == KERNEL_GUEST)
         write_guest_annotations(&json, config->launch);
     json_object_end(&json);
     json_finish(&json);

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "runtime/sandbox/backend.h"
+#include "bundles/launch.h"
 
 /* A file system that every sandbox has. */
 struct standard_mount {

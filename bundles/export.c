@@ -8,10 +8,10 @@
 #include "bundles/config.h"
 #include "bundles/host_root.h"
 #include "bundles/image.h"
+#include "bundles/limit_files.h"
 #include "bundles/stored_root.h"
 #include "bundles/views.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/limit_files.h"
 #include "runtime/wire/layout.h"
 
 #define EMPTY_NAME "empty"
@@ -63,7 +63,7 @@ static int add_view(struct bundle_writer *writer, const struct view *view, struc
     /*
      * A sandbox with its own kernel cannot reach a host socket or FIFO. Any other sandbox needs an overlay in between.
      */
-    bool needs_overlay = view->from_policy && !writer->config.launch->class->backend->own_kernel;
+    bool needs_overlay = view->from_policy && writer->config.launch->class->backend->kernel == KERNEL_HOST;
     if (needs_overlay && view->nested)
         return fail(
             err, ERROR_UNSUPPORTED,
@@ -123,7 +123,7 @@ static int write_limit_files(struct bundle_writer *writer, int dir, struct error
     writer->config.limit_files = arena_format(writer->arena, "%s/" LIMIT_FILES_NAME, writer->path);
     if (make_directories(dir, LIMIT_FILES_NAME, 0755, err) < 0 ||
         limit_files_begin(&files, openat(dir, LIMIT_FILES_NAME, O_PATH | O_DIRECTORY | O_CLOEXEC),
-                          &launch->plan->limits, launch->class->backend->own_kernel, err) < 0)
+                          &launch->plan->limits, launch->class->backend->kernel != KERNEL_HOST, err) < 0)
         return -1;
     return limit_files_show(&files, &launch->plan->limits, err);
 }

@@ -1,7 +1,7 @@
 /* Writes a bundle to disk, with the job inside it, for a bare runtime to run (`runtier bundle`). */
 #pragma once
 
-#include "runtime/sandbox/backend.h"
+#include "bundles/launch.h"
 
 /*
  * `path` is an empty directory, given without symlinks. `job` holds the frames for the init. Anything that the user

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bundles/limit_files.h"
 #include "bundles/stage.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/limit_files.h"
 
 #define UNREADABLE_FILE STAGE_PATH "/closed"
 

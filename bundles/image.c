@@ -188,7 +188,7 @@ struct owners image_owners(const struct launch *launch)
     const struct image_record *record = &launch->image->record;
     bool takes_over = record->uid != 0 || launch->plan->role->writable_root;
     /* A virtual machine has no user namespace, so it sees ids as the file server gives them. */
-    return (struct owners){launch->class->backend->guest_memory ? 0 : launch->first_host_id,
+    return (struct owners){launch->class->backend->kernel == KERNEL_GUEST ? 0 : launch->first_host_id,
                            takes_over ? record->uid : SANDBOX_UID, takes_over ? record->gid : SANDBOX_GID};
 }
 

@@ -7,7 +7,7 @@
 #include "bundles/images/image_record.h"
 #include "bundles/images/owners.h"
 #include "bundles/images/store.h"
-#include "runtime/sandbox/backend.h"
+#include "bundles/launch.h"
 
 /* While an image is open, its directories are locked against removal. */
 struct image {

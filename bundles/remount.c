@@ -24,7 +24,7 @@
  */
 static const char *views_directory(const struct backend *backend)
 {
-    return backend_runs_linux(backend) ? STAGE_MOUNT_POINTS : STAGE_ROOTFS;
+    return backend->kernel != KERNEL_USERSPACE ? STAGE_MOUNT_POINTS : STAGE_ROOTFS;
 }
 
 int remount_prepare(struct arena *arena, const struct views *views, struct config *config, struct error *err)
@@ -40,7 +40,7 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
             mount(NULL, point, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ||
             mount(NULL, point, NULL, MS_SHARED, NULL) < 0)
             return fail_errno(err, "cannot make the mount point %.300s", view->path);
-        if (!backend_runs_linux(backend))
+        if (backend->kernel == KERNEL_USERSPACE)
             continue;
         struct config_mount *mount = ARENA_PUSH(arena, config->mounts, config->mount_count);
         *mount = (struct config_mount){view->path, "bind", point};
@@ -48,7 +48,7 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
             names_add(arena, &mount->options, *option);
     }
     AUTO_CLOSE int own = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
-    if (own < 0 || send_with_fds(launch->line, &(char){NOTICE_MOUNT_NAMESPACE}, 1, &own, 1) < 0)
+    if (own < 0 || send_with_fds(launch->backend_fd, &(char){NOTICE_MOUNT_NAMESPACE}, 1, &own, 1) < 0)
         return fail_errno(err, "cannot pass on the runtime's mount namespace");
     return 0;
 }

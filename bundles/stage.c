@@ -131,7 +131,7 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
         (launch->remounts && remount_prepare(arena, &views, config, err) < 0))
         return -1;
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (launch->class->backend->guest_memory)
+    if (launch->class->backend->kernel == KERNEL_GUEST)
         return guest_share(arena, launch, &(struct guest_views){&views, sources, rootfs, mount_view}, config, err);
     /*
      * The role's mounts are last in the list. They are left out here, because remount_views mounts them for each job.
@@ -146,8 +146,9 @@ int stage_bundle(const struct launch *launch, struct error *err)
     CLEANUP(arena_free) struct arena arena = {0};
     /* Kata mistakes any source beneath /dev for a device. */
     struct config config = {.launch = launch,
-                            .limit_files = launch->class->backend->guest_memory ? STAGE_ALIAS "/" LIMIT_FILES_NAME
-                                                                                : STAGE_LIMIT_FILES};
+                            .limit_files = launch->class->backend->kernel == KERNEL_GUEST ? STAGE_ALIAS
+                                               "/" LIMIT_FILES_NAME
+                                                                                          : STAGE_LIMIT_FILES};
     if (assemble(&arena, launch, &config, err) < 0)
         return -1;
     if (mkdir(STAGE_LIMIT_FILES, 0755) < 0 || mount_attach(launch->limit_files, AT_FDCWD, STAGE_LIMIT_FILES) < 0)

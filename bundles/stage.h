@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "bundles/launch.h"
+#include "bundles/limit_files.h"
 #include "bundles/views.h"
-#include "runtime/sandbox/backend.h"
-#include "runtime/sandbox/limit_files.h"
 
 /*
  * The stage covers a directory that always exists, that the sandbox's unprivileged root can reach, and that no runtime

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "bundles/launch.h"
 #include "bundles/views.h"
-#include "runtime/sandbox/backend.h"
 
 struct root_layers {
     int generated, stored;

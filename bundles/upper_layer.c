@@ -14,7 +14,7 @@ enum { MOUNT_POINTS_BYTES = 64 << 10 };
 /* Kata's agent opens a file's mount point for writing. It makes the root read-only afterwards, as the bundle asks. */
 static bool guest_writes_mount_points(const struct launch *launch, const struct views *views)
 {
-    for (size_t i = 0; launch->class->backend->guest_memory && i < views->count; i++)
+    for (size_t i = 0; launch->class->backend->kernel == KERNEL_GUEST && i < views->count; i++)
         if (!views->items[i].is_directory)
             return true;
     return false;

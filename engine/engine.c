@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "backends/local/rootless.h"
 #include "bundles/image.h"
-#include "runtime/sandbox/rootless.h"
 
 int engine_survey(struct engine *engine, const char *state_path, struct error *err)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/audit/log.h"
-#include "runtime/sandbox/supervisor.h"
+#include "runtime/sandbox/job.h"
 
 struct engine {
     struct arena arena;

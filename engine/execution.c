@@ -1,63 +1,64 @@
 #include "engine/execution.h"
 
-#include "runtime/approval/approval.h"
-#include "runtime/audit/events.h"
-#include "runtime/base/clock.h"
+#include "backends/table.h"
 #include "runtime/policy/exposure.h"
-#include "runtime/sandbox/exchange.h"
 
-struct run {
-    struct prepared_sandbox *prepared;
-    const struct plan *plan;
-    struct result *result;
-    int64_t began;
-    struct kept_copies copies;
-    bool decided; /* the audit log has its decision */
-    bool has_swept;
-};
-
-static struct run begin_run(struct prepared_sandbox *prepared, const struct plan *plan, struct result *result)
+/* Returns whether the job may run. If not, the result has its verdict. */
+static bool begin(struct execution *execution, struct engine *engine, const struct plan *plan, const struct job_io *io,
+                  struct result *result)
 {
+    struct approval_question question = {result->id, plan, io->input, io->cancel, io->may_use_terminal};
+    struct error err;
+    *execution = (struct execution){.io = *io, .result = result, .copies = {{-1, -1}}};
+    execution->plan = approval_obtain(&execution->approved, &question, &engine->audit, &err);
+    execution->began = clock_now();
+    execution->is_refused = !execution->plan;
     result_describe_plan(result, plan);
-    return (struct run){prepared, plan, result, clock_now(), .copies = {{-1, -1}}};
+    if (execution->is_refused) {
+        result_fail(result, &err);
+        audit_refusal(&engine->audit, plan->sandbox.policy, plan->request, result, &err);
+    }
+    return !execution->is_refused;
 }
 
-static int record_decision(struct run *run, struct error *err)
+static int record_decision(struct execution *execution, struct error *err)
 {
-    struct prepared_sandbox *prepared = run->prepared;
+    struct prepared_sandbox *prepared = execution->prepared;
+    struct sandbox *sandbox = &prepared->supervisor.sandbox;
     const struct audit_log *audit = &prepared->engine->audit;
-    const char *id = run->result->id;
-    if ((!run->decided && audit_keep(audit, id, run->plan, &run->copies, err) < 0) ||
-        lease_note_open_run(&prepared->sandbox.lease, id, err) < 0)
+    const char *id = execution->result->id;
+    if ((!execution->has_decision_record && audit_keep(audit, id, execution->plan, &execution->copies, err) < 0) ||
+        sandbox_note_open_run(sandbox, id, err) < 0)
         return -1;
-    run->decided = true;
-    return audit_decision(audit, id, run->plan, prepared->sandbox.class, prepared->image.digest.hex, err);
+    execution->has_decision_record = true;
+    return audit_decision(audit, id, execution->plan, sandbox->class, prepared->image.digest.hex, err);
 }
 
-/* The sandbox's start hides the wait for the disk. The job is sent only afterwards. */
+/* The wait for the disk overlaps the sandbox's start. The job is sent only afterwards. */
 static int record_while_starting(void *context, struct error *err)
 {
-    struct run *run = context;
-    struct engine *engine = run->prepared->engine;
-    if (record_decision(run, err) < 0)
+    struct execution *execution = context;
+    struct engine *engine = execution->prepared->engine;
+    if (record_decision(execution, err) < 0)
         return -1;
 
     /* What a crash left is no reason to refuse this run; `runtier gc` reports it. */
     struct error ignored;
     size_t cleared = 0;
-    if (!run->has_swept)
-        leases_sweep(&engine->mounts, &engine->audit, &cleared, &ignored);
-    run->has_swept = true;
+    if (!execution->has_swept)
+        backends_sweep(&engine->mounts, &engine->audit, &cleared, &ignored);
+    execution->has_swept = true;
     return 0;
 }
 
-static void record_result(struct run *run)
+static void record_result(struct execution *execution)
 {
-    const struct audit_log *audit = &run->prepared->engine->audit;
-    struct result *result = run->result;
+    const struct audit_log *audit = &execution->prepared->engine->audit;
+    const struct plan *plan = execution->plan;
+    struct result *result = execution->result;
     struct error err;
-    int outcome = run->decided ? audit_result(audit, result, &run->copies, &err)
-                               : audit_refusal(audit, run->plan->sandbox.policy, run->plan->request, result, &err);
+    int outcome = execution->has_decision_record ? audit_result(audit, result, &execution->copies, &err)
+                                                 : audit_refusal(audit, plan->sandbox.policy, plan->request, result, &err);
     if (outcome < 0 && result->status > STATUS_DENIED) {
         error_prefix(&err, err.code, "the job ended (%s, exit code %d), but that could not be recorded",
                      status_name(result->status), result_exit_code(result));
@@ -65,153 +66,151 @@ static void record_result(struct run *run)
     }
     /* Otherwise the run stays open, to be marked as interrupted once the log can be written. */
     if (outcome == 0 || err.code == ERROR_AUDIT_NOT_FORWARDED || result->usage.wall_ns == 0)
-        prepared_close_run(run->prepared);
+        prepared_close_run(execution->prepared);
+}
+
+void execution_end(struct execution *execution)
+{
+    if (!execution->is_refused)
+        record_result(execution);
+    kept_copies_close(&execution->copies);
+    approved_job_free(&execution->approved);
+    arena_free(&execution->arena);
 }
 
 static int choose_interpreter(struct prepared_sandbox *prepared, const struct plan *plan, struct job_io *io,
                               struct error *err)
 {
-    if (warm_interpreter_can_serve(&prepared->python, prepared->sandbox.class->backend, plan))
-        io->python = PYTHON_WARM;
+    if (warm_interpreter_can_serve(&prepared->python, plan))
+        io->interpreter = INTERPRETER_WARM;
     else if (prepared->python.is_waiting)
-        return warm_interpreter_dismiss(&prepared->python, &prepared->sandbox, plan, err);
+        return warm_interpreter_dismiss(&prepared->python, &plan->sandbox.limits, err);
     return 0;
 }
 
-/* `failure` is NULL if the job may be sent. */
-static void send_job(struct run *run, const struct job_io *io, const struct error *failure)
+/* `failure` is NULL if the sandbox is ready for the job. */
+static void start_job(struct execution *execution, const struct error *failure)
 {
-    struct prepared_sandbox *prepared = run->prepared;
-    struct result *result = run->result;
-    result->usage.setup_ns = clock_now() - run->began;
+    struct prepared_sandbox *prepared = execution->prepared;
+    struct result *result = execution->result;
+    struct error err;
+    result->usage.setup_ns = clock_now() - execution->began;
     if (failure) {
         result_fail(result, failure);
-    } else {
-        struct job_io kept_io = *io;
-        kept_io.copies[0] = run->copies.output[0];
-        kept_io.copies[1] = run->copies.output[1];
-        result->runtime_class = prepared->sandbox.class->name;
-        result->backend = prepared->sandbox.class->backend->name;
-        result->image_digest = prepared->image.digest;
-        CLEANUP(arena_free) struct arena arena = {0};
-        struct plan plan = plan_in_image(&arena, run->plan, &prepared->image.record.env);
-        struct error err;
-        if (choose_interpreter(prepared, &plan, &kept_io, &err) < 0)
-            result_fail(result, &err);
-        else
-            supervise(&prepared->sandbox, &plan, &prepared->filter, &kept_io, result);
+        return;
     }
+    result->runtime_class = prepared->supervisor.sandbox.class->name;
+    result->backend = prepared->supervisor.sandbox.class->backend->name;
+    result->image_digest = prepared->image.digest;
+    struct plan plan = plan_in_image(&execution->arena, execution->plan, &prepared->image.record.env);
+    struct job_request request = {plan.sandbox.limits, plan.process, &prepared->filter, execution->io, result};
+    request.io.copies[0] = execution->copies.output[0];
+    request.io.copies[1] = execution->copies.output[1];
+    if (choose_interpreter(prepared, &plan, &request.io, &err) < 0)
+        result_fail(result, &err);
+    else
+        job_start(&execution->job, &prepared->supervisor, &request);
 }
 
-static void finish_run(struct run *run)
+static void run_job(struct execution *execution, const struct error *failure)
 {
-    record_result(run);
-    kept_copies_close(&run->copies);
+    start_job(execution, failure);
+    supervisor_run(&execution->prepared->supervisor, &execution->job.operation);
 }
 
-static void run_in_new_sandbox(struct run *run, struct engine *engine, const struct job_io *io)
+static void run_in_new_sandbox(struct execution *execution, struct engine *engine)
 {
     struct prepared_sandbox prepared;
+    struct start_hook hook = {record_while_starting, execution};
     struct error err = {0};
-    run->prepared = &prepared;
-    bool started = prepared_open(&prepared, engine, run->plan, &err) == 0 &&
-                   prepared_start(&prepared, &(struct start_hook){record_while_starting, run}, io->cancel, &err) == 0;
-    send_job(run, io, started ? NULL : &err);
-    finish_run(run);
+    execution->prepared = &prepared;
+    bool started = prepared_open(&prepared, engine, execution->plan, &err) == 0 &&
+                   prepared_start(&prepared, &hook, execution->io.cancel, &err) == 0;
+    run_job(execution, started ? NULL : &err);
+    execution_end(execution);
     prepared_close(&prepared, started ? TEARDOWN_IN_BACKGROUND : TEARDOWN_WAIT);
-    run->prepared = NULL;
-}
-
-/* The plan to run, or NULL if the result has its verdict. */
-static const struct plan *approve(struct approved_job *approved, struct engine *engine, const struct plan *plan,
-                                  const struct job_io *io, struct result *result)
-{
-    struct approval_question question = {result->id, plan, io->input, io->cancel, io->may_use_terminal};
-    struct error err;
-    const struct plan *to_run = approval_obtain(approved, &question, &engine->audit, &err);
-    if (!to_run) {
-        result_describe_plan(result, plan);
-        result_fail(result, &err);
-        audit_refusal(&engine->audit, plan->sandbox.policy, plan->request, result, &err);
-    }
-    return to_run;
+    execution->prepared = NULL;
 }
 
 void engine_run(struct engine *engine, const struct plan *plan, const struct job_io *io, struct result *result)
 {
-    CLEANUP(approved_job_free) struct approved_job approved;
-    if (!(plan = approve(&approved, engine, plan, io, result)))
+    struct execution execution;
+    if (begin(&execution, engine, plan, io, result))
+        run_in_new_sandbox(&execution, engine);
+    else
+        execution_end(&execution);
+}
+
+static int take_waiting_sandbox(struct execution *execution, struct prepared_sandbox *prepared, struct error *err)
+{
+    execution->prepared = prepared;
+    execution->result->warm = prepared->supervisor.was_waiting = true;
+    return prepared_renew(prepared, execution->plan, err);
+}
+
+void execution_begin(struct execution *execution, struct prepared_sandbox *session, const struct plan *plan,
+                     const struct job_io *io, struct result *result)
+{
+    struct error err;
+    if (!begin(execution, session->engine, plan, io, result))
         return;
-    struct run run = begin_run(NULL, plan, result);
-    run_in_new_sandbox(&run, engine, io);
+    bool is_ready = take_waiting_sandbox(execution, session, &err) == 0 && record_decision(execution, &err) == 0;
+    start_job(execution, is_ready ? NULL : &err);
 }
 
 /*
  * A sandbox that is dying still takes the frame that starts a job, and then nobody can tell whether the job ran. So a
  * pool's member must answer first. It does that while the decision is written.
  */
-static int record_and_check_member(struct run *run, int cancel_fd, struct error *err)
+static int record_and_check_member(struct execution *execution, struct error *err)
 {
-    struct sandbox *sandbox = &run->prepared->sandbox;
-    struct exchange exchange = exchange_begin(sandbox, cancel_fd);
-    if (exchange_ask_ready(&exchange, err) < 0 || record_decision(run, err) < 0)
+    struct supervisor *supervisor = &execution->prepared->supervisor;
+    uint64_t ping = supervisor_ping(supervisor);
+    if (record_decision(execution, err) < 0)
         return -1;
-    exchange = exchange_begin(sandbox, cancel_fd);
-    if (exchange_await_ready(&exchange, err) < 0)
-        return -1;
-    return sandbox_is_whole(sandbox) ? 0 : sandbox_fail(sandbox, "the sandbox lost a process while it waited", err);
+    return supervisor_await_whole(supervisor, ping, execution->io.cancel, err);
 }
 
-static bool lost_member_before_its_job(const struct run *run)
+static void replace_member(struct execution *execution)
 {
-    const struct sandbox *sandbox = &run->prepared->sandbox;
-    return !sandbox->lasts && !sandbox->has_begun_a_job && run->result->error.code == ERROR_SANDBOX_FAILED;
-}
-
-static void replace_member(struct run *run, const struct job_io *io)
-{
-    struct engine *engine = run->prepared->engine;
-    struct result *result = run->result;
+    struct engine *engine = execution->prepared->engine;
+    const struct sandbox_plan *plan = &execution->plan->sandbox;
+    struct result *result = execution->result;
     struct error err;
-    prepared_close_run(run->prepared);
-    sandbox_release(&run->prepared->sandbox, TEARDOWN_WAIT);
+    prepared_close_run(execution->prepared);
+    supervisor_close(&execution->prepared->supervisor, TEARDOWN_WAIT);
     result->warm = result->broker_lost = false;
     result->runtime_class = result->backend = NULL;
     result->network = NULL;
     result->error = (struct error){0};
-    if (exposure_check(run->plan->sandbox.policy, run->plan->sandbox.role, engine->state_path, &engine->mounts, &err) ==
-        0) {
-        run_in_new_sandbox(run, engine, io);
+    if (exposure_check(plan->policy, plan->role, engine->state_path, &engine->mounts, &err) == 0) {
+        run_in_new_sandbox(execution, engine);
         return;
     }
     result_fail(result, &err);
-    finish_run(run);
+    execution_end(execution);
 }
 
-void engine_run_in(struct prepared_sandbox *prepared, const struct plan *plan, const struct job_io *io,
-                   struct result *result)
+void engine_run_in_member(struct prepared_sandbox *member, const struct plan *plan, const struct job_io *io,
+                          struct result *result)
 {
-    CLEANUP(approved_job_free) struct approved_job approved;
-    if (!(plan = approve(&approved, prepared->engine, plan, io, result)))
-        return;
-    struct run run = begin_run(prepared, plan, result);
+    struct execution execution;
     struct error err = {0};
-    result->warm = prepared->sandbox.was_waiting = true;
-    int outcome = prepared_renew(prepared, plan, &err);
-    if (outcome == 0)
-        outcome =
-            prepared->sandbox.lasts ? record_decision(&run, &err) : record_and_check_member(&run, io->cancel, &err);
-    send_job(&run, io, outcome == 0 ? NULL : &err);
-    if (lost_member_before_its_job(&run))
-        replace_member(&run, io);
+    if (!begin(&execution, member->engine, plan, io, result)) {
+        execution_end(&execution);
+        return;
+    }
+    bool is_ready = take_waiting_sandbox(&execution, member, &err) == 0 && record_and_check_member(&execution, &err) == 0;
+    run_job(&execution, is_ready ? NULL : &err);
+    if (!member->supervisor.has_begun_a_job && result->error.code == ERROR_SANDBOX_FAILED)
+        replace_member(&execution);
     else
-        finish_run(&run);
+        execution_end(&execution);
 }
 
 void engine_try_class(struct engine *engine, const struct plan *plan, const struct runtime_class *class,
                       struct result *result, struct kernel_identity *kernel)
 {
-    static const struct job_io no_io = {-1, {-1, -1}, {-1, -1}, -1, -1, {.dir = -1}};
     struct prepared_sandbox prepared;
     struct error err;
     result_describe_plan(result, plan);
@@ -219,10 +218,11 @@ void engine_try_class(struct engine *engine, const struct plan *plan, const stru
     int64_t began = clock_now();
     if (opened && prepared_start_class(&prepared, class, &err) == 0) {
         result->usage.setup_ns = clock_now() - began;
-        supervise(&prepared.sandbox, plan, &prepared.filter, &no_io, result);
+        job_run(&prepared.supervisor,
+                &(struct job_request){plan->sandbox.limits, plan->process, &prepared.filter, JOB_IO_NONE, result});
     } else {
         result_fail(result, &err);
     }
-    *kernel = prepared.sandbox.kernel;
+    *kernel = prepared.supervisor.kernel;
     prepared_close(&prepared, TEARDOWN_WAIT);
 }

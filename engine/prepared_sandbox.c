@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "bundles/remount.h"
-#include "runtime/base/clock.h"
+#include "bundles/views.h"
 #include "runtime/policy/exposure.h"
 #include "seccomp/filter.h"
 
@@ -48,7 +47,7 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
 
 int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, const struct plan *plan, struct error *err)
 {
-    *prepared = (struct prepared_sandbox){engine, plan, .image = IMAGE_CLOSED, .sandbox = SANDBOX_CLOSED,
+    *prepared = (struct prepared_sandbox){engine, plan, .image = IMAGE_CLOSED, .supervisor = SUPERVISOR_CLOSED,
                                           .sources = views_stamp(&plan->sandbox)};
     if (filter_get(&plan->sandbox.seccomp, &engine->state, &prepared->filter, err) < 0 ||
         secrets_read(&prepared->secrets, &plan->sandbox, err) < 0)
@@ -58,19 +57,19 @@ int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, cons
 
 static int launch_on(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    struct launch launch = {.plan = &prepared->plan->sandbox,
-                            .class = class,
-                            .image = &prepared->image,
-                            .mounts = &prepared->engine->mounts,
-                            .secrets = &prepared->secrets};
-    launch.limits_may_change = prepared->use == SANDBOX_FOR_POOL;
-    /* A guest's file server keeps the mounts that it was given. */
-    launch.remounts = prepared->use == SANDBOX_FOR_SESSION && prepared->plan->sandbox.role->mounts.count &&
-                      !class->backend->guest_memory;
-    if (image_check_backend(&prepared->plan->sandbox, class->backend, err) < 0 ||
-        class->backend->probe(&prepared->arena, class, &launch.program, err) < 0)
+    struct sandbox_request request = {
+        .plan = &prepared->plan->sandbox,
+        .class = class,
+        .use = prepared->use,
+        .image = &prepared->image,
+        .secrets = &prepared->secrets,
+        .mounts = &prepared->engine->mounts,
+        .audit = &prepared->engine->audit,
+    };
+    if (image_check_backend(request.plan, class->backend, err) < 0 ||
+        class->backend->probe(&prepared->arena, class, &request.program, err) < 0)
         return -1;
-    return sandbox_launch(&prepared->sandbox, launch, &prepared->engine->audit, err);
+    return supervisor_open(&prepared->supervisor, &request, err);
 }
 
 int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *hook, int cancel_fd, struct error *err)
@@ -81,55 +80,55 @@ int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *h
         const struct runtime_class *class = tier->classes[i];
         bool launched = launch_on(prepared, class, err) == 0;
         bool stopped = launched && hook && hook->work(hook->context, err) < 0;
-        bool ready = launched && !stopped && sandbox_await(&prepared->sandbox, cancel_fd, err) == 0;
+        bool ready = launched && !stopped && supervisor_await_start(&prepared->supervisor, cancel_fd, err) == 0;
         if (ready || stopped || err->code == ERROR_CANCELLED) {
             buffer_free(&reasons.text);
             return ready ? 0 : -1;
         }
         add_reason(&reasons, class, err);
         prepared_close_run(prepared);
-        sandbox_release(&prepared->sandbox, TEARDOWN_WAIT);
+        supervisor_close(&prepared->supervisor, TEARDOWN_WAIT);
     }
     return fail_tier(tier, &reasons, err);
 }
 
 int prepared_start_class(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    return launch_on(prepared, class, err) < 0 ? -1 : sandbox_await(&prepared->sandbox, -1, err);
+    return launch_on(prepared, class, err) < 0 ? -1 : supervisor_await_start(&prepared->supervisor, -1, err);
 }
 
 int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, struct error *warning, struct error *err)
 {
     const struct plan *plan = prepared->plan;
-    struct sandbox *sandbox = &prepared->sandbox;
+    struct supervisor *supervisor = &prepared->supervisor;
     if (!plan->process.language || strcasecmp(plan->process.language->name, PYTHON_LANGUAGE) != 0)
         return 0;
     struct plan *in_image = arena_alloc(&prepared->arena, 1, sizeof(*in_image));
     *in_image = plan_in_image(&prepared->arena, plan, &prepared->image.record.env);
     int outcome =
-        warm_interpreter_start(&prepared->python, sandbox, in_image, &prepared->filter, cancel_fd, warning, err);
-    if (sandbox_ran_out_of_memory(sandbox))
+        warm_interpreter_start(&prepared->python, supervisor, in_image, &prepared->filter, cancel_fd, warning, err);
+    if (supervisor_ran_out_of_memory(supervisor))
         return fail(err, ERROR_SANDBOX_FAILED,
                     "with its preloads it needs more than the role's %s of memory; raise that, or preload less",
                     LIMIT_TEXT(LIMIT_MEMORY, plan->sandbox.limits.value[LIMIT_MEMORY]));
     if (outcome < 0)
         return -1;
     if (prepared->python.is_waiting &&
-        !warm_interpreter_can_serve(&prepared->python, sandbox->class->backend, in_image)) {
+        !warm_interpreter_can_serve(&prepared->python, in_image)) {
         error_set(warning, ERROR_SANDBOX_FAILED,
                   "Python cannot be started ahead, so each job starts its own: the role's memory is too small for it, "
                   "or a preload reads the variable of a secret, which comes only with the job");
-        if (warm_interpreter_dismiss(&prepared->python, sandbox, plan, err) < 0)
+        if (warm_interpreter_dismiss(&prepared->python, &plan->sandbox.limits, err) < 0)
             return -1;
     }
     /* The job gets all of its memory beside the preloads. */
-    return sandbox_limit(sandbox, &plan->sandbox.limits, err);
+    return sandbox_set_limits(&supervisor->sandbox, &plan->sandbox.limits, err);
 }
 
 struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared)
 {
     struct pool_key pool_key = pool_key_of(prepared->plan);
-    pool_key.limits_are_fixed = prepared->sandbox.class->backend->sets_limits_at_start;
+    pool_key.limits_are_fixed = prepared->supervisor.sandbox.class->backend->sets_limits_at_start;
     return pool_key;
 }
 
@@ -146,22 +145,21 @@ void prepared_change_policy(struct prepared_sandbox *prepared, const struct poli
     prepared->filter_is_outdated = prepared->broker_is_outdated = true;
 }
 
-static int renew_mounts(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
+static int renew_mounts(struct prepared_sandbox *prepared, const struct sandbox_plan *plan, struct error *err)
 {
-    const struct sandbox *sandbox = &prepared->sandbox;
-    if (sandbox->mount_namespace < 0)
+    struct sandbox *sandbox = &prepared->supervisor.sandbox;
+    const struct engine *engine = prepared->engine;
+    if (sandbox->use != SANDBOX_FOR_SESSION || !plan->role->mounts.count || !sandbox_operations(sandbox)->renew_mounts)
         return 0;
     /* A source that is a link may lead somewhere else by now. */
-    if (exposure_check(plan->sandbox.policy, plan->sandbox.role, prepared->engine->state_path,
-                       &prepared->engine->mounts, err) < 0)
+    if (exposure_check(plan->policy, plan->role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
-    int64_t deadline = clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND;
-    return remount_views(sandbox->mount_namespace, sandbox->class->backend, &plan->sandbox, deadline, err);
+    return sandbox_operations(sandbox)->renew_mounts(sandbox, plan, err);
 }
 
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
 {
-    if (secrets_read_again(&prepared->secrets, &plan->sandbox, prepared->sandbox.has_begun_a_job,
+    if (secrets_read_again(&prepared->secrets, &plan->sandbox, prepared->supervisor.has_begun_a_job,
                            &prepared->broker_is_outdated, err) < 0)
         return -1;
     if (prepared->filter_is_outdated) {
@@ -171,22 +169,21 @@ int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, s
         prepared->filter_is_outdated = false;
     }
     if (prepared->broker_is_outdated &&
-        egress_renew(&prepared->sandbox.egress, &plan->sandbox, &prepared->secrets, err) < 0)
+        broker_renew(&prepared->supervisor.sandbox.broker, &plan->sandbox, &prepared->secrets, err) < 0)
         return -1;
     prepared->broker_is_outdated = false;
-    return renew_mounts(prepared, plan, err);
+    return renew_mounts(prepared, &plan->sandbox, err);
 }
 
 void prepared_close_run(struct prepared_sandbox *prepared)
 {
     struct error ignored;
-    if (prepared->sandbox.lease.file >= 0)
-        lease_note_open_run(&prepared->sandbox.lease, NULL, &ignored);
+    sandbox_note_open_run(&prepared->supervisor.sandbox, NULL, &ignored);
 }
 
 void prepared_close(struct prepared_sandbox *prepared, enum teardown teardown)
 {
-    sandbox_release(&prepared->sandbox, teardown);
+    supervisor_close(&prepared->supervisor, teardown);
     image_close(&prepared->image);
     secrets_free(&prepared->secrets);
     buffer_free(&prepared->python.facts);

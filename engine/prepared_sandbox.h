@@ -1,12 +1,13 @@
-/* A sandbox, with all that it holds on the host. The plan that it is started for fixes what its jobs can see. */
+/*
+ * A sandbox with all that the host has gathered for it: its image, its filter and its secrets. The plan that it is
+ * started for fixes what its jobs can see.
+ */
 #pragma once
 
 #include "bundles/image.h"
 #include "engine/engine.h"
 #include "runtime/policy/pool_key.h"
 #include "runtime/sandbox/warm_interpreter.h"
-
-enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION };
 
 struct prepared_sandbox {
     struct engine *engine;
@@ -15,7 +16,7 @@ struct prepared_sandbox {
     struct image image;
     struct buffer filter;
     struct secrets secrets;
-    struct sandbox sandbox;
+    struct supervisor supervisor;
     struct warm_interpreter python;
     enum sandbox_use use;  /* set before it starts */
     struct digest sources; /* of its mounts, when it was opened */
@@ -28,7 +29,7 @@ struct start_hook {
     void *context;
 };
 
-/* Gathers what a sandbox needs, and starts nothing. Close the prepared sandbox whether or not this fails. */
+/* Gathers what a sandbox needs, and starts nothing. Close it whether or not this fails. */
 int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, const struct plan *plan, struct error *err);
 /* Starts the first class of the plan's tier that works, and waits for its init. `hook` may be NULL. */
 int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *hook, int cancel_fd, struct error *err);
@@ -37,13 +38,11 @@ int prepared_start_class(struct prepared_sandbox *prepared, const struct runtime
 int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, struct error *warning, struct error *err);
 struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared);
 bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct plan *plan);
-/* Makes later jobs follow another policy, which must allow all that the prepared sandbox has. Free the old one only
- * afterwards. */
+/* Makes later jobs follow another policy, which must allow all that the sandbox has. Free the old one only afterwards. */
 void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy);
-/* Before each job in a waiting prepared sandbox: brings its secrets, its filter, its broker's rules and its mounts up
- * to date. */
+/* Before each job in a sandbox that was waiting: brings its secrets, filter, broker's rules and mounts up to date. */
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err);
-/* Tells the lease that the audit log is waiting for no result. */
+/* Notes that the audit log is waiting for no result from this sandbox. */
 void prepared_close_run(struct prepared_sandbox *prepared);
 void prepared_close(struct prepared_sandbox *prepared, enum teardown teardown);
 

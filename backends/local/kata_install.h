@@ -1,7 +1,7 @@
 /* Finding Kata on this host, and saying what it lacks. */
 #pragma once
 
-#include "runtime/sandbox/backend.h"
+#include "backends/local/runtime.h"
 
 int kata_find_shim(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err);
 /* As opposed to runtime-rs. This runs the program. */

@@ -16,12 +16,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
 #include "backends/local/runsc_veth.h"
 #include "bundles/export.h"
 #include "bundles/stage.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
-#include "runtime/sandbox/cgroup.h"
 
 /* Flags that would move a runtime's state or cgroups out of runtier's sight. */
 #define COMMON_RESERVED "root", "rootless", "systemd-cgroup"
@@ -180,14 +180,17 @@ static int write_bundle(const struct launch *launch, const char *path, const str
 {
     struct error ignored;
     const char *layout = cgroup_layout(launch->mounts, &ignored);
-    *command = command_line(arena, launch, KEYS(launch->class->backend == &runsc_backend ? RUNSC_ISOLATION : NULL));
+    *command =
+        command_line(arena, launch, KEYS(launch->class->backend == &runsc_runtime.backend ? RUNSC_ISOLATION : NULL));
     for (const char *const *word = KEYS("run", "--bundle", path, launch->id); *word; word++)
         names_add(arena, command, *word);
-    if (launch->class->backend == &crun_backend && layout && strcmp(layout, "hybrid") == 0)
+    if (launch->class->backend == &crun_runtime.backend && layout && strcmp(layout, "hybrid") == 0)
         names_add(arena, notes,
                   "bare crun refuses this host's hybrid cgroups; run the bundle with runc, or in a mount namespace "
                   "that has a tmpfs in place of /sys/fs/cgroup/unified");
-    return export_bundle(launch, path, job, arena, notes, err);
+    struct launch limited = *launch;
+    limited.host_limits = host_limits_for(launch->class, &launch->plan->limits);
+    return export_bundle(&limited, path, job, arena, notes, err);
 }
 
 /* gVisor has threads of its own and, for each process of the job, a stub with up to a thread for each of those. */
@@ -204,41 +207,56 @@ static bool always(const char *program, const struct state *state)
     return true;
 }
 
-const struct backend runc_backend = {
-    .name = "runc",
-    .writable_root = true,
-    .overhead_memory = 2 << 20,
-    .reserved_flags = KEYS(COMMON_RESERVED),
-    .probe = probe,
-    .takes_veth = always,
+const struct local_runtime runc_runtime = {
+    .backend =
+        {
+            .name = "runc",
+            .kernel = KERNEL_HOST,
+            .operations = &local_operations,
+            .writable_root = true,
+            .overhead_memory = 2 << 20,
+            .reserved_flags = KEYS(COMMON_RESERVED),
+            .probe = probe,
+            .takes_veth = always,
+        },
     .start = start_runc,
     .write_bundle = write_bundle,
 };
 
-const struct backend crun_backend = {
-    .name = "crun",
-    .writable_root = true,
-    .overhead_memory = 2 << 20,
-    .reserved_flags = KEYS(COMMON_RESERVED, "cgroup-manager"),
-    .probe = probe,
-    .takes_veth = always,
+const struct local_runtime crun_runtime = {
+    .backend =
+        {
+            .name = "crun",
+            .kernel = KERNEL_HOST,
+            .operations = &local_operations,
+            .writable_root = true,
+            .overhead_memory = 2 << 20,
+            .reserved_flags = KEYS(COMMON_RESERVED, "cgroup-manager"),
+            .probe = probe,
+            .takes_veth = always,
+        },
     .start = start_crun,
     .write_bundle = write_bundle,
 };
 
-const struct backend runsc_backend = {
-    .name = "runsc",
-    .writable_root = true,
-    .own_kernel = true,
-    .overhead_memory = 24 << 20,
-    .reserved_flags = KEYS(COMMON_RESERVED, "ignore-cgroups", "network", "host-uds", "host-fifo", "fsgofer-host-uds",
-                           "overlay", "TESTONLY-unsafe-nonroot"),
+const struct local_runtime runsc_runtime = {
+    .backend =
+        {
+            .name = "runsc",
+            .kernel = KERNEL_USERSPACE,
+            .operations = &local_operations,
+            .writable_root = true,
+            .overhead_memory = 24 << 20,
+            .reserved_flags = KEYS(COMMON_RESERVED, "ignore-cgroups", "network", "host-uds", "host-fifo",
+                                   "fsgofer-host-uds", "overlay", "TESTONLY-unsafe-nonroot"),
+            .init_limits_processes = true,
+            /* gVisor counts a process for the user who made it, and the init makes the first. */
+            .uncounted_processes = 1,
+            .probe = probe_runsc,
+            .diagnose = diagnose_runsc,
+            .takes_veth = runsc_takes_veth,
+        },
     .host_tasks = runsc_host_tasks,
-    /* gVisor counts a process for the user who made it, and the init makes the first. */
-    .uncounted_processes = 1,
-    .probe = probe_runsc,
-    .diagnose = diagnose_runsc,
-    .takes_veth = runsc_takes_veth,
     .start = start_runsc,
     .write_bundle = write_bundle,
 };

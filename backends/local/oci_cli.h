@@ -1,6 +1,6 @@
 /* The backends that have runc's command line. */
 #pragma once
 
-#include "runtime/sandbox/backend.h"
+#include "backends/local/runtime.h"
 
-extern const struct backend runc_backend, crun_backend, runsc_backend;
+extern const struct local_runtime runc_runtime, crun_runtime, runsc_runtime;

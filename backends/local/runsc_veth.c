@@ -10,12 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/local/gateway.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/digest.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
-#include "runtime/egress/gateway.h"
-#include "runtime/wire/frame.h"
+#include "runtime/wire/kernel.h"
 
 #define DIGITS "0123456789"
 

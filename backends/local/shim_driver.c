@@ -8,12 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup_nest.h"
 #include "backends/local/shim/client.h"
 #include "backends/local/shim/journal.h"
 #include "bundles/stage.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/cgroup_nest.h"
 #include "runtime/wire/layout.h"
 
 #define SOCKETS "/run/runtier"
@@ -69,7 +69,7 @@ static int start_task(struct driver *driver, struct error *err)
     int64_t deadline = clock_now() + (int64_t)launch->class->start_timeout_ms * MILLISECOND;
     const char *syslog = access(SYSLOG, F_OK) == 0 ? NULL : SYSLOG;
     struct shim_settings settings = {launch->program, launch->class->args, launch->id, STAGE_ALIAS, SOCKETS,
-                                     syslog,          launch->line};
+                                     syslog,          launch->backend_fd};
     if (shim_start(&driver->shim, &settings, deadline, err) < 0 || create_task(driver, deadline, err) < 0 ||
         shim_call(&driver->shim, "Start", &driver->task.base, NULL, deadline, err) < 0)
         return -1;
@@ -78,7 +78,7 @@ static int start_task(struct driver *driver, struct error *err)
 
 static void notify(const struct driver *driver, enum backend_notice notice)
 {
-    send(driver->launch->line, &(char){(char)notice}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(driver->launch->backend_fd, &(char){(char)notice}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 static void describe_ending(const struct shim_call *wait, struct error *err)
@@ -139,11 +139,11 @@ static _Noreturn void drive(const struct launch *launch, int journal, int report
     struct error err;
     driver.task.id = (char *)launch->id;
     signal(SIGPIPE, SIG_IGN);
-    if (launch->class->backend->guest_memory)
+    if (launch->class->backend->kernel == KERNEL_GUEST)
         journal_relay_start(journal);
     bool started = start_task(&driver, &err) == 0;
     /* runtime-rs logs the hypervisor's reason just after it has answered. */
-    if (!started && launch->class->backend->guest_memory && err.code != ERROR_CANCELLED)
+    if (!started && launch->class->backend->kernel == KERNEL_GUEST && err.code != ERROR_CANCELLED)
         clock_sleep(SECOND / 2);
     write_all(report, started ? &(struct error){0} : &err, sizeof(err));
     if (started)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "runtime/sandbox/backend.h"
+#include "backends/local/runtime.h"
 
 /* The `start` of a backend. */
 int start_under_shim(const struct launch *launch, struct error *err);

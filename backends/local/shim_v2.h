@@ -1,6 +1,6 @@
 /* The backends that are containerd shims. */
 #pragma once
 
-#include "runtime/sandbox/backend.h"
+#include "backends/local/runtime.h"
 
-extern const struct backend kata_backend, shim_backend;
+extern const struct local_runtime kata_runtime, shim_runtime;

@@ -2,7 +2,7 @@
  * The broker is a sandbox's only way out. It runs in the host's network namespace, as a user of its own.
  *
  * Its first process answers DNS: each allowed name gets a fake address, without being looked up, and any other
- * does not exist. Connections come from the gateway's sockets or through the init's tunnel, and the address that one
+ * does not exist. Connections come from the gateway's sockets or through the init, and the address that one
  * was made to tells which name it is for. Each gets a process of its own, which resolves the name, checks the address,
  * connects and copies. So that code can block, and a slow name or server holds up nothing else.
  */

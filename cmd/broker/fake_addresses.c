@@ -61,7 +61,7 @@ static bool allows_on_any_port(const struct broker *broker, const char *name)
  * The init cannot listen on every port. It listens on the plan's ports and on 80 and 443, so that the likeliest denied
  * connections are logged too.
  */
-static void have_init_listen(const struct broker *broker, struct tunnel *tunnel, uint32_t address)
+static void have_init_listen(const struct broker *broker, struct link *link, uint32_t address)
 {
     static const uint16_t web[] = {80, 443};
     const struct destinations *network = &broker->config.network;
@@ -71,11 +71,11 @@ static void have_init_listen(const struct broker *broker, struct tunnel *tunnel,
         for (size_t earlier = 0; earlier < i && earlier < network->count; earlier++)
             repeated |= network->items[earlier].port == port;
         if (!repeated)
-            tunnel_send(tunnel, (struct tunnel_header){TUNNEL_LISTEN, port, 0, address}, NULL);
+            link_send(link, (struct frame){FRAME_LISTEN, CONTROL_CHANNEL, &(struct wire_address){address, port}});
     }
 }
 
-static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunnel, const struct dns_query *query,
+static enum dns_outcome decide(const struct broker *broker, struct link *link, const struct dns_query *query,
                                uint32_t *address)
 {
     struct destination asked = {.kind = DESTINATION_NAME, .name = query->name};
@@ -96,20 +96,18 @@ static enum dns_outcome decide(const struct broker *broker, struct tunnel *tunne
     }
     *address = first_address(broker) + (uint32_t)(known - broker->shared->names);
     if (is_relayed(broker))
-        have_init_listen(broker, tunnel, *address);
+        have_init_listen(broker, link, *address);
     return DNS_OK;
 }
 
-void fake_address_answer(const struct broker *broker, struct tunnel *tunnel, struct tunnel_header from,
-                         const char *query)
+void fake_address_answer(const struct broker *broker, struct link *link, const struct frame *query)
 {
     AUTO_BUFFER struct buffer reply = {0};
     struct dns_query parsed;
     uint32_t address = 0;
-    if (!dns_query_parse(query, from.length, &parsed))
+    if (!dns_query_parse(query->body, query->length, &parsed))
         return;
-    enum dns_outcome outcome = decide(broker, tunnel, &parsed, &address);
-    dns_append_reply(&reply, query, &parsed, outcome, address);
-    from.length = (uint32_t)reply.length;
-    tunnel_send(tunnel, from, reply.data);
+    enum dns_outcome outcome = decide(broker, link, &parsed, &address);
+    dns_append_reply(&reply, query->body, &parsed, outcome, address);
+    link_send(link, (struct frame){FRAME_DATAGRAM, CONTROL_CHANNEL, query->head, reply.data, reply.length});
 }

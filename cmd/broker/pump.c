@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "cmd/broker/parsers/inspector.h"
-#include "runtime/wire/tunnel.h"
+#include "runtime/wire/streams.h"
 
 enum { READ_BYTES = 64 << 10, PIPE_BYTES = 1 << 20 };
 

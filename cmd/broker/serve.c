@@ -1,4 +1,4 @@
-/* The broker's main process: it serves DNS and the tunnel, and forks a process for each allowed connection. */
+/* The broker's main process: it serves DNS and the init's channels, and forks a process for each allowed connection. */
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -21,24 +21,26 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
+#include "runtime/wire/streams.h"
 
 #define SETTLE_TIME (3 * SECOND)
 
-enum { READ_BYTES = 128 << 10, UNSENT_BYTES_MAX = 16 << 20, SETTLE_TICK_MS = 1 };
-enum { CONTROL, TUNNEL, STREAMS, CHILDREN, WATCHER, FIRST_LISTENER };
+enum { UNSENT_BYTES_MAX = 16 << 20, SETTLE_TICK_MS = 1 };
+enum { CONTROL, FRAMES, STREAMS, CHILDREN, WATCHER, FIRST_LISTENER };
 
 /* The client's socket stays open here too, to see whether it has unread data and to reset it after a failure. */
 struct connection {
     pid_t pid; /* 0 in a free slot */
     int fd;
-    uint32_t stream; /* its id in the tunnel, or 0 */
-    long route;      /* its index in the configuration, or -1 */
+    uint32_t channel; /* 0 if it came through the veth */
+    long route;       /* its index in the configuration, or -1 */
 };
 
 struct server {
     struct broker *broker;
     struct arena renewed; /* holds the configuration in force, unless that is the first, whose `files` stay in use */
-    struct tunnel tunnel;
+    struct link link;     /* to the init, through the supervisor */
+    struct streams streams;
     struct connection connections[CONNECTIONS_MAX];
     int children;
     bool has_job;
@@ -47,8 +49,8 @@ struct server {
 
 static void reset_connection(struct server *server, struct connection *connection)
 {
-    if (connection->stream)
-        tunnel_reset(&server->tunnel, connection->stream);
+    if (connection->channel)
+        streams_reset(&server->streams, connection->channel);
     reset_on_close(connection->fd);
 }
 
@@ -155,19 +157,20 @@ static void accept_from_gateway(struct server *server, int listener)
     admit(server, (struct connection){.fd = take_fd(&fd)}, &address, false);
 }
 
-static void accept_from_tunnel(struct server *server, const struct tunnel_header *header)
+static void accept_from_init(struct server *server, const struct frame *opening)
 {
-    struct sockaddr_in local = {AF_INET, htons(header->port), {htonl(header->address)}};
+    struct wire_address to = FRAME_HEAD(opening, struct wire_address);
+    struct sockaddr_in local = {AF_INET, htons((uint16_t)to.port), {htonl(to.address)}};
     struct destination address = destination_of_socket_address((struct sockaddr *)&local);
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        tunnel_reset(&server->tunnel, header->id);
+        streams_reset(&server->streams, opening->channel);
         return;
     }
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    tunnel_attach(&server->tunnel, header->id, ends[0]);
-    admit(server, (struct connection){.fd = ends[1], .stream = header->id}, &address,
-          header->address == INADDR_LOOPBACK);
+    streams_attach(&server->streams, opening->channel, ends[0]);
+    admit(server, (struct connection){.fd = ends[1], .channel = opening->channel}, &address,
+          to.address == INADDR_LOOPBACK);
 }
 
 /* The kernel itself refuses a connection to a port where nothing listens. This only adds the attempt to the log. */
@@ -186,22 +189,22 @@ static void note_attempt(const struct server *server)
 
 static void exchange_with_init(struct server *server, bool readable)
 {
-    struct tunnel *tunnel = &server->tunnel;
-    struct tunnel_header header;
-    const char *payload;
-    int fd = server->broker->config.files.tunnel, found;
-    ssize_t got = readable ? read(fd, buffer_reserve(&tunnel->in, READ_BYTES), READ_BYTES) : -1;
-    buffer_commit(&tunnel->in, got > 0 ? (size_t)got : 0);
-    while ((found = tunnel_next(tunnel, &header, &payload)) > 0) {
-        if (header.kind == TUNNEL_OPEN)
-            accept_from_tunnel(server, &header);
-        if (header.kind == TUNNEL_DATAGRAM && tunnel->out.length < UNSENT_BYTES_MAX / 2)
-            fake_address_answer(server->broker, tunnel, header, payload);
+    struct link *link = &server->link;
+    struct frame frame;
+    struct operation *owner;
+    int fd = server->broker->config.files.frames, found;
+    long got = readable ? frame_reader_fill(&link->reader, fd) : -1;
+    while ((found = link_receive(link, &frame, &owner)) > 0) {
+        if (frame.kind == FRAME_OPEN_EGRESS)
+            accept_from_init(server, &frame);
+        else if (frame.kind != FRAME_DATAGRAM)
+            streams_take_frame(&server->streams, &frame);
+        else if (link->out.length < UNSENT_BYTES_MAX / 2)
+            fake_address_answer(server->broker, link, &frame);
     }
-    if (got == 0 || found < 0 || tunnel->out.length > UNSENT_BYTES_MAX)
+    if (got == 0 || found < 0 || link->out.length > UNSENT_BYTES_MAX)
         _exit(got != 0);
-    ssize_t sent = tunnel->out.length ? write(fd, tunnel->out.data, tunnel->out.length) : 0;
-    buffer_drop_front(&tunnel->out, sent > 0 ? (size_t)sent : 0);
+    link_flush(link, fd);
 }
 
 /* An idle connection that a session's interpreter keeps open is no reason to wait. */
@@ -211,7 +214,7 @@ static bool has_undelivered(const struct server *server)
         if (server->connections[slot].pid && !server->broker->shared->delivered[slot] &&
             poll(&(struct pollfd){server->connections[slot].fd, POLLIN | POLLRDHUP, 0}, 1, 0) > 0)
             return true;
-    return tunnel_has_unwritten(&server->tunnel);
+    return streams_have_unwritten(&server->streams);
 }
 
 static void tell_supervisor(const struct server *server, char message)
@@ -278,8 +281,8 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
 {
     const struct broker *broker = server->broker;
     bool settling = server->settle_deadline != 0, unsettled = settling && has_undelivered(server);
-    watched[TUNNEL].events = (short)(POLLIN | (server->tunnel.out.length ? POLLOUT : 0));
-    watched[STREAMS].events = tunnel_has_room(&server->tunnel) ? POLLIN : 0;
+    watched[FRAMES].events = (short)(POLLIN | (server->link.out.length ? POLLOUT : 0));
+    watched[STREAMS].events = link_has_room(&server->link) ? POLLIN : 0;
     int settling_timeout = unsettled ? SETTLE_TICK_MS : 0;
     int ready = poll(watched, count, settling ? settling_timeout : -1);
     if (settling && ((ready == 0 && !unsettled) || clock_now() >= server->settle_deadline)) {
@@ -293,7 +296,7 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
     if (watched[CONTROL].revents)
         receive_from_supervisor(server);
     if (watched[STREAMS].revents)
-        tunnel_pump(&server->tunnel);
+        streams_pump(&server->streams);
     if (watched[CHILDREN].revents)
         reap(server);
     if (watched[WATCHER].revents)
@@ -301,7 +304,7 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
     for (size_t i = FIRST_LISTENER; i < count; i++)
         if (watched[i].revents)
             accept_from_gateway(server, watched[i].fd);
-    exchange_with_init(server, watched[TUNNEL].revents & ~POLLOUT);
+    exchange_with_init(server, watched[FRAMES].revents & ~POLLOUT);
 }
 
 void broker_serve(struct broker *broker)
@@ -313,13 +316,16 @@ void broker_serve(struct broker *broker)
     sigaddset(&child_ended, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child_ended, NULL);
     server.broker = broker;
+    /* The supervisor has done the greeting, and passes on only what concerns the network. */
+    server.link = link_make(SIDE_HOST);
+    server.link.control.state = CONTROL_NETWORKED;
     server.children = signalfd(-1, &child_ended, SFD_NONBLOCK);
-    if (server.children < 0 || tunnel_begin(&server.tunnel) < 0) {
+    if (server.children < 0 || streams_begin(&server.streams, &server.link) < 0) {
         dprintf(files->control, "cannot wait for events: %s", strerror(errno));
         _exit(1);
     }
 
-    const int fixed[] = {files->control, files->tunnel, server.tunnel.events, server.children, files->gateway.watcher};
+    const int fixed[] = {files->control, files->frames, server.streams.events, server.children, files->gateway.watcher};
     size_t count = FIRST_LISTENER + files->gateway.listener_count;
     struct pollfd *watched = xcalloc(count, sizeof(*watched));
     for (size_t i = 0; i < count; i++)

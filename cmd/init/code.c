@@ -1,5 +1,6 @@
 #include "cmd/init/code.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,8 +28,6 @@ EMBED(node_hook, "cmd/init/hooks/workspace_require.cjs");
  */
 static const char enter_workspace[] = "{ cd " SANDBOX_WORKSPACE "; unset OLDPWD; } 2>/dev/null; ";
 
-static char *code_path;
-static bool enters_workspace;
 /* The links stay from job to job, so that only changes cost time. Their names are sorted. */
 static struct arena linked_arena;
 static struct names linked;
@@ -39,48 +38,55 @@ static bool job_may_enter_workspace(void)
     return stat(SANDBOX_WORKSPACE, &status) == 0 && (status.st_mode & S_IXUSR);
 }
 
-int code_create(const char *name)
+int code_create(struct code *code, const char *name)
 {
-    code_remove();
+    AUTO_CLOSE int fd = -1;
+    const char *extension = strchrnul(name, '.');
+    code_remove(code);
     mkdir(SANDBOX_CODE, 0755);
-    code_path = xformat(SANDBOX_CODE "/%s", name);
-    enters_workspace = ends_with(name, ".sh") && job_may_enter_workspace();
-    AUTO_CLOSE int fd = open(code_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (fd < 0 || (enters_workspace && write_all(fd, enter_workspace, strlen(enter_workspace)) < 0))
+    for (int number = 1; fd < 0; number++) {
+        free(code->path);
+        code->path = number == 1 ? xformat(SANDBOX_CODE "/%s", name)
+                                 : xformat(SANDBOX_CODE "/%.*s_%d%s", (int)(extension - name), name, number, extension);
+        if ((fd = open(code->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) < 0 && errno != EEXIST)
+            return -1;
+    }
+    code->enters_workspace = ends_with(name, ".sh") && job_may_enter_workspace();
+    if (code->enters_workspace && write_all(fd, enter_workspace, strlen(enter_workspace)) < 0)
         return -1;
     return take_fd(&fd);
 }
 
-void code_remove(void)
+void code_remove(struct code *code)
 {
-    if (code_path)
-        unlink(code_path);
-    free(code_path);
-    code_path = NULL;
+    if (code->path)
+        unlink(code->path);
+    free_pointer(&code->path);
+    *code = (struct code){0};
 }
 
-static struct names list_names_to_link(struct channel *channel, struct arena *arena)
+static struct names list_names_to_link(struct arena *arena)
 {
     struct names entries = {0}, wanted = {0};
-    identity_borrow_job_user(channel);
+    identity_use_job_user();
     list_directory(arena, AT_FDCWD, SANDBOX_WORKSPACE, &entries);
-    identity_resume(channel);
+    identity_use_own();
     /* Always there, since the job may install packages and then import them. */
     names_add(arena, &wanted, "node_modules");
     for (size_t i = 0; i < entries.count; i++) {
         const char *name = entries.items[i];
         bool fits = wanted.count < LINKS_MAX || strcmp(name, "package.json") == 0;
-        if (fits && !starts_with(name, SANDBOX_CODE_STEM ".") && strcmp(name, "node_modules") != 0)
+        if (fits && !starts_with(name, SANDBOX_CODE_STEM) && strcmp(name, "node_modules") != 0)
             names_add(arena, &wanted, name);
     }
     names_sort(&wanted);
     return wanted;
 }
 
-static void update_links(struct channel *channel)
+static void update_links(void)
 {
     struct arena arena = {0};
-    struct names wanted = list_names_to_link(channel, &arena);
+    struct names wanted = list_names_to_link(&arena);
     AUTO_CLOSE int dir = open(SANDBOX_CODE, O_PATH | O_DIRECTORY | O_CLOEXEC);
     size_t old = 0;
     for (size_t i = 0; i < wanted.count; i++) {
@@ -99,27 +105,29 @@ static void update_links(struct channel *channel)
     linked = wanted;
 }
 
-static void write_hook(struct channel *channel, const char *path, const char *source)
+static void write_hook(const char *path, const char *source)
 {
     struct error err;
     if (access(path, F_OK) < 0 && (make_directories(AT_FDCWD, HOOK_DIRECTORY, 0755, &err) < 0 ||
                                    create_file(AT_FDCWD, path, 0644, source, strlen(source), &err) < 0))
-        channel_fail(channel, "%s", err.message);
+        init_fail("%s", err.message);
 }
 
-void code_prepare(struct channel *channel, struct job *job)
+void code_prepare(const struct code *code, struct command *command)
 {
-    if (!code_path)
+    if (!code->path || command->start.script_index >= command->argv.count)
         return;
-    update_links(channel);
-    if (enters_workspace && job->start.script_index < job->argv.count) {
-        job->directory = SANDBOX_CODE;
-        job->argv.items[job->start.script_index] = arena_format(&job->arena, "./%s", basename(code_path));
-    } else if (ends_with(code_path, ".py") && job->start.python == PYTHON_OWN) {
-        write_hook(channel, HOOK_DIRECTORY "/sitecustomize.py", python_hook);
-        job_prepend_to_variable(job, "PYTHONPATH", HOOK_DIRECTORY, ':');
-    } else if (ends_with(code_path, ".js")) {
-        write_hook(channel, NODE_HOOK, node_hook);
-        job_prepend_to_variable(job, "NODE_OPTIONS", "--require=" NODE_HOOK, ' ');
+    const char **script = &command->argv.items[command->start.script_index];
+    update_links();
+    *script = arena_string(&command->arena, code->path);
+    if (code->enters_workspace) {
+        command->directory = SANDBOX_CODE;
+        *script = arena_format(&command->arena, "./%s", basename(code->path));
+    } else if (ends_with(code->path, ".py") && command->start.interpreter == INTERPRETER_NONE) {
+        write_hook(HOOK_DIRECTORY "/sitecustomize.py", python_hook);
+        command_prepend_to_variable(command, "PYTHONPATH", HOOK_DIRECTORY, ':');
+    } else if (ends_with(code->path, ".js")) {
+        write_hook(NODE_HOOK, node_hook);
+        command_prepend_to_variable(command, "NODE_OPTIONS", "--require=" NODE_HOOK, ' ');
     }
 }

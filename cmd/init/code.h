@@ -5,11 +5,17 @@
  */
 #pragma once
 
-#include "cmd/init/spawn.h"
+#include "cmd/init/command.h"
 
-/* Opens a new file for the next job's code. Sets errno. */
-int code_create(const char *name);
-/* Makes the links and adds the hook to the job's variables, if its code came through code_create. */
-void code_prepare(struct channel *channel, struct job *job);
+/* One job's file there. A zeroed one is none. */
+struct code {
+    char *path;
+    bool enters_workspace;
+};
+
+/* Opens a new file for a job's code, under another name if a running job has this one. Sets errno. */
+int code_create(struct code *code, const char *name);
+/* If the job has such a file, makes the links, and points the command at the file and at the hook for its language. */
+void code_prepare(const struct code *code, struct command *command);
 /* Frees the memory that the code takes. */
-void code_remove(void);
+void code_remove(struct code *code);

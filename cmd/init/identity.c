@@ -8,9 +8,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "runtime/wire/layout.h"
+#include "cmd/init/init.h"
 
-void identity_settle(struct channel *channel)
+static bool is_job_user;
+
+void identity_drop_privileges(void)
 {
     static const int granted[] = {CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_SETPCAP};
     const uint32_t kept = 1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL;
@@ -19,20 +21,22 @@ void identity_settle(struct channel *channel)
 
     for (size_t i = 0; i < COUNT_OF(granted); i++)
         if (prctl(PR_CAPBSET_DROP, granted[i], 0, 0, 0) < 0)
-            channel_fail(channel, "the init cannot empty its bounding set: %s", strerror(errno));
+            init_fail("the init cannot empty its bounding set: %s", strerror(errno));
     if (syscall(SYS_capset, &header, sets) < 0 || setgroups(0, NULL) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
-        channel_fail(channel, "the init cannot drop its privileges: %s", strerror(errno));
+        init_fail("the init cannot drop its privileges: %s", strerror(errno));
 }
 
-void identity_borrow_job_user(struct channel *channel)
+void identity_use_job_user(void)
 {
-    if (setegid(SANDBOX_GID) < 0 || seteuid(SANDBOX_UID) < 0)
-        channel_fail(channel, "the init cannot act as the job's user: %s", strerror(errno));
+    if (!is_job_user && (setegid(SANDBOX_GID) < 0 || seteuid(SANDBOX_UID) < 0))
+        init_fail("the init cannot act as the job's user: %s", strerror(errno));
+    is_job_user = true;
 }
 
-void identity_resume(struct channel *channel)
+void identity_use_own(void)
 {
-    if (seteuid(0) < 0 || setegid(0) < 0)
-        channel_fail(channel, "the init cannot resume its own user: %s", strerror(errno));
+    if (is_job_user && (seteuid(0) < 0 || setegid(0) < 0))
+        init_fail("the init cannot resume its own user: %s", strerror(errno));
+    is_job_user = false;
 }

@@ -1,14 +1,12 @@
-/* Who the init is, and who it acts as. */
+/* The init's own privileges, and acting as the job's user. */
 #pragma once
 
-#include "cmd/init/channel.h"
-
 /* Leaves the init with SETUID, SETGID and KILL, and its children with no way to gain any capability. */
-void identity_settle(struct channel *channel);
+void identity_drop_privileges(void);
 
 /*
- * Takes the job's effective ids, and loses its capabilities, until identity_resume. The real and saved ids stay 0, so
- * the job's user still can neither signal nor inspect the init.
+ * Takes the job's effective ids, and loses its capabilities, until identity_use_own. The real and saved ids stay 0, so
+ * the job's user still can neither signal nor inspect the init. Neither costs anything if it changes nothing.
  */
-void identity_borrow_job_user(struct channel *channel);
-void identity_resume(struct channel *channel);
+void identity_use_job_user(void);
+void identity_use_own(void);

@@ -51,19 +51,19 @@ static pid_t take_next_id(void)
     return id;
 }
 
-void proc_cache_begin_job(const struct wire_start *start)
+void proc_cache_begin(const struct wire_start *start)
 {
     uint64_t fitting = start->memory_bytes / MEMORY_SHARE / BYTES_PER_PROCESS;
-    if (cache.processes_allowed || !start->imitated_cpus || fitting >= CACHED_NAMES)
+    if (cache.processes_allowed || start->kernel != KERNEL_USERSPACE || fitting >= CACHED_NAMES)
         return;
     cache.processes_allowed = (pid_t)MAX(fitting, PROCESSES_MIN);
     cache.next_check = clock_now() + CHECK_INTERVAL;
 }
 
-int proc_cache_tend(void)
+int64_t proc_cache_tend(void)
 {
     if (!cache.processes_allowed)
-        return -1;
+        return NEVER;
     if (clock_now() >= cache.next_check) {
         pid_t id = take_next_id();
         /* The ids start again once they have run out. */
@@ -73,5 +73,5 @@ int proc_cache_tend(void)
         }
         cache.next_check = clock_now() + CHECK_INTERVAL;
     }
-    return clock_ms_until(cache.next_check);
+    return cache.next_check;
 }

@@ -9,6 +9,6 @@
 
 #include "runtime/wire/frame.h"
 
-void proc_cache_begin_job(const struct wire_start *start);
-/* Call it while the job runs. Returns the milliseconds until it is next due, or -1 for never. */
-int proc_cache_tend(void);
+void proc_cache_begin(const struct wire_start *start);
+/* Call it while a job runs. Returns when it is next due, which may be NEVER. */
+int64_t proc_cache_tend(void);

@@ -43,6 +43,7 @@ struct cpus {
 extern const char __executable_start[], etext[];
 
 static struct {
+    struct operation operation;
     int listener;
     uint64_t memory_bytes, kernel_memory_bytes;
     unsigned cpus;
@@ -81,27 +82,16 @@ static int listen_for_questions(void)
 }
 
 /* See cmd/init/compat. It costs every program a little, so it is loaded only where it is needed. */
-static void preload_library(struct channel *channel)
+static void preload_library(void)
 {
     static const char list[] = SANDBOX_COMPAT_LIBRARY "\n";
     struct error err;
     if (!shown.preloads && create_file(AT_FDCWD, SANDBOX_PRELOAD_LIST, 0644, list, strlen(list), &err) < 0)
-        channel_fail(channel, "%s", err.message);
+        init_fail("%s", err.message);
     shown.preloads = true;
 }
 
-void resources_setup(struct channel *channel)
-{
-    struct stat status;
-    struct sysinfo kernel = {0};
-    if (fstatat(AT_FDCWD, "/", &status, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL)
-        preload_library(channel);
-    if ((shown.listener = listen_for_questions()) < 0)
-        sysinfo(&kernel);
-    shown.kernel_memory_bytes = (uint64_t)kernel.totalram * kernel.mem_unit;
-}
-
-void resources_show(struct channel *channel, const struct wire_start *start, pid_t waiting)
+void resources_show(const struct wire_start *start, pid_t running)
 {
     bool cpus_change = start->cpus != shown.cpus;
     shown.memory_bytes = start->memory_bytes;
@@ -109,27 +99,22 @@ void resources_show(struct channel *channel, const struct wire_start *start, pid
     if (shown.listener >= 0)
         return;
     if (shown.kernel_memory_bytes / 1024 != shown.memory_bytes / 1024)
-        preload_library(channel);
-    if (!start->imitated_cpus || !cpus_change)
+        preload_library();
+    if (start->kernel != KERNEL_USERSPACE || !cpus_change)
         return;
     struct cpus first = {0};
     for (unsigned cpu = 0; cpu < shown.cpus; cpu++)
         ADD_CPU(first, cpu);
     sched_setaffinity(0, sizeof(first), first.sets);
-    if (waiting)
-        sched_setaffinity(waiting, sizeof(first), first.sets);
+    if (running)
+        sched_setaffinity(running, sizeof(first), first.sets);
 }
 
-void resources_expect_change(struct channel *channel, const struct wire_start *start)
+void resources_expect_change(const struct wire_start *start)
 {
-    resources_show(channel, start, 0);
+    resources_show(start, 0);
     if (shown.listener < 0)
-        preload_library(channel);
-}
-
-int resources_question_fd(void)
-{
-    return shown.listener;
+        preload_library();
 }
 
 /* The answers below return what the system call is to return, or minus its errno. */
@@ -203,7 +188,7 @@ static long answer(const struct seccomp_notif *question, int memory)
 }
 
 /* As the job's user, so that a job can have nothing done here that it could not do itself. */
-void resources_answer(struct channel *channel)
+static void answer_next(void)
 {
     struct seccomp_notif question = {0};
     if (ioctl(shown.listener, SECCOMP_IOCTL_NOTIF_RECV, &question) < 0)
@@ -211,13 +196,33 @@ void resources_answer(struct channel *channel)
     /* The kernel answers a process whose memory is closed to others. */
     struct seccomp_notif_resp reply = {question.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     AUTO_FREE char *path = xformat("/proc/%u/mem", question.pid);
-    identity_borrow_job_user(channel);
+    identity_use_job_user();
     AUTO_CLOSE int memory = open(path, O_RDWR | O_CLOEXEC);
     /* By now the pid could be another process's. */
     if (memory >= 0 && ioctl(shown.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &question.id) == 0) {
         long result = answer(&question, memory);
         reply = (struct seccomp_notif_resp){question.id, MAX(result, 0), (int)MIN(result, 0)};
     }
-    identity_resume(channel);
+    identity_use_own();
     ioctl(shown.listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+}
+
+static void advance(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    if (ready[0])
+        answer_next();
+    operation_watch(operation, 0, shown.listener, POLLIN);
+}
+
+void resources_setup(void)
+{
+    struct stat status;
+    struct sysinfo kernel = {0};
+    if (fstatat(AT_FDCWD, "/", &status, AT_NO_AUTOMOUNT) < 0 && errno == EINVAL)
+        preload_library();
+    if ((shown.listener = listen_for_questions()) < 0)
+        sysinfo(&kernel);
+    shown.kernel_memory_bytes = (uint64_t)kernel.totalram * kernel.mem_unit;
+    shown.operation.advance = advance;
+    operation_start(&shown.operation, &init.loop);
 }

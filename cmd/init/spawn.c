@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -15,21 +16,23 @@
 
 #include "cmd/init/identity.h"
 #include "runtime/base/files.h"
-#include "runtime/base/text.h"
-#include "runtime/wire/layout.h"
 
-enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CONTROL_FD = 3 };
+enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CONTROL_FD = 3, CHILDREN_MAX = 2 * LINK_CHANNELS_MAX };
 
 /*
- * The child shares the init's memory until it executes, which spares gVisor an address space and lets the child
- * report a failure even when the filter allows it no system call. No other process of the job runs meanwhile.
+ * The child writes this in memory that it shares with the init until it executes, so it can report a failure even when
+ * its filter allows no system call.
  */
-struct launch {
-    const struct job *job;
-    const int *stdio;
-    struct names candidates;
-    const char *failed_step;
+struct spawn_failure {
+    const char *step; /* that failed before exec, or NULL */
     int cause;
+    bool is_in_use;
+};
+
+struct child_start {
+    const struct spawn *spawn;
+    struct names candidates, argv, env; /* the last two end in NULL */
+    struct spawn_failure *failure;
 };
 
 static int lower_limit(int resource, rlim_t soft, rlim_t hard)
@@ -55,40 +58,48 @@ static int set_limits(const struct wire_start *start)
     return lower_limit(RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
 }
 
-/* Returns the step that failed, or NULL. */
-static const char *confine(const struct launch *launch)
+static int take_mark(job_mark mark)
 {
-    const struct job *job = launch->job;
+    gid_t groups[MARK_BITS];
+    size_t count = 0;
+    for (unsigned bit = 0; bit < MARK_BITS; bit++)
+        if (mark >> bit & 1)
+            groups[count++] = SANDBOX_FIRST_MARK_GID + bit;
+    return count ? (int)syscall(SYS_setgroups, count, groups) : 0;
+}
+
+/* Returns the step that failed, or NULL. */
+static const char *confine(const struct spawn *spawn)
+{
+    const struct command *command = spawn->command;
+    if (take_mark(spawn->mark) < 0)
+        return "mark the job's processes";
     for (int fd = 0; fd < 3; fd++)
-        if (dup2(launch->stdio[fd], fd) < 0)
+        if (dup2(spawn->stdio[fd], fd) < 0)
             return "connect the standard streams";
-    if (job->control && (dup2(job->control, CONTROL_FD) < 0 || fcntl(CONTROL_FD, F_SETFD, 0) < 0))
+    if (spawn->control && (dup2(spawn->control, CONTROL_FD) < 0 || fcntl(CONTROL_FD, F_SETFD, 0) < 0))
         return "connect the interpreter";
-    /* Not a new session: that makes the group an orphan, which gVisor hangs up whenever one of its members is stopped.
-     */
+    /* A new session would make the group an orphan, and gVisor hangs up such a group whenever a member is stopped. */
     if (setpgid(0, 0) < 0)
         return "make a process group";
-    if (set_limits(&job->start) < 0)
+    if (set_limits(&command->start) < 0)
         return "set the resource limits";
 
     /* Only a preference, so that the init outlives the job when memory runs out. gVisor ignores it. */
-    int score = job->start.imitated_cpus ? -1 : open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    int score = command->start.kernel == KERNEL_USERSPACE ? -1 : open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     if (score >= 0)
         write_all(score, "1000", 4);
 
     if (setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) < 0 || setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0)
         return "become the job's user";
-    if (job->directory && chdir(job->directory) < 0)
+    if (command->directory && chdir(command->directory) < 0)
         return "enter the directory of the job's code";
 
-    static const int handled[] = {SIGCHLD, SIGALRM, SIGTERM, SIGINT, SIGHUP, SIGPIPE};
     sigset_t none;
     sigemptyset(&none);
-    for (size_t i = 0; i < COUNT_OF(handled); i++)
-        signal(handled[i], SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
 
-    struct sock_fprog program = {(unsigned short)(job->filter_bytes / sizeof(struct sock_filter)), job->filter};
+    struct sock_fprog program = {(unsigned short)(command->filter_bytes / sizeof(struct sock_filter)), command->filter};
     if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) < 0)
         return "load the seccomp filter";
     return NULL;
@@ -96,83 +107,110 @@ static const char *confine(const struct launch *launch)
 
 static int become_job(void *argument)
 {
-    struct launch *launch = argument;
-    launch->failed_step = confine(launch);
-    int cause = launch->failed_step ? errno : ENOENT;
-    for (size_t i = 0; !launch->failed_step && i < launch->candidates.count; i++) {
-        execve(launch->candidates.items[i], (char *const *)launch->job->argv.items,
-               (char *const *)launch->job->env.items);
+    const struct child_start *start = argument;
+    const char *failed_step = confine(start->spawn);
+    int cause = failed_step ? errno : ENOENT;
+    for (size_t i = 0; !failed_step && i < start->candidates.count; i++) {
+        execve(start->candidates.items[i], (char *const *)start->argv.items, (char *const *)start->env.items);
         if (errno != ENOENT && errno != ENOTDIR)
             cause = errno;
         if (cause != ENOENT && cause != EACCES)
             break;
     }
-    launch->cause = cause;
+    start->failure->step = failed_step;
+    start->failure->cause = cause;
     _exit(EXIT_NOT_FOUND);
 }
 
 /* The job's user must own the pipes, or it could not reopen them as /dev/stdout. */
-void make_job_pipes(struct channel *channel, int own_ends[3], int job_ends[3])
+int spawn_make_pipes(int own_ends[3], int job_ends[3])
 {
-    identity_borrow_job_user(channel);
+    int cause = 0;
+    identity_use_job_user();
     for (int stream = 0; stream < 3; stream++) {
-        int ends[2];
+        int ends[2] = {-1, -1};
         if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[stream == 0], F_SETFL, O_NONBLOCK) < 0)
-            channel_fail(channel, "the init cannot make a pipe: %s", strerror(errno));
+            cause = errno;
         own_ends[stream] = ends[stream == 0];
         job_ends[stream] = ends[stream != 0];
     }
-    identity_resume(channel);
-}
-
-void job_prepend_to_variable(struct job *job, const char *name, const char *value, char separator)
-{
-    const char *start = arena_format(&job->arena, "%s=", name);
-    for (size_t i = 0; i < job->env.count; i++) {
-        const char *old = job->env.items[i];
-        if (starts_with(old, start)) {
-            job->env.items[i] = arena_format(&job->arena, "%s%s%c%s", start, value, separator, old + strlen(start));
-            return;
-        }
-    }
-    names_add(&job->arena, &job->env, arena_format(&job->arena, "%s%s", start, value));
+    identity_use_own();
+    errno = cause;
+    return cause ? -1 : 0;
 }
 
 /* Where the command may be, by the job's own PATH. */
-static struct names list_candidates(struct job *job)
+static struct names list_candidates(struct arena *arena, const struct command *command)
 {
     struct names candidates = {0};
-    const char *command = job->argv.items[0];
-    char *search = NULL;
-    for (size_t i = 0; i < job->env.count; i++)
-        if (starts_with(job->env.items[i], "PATH="))
-            search = arena_string(&job->arena, job->env.items[i] + strlen("PATH="));
-    if (strchr(command, '/') || !search) {
-        names_add(&job->arena, &candidates, command);
+    const char *name = command->argv.items[0], *path = command_variable(command, "PATH");
+    if (strchr(name, '/') || !path) {
+        names_add(arena, &candidates, name);
         return candidates;
     }
+    char *search = arena_string(arena, path);
     for (const char *directory; (directory = strsep(&search, ":"));)
-        names_add(&job->arena, &candidates, arena_format(&job->arena, "%s/%s", *directory ? directory : ".", command));
+        names_add(arena, &candidates, arena_format(arena, "%s/%s", *directory ? directory : ".", name));
     return candidates;
 }
 
-pid_t spawn_job(struct channel *channel, struct job *job, const int stdio[3], int *exec_errno)
+static struct names ending_in_null(struct arena *arena, const struct names *names)
+{
+    struct names copy = names_copy(arena, names);
+    names_add(arena, &copy, NULL);
+    return copy;
+}
+
+static struct spawn_failure *new_failure(bool for_fork)
+{
+    static struct spawn_failure *tables[2];
+    if (!tables[for_fork])
+        tables[for_fork] = mmap(NULL, CHILDREN_MAX * sizeof(struct spawn_failure), PROT_READ | PROT_WRITE,
+                                MAP_ANONYMOUS | (for_fork ? MAP_SHARED : MAP_PRIVATE), -1, 0);
+    for (size_t i = 0; tables[for_fork] != MAP_FAILED && i < CHILDREN_MAX; i++) {
+        if (!tables[for_fork][i].is_in_use) {
+            tables[for_fork][i] = (struct spawn_failure){.is_in_use = true};
+            return &tables[for_fork][i];
+        }
+    }
+    init_fail("the init has no memory to start a process");
+}
+
+void spawn_child(struct child *child, const struct spawn *spawn)
 {
     static alignas(16) char stack[64 * 1024];
-    if (job->argv.count == 0 || job->filter_bytes == 0)
-        channel_fail(channel, "the job has no command or no seccomp filter");
-    struct launch launch = {.job = job, .stdio = stdio, .candidates = list_candidates(job)};
-    names_add(&job->arena, &job->argv, NULL);
-    names_add(&job->arena, &job->env, NULL);
-
-    pid_t child = clone(become_job, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
-    if (child < 0) {
-        *exec_errno = errno;
-        return 0;
+    CLEANUP(arena_free) struct arena arena = {0};
+    /*
+     * Sharing the init's memory until exec spares gVisor an address space. It is safe only while no other process
+     * runs: one of the job's user could stop the child, and with it the init.
+     */
+    bool forks = children_exist();
+    struct child_start start = {
+        .spawn = spawn,
+        .candidates = list_candidates(&arena, spawn->command),
+        .argv = ending_in_null(&arena, &spawn->command->argv),
+        .env = ending_in_null(&arena, &spawn->command->env),
+        .failure = new_failure(forks),
+    };
+    *child = (struct child){.failure = start.failure};
+    pid_t pid = clone(become_job, stack + sizeof(stack), forks ? SIGCHLD : CLONE_VM | CLONE_VFORK | SIGCHLD, &start);
+    if (pid > 0) {
+        child_watch(child, pid);
+        return;
     }
+    child->failure->cause = errno;
+    child->has_exited = true;
+}
+
+int spawn_take_failure(struct child *child)
+{
+    if (!child->failure)
+        return 0;
+    struct spawn_failure failure = *child->failure;
+    child->failure->is_in_use = false;
+    child->failure = NULL;
     /* The process limit can also show when the child changes its user. That is the job's failure, not the sandbox's. */
-    if (launch.failed_step && launch.cause != EAGAIN)
-        channel_fail(channel, "cannot %s: %s", launch.failed_step, strerror(launch.cause));
-    *exec_errno = launch.cause;
-    return child;
+    if (failure.step && failure.cause != EAGAIN)
+        init_fail("cannot %s: %s", failure.step, strerror(failure.cause));
+    return failure.cause;
 }

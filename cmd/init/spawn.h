@@ -1,25 +1,22 @@
-/* Starting the job's first process: its user, limits, filter and program. */
+/* Starting a process as the job's user, with its limits and its filter. */
 #pragma once
 
-#include <sys/types.h>
+#include "cmd/init/children.h"
+#include "cmd/init/command.h"
 
-#include "cmd/init/channel.h"
-#include "runtime/base/names.h"
-
-/* A job as the supervisor has described it so far. The arena holds everything. */
-struct job {
-    struct arena arena;
-    struct names argv, env;
-    void *filter;
-    size_t filter_bytes;
-    struct wire_start start;
-    const char *directory; /* where it starts, if not in the workspace */
-    int control;           /* if not 0, it becomes descriptor 3 */
+struct spawn {
+    struct command *command;
+    const int *stdio; /* the three that it is to have */
+    int control;      /* if not 0, it becomes descriptor 3 */
+    job_mark mark;
 };
 
-/* Puts the value at the front of a variable that holds a list, or sets the variable. */
-void job_prepend_to_variable(struct job *job, const char *name, const char *value, char separator);
-
-void make_job_pipes(struct channel *channel, int own_ends[3], int job_ends[3]);
-/* Returns the pid. If the program could not start, `*exec_errno` says why, and the child has ended or the pid is 0. */
-pid_t spawn_job(struct channel *channel, struct job *job, const int stdio[3], int *exec_errno);
+/* Sets errno. The init's ends do not block. */
+int spawn_make_pipes(int own_ends[3], int job_ends[3]);
+/* Watches the new process as `child`. If none could be made, the child counts as one that has exited. */
+void spawn_child(struct child *child, const struct spawn *spawn);
+/*
+ * For a child that has exited or is to be forgotten: why its program did not start, as an errno, or 0 if it did. If the
+ * child could not be confined, this ends the sandbox.
+ */
+int spawn_take_failure(struct child *child);

@@ -97,7 +97,7 @@ static int check_traits(struct admission_context *context, const struct runtime_
 {
     struct admission *admission = context->admission;
     const struct tier *tier = admission->placement.tier;
-    bool confines = tier->rank > 0 || class->backend->own_kernel;
+    bool confines = tier->rank > 0 || class->backend->kernel != KERNEL_HOST;
     uint32_t checked = driver_of(class->backend->name)->differences | (confines ? HOST_ACCESS_TRAITS : 0);
     admission->allowed = admission->accepted = (struct names){0};
     admission->container.may_be_privileged = !confines || (class->oci.allowed & TRAIT(PRIVILEGED));

@@ -15,7 +15,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/mount_table.h"
 #include "runtime/base/path.h"
-#include "runtime/wire/frame.h"
+#include "runtime/wire/kernel.h"
 
 enum { DESCRIPTORS_TRIED = 256, ENVIRONMENT_BYTES_MAX = 1 << 20, DAEMON_SECONDS = 60 };
 

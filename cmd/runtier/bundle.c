@@ -5,11 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/local/runtime.h"
+#include "bundles/host_ids.h"
 #include "cmd/runtier/decision.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
-#include "runtime/sandbox/upload.h"
+#include "runtime/sandbox/job_loader.h"
 #include "seccomp/filter.h"
 
 static int check_fits_bundle(const struct plan *plan, struct error *err)
@@ -31,30 +33,13 @@ static int check_fits_bundle(const struct plan *plan, struct error *err)
     return 0;
 }
 
-/* Builds the frames that a supervisor would send. Without FRAME_STDIN_END, the init reads the container's own stdin. */
 static int compose_job(const struct plan *plan, const struct runtime_class *class, struct buffer *job,
                        struct error *err)
 {
     AUTO_BUFFER struct buffer filter = {0};
-    struct upload upload;
-    int more;
     if (filter_get(&plan->sandbox.seccomp, NULL, &filter, err) < 0)
         return -1;
-    upload_begin(&upload, plan, &filter, job);
-    while ((more = upload_more(&upload, job, err)) > 0)
-        continue;
-    upload_end(&upload);
-    struct wire_start start = describe_start(plan, class);
-    start.output_limit = plan->sandbox.limits.value[LIMIT_OUTPUT];
-    frame_append(job, FRAME_START, &start, sizeof(start), NULL, 0);
-
-    const struct bytes *input = &plan->process.input;
-    for (size_t at = 0; at < input->length; at += FRAME_CHUNK_BYTES)
-        frame_append(job, FRAME_STDIN, NULL, 0, input->data + at,
-                     input->length - at < FRAME_CHUNK_BYTES ? input->length - at : FRAME_CHUNK_BYTES);
-    if (input->data)
-        frame_append_empty(job, FRAME_STDIN_END);
-    return more;
+    return job_write_file(job, class->backend, &plan->sandbox.limits, &plan->process, &filter, err);
 }
 
 static int prepare_directory(struct arena *arena, const char *path, bool *made, struct error *err)
@@ -105,7 +90,7 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
         engine_first_installed(arena, plan->sandbox.tier, &launch.class, &launch.program, err) < 0)
         return -1;
     written->class = launch.class;
-    if (!launch.class->backend->write_bundle)
+    if (!backend_writes_bundles(launch.class->backend))
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime to run a bundle",
                     launch.class->backend->name);
     struct plan in_image = plan_in_image(arena, plan, &image.record.env);
@@ -114,8 +99,8 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
 
     AUTO_FREE char *real = realpath(to, NULL);
     written->path = arena_string(arena, real ? real : to);
-    if (launch.class->backend->write_bundle(&launch, written->path, &job, arena, &written->command, &written->notes,
-                                            err) < 0) {
+    if (local_runtime_of(launch.class->backend)
+            ->write_bundle(&launch, written->path, &job, arena, &written->command, &written->notes, err) < 0) {
         undo(arena, to, made);
         return -1;
     }

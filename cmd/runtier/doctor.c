@@ -4,7 +4,9 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "backends/local/cgroup.h"
 #include "backends/table.h"
+#include "bundles/host_ids.h"
 #include "cmd/runtier/verbs.h"
 #include "engine/execution.h"
 #include "runtime/base/clock.h"

@@ -145,7 +145,7 @@ static void warn_would_fail(struct explanation *explanation, const struct error 
 static void explain_link(struct explanation *explanation, bool has_veth)
 {
     explanation->link = has_veth ? "veth" : "relay";
-    if (egress_needs_proxy(&explanation->plan->sandbox, has_veth))
+    if (broker_needs_proxy(&explanation->plan->sandbox, has_veth))
         names_add(&explanation->arena, &explanation->warnings,
                   arena_format(&explanation->arena,
                                "the class %s cannot take a veth here, so address ranges work only for clients that use "

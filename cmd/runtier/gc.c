@@ -20,7 +20,7 @@ static int collect(struct engine *engine, const struct policy *policy, struct gc
     if (access(engine->state_path, F_OK) < 0 && errno == ENOENT)
         return 0;
     if (engine_open(engine, policy, err) < 0 ||
-        leases_sweep(&engine->mounts, &engine->audit, &totals->sandboxes, err) < 0 ||
+        backends_sweep(&engine->mounts, &engine->audit, &totals->sandboxes, err) < 0 ||
         images_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)
         return -1;
     if (keys_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)

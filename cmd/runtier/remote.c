@@ -11,11 +11,11 @@
 #include "cmd/runtier/remote_cancel.h"
 #include "cmd/runtier/request_flags.h"
 #include "runtime/base/files.h"
+#include "runtime/base/nonblocking_output.h"
 #include "runtime/policy/attribute_fields.h"
 #include "runtime/policy/request_write.h"
 #include "runtime/result/connection_log.h"
 #include "runtime/result/wording.h"
-#include "runtime/sandbox/nonblocking_output.h"
 #include "server/client/client.h"
 
 int remote_prepare(struct request *request, const struct invocation *invocation, struct error *err)
@@ -200,28 +200,24 @@ static void read_verdict(const struct node *answer, struct result *result)
 static int deliver_file(struct collector *collector, const struct node *file)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    AUTO_BUFFER struct buffer begin = {0};
+    const char *path = node_text(file, "path", "");
     struct bytes contents = contents_of(&arena, file);
     struct field entry = field_root(&(struct document){.arena = &arena}, file);
     struct wire_file head = {contents.length, {.mode = 0644, .has_mode = true}};
     if (attributes_read(MEMBER(&entry, "mode"), MEMBER(&entry, "mtime"), &head.attributes, &(struct error){0}) < 0)
         return -1;
-    buffer_append(&begin, &head, sizeof(head));
-    buffer_add(&begin, node_text(file, "path", ""));
-    if (collector_take(collector, &(struct frame){FRAME_FILE_BEGIN, begin.data, begin.length}) < 0 ||
-        (contents.length &&
-         collector_take(collector, &(struct frame){FRAME_FILE_DATA, contents.data, contents.length}) < 0))
+    if (collector_take(collector, &(struct frame){FRAME_FILE_BEGIN, 0, &head, path, strlen(path)}) < 0 ||
+        (contents.length && collector_take(collector, &(struct frame){FRAME_FILE_DATA, .body = contents.data,
+                                                                      .length = contents.length}) < 0))
         return -1;
     return collector_take(collector, &(struct frame){FRAME_FILE_END});
 }
 
 static int deliver_directory(struct collector *collector, const struct node *directory)
 {
-    AUTO_BUFFER struct buffer payload = {0};
+    const char *path = node_text(directory, "path", "");
     struct attributes attributes = {.mode = (uint32_t)number_of(directory, "mode"), .has_mode = true};
-    buffer_append(&payload, &attributes, sizeof(attributes));
-    buffer_add(&payload, node_text(directory, "path", ""));
-    return collector_take(collector, &(struct frame){FRAME_DIRECTORY, payload.data, payload.length});
+    return collector_take(collector, &(struct frame){FRAME_DIRECTORY, 0, &attributes, path, strlen(path)});
 }
 
 static void deliver(const struct node *answer, const struct request *request, const struct job_io *io,
@@ -229,19 +225,18 @@ static void deliver(const struct node *answer, const struct request *request, co
 {
     static const struct mask no_mask;
     const struct node *files = node_get(answer, "files"), *directories = node_get(answer, "directories");
-    AUTO_BUFFER struct buffer unused = {0};
-    struct plan plan = {.request = request, .sandbox.limits = result->limits, .process.collect = request->collect};
-    struct file_destination destination = io->files;
+    struct collection wanted = {request->collect, result->limits.value[LIMIT_DISK], io->files, result};
     struct collector collector;
     struct error err;
     int outcome = 0;
-    destination.in_result = false;
-    collector_begin(&collector, &plan, &destination, &no_mask, result, &unused);
+    wanted.destination.in_result = false;
+    collector_begin(&collector, &wanted, &no_mask);
     for (size_t i = 0; outcome == 0 && directories && i < directories->count; i++)
         outcome = deliver_directory(&collector, directories->members[i].value);
     for (size_t i = 0; outcome == 0 && i < files->count; i++)
         outcome = deliver_file(&collector, files->members[i].value);
-    if (collector_end(&collector, &err) == 0 && outcome == 0)
+    collector_drop_file(&collector);
+    if (collector_check(&collector, &err) == 0 && outcome == 0)
         return;
     if (outcome < 0)
         error_set(&err, ERROR_DELIVERY_FAILED, "the server sent a file that was not asked for");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/runtier/options.h"
-#include "runtime/sandbox/supervisor.h"
+#include "runtime/sandbox/job_io.h"
 
 /* Builds the request from the command line and all of stdin. */
 int remote_prepare(struct request *request, const struct invocation *invocation, struct error *err);

@@ -14,9 +14,9 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
+#include "runtime/base/nonblocking_output.h"
 #include "runtime/result/result_writer.h"
 #include "runtime/result/wording.h"
-#include "runtime/sandbox/nonblocking_output.h"
 
 enum { SKIPPED_LISTED_MAX = 10 };
 
@@ -215,7 +215,8 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
         putchar('\n');
         return;
     }
-    nonblocking_output_flush(io->output, result, io->cancel);
+    for (int stream = 0; stream < 2; stream++)
+        nonblocking_output_flush(io->output[stream], &result->streams[stream].kept.tail, io->cancel);
     const struct output_stream *errors = &result->streams[1];
     if (errors->mid_line && (result->status != STATUS_EXITED || output_cap_is_cut(&errors->cap) || errors->masked ||
                              result->streams[0].masked))

@@ -85,11 +85,11 @@ static int test_tier(struct verification *verification, const struct plan *plan,
         if (test_class(verification, &(struct test_target){plan, tier->classes[i]}, row, err) < 0)
             return -1;
         one_works |= !row->unavailable;
-        own_kernel_works |= !row->unavailable && tier->classes[i]->backend->own_kernel;
+        own_kernel_works |= !row->unavailable && tier->classes[i]->backend->kernel != KERNEL_HOST;
     }
     for (size_t i = 0; i < tier->class_count; i++) {
         struct row *row = &verification->rows[first + i];
-        bool is_covered = tier->classes[i]->backend->own_kernel ? own_kernel_works : one_works;
+        bool is_covered = tier->classes[i]->backend->kernel != KERNEL_HOST ? own_kernel_works : one_works;
         row->has_substitute = row->unavailable && is_covered && !row->shares_kernel;
     }
     return 0;

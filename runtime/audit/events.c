@@ -8,7 +8,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/user.h"
-#include "runtime/sandbox/backend.h"
+#include "runtime/policy/backend.h"
 
 static const char *const stream_names[] = {"stdout", "stderr"};
 

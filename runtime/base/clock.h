@@ -5,6 +5,7 @@
 
 #define MILLISECOND INT64_C(1000000)
 #define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
 
 int64_t clock_now(void);
 /* Returns a timeout for poll: rounded up, and 0 once the deadline has passed. */

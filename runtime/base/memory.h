@@ -4,6 +4,8 @@
 #include <stddef.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+/* The structure that has `*pointer` as that member. */
+#define OWNER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define AUTO_FREE CLEANUP(free_pointer)

@@ -14,6 +14,14 @@ void names_add(struct arena *arena, struct names *names, const char *name)
     *ARENA_PUSH(arena, names->items, names->count) = name;
 }
 
+struct names names_copy(struct arena *arena, const struct names *names)
+{
+    struct names copy = {0};
+    for (size_t i = 0; i < names->count; i++)
+        names_add(arena, &copy, names->items[i]);
+    return copy;
+}
+
 long names_find(const struct names *names, const char *name)
 {
     for (size_t i = 0; i < names->count; i++)

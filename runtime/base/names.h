@@ -12,6 +12,8 @@ struct names {
 };
 
 void names_add(struct arena *arena, struct names *names, const char *name);
+/* A list with the same strings, which can be added to or reordered by itself. */
+struct names names_copy(struct arena *arena, const struct names *names);
 /* Returns the name's index, or -1. */
 long names_find(const struct names *names, const char *name);
 bool names_contain(const struct names *names, const char *name);

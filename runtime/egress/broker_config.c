@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/base/files.h"
 #include "runtime/base/version.h"
@@ -32,7 +33,7 @@ static int write_route(struct json *json, const struct policy *policy, const str
 static void write_files(struct json *json, const struct broker_files *files)
 {
     json_integer(json, "control", files->control);
-    json_integer(json, "tunnel", files->tunnel);
+    json_integer(json, "frames", files->frames);
     json_integer(json, "ledger", files->connection_log);
     if (files->gateway.watcher >= 0)
         json_integer(json, "watcher", files->gateway.watcher);
@@ -92,7 +93,7 @@ static int read_files(const struct field *root, struct broker_files *files, stru
             return -1;
     }
     if (read_descriptor(MEMBER(root, "control"), &files->control, err) < 0 ||
-        read_descriptor(MEMBER(root, "tunnel"), &files->tunnel, err) < 0 ||
+        read_descriptor(MEMBER(root, "frames"), &files->frames, err) < 0 ||
         read_descriptor(MEMBER(root, "ledger"), &files->connection_log, err) < 0)
         return -1;
     return read_descriptor(MEMBER(root, "watcher"), &gateway->watcher, err);
@@ -150,4 +151,14 @@ bool broker_config_keeps_connections(const struct broker_config *old, const stru
             return false;
     return strcmp(was->proxy.text ? was->proxy.text : "", is->proxy.text ? is->proxy.text : "") == 0 &&
            are_within(&was->direct, &is->direct) && are_within(&old->role_network, &new->role_network);
+}
+
+void gateway_close(struct gateway *gateway)
+{
+    close_fd(&gateway->sandbox_namespace);
+    close_fd(&gateway->watcher);
+    for (size_t i = 0; i < gateway->listener_count; i++)
+        close(gateway->listeners[i]);
+    free(gateway->listeners);
+    *gateway = GATEWAY_CLOSED;
 }

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "runtime/egress/gateway.h"
 #include "runtime/secrets/secrets.h"
 
 /* The messages on the control socket, one byte each. In place of READY, the broker may send the text of an error. */
@@ -16,8 +15,20 @@ enum {
     BROKER_RENEW,     /* between jobs, with a memfd that holds a new configuration; answered with READY */
 };
 
+/* The descriptors of a sandbox's veth and of the network namespace at its other end. */
+struct gateway {
+    int sandbox_namespace;
+    int watcher; /* receives the SYN of each connection, even to a port where nothing listens */
+    int *listeners;
+    size_t listener_count;
+};
+
+#define GATEWAY_CLOSED ((struct gateway){.sandbox_namespace = -1, .watcher = -1})
+
+void gateway_close(struct gateway *gateway);
+
 struct broker_files {
-    int control, tunnel, connection_log;
+    int control, frames, connection_log;
     struct gateway gateway; /* closed if there is no veth, and the init relays instead */
 };
 

@@ -1,8 +1,12 @@
 #include "runtime/policy/limits.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+
+#include "runtime/wire/layout.h"
 
 #define KI UINT64_C(1024)
 #define MI (KI << 10)
@@ -118,4 +122,11 @@ void limits_write(struct json *json, const char *key, const struct limits *limit
             json_integer(json, kinds[each].result_name, (int64_t)limits->value[each]);
     }
     json_object_end(json);
+}
+
+unsigned whole_cpus(uint64_t millicpus)
+{
+    cpu_set_t allowed[SANDBOX_CPUS_MAX / CPU_SETSIZE];
+    int count = sched_getaffinity(0, sizeof(allowed), allowed) < 0 ? 1 : CPU_COUNT_S(sizeof(allowed), allowed);
+    return (unsigned)MIN((millicpus + 999) / 1000, (uint64_t)count);
 }

@@ -22,3 +22,6 @@ int limits_read(const struct field *field, struct limits *limits, struct error *
 const char *limit_format(char out[32], enum limit_key key, uint64_t value);
 /* Writes the object that a result has, with timeout_ms, memory_bytes and so on. */
 void limits_write(struct json *json, const char *key, const struct limits *limits);
+
+/* A quota as a count of CPUs: rounded up, and no more than this process may use. */
+unsigned whole_cpus(uint64_t millicpus);

@@ -12,8 +12,6 @@
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
 
-#define SKIPPED_FOR_SECRET "secret"
-
 /* The init goes no deeper than the first name that makes a path too long. */
 enum { SKIPPED_PATH_MAX = WORKSPACE_PATH_MAX + 1 + NAME_MAX };
 
@@ -22,19 +20,6 @@ static const char *const skip_reasons[SKIP_END] = {
     [SKIP_UNREADABLE] = "unreadable", [SKIP_BAD_NAME] = "bad_name",   [SKIP_TOO_LARGE] = "too_large",
     [SKIP_TOO_MANY] = "too_many",
 };
-
-void collector_begin(struct collector *collector, const struct plan *plan, const struct file_destination *destination,
-                     const struct mask *mask, struct result *result, struct buffer *out)
-{
-    struct wire_collect collect = {plan->sandbox.limits.value[LIMIT_DISK]};
-    *collector = (struct collector){
-        plan,         destination, result, collect.budget_bytes, .search = {mask, .letter_case = CASE_EXACT},
-        .parent = -1, .fd = -1};
-    snprintf(collector->temporary, sizeof(collector->temporary), ".runtier-%s", result->id);
-    for (size_t i = 0; i < plan->process.collect.count; i++)
-        frame_append_text(out, FRAME_PATTERN, plan->process.collect.items[i]);
-    frame_append(out, FRAME_COLLECT, &collect, sizeof(collect), NULL, 0);
-}
 
 static void drop_temporary(struct collector *collector)
 {
@@ -57,29 +42,29 @@ static void give_up_on_file(struct collector *collector)
                                              : strerror(failure);
     if (collector->undelivered++ == 0)
         error_set(&collector->first_undelivered, ERROR_DELIVERY_FAILED, "cannot write %.300s/%.300s: %s",
-                  collector->destination->name, collector->file.path, cause);
+                  collector->request.destination.name, collector->file.path, cause);
     drop_temporary(collector);
 }
 
 static int begin_file(struct collector *collector, const struct frame *frame)
 {
-    struct result *result = collector->result;
-    struct wire_file head;
-    frame_head(frame, &head, sizeof(head));
+    struct result *result = collector->request.result;
+    struct wire_file head = FRAME_HEAD(frame, struct wire_file);
     char *path = frame_text(&result->arena, frame);
-    if (!path || path_workspace_fault(path) || !(glob_test(&collector->plan->process.collect, path) & GLOB_MATCHES) ||
-        head.size > collector->budget_bytes || collector->files_seen++ == COLLECT_FILES_MAX)
+    if (!path || path_workspace_fault(path) || !(glob_test(&collector->request.patterns, path) & GLOB_MATCHES) ||
+        head.size > collector->request.budget_bytes ||
+        collector->files_seen++ == (collector->request.destination.stream ? 1 : COLLECT_FILES_MAX))
         return -1;
-    collector->budget_bytes -= head.size;
+    collector->request.budget_bytes -= head.size;
     collector->received = 0;
     collector->search.found = mask_file_name(collector->search.mask, path);
     collector->file = (struct output_file){path, head.size, .attributes = head.attributes};
-    if (collector->destination->in_result)
+    if (collector->request.destination.in_result)
         collector->file.contents = spool_part(&result->contents, spool_length(&result->contents), head.size);
-    if (collector->destination->dir < 0 || collector->search.found)
+    if (collector->request.destination.dir < 0 || collector->search.found)
         return 0;
 
-    collector->parent = open_parent_beneath(collector->destination->dir, path, 0777);
+    collector->parent = open_parent_beneath(collector->request.destination.dir, path, 0777);
     if (collector->parent >= 0)
         collector->fd = openat(collector->parent, collector->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (collector->fd < 0)
@@ -90,7 +75,7 @@ static int begin_file(struct collector *collector, const struct frame *frame)
 static void drop_contents(struct collector *collector)
 {
     if (bytes_are_present(collector->file.contents))
-        spool_truncate(&collector->result->contents, collector->file.contents.offset);
+        spool_truncate(&collector->request.result->contents, collector->file.contents.offset);
     collector->file.contents = (struct bytes){0};
 }
 
@@ -98,21 +83,22 @@ static int add_data(struct collector *collector, const struct frame *frame)
 {
     if (frame->length == 0 || frame->length > collector->file.size - collector->received)
         return -1;
-    mask_stream_add(&collector->search, frame->payload, frame->length, NULL);
+    mask_stream_add(&collector->search, frame->body, frame->length,
+                    collector->search.found ? NULL : collector->request.destination.stream);
     if (collector->search.found) {
         drop_temporary(collector);
         drop_contents(collector);
     }
     struct error err;
     if (bytes_are_present(collector->file.contents) &&
-        spool_append(&collector->result->contents, frame->payload, frame->length, &err) < 0) {
+        spool_append(&collector->request.result->contents, frame->body, frame->length, &err) < 0) {
         if (collector->undelivered++ == 0)
             error_set(&collector->first_undelivered, ERROR_DELIVERY_FAILED, "%.300s: %s", collector->file.path,
                       err.message);
         drop_contents(collector);
     }
     collector->received += frame->length;
-    if (collector->fd >= 0 && write_all(collector->fd, frame->payload, frame->length) < 0)
+    if (collector->fd >= 0 && write_all(collector->fd, frame->body, frame->length) < 0)
         give_up_on_file(collector);
     return 0;
 }
@@ -141,7 +127,7 @@ static int put_in_place(const struct collector *collector)
 {
     int dir = collector->parent;
     const char *name = basename(collector->file.path);
-    if (collector->destination->overwrite)
+    if (collector->request.destination.overwrite)
         return renameat(dir, collector->temporary, dir, name);
     if (renameat2(dir, collector->temporary, dir, name, RENAME_NOREPLACE) == 0)
         return 0;
@@ -151,10 +137,10 @@ static int put_in_place(const struct collector *collector)
 
 static int end_file(struct collector *collector)
 {
-    struct result *result = collector->result;
+    struct result *result = collector->request.result;
     if (collector->received != collector->file.size)
         return -1;
-    mask_stream_finish(&collector->search, NULL);
+    mask_stream_finish(&collector->search, collector->search.found ? NULL : collector->request.destination.stream);
     bool has_secret = collector->search.found > 0;
     if (!has_secret && collector->fd >= 0 && (apply_attributes(collector) < 0 || put_in_place(collector) < 0))
         give_up_on_file(collector);
@@ -170,11 +156,10 @@ static int end_file(struct collector *collector)
 
 static int add_skipped(struct collector *collector, const struct frame *frame)
 {
-    struct result *result = collector->result;
-    struct wire_skipped head;
-    frame_head(frame, &head, sizeof(head));
-    const char *text = frame->payload + sizeof(head);
-    size_t length = frame->length - sizeof(head);
+    struct result *result = collector->request.result;
+    struct wire_skipped head = FRAME_HEAD(frame, struct wire_skipped);
+    const char *text = frame->body;
+    size_t length = frame->length;
     if (memchr(text, '\0', length) || head.reason >= SKIP_END || head.path_length > length ||
         head.path_length > SKIPPED_PATH_MAX || length - head.path_length > COLLECT_LINK_MAX ||
         collector->skips_seen++ == COLLECT_FILES_MAX)
@@ -192,55 +177,67 @@ static int add_skipped(struct collector *collector, const struct frame *frame)
 /* One that is there already keeps its mode. If a file is in the way, the files that were to go inside say so. */
 static void make_directory(struct collector *collector, const struct output_directory *directory)
 {
-    AUTO_CLOSE int parent = open_parent_beneath(collector->destination->dir, directory->path, 0777);
+    AUTO_CLOSE int parent = open_parent_beneath(collector->request.destination.dir, directory->path, 0777);
     mode_t mode = (directory->attributes.mode & PERMISSION_BITS) | S_IRWXU;
     if (parent >= 0 && mkdirat(parent, basename(directory->path), mode) < 0 && errno != EEXIST &&
         collector->undelivered++ == 0)
         error_set(&collector->first_undelivered, ERROR_DELIVERY_FAILED, "cannot make %.300s/%.300s: %s",
-                  collector->destination->name, directory->path, strerror(errno));
+                  collector->request.destination.name, directory->path, strerror(errno));
 }
 
 static int add_directory(struct collector *collector, const struct frame *frame)
 {
-    struct result *result = collector->result;
+    struct result *result = collector->request.result;
     char *path = frame_text(&result->arena, frame);
-    struct output_directory directory = {path};
-    frame_head(frame, &directory.attributes, sizeof(directory.attributes));
-    if (!path || path_workspace_fault(path) || !glob_test(&collector->plan->process.collect, path) ||
+    struct output_directory directory = {path, FRAME_HEAD(frame, struct attributes)};
+    if (!path || path_workspace_fault(path) || !glob_test(&collector->request.patterns, path) ||
         collector->directories_seen++ == COLLECT_FILES_MAX)
         return -1;
     if (mask_file_name(collector->search.mask, path))
         return 0;
     *ARENA_PUSH(&result->arena, result->directories, result->directory_count) = directory;
-    if (collector->destination->dir >= 0)
+    if (collector->request.destination.dir >= 0)
         make_directory(collector, &directory);
     return 0;
 }
 
+void collector_drop_file(struct collector *collector)
+{
+    drop_temporary(collector);
+    if (collector->file.path)
+        drop_contents(collector);
+    mask_stream_finish(&collector->search, NULL);
+    collector->file.path = NULL;
+}
+
+void collector_begin(struct collector *collector, const struct collection *request, const struct mask *mask)
+{
+    *collector =
+        (struct collector){.request = *request, .search = {mask, .letter_case = CASE_EXACT}, .parent = -1, .fd = -1};
+    snprintf(collector->temporary, sizeof(collector->temporary), ".runtier-%s", request->result->id);
+}
+
 int collector_take(struct collector *collector, const struct frame *frame)
 {
-    if (collector->file.path)
-        return frame->kind == FRAME_FILE_DATA  ? add_data(collector, frame)
-               : frame->kind == FRAME_FILE_END ? end_file(collector)
-                                               : -1;
     switch (frame->kind) {
     case FRAME_FILE_BEGIN:
         return begin_file(collector, frame);
+    case FRAME_FILE_DATA:
+        return add_data(collector, frame);
+    case FRAME_FILE_END:
+        return end_file(collector);
     case FRAME_DIRECTORY:
         return add_directory(collector, frame);
     case FRAME_SKIPPED:
+        collector_drop_file(collector);
         return add_skipped(collector, frame);
-    case FRAME_COLLECTED:
-        return 1;
     default:
-        return -1;
+        return 0;
     }
 }
 
-int collector_end(struct collector *collector, struct error *err)
+int collector_check(const struct collector *collector, struct error *err)
 {
-    drop_temporary(collector);
-    buffer_free(&collector->search.held);
     if (collector->undelivered == 0)
         return 0;
     *err = collector->first_undelivered;

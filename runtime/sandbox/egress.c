@@ -1,226 +1,164 @@
 #include "runtime/sandbox/egress.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include "runtime/base/clock.h"
-#include "runtime/base/files.h"
-#include "runtime/base/process.h"
-#include "runtime/base/sockets.h"
-#include "runtime/sandbox/lease.h"
-#include "runtime/wire/layout.h"
-#include "runtime/wire/tunnel.h"
+/* Well above the time that the broker gives itself to settle. */
+#define BROKER_PATIENCE (20 * SECOND)
 
-/* Well above the time that the broker gives itself. */
-#define SETTLE_PATIENCE (20 * SECOND)
-
-enum { BACKLOG_BYTES = 256 << 10, BACKLOG_BYTES_MAX = 64 << 20 };
-
-bool egress_needs_proxy(const struct sandbox_plan *plan, bool has_veth)
-{
-    for (size_t i = 0; !has_veth && i < plan->network.count; i++)
-        if (plan->network.items[i].kind == DESTINATION_RANGE)
-            return true;
-    return false;
-}
-
-static int make_pair(int type, int *ours, int *theirs)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
-        return -1;
-    *ours = ends[0];
-    *theirs = ends[1];
-    return 0;
-}
-
-static int make_channels(struct egress *egress, struct broker_start *start)
-{
-    if (make_pair(SOCK_SEQPACKET, &egress->control, &start->files.control) < 0 ||
-        make_pair(SOCK_STREAM, &egress->tunnel, &start->files.tunnel) < 0 ||
-        (egress->connection_log = memfd_create("ledger", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
-        ftruncate(egress->connection_log, sizeof(struct connection_log)) < 0 ||
-        fcntl(egress->connection_log, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0 ||
-        (start->files.connection_log = fcntl(egress->connection_log, F_DUPFD_CLOEXEC, 0)) < 0)
-        return -1;
-    return 0;
-}
-
-/* Returns a memory file. */
-static int make_broker_config(const struct sandbox_plan *plan, const struct secrets *secrets, uint32_t user,
-                              const struct broker_files *files, struct error *err)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    if (broker_config_write(&text, plan, secrets, user, files, err) < 0)
-        return -1;
-    AUTO_CLOSE int file = memfd_create("charter", MFD_CLOEXEC);
-    if (file < 0 || write_all(file, text.data, text.length) < 0 || lseek(file, 0, SEEK_SET) < 0)
-        return fail_errno(err, "cannot write the broker's charter");
-    return take_fd(&file);
-}
-
-int egress_prepare(struct egress *egress, struct broker_start *start, struct launch *launch, const struct state *state,
-                   struct error *err)
-{
-    const struct sandbox_plan *plan = launch->plan;
-    if (!plan_needs_broker(plan))
-        return 0;
-    bool has_veth = plan->network.count && backend_takes_veth(launch->class, launch->program, state);
-    egress->has_proxy = egress_needs_proxy(plan, has_veth);
-    if (make_channels(egress, start) < 0)
-        return fail_errno(err, "cannot make the broker's channels");
-    if (has_veth) {
-        if (gateway_open(&start->files.gateway, &plan->network, err) < 0)
-            return -1;
-        /* To the runtime, process 1 is the keeper. */
-        snprintf(start->namespace_path, sizeof(start->namespace_path), "/proc/1/fd/%d",
-                 start->files.gateway.sandbox_namespace);
-        launch->network_namespace = start->namespace_path;
-    }
-    start->config =
-        make_broker_config(plan, launch->secrets, broker_host_id(launch->first_host_id), &start->files, err);
-    return start->config < 0 ? -1 : 0;
-}
-
-static _Noreturn void become_broker(const struct broker_start *start, const char *program)
-{
-    const struct broker_files *files = &start->files;
-    const int fixed[] = {0, 1, 2, files->control, files->tunnel, files->connection_log, files->gateway.watcher};
-    size_t count = COUNT_OF(fixed) + files->gateway.listener_count;
-    int *kept = xcalloc(count, sizeof(int)), null = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    reset_signals();
-    if (null >= 0 && dup2(start->config, 0) >= 0 && dup2(null, 1) >= 0 && dup2(null, 2) >= 0) {
-        for (size_t i = 0; i < count; i++) {
-            kept[i] = i < COUNT_OF(fixed) ? fixed[i] : files->gateway.listeners[i - COUNT_OF(fixed)];
-            fcntl(kept[i], F_SETFD, 0);
-        }
-        close_all_except(kept, count);
-        execve(program, (char *const[]){"runtier-egress", NULL}, (char *const[]){NULL});
-    }
-    dprintf(files->control, "cannot run %.300s: %s; run make, or install runtier again", program, strerror(errno));
-    _exit(EXIT_CANNOT_RUN);
-}
-
-void broker_spawn(const struct broker_start *start)
-{
-    CLEANUP(arena_free) struct arena arena = {0};
-    if (start->config >= 0 && fork() == 0)
-        become_broker(start, helper_path(&arena, "runtier-egress"));
-}
-
-void broker_start_close(struct broker_start *start)
-{
-    close_fd(&start->files.control);
-    close_fd(&start->files.tunnel);
-    close_fd(&start->files.connection_log);
-    close_fd(&start->config);
-    gateway_close(&start->files.gateway);
-}
-
-static bool wait_for(int fd, short events, int64_t deadline)
-{
-    while (clock_now() < deadline)
-        if (poll(&(struct pollfd){fd, events, 0}, 1, clock_ms_until(deadline)) > 0)
-            return true;
-    return false;
-}
-
-int egress_await(struct egress *egress, int64_t deadline, struct error *err)
-{
-    char said[ERROR_MESSAGE_MAX / 2] = "";
-    if (egress->control < 0)
-        return 0;
-    if (wait_for(egress->control, POLLIN, deadline) && recv(egress->control, said, sizeof(said) - 1, 0) == 1 &&
-        said[0] == BROKER_READY)
-        return 0;
-    return fail(err, ERROR_SANDBOX_FAILED, "the network's broker did not start: %s",
-                said[0] ? said : "check that libcurl is installed");
-}
-
-void egress_close(struct egress *egress)
-{
-    close_fd(&egress->control);
-    close_fd(&egress->tunnel);
-    close_fd(&egress->connection_log);
-    buffer_free(&egress->to_broker);
-}
+enum { BACKLOG_BYTES = 1 << 20 };
+enum { FRAMES, CONTROL };
 
 /* A request's own variable wins. */
-static void add_variable(const struct plan *plan, const char *name, const char *value, struct buffer *to_init)
+static void add_variable(struct arena *arena, struct process_plan *process, const char *name, const char *value)
 {
-    AUTO_FREE char *variable = xformat("%s=%s", name, value);
-    if (plan_find_variable(&plan->process, name) < 0)
-        frame_append_text(to_init, FRAME_ENV, variable);
+    if (plan_find_variable(process, name) < 0)
+        names_add(arena, &process->env, arena_format(arena, "%s=%s", name, value));
 }
 
-static void add_proxy_variables(const struct plan *plan, struct buffer *to_init)
-{
-    AUTO_FREE char *url = xformat("http://127.0.0.1:%d", LOCAL_PROXY_PORT);
-    for (const char *const *name = KEYS("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"); *name; name++)
-        add_variable(plan, *name, url, to_init);
-    for (const char *const *name = KEYS("no_proxy", "NO_PROXY"); *name; name++)
-        add_variable(plan, *name, "localhost,127.0.0.1,::1", to_init);
-}
-
-void egress_add_variables(const struct egress *egress, const struct plan *plan, const struct secrets *secrets,
-                          struct buffer *to_init)
+void egress_add_variables(const struct egress *egress, const struct secrets *secrets, struct arena *arena,
+                          struct process_plan *process)
 {
     unsigned port = LOCAL_FIRST_ROUTE_PORT;
-    for (size_t i = 0; i < secrets->count; i++) {
-        const struct secret *secret = secrets->items[i].secret;
-        if (!secret->route)
-            continue;
-        AUTO_FREE char *url = xformat("http://127.0.0.1:%u", port++);
-        add_variable(plan, secret->variable, url, to_init);
-    }
-    if (egress->has_proxy)
-        add_proxy_variables(plan, to_init);
+    for (size_t i = 0; i < secrets->count; i++)
+        if (secrets->items[i].secret->route)
+            add_variable(arena, process, secrets->items[i].secret->variable,
+                         arena_format(arena, "http://127.0.0.1:%u", port++));
+    if (!egress->broker->has_proxy)
+        return;
+    for (const char *const *name = KEYS("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"); *name; name++)
+        add_variable(arena, process, *name, arena_format(arena, "http://127.0.0.1:%d", LOCAL_PROXY_PORT));
+    for (const char *const *name = KEYS("no_proxy", "NO_PROXY"); *name; name++)
+        add_variable(arena, process, *name, "localhost,127.0.0.1,::1");
 }
 
-/* Without its control socket, a broker exits. */
-static void lose_broker(struct egress *egress)
+static bool take_frame(struct operation *operation, const struct frame *frame)
 {
-    close_fd(&egress->control);
-    close_fd(&egress->tunnel);
+    struct egress *egress = OWNER_OF(operation, struct egress, operation);
+    if (egress->broker->frames >= 0)
+        frame_append(&egress->to_broker, frame);
+    return true;
+}
+
+void egress_take_unowned(struct egress *egress, const struct frame *frame)
+{
+    if (frame->kind == FRAME_OPEN_EGRESS)
+        link_find(egress->link, frame->channel)->owner = &egress->operation;
+    take_frame(&egress->operation, frame);
+}
+
+/* The broker reads what the job sends, so it is not trusted either: it may speak only on its own channels. */
+static bool pass_to_init(struct egress *egress, const struct frame *frame)
+{
+    const struct channel *channel = link_find(egress->link, frame->channel);
+    if (frame->channel == CONTROL_CHANNEL && frame->kind != FRAME_DATAGRAM && frame->kind != FRAME_LISTEN)
+        return false;
+    if (frame->channel != CONTROL_CHANNEL && channel && channel->owner != &egress->operation)
+        return false;
+    return link_try_send(egress->link, frame);
+}
+
+static void read_broker(struct egress *egress)
+{
+    struct frame frame;
+    long got = frame_reader_fill(&egress->from_broker, egress->broker->frames);
+    int found;
+    while ((found = frame_next(&egress->from_broker, &frame)) > 0 && pass_to_init(egress, &frame))
+        continue;
+    if (found != 0 || got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        broker_lose(egress->broker);
+}
+
+static void write_broker(struct egress *egress)
+{
+    struct buffer *backlog = &egress->to_broker;
+    ssize_t sent = backlog->length ? send(egress->broker->frames, backlog->data, backlog->length, MSG_NOSIGNAL) : 0;
+    if (sent > 0)
+        buffer_drop_front(backlog, (size_t)sent);
+    if (!egress_is_backed_up(egress))
+        egress->backed_up_since = 0;
+    else if (sent > 0 || !egress->backed_up_since)
+        egress->backed_up_since = clock_now();
+    if (egress->backed_up_since)
+        operation_wake_at(&egress->operation, egress->backed_up_since + BROKER_PATIENCE);
+    if ((sent < 0 && errno != EAGAIN && errno != EINTR) ||
+        (egress->backed_up_since && clock_now() >= egress->backed_up_since + BROKER_PATIENCE))
+        broker_lose(egress->broker);
+}
+
+static void tell_broker(struct egress *egress, char message)
+{
+    if (send(egress->broker->control, &message, 1, MSG_NOSIGNAL) != 1)
+        broker_lose(egress->broker);
+}
+
+static void advance_settling(struct egress *egress, bool has_answer)
+{
+    char answer = 0;
+    if (egress->settling == SETTLE_TO_ASK && egress->to_broker.length == 0) {
+        egress->settling = SETTLE_ASKED;
+        tell_broker(egress, BROKER_SETTLE);
+    }
+    if (has_answer && recv(egress->broker->control, &answer, 1, 0) == 1 && answer == BROKER_SETTLED) {
+        egress->settling = NOT_SETTLING;
+        loop_repeat(egress->operation.loop);
+    } else if (has_answer || clock_now() >= egress->settle_deadline) {
+        broker_lose(egress->broker);
+    } else {
+        operation_watch(&egress->operation, CONTROL, egress->broker->control, POLLIN);
+        operation_wake_at(&egress->operation, egress->settle_deadline);
+    }
+}
+
+static void take_loss(struct egress *egress)
+{
+    buffer_free(&egress->to_broker);
+    if (egress->settling != NOT_SETTLING)
+        loop_repeat(egress->operation.loop);
+    egress->settling = NOT_SETTLING;
+    if (egress->link->control.state == CONTROL_NETWORKED && !egress->has_reported_loss) {
+        link_send(egress->link, (struct frame){FRAME_NETWORK_END, CONTROL_CHANNEL});
+        egress->has_reported_loss = true;
+    }
+}
+
+static void advance(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    struct egress *egress = OWNER_OF(operation, struct egress, operation);
+    struct broker_process *broker = egress->broker;
+    if (broker->frames >= 0 && (ready[FRAMES] & ~POLLOUT))
+        read_broker(egress);
+    if (broker->frames >= 0)
+        write_broker(egress);
+    if (broker->frames >= 0 && egress->settling != NOT_SETTLING)
+        advance_settling(egress, ready[CONTROL]);
+    if (broker->frames < 0)
+        take_loss(egress);
+    operation_watch(operation, FRAMES, broker->frames,
+                    (short)((link_has_room(egress->link) ? POLLIN : 0) | (egress->to_broker.length ? POLLOUT : 0)));
+}
+
+void egress_start(struct egress *egress, struct broker_process *broker, struct link *link, struct loop *loop)
+{
+    *egress = (struct egress){.operation = {advance, take_frame}, .broker = broker, .link = link};
+    if (broker->connection_log >= 0)
+        operation_start(&egress->operation, loop);
+}
+
+void egress_free(struct egress *egress)
+{
+    operation_finish(&egress->operation);
+    buffer_free(&egress->from_broker.bytes);
     buffer_free(&egress->to_broker);
 }
 
-static bool has_answered(const struct egress *egress, char expected, int64_t deadline)
+bool egress_is_backed_up(const struct egress *egress)
 {
-    char reply = 0;
-    return wait_for(egress->control, POLLIN, deadline) && recv(egress->control, &reply, 1, 0) == 1 && reply == expected;
+    return egress->to_broker.length > BACKLOG_BYTES;
 }
 
-bool egress_is_alive(const struct egress *egress)
+static void have_init_listen(struct egress *egress, const struct secrets *secrets)
 {
-    return egress->connection_log < 0 ||
-           (egress->control >= 0 && poll(&(struct pollfd){egress->control, 0, 0}, 1, 0) == 0);
-}
-
-int egress_renew(struct egress *egress, const struct sandbox_plan *plan, const struct secrets *secrets,
-                 struct error *err)
-{
-    if (egress->control < 0)
-        return 0;
-    AUTO_CLOSE int config = make_broker_config(plan, secrets, 0, NULL, err);
-    if (config < 0)
-        return -1;
-    if (send_with_fds(egress->control, &(char){BROKER_RENEW}, 1, &config, 1) != 1 ||
-        !has_answered(egress, BROKER_READY, clock_now() + SETTLE_PATIENCE))
-        lose_broker(egress);
-    return 0;
-}
-
-void egress_begin_job(struct egress *egress, const struct plan *plan, const struct secrets *secrets,
-                      struct buffer *to_init)
-{
-    if (egress->connection_log < 0)
-        return;
     AUTO_BUFFER struct buffer ports = {0};
     uint16_t port = LOCAL_FIRST_ROUTE_PORT;
     for (size_t i = 0; i < secrets->count; i++) {
@@ -229,79 +167,35 @@ void egress_begin_job(struct egress *egress, const struct plan *plan, const stru
             port++;
         }
     }
-    if (egress->has_proxy)
+    if (egress->broker->has_proxy)
         buffer_append(&ports, &(uint16_t){LOCAL_PROXY_PORT}, sizeof(uint16_t));
-    egress_add_variables(egress, plan, secrets, to_init);
-    frame_append(to_init, FRAME_NETWORK, NULL, 0, ports.data, ports.length);
-    if (send(egress->control, &(char){BROKER_BEGIN_JOB}, 1, MSG_NOSIGNAL) != 1)
-        lose_broker(egress);
-    if (egress->tunnel < 0)
-        frame_append_empty(to_init, FRAME_TUNNEL);
-    else /* A job must find a connection that has ended since the last one closed, before it writes to that. */
-        egress_handle(egress, POLLIN, to_init);
+    link_send(egress->link, (struct frame){FRAME_NETWORK, CONTROL_CHANNEL, .body = ports.data, .length = ports.length});
 }
 
-void egress_take_frame(struct egress *egress, const struct frame *frame)
+void egress_begin_job(struct egress *egress, const struct secrets *secrets)
 {
-    /* Only a job that is being stopped is read beyond the backlog, and only a lying init gets this far beyond it. */
-    if (egress->to_broker.length > BACKLOG_BYTES_MAX)
-        lose_broker(egress);
-    if (egress->tunnel >= 0)
-        buffer_append(&egress->to_broker, frame->payload, frame->length);
-}
-
-bool egress_is_backed_up(const struct egress *egress)
-{
-    return egress->to_broker.length > BACKLOG_BYTES;
-}
-
-struct pollfd egress_watch(const struct egress *egress, const struct buffer *to_init)
-{
-    short events =
-        (short)((to_init->length < FRAME_CHUNK_BYTES ? POLLIN : 0) | (egress->to_broker.length ? POLLOUT : 0));
-    return (struct pollfd){events ? egress->tunnel : -1, events, 0};
-}
-
-static bool push(struct egress *egress)
-{
-    ssize_t sent = send(egress->tunnel, egress->to_broker.data, egress->to_broker.length, MSG_NOSIGNAL);
-    buffer_drop_front(&egress->to_broker, sent > 0 ? (size_t)sent : 0);
-    return sent >= 0 || errno == EAGAIN || errno == EINTR;
-}
-
-void egress_handle(struct egress *egress, short events, struct buffer *to_init)
-{
-    char chunk[FRAME_CHUNK_BYTES];
-    ssize_t got = events & POLLIN ? read(egress->tunnel, chunk, sizeof(chunk)) : 0;
-    if (got > 0)
-        frame_append(to_init, FRAME_TUNNEL, NULL, 0, chunk, (size_t)got);
-    if ((events & (POLLHUP | POLLERR)) || ((events & POLLOUT) && !push(egress))) {
-        lose_broker(egress);
-        frame_append_empty(to_init, FRAME_TUNNEL);
-    }
-}
-
-static bool settle(struct egress *egress)
-{
-    int64_t deadline = clock_now() + SETTLE_PATIENCE;
-    while (egress->to_broker.length)
-        if (!wait_for(egress->tunnel, POLLOUT, deadline) || !push(egress))
-            return false;
-    return send(egress->control, &(char){BROKER_SETTLE}, 1, MSG_NOSIGNAL) == 1 &&
-           has_answered(egress, BROKER_SETTLED, deadline);
-}
-
-void egress_end_job(struct egress *egress, const struct secrets *secrets, bool settles, struct result *result)
-{
-    if (egress->connection_log < 0)
+    if (!operation_is_running(&egress->operation))
         return;
-    if (settles && egress->control >= 0 && !settle(egress))
-        lose_broker(egress);
-    struct connection_log *connection_log = arena_alloc(&result->arena, 1, sizeof(*connection_log));
-    if (pread(egress->connection_log, connection_log, sizeof(*connection_log), 0) < 0 ||
-        fallocate(egress->connection_log, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, sizeof(*connection_log)) < 0)
-        lose_broker(egress);
-    connection_log_clean(connection_log, &secrets->mask);
-    result->network = connection_log;
-    result->broker_lost = egress->control < 0;
+    if (egress->link->control.state != CONTROL_NETWORKED)
+        have_init_listen(egress, secrets);
+    tell_broker(egress, BROKER_BEGIN_JOB);
+    /* If the broker has just ended a connection, the init must hear of that before the job can write to it. */
+    if (egress->broker->frames >= 0)
+        read_broker(egress);
+    if (egress->broker->frames < 0)
+        take_loss(egress);
+}
+
+void egress_settle(struct egress *egress)
+{
+    if (!operation_is_running(&egress->operation))
+        return;
+    egress->settling = SETTLE_TO_ASK;
+    egress->settle_deadline = clock_now() + BROKER_PATIENCE;
+    loop_repeat(egress->operation.loop);
+}
+
+bool egress_is_settled(const struct egress *egress)
+{
+    return egress->settling == NOT_SETTLING;
 }

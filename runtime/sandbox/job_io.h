@@ -21,5 +21,8 @@ struct job_io {
     struct file_destination files;
     bool may_use_terminal; /* to ask for approval */
     struct output_watcher watcher;
-    enum python_use python;
+    enum interpreter_use interpreter;
 };
+
+#define JOB_IO_NONE \
+    ((struct job_io){.input = -1, .output = {-1, -1}, .copies = {-1, -1}, .cancel = -1, .caller = -1, .files.dir = -1})

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "runtime/base/files.h"
-#include "runtime/sandbox/nonblocking_output.h"
+#include "runtime/base/nonblocking_output.h"
 
 static int lose(struct job_output *output, const char *where)
 {
@@ -31,7 +31,7 @@ int job_output_take(struct job_output *output, int stream, const struct frame *f
     /* Before the cap, which could otherwise cut a secret in two and keep its beginning. */
     AUTO_BUFFER struct buffer masked = {0};
     if (frame)
-        mask_stream_add(&output->masks[stream], frame->payload, frame->length, &masked);
+        mask_stream_add(&output->masks[stream], frame->body, frame->length, &masked);
     else
         mask_stream_finish(&output->masks[stream], &masked);
     taken->masked = output->masks[stream].found;
@@ -63,7 +63,7 @@ void job_output_notify(struct job_output *output)
     output->watcher_is_behind = watcher->catch_up && watcher->catch_up(watcher->context);
 }
 
-bool job_output_waits_for_reader(const struct job_output *output, int stream)
+size_t job_output_unread(const struct job_output *output, int stream)
 {
-    return output->io->output[stream] >= 0 && output->streams[stream].kept.tail.length > 0;
+    return output->io->output[stream] >= 0 ? output->streams[stream].kept.tail.length : 0;
 }

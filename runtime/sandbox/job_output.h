@@ -16,4 +16,5 @@ int job_output_take(struct job_output *output, int stream, const struct frame *f
 int job_output_push(struct job_output *output, int stream);
 
 void job_output_notify(struct job_output *output);
-bool job_output_waits_for_reader(const struct job_output *output, int stream);
+/* How many bytes are waiting for the reader of a stream that is passed on as it comes. */
+size_t job_output_unread(const struct job_output *output, int stream);

@@ -3,6 +3,7 @@
 
 #include "runtime/result/result.h"
 #include "runtime/sandbox/sandbox.h"
+#include "runtime/wire/frame.h"
 
 struct meter {
     struct sandbox *sandbox;

@@ -12,23 +12,23 @@ enum {
     LONG_LINK_BYTES = 4 << 10,
 };
 
-uint64_t sandbox_room(const struct sandbox *sandbox)
+uint64_t sandbox_room(struct sandbox *sandbox)
 {
-    uint64_t limit = sandbox->limits.memory_bytes;
-    uint64_t unused = limit - MIN(limit, cgroup_memory_held(&sandbox->cgroup));
+    uint64_t limit = sandbox->memory_limit;
+    uint64_t unused = limit - MIN(limit, sandbox_memory_held(sandbox));
     uint64_t reserve = MIN(limit / 8, RESERVE_MAX_BYTES);
     return MAX(unused - MIN(unused, reserve), unused > reserve / 2 ? SMALL_BYTES : 0);
 }
 
-int sandbox_check_room(const struct sandbox *sandbox, const struct plan *plan, struct error *err)
+int sandbox_check_room(struct sandbox *sandbox, const struct process_plan *plan, struct error *err)
 {
-    uint64_t needed = plan_file_bytes(&plan->process);
+    uint64_t needed = plan_file_bytes(plan);
     /* Short code is always let in, so that a job can make room. It is removed again, and so cannot add up. */
-    if (plan->process.file_count == 0 ||
-        (plan->process.file_count == 1 && plan->process.code_is_outside && needed <= SMALL_BYTES))
+    if (plan->file_count == 0 ||
+        (plan->file_count == 1 && plan->code_is_outside && needed <= SMALL_BYTES))
         return 0;
-    for (size_t i = 0; i < plan->process.file_count; i++) {
-        const struct input_file *file = &plan->process.files[i];
+    for (size_t i = 0; i < plan->file_count; i++) {
+        const struct input_file *file = &plan->files[i];
         needed += ENTRY_BYTES;
         needed += file->type == FILE_LINK && file->contents.length > SHORT_LINK_BYTES ? LONG_LINK_BYTES : 0;
     }

@@ -4,7 +4,7 @@
 #include "runtime/sandbox/sandbox.h"
 
 /* How many bytes of files the sandbox can take in now. */
-uint64_t sandbox_room(const struct sandbox *sandbox);
+uint64_t sandbox_room(struct sandbox *sandbox);
 /* Fails if what the plan puts into the sandbox does not fit. */
-int sandbox_check_room(const struct sandbox *sandbox, const struct plan *plan, struct error *err);
+int sandbox_check_room(struct sandbox *sandbox, const struct process_plan *plan, struct error *err);
 void sandbox_explain_lack_of_room(uint64_t room, struct error *err);

@@ -1,71 +1,128 @@
-/* One sandbox as the supervisor sees it, from its launch to a waiting init, and its end. */
+/*
+ * The sandbox interface. Above it, a sandbox is only a byte stream to its init, a source of events, and a table of
+ * operations. Nothing there knows of cgroups or of the host that it runs on. backends/ has the implementations.
+ */
 #pragma once
 
-#include "runtime/sandbox/keeper.h"
-#include "runtime/sandbox/limit_files.h"
-#include "runtime/sandbox/stubs.h"
-#include "runtime/wire/frame.h"
+#include "runtime/audit/log.h"
+#include "runtime/base/mount_table.h"
+#include "runtime/policy/backend.h"
+#include "runtime/sandbox/broker.h"
+#include "runtime/wire/kernel.h"
+
+enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION };
+
+/* All that a backend is told in order to create a sandbox. It may go on borrowing these until that is destroyed. */
+struct sandbox_request {
+    const struct sandbox_plan *plan;
+    const struct runtime_class *class;
+    enum sandbox_use use;
+    const char *program; /* as the backend's `probe` found it */
+    const struct image *image;
+    const struct secrets *secrets; /* for the broker alone */
+    const struct mount_table *mounts;
+    const struct audit_log *audit;
+};
+
+enum { SANDBOX_EVENT_FDS = 3 };
 
 struct sandbox {
-    const struct runtime_class *class;
-    const struct secrets *secrets;
-    struct lease lease;
-    struct cgroup cgroup;
-    struct egress egress;
-    struct limit_files limit_files;
-    struct stubs stubs;
-    pid_t keeper;
-    int keeper_fd, line, to_init, from_init, diagnostics;
-    int mount_namespace; /* the runtime's, if the launch `remounts` */
-    int64_t start_deadline;
-    struct frame_reader reader;
-    struct buffer said; /* the start of what the runtime wrote to stderr */
-    struct kernel_identity kernel;
-    bool oom_noticed, end_noticed; /* by its backend */
-    bool was_waiting;              /* for its job, rather than started for it */
-    bool lasts;                    /* beyond its job */
-    bool is_killed;
-    bool has_begun_a_job; /* or may have: the frame that starts one was made */
-    /* What is not the job's: what it held when empty (0 until that is measured), and a pool's preloaded modules. */
+    const struct runtime_class *class; /* NULL unless it has been created and not yet destroyed */
+    enum sandbox_use use;
+    void *state; /* the backend's own */
+    char id[RANDOM_ID_LENGTH + 1];
+    int to_init, from_init;           /* neither blocks */
+    int event_fds[SANDBOX_EVENT_FDS]; /* one is readable when there is an event; any may be -1 */
+    struct broker_process broker;
+
+    uint64_t memory_limit; /* on the whole sandbox, as set_limits left it */
+    /* What is not the job's: what it held when empty (0 until set_limits measures that), and a pool's preloads. */
     uint64_t idle_memory, preloaded_memory;
-    uint64_t interpreter_memory; /* of a waiting Python, without its preloads; it counts as the job's */
-    struct host_limits limits;   /* in force; 0 where there is none yet */
+    uint64_t interpreter_memory; /* of a warm interpreter, without its preloads; it counts as the job's */
 };
 
 #define SANDBOX_CLOSED \
-    ((struct sandbox){.lease = LEASE_CLOSED, \
-                      .cgroup = CGROUP_CLOSED, \
-                      .egress = EGRESS_CLOSED, \
-                      .limit_files = LIMIT_FILES_CLOSED, \
-                      .mount_namespace = -1, \
-                      .keeper_fd = -1, \
-                      .line = -1, \
-                      .to_init = -1, \
-                      .from_init = -1, \
-                      .diagnostics = -1})
+    ((struct sandbox){.to_init = -1, .from_init = -1, .event_fds = {-1, -1, -1}, .broker = BROKER_PROCESS_CLOSED})
 
-/* Returns at once. It fills in the launch's id, cgroup and host ids. Release the sandbox whether or not it fails. */
-int sandbox_launch(struct sandbox *sandbox, struct launch launch, const struct audit_log *audit, struct error *err);
-/* Waits until the init is ready for a job, and checks that it is on the kernel that its backend promises. */
-int sandbox_await(struct sandbox *sandbox, int cancel_fd, struct error *err);
+struct sandbox_event {
+    enum {
+        SANDBOX_READY,        /* the runtime has started the init */
+        SANDBOX_START_FAILED, /* `text` says how */
+        SANDBOX_OUT_OF_MEMORY,
+        SANDBOX_ENDED,
+        SANDBOX_DIAGNOSTIC, /* `text` is a piece of what the runtime printed */
+    } kind;
+    char text[1024];
+};
 
-void sandbox_read_diagnostics(struct sandbox *sandbox);
-void sandbox_read_notices(struct sandbox *sandbox);
-/* ERROR_SANDBOX_FAILED, with what the runtime said. */
-int sandbox_fail(struct sandbox *sandbox, const char *what_happened, struct error *err);
+/* Each figure may cost a system call, so the caller says which it wants. */
+enum usage_figure {
+    USAGE_MEMORY = 1 << 0,
+    USAGE_PEAK = 1 << 1,
+    USAGE_RESTART_PEAK = 1 << 2, /* from the present use, where the backend can */
+    USAGE_CPU = 1 << 3,
+    USAGE_THROTTLING = 1 << 4,
+    USAGE_TASKS = 1 << 5,
+    USAGE_OOM_KILLS = 1 << 6,
+};
 
-/* Brings the host's limits to those that a job with these gets. A `cpus` of 0 leaves that one as it is. */
-int sandbox_limit(struct sandbox *sandbox, const struct limits *limits, struct error *err);
-/* Sets those that are not 0. */
-int sandbox_set_host_limits(struct sandbox *sandbox, struct host_limits limits, struct error *err);
-/* Brings up to date what the job reads of its use of memory and CPU time. */
-void sandbox_show_use(struct sandbox *sandbox);
-bool sandbox_ran_out_of_memory(struct sandbox *sandbox);
-/* False if a process that a job would need has ended, or has been killed and is about to. */
-bool sandbox_is_whole(struct sandbox *sandbox);
+/* Of the whole sandbox. A figure that is not wanted or not known is 0. */
+struct sandbox_usage {
+    uint64_t memory_held, memory_cached; /* the second is page cache, which the kernel can take back */
+    uint64_t memory_peak;
+    uint64_t cpu_ns;
+    bool has_cpu_quota;
+    uint64_t throttled_periods;
+    uint64_t tasks, oom_kills;
+};
 
-/* Kills every process from outside, and waits for that. The cgroup can still be read. */
-void sandbox_kill(struct sandbox *sandbox);
+/* How a sandbox competes for the CPU, and what its init gets beyond the job's limits until they are next set. */
+enum sandbox_mode {
+    MODE_NORMAL,
+    MODE_BACKGROUND,      /* nobody is waiting for it */
+    MODE_STOPPING_JOB,    /* the init has been told to end a job */
+    MODE_STOPPING_SLOWLY, /* and has not managed to yet */
+    MODE_SENDING_FILES,
+};
 
 enum teardown { TEARDOWN_IN_BACKGROUND, TEARDOWN_WAIT };
-void sandbox_release(struct sandbox *sandbox, enum teardown teardown);
+
+struct sandbox_operations {
+    /* Begins to start it, and returns at once. Destroy the sandbox whether or not this fails. */
+    int (*create)(struct sandbox *sandbox, const struct sandbox_request *request, struct error *err);
+    /* Once it is ready and its init has reported `kernel`: fails unless that is the kernel that its class promises. */
+    int (*check_isolation)(struct sandbox *sandbox, const struct kernel_identity *kernel, struct error *err);
+    /* Never waits. Returns false if there is none. */
+    bool (*take_event)(struct sandbox *sandbox, struct sandbox_event *event);
+    /* `wanted` is a set of enum usage_figure. It still works after `kill`. */
+    struct sandbox_usage (*usage)(struct sandbox *sandbox, unsigned wanted);
+    /* Gives a job these limits. A `cpus` of 0 leaves that one as it is. A backend that cannot change them fails. */
+    int (*set_limits)(struct sandbox *sandbox, const struct limits *limits, struct error *err);
+    /* Notes the run whose result the audit log is waiting for, or NULL. If its supervisor dies, that is recorded. */
+    int (*note_open_run)(struct sandbox *sandbox, const char *run_id, struct error *err);
+    /* Ends every process from outside, and waits for that. */
+    void (*kill)(struct sandbox *sandbox);
+    void (*destroy)(struct sandbox *sandbox, enum teardown teardown);
+    /* Clears up after the sandboxes whose supervisors have died, and adds their number to `*cleared`. */
+    int (*sweep)(const struct mount_table *mounts, const struct audit_log *audit, size_t *cleared, struct error *err);
+
+    /* The rest may be NULL. */
+    void (*set_mode)(struct sandbox *sandbox, enum sandbox_mode mode);
+    /* Brings up to date what the job reads of its own use of memory and CPU time. */
+    void (*show_usage)(struct sandbox *sandbox);
+    /* Shows a session the present contents of its role's mounts. After a failure the sandbox is still sound. */
+    int (*renew_mounts)(struct sandbox *sandbox, const struct sandbox_plan *plan, struct error *err);
+    /* False if a process that a job would need has ended, or has been killed and is about to. */
+    bool (*is_whole)(struct sandbox *sandbox);
+};
+
+/* Each calls the backend's operation, if the sandbox has been created and the backend has it. */
+int sandbox_create(struct sandbox *sandbox, const struct sandbox_request *request, struct error *err);
+const struct sandbox_operations *sandbox_operations(const struct sandbox *sandbox);
+struct sandbox_usage sandbox_usage(struct sandbox *sandbox, unsigned wanted);
+uint64_t sandbox_memory_held(struct sandbox *sandbox);
+int sandbox_set_limits(struct sandbox *sandbox, const struct limits *limits, struct error *err);
+int sandbox_note_open_run(struct sandbox *sandbox, const char *run_id, struct error *err);
+void sandbox_set_mode(struct sandbox *sandbox, enum sandbox_mode mode);
+void sandbox_show_usage(struct sandbox *sandbox);
+void sandbox_destroy(struct sandbox *sandbox, enum teardown teardown);

@@ -1,445 +1,333 @@
 #include "runtime/sandbox/supervisor.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
-#include <unistd.h>
 
-#include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/exchange.h"
-#include "runtime/sandbox/job_input.h"
-#include "runtime/sandbox/job_output.h"
-#include "runtime/sandbox/meter.h"
-#include "runtime/sandbox/nonblocking_output.h"
-#include "runtime/sandbox/room.h"
-#include "runtime/sandbox/upload.h"
 
-#define TICK (100 * MILLISECOND)
-#define STOP_GRACE (5 * SECOND)
-#define STOP_GRACE_FOR_EACH_TASK (10 * MILLISECOND)
+/* A shim may keep the pipe open after its sandbox has died. The init's last frames get this long to come through. */
+#define LAST_FRAMES_GRACE (100 * MILLISECOND)
 
 enum {
-    /* `runtier run ... | head -1` may close the pipe just before the job ends by itself. */
-    CALLER_GONE_TICKS = 10,
-    /* What the init gets beyond the job's limits, to end the job and send its files. */
-    CLEANUP_MEMORY_BYTES = 32 << 20,
-    CLEANUP_MILLICPUS = 1000,
-    FEW_FILES = 8,
+    RUNTIME_STDERR_MAX = 700,
+    EVENTS_AT_ONCE = 64,
+    /* Far more than the windows and the largest command allow, so only an init that never reads gets this far behind.
+     */
+    UNSENT_BYTES_MAX = 64 << 20,
 };
 
-enum phase { PHASE_LOADING, PHASE_RUNNING, PHASE_COLLECTING, PHASE_DONE };
+enum { OTHER_FD, FROM_INIT, TO_INIT, FIRST_EVENT_FD };
 
-/* Why the host is ending the job. A later reason outranks an earlier one. */
-enum stop { STOP_NONE, STOP_TIMEOUT, STOP_CANCEL, STOP_MEMORY };
-
-struct job {
-    struct sandbox *sandbox;
-    const struct plan *plan;
-    const struct job_io *io;
-    struct result *result;
-    struct meter meter;
-
-    enum phase phase;
-    int64_t deadline, next_tick;
-    struct buffer outgoing;
-    struct upload upload;
-    bool uploaded, has_written;
-    struct collector collector;
-    struct job_input input;
-    struct job_output output;
-    struct error not_stored;
-    unsigned caller_gone_ticks, ticks_since_end;
-
-    enum stop stop;
-    bool ended;
-    struct wire_exit exit;
-};
-
-static void relax_limits(struct job *job)
+bool supervisor_has_failed(const struct supervisor *supervisor)
 {
-    struct error ignored;
-    struct host_limits limits = job->sandbox->limits;
-    limits.millicpus = MAX(limits.millicpus, CLEANUP_MILLICPUS);
-    limits.memory_bytes += job->ended ? CLEANUP_MEMORY_BYTES : 0;
-    sandbox_set_host_limits(job->sandbox, limits, &ignored);
+    return supervisor->failure.code != ERROR_NONE;
 }
 
-static void stop_job(struct job *job, enum stop reason)
+/* Returns whether the runtime could not start the sandbox, with the cause in `event`. */
+static bool take_events(struct supervisor *supervisor, struct sandbox_event *event)
 {
-    if (job->stop == STOP_NONE && job->phase == PHASE_RUNNING) {
-        frame_append_empty(&job->outgoing, FRAME_KILL);
-        job->deadline =
-            clock_now() + STOP_GRACE + (int64_t)cgroup_tasks_now(&job->sandbox->cgroup) * STOP_GRACE_FOR_EACH_TASK;
-        relax_limits(job);
+    struct sandbox *sandbox = &supervisor->sandbox;
+    struct buffer *printed = &supervisor->runtime_stderr;
+    for (int i = 0; sandbox->class && i < EVENTS_AT_ONCE && sandbox_operations(sandbox)->take_event(sandbox, event);
+         i++) {
+        if (event->kind == SANDBOX_START_FAILED)
+            return true;
+        supervisor->is_ready |= event->kind == SANDBOX_READY;
+        supervisor->ran_out_of_memory |= event->kind == SANDBOX_OUT_OF_MEMORY;
+        if (event->kind == SANDBOX_ENDED)
+            supervisor->gone_at = MIN(supervisor->gone_at, clock_now() + LAST_FRAMES_GRACE);
+        /* A runtime says what went wrong first, and follows it with usage or a stack trace. */
+        if (event->kind == SANDBOX_DIAGNOSTIC)
+            buffer_append(printed, event->text, MIN(strlen(event->text), RUNTIME_STDERR_MAX - printed->length));
     }
-    job->stop = MAX(job->stop, reason);
+    return false;
 }
 
-/* The init must get the CPU to end the job. Busy stubs would be ahead of it, and use up the quota that it shares. */
-static void hasten_stop(struct job *job)
+void supervisor_fail_with(struct supervisor *supervisor, const struct error *failure)
 {
-    struct error ignored;
-    struct sandbox *sandbox = job->sandbox;
-    uint64_t every_cpu = 1000 * (uint64_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
-    if (stubs_demote(&sandbox->stubs, &sandbox->cgroup))
-        sandbox_set_host_limits(sandbox, (struct host_limits){.millicpus = every_cpu}, &ignored);
+    if (supervisor_has_failed(supervisor))
+        return;
+    supervisor->failure = *failure;
+    /* One that has had no job is left to its backend, which clears up more thoroughly while its helpers are alive. */
+    if (supervisor->has_begun_a_job)
+        sandbox_operations(&supervisor->sandbox)->kill(&supervisor->sandbox);
+    loop_repeat(&supervisor->loop);
+}
+
+void supervisor_fail(struct supervisor *supervisor, const char *format, ...)
+{
+    struct buffer *printed = &supervisor->runtime_stderr;
+    struct sandbox_event event;
+    struct error what, failure;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(&what, ERROR_SANDBOX_FAILED, format, arguments);
+    va_end(arguments);
+    while (take_events(supervisor, &event))
+        continue;
+    while (printed->length && printed->data[printed->length - 1] == ' ')
+        buffer_truncate(printed, printed->length - 1);
+    error_set(&failure, what.code, "%.1200s%s%s", what.message, printed->length ? ": " : "", buffer_text(printed));
+    supervisor_fail_with(supervisor, &failure);
+}
+
+static void handle_events(struct supervisor *supervisor)
+{
+    struct sandbox_event event;
+    if (take_events(supervisor, &event))
+        supervisor_fail(supervisor, "%s", event.text);
+}
+
+bool supervisor_ran_out_of_memory(struct supervisor *supervisor)
+{
+    handle_events(supervisor);
+    if (!supervisor->ran_out_of_memory)
+        supervisor->ran_out_of_memory = sandbox_usage(&supervisor->sandbox, USAGE_OOM_KILLS).oom_kills > 0;
+    return supervisor->ran_out_of_memory;
+}
+
+static bool has_greeted(const struct supervisor *supervisor)
+{
+    return supervisor->link.control.state >= CONTROL_OPEN;
+}
+
+static void take_hello(struct supervisor *supervisor, const struct frame *frame)
+{
+    struct wire_hello hello = FRAME_HEAD(frame, struct wire_hello);
+    hello.kernel.release[sizeof(hello.kernel.release) - 1] = '\0';
+    supervisor->kernel = hello.kernel;
+    if (hello.version != WIRE_VERSION)
+        supervisor_fail(supervisor, "runtier-init is from another version; install runtier again");
+}
+
+static void take_unowned(struct supervisor *supervisor, const struct frame *frame)
+{
+    if (frame->kind == FRAME_HELLO)
+        take_hello(supervisor, frame);
+    else if (frame->kind == FRAME_FAILED)
+        supervisor_fail(supervisor, "inside the sandbox: %.*s", (int)MIN(frame->length, 1024), frame->body);
+    else if (frame->kind == FRAME_OPEN_EGRESS || frame->kind == FRAME_DATAGRAM)
+        egress_take_unowned(&supervisor->egress, frame);
+}
+
+static void fail_for_violation(struct supervisor *supervisor)
+{
+    if (has_greeted(supervisor))
+        supervisor_fail(supervisor, "the sandbox's init broke the protocol, so the sandbox was ended");
+    else
+        supervisor_fail(supervisor,
+                        "what answered is not runtier's init; check that the class's path is a program of its backend");
+}
+
+static void read_init(struct supervisor *supervisor)
+{
+    if (frame_reader_fill(&supervisor->link.reader, supervisor->sandbox.from_init) == 0)
+        close_fd(&supervisor->sandbox.from_init);
+    while (!supervisor_has_failed(supervisor)) {
+        struct frame frame;
+        struct operation *owner;
+        int found = link_receive(&supervisor->link, &frame, &owner);
+        if (found == 0)
+            break;
+        if (found < 0 || (owner && !owner->take_frame(owner, &frame)) || supervisor->link.out.length > UNSENT_BYTES_MAX)
+            fail_for_violation(supervisor);
+        else if (!owner)
+            take_unowned(supervisor, &frame);
+    }
+}
+
+/* After a write has failed, the init's last frames are still to be read. */
+static void write_init(struct supervisor *supervisor)
+{
+    int *to_init = &supervisor->sandbox.to_init;
+    if (*to_init >= 0 && link_flush(&supervisor->link, *to_init) < 0)
+        close_fd(to_init);
+}
+
+/* Before the sandbox is ready, the runtime's exit status is still to come, and says more. */
+static void check_for_end(struct supervisor *supervisor)
+{
+    if (supervisor->is_ready && (supervisor->sandbox.from_init < 0 || clock_now() >= supervisor->gone_at))
+        supervisor_fail(supervisor, "the sandbox ended %s",
+                        has_greeted(supervisor) ? "unexpectedly" : "before its init answered");
+}
+
+/* Sends what the operations have made, waits, and hands them what arrives. Returns whether `fd` is readable. */
+static bool exchange(struct supervisor *supervisor, int fd, int64_t deadline)
+{
+    struct sandbox *sandbox = &supervisor->sandbox;
+    struct pollfd watched[FIRST_EVENT_FD + SANDBOX_EVENT_FDS] = {[OTHER_FD] = {fd, POLLIN, 0}};
+    if (!sandbox->class || supervisor_has_failed(supervisor)) {
+        loop_wait(&supervisor->loop, watched, 1, deadline);
+        return watched[OTHER_FD].revents;
+    }
+    bool had_room = link_has_room(&supervisor->link);
+    write_init(supervisor);
+    watched[FROM_INIT] = (struct pollfd){egress_is_backed_up(&supervisor->egress) ? -1 : sandbox->from_init, POLLIN, 0};
+    watched[TO_INIT] = (struct pollfd){supervisor->link.out.length ? sandbox->to_init : -1, POLLOUT, 0};
+    for (size_t i = 0; i < SANDBOX_EVENT_FDS; i++)
+        watched[FIRST_EVENT_FD + i] = (struct pollfd){sandbox->event_fds[i], POLLIN, 0};
+    if (supervisor->is_ready)
+        deadline = MIN(deadline, supervisor->gone_at);
+    loop_wait(&supervisor->loop, watched, COUNT_OF(watched),
+              !had_room && link_has_room(&supervisor->link) ? 0 : deadline);
+
+    bool has_events = false;
+    for (size_t i = FIRST_EVENT_FD; i < COUNT_OF(watched); i++)
+        has_events |= watched[i].revents != 0;
+    if (has_events)
+        handle_events(supervisor);
+    if (watched[FROM_INIT].revents)
+        read_init(supervisor);
+    check_for_end(supervisor);
+    return watched[OTHER_FD].revents;
+}
+
+void supervisor_run(struct supervisor *supervisor, const struct operation *operation)
+{
+    for (loop_advance(&supervisor->loop); operation_is_running(operation); loop_advance(&supervisor->loop))
+        exchange(supervisor, -1, NEVER);
+    write_init(supervisor);
+}
+
+enum waking { WOKEN_BY_DEADLINE, WOKEN_BY_FD, WOKEN_BY_CONDITION };
+
+static int run_until(struct supervisor *supervisor, bool (*is_done)(const void *), const void *context, int fd,
+                     int64_t deadline, struct error *err)
+{
+    for (bool is_readable = false, is_late = false;; is_late = clock_now() >= deadline) {
+        loop_advance(&supervisor->loop);
+        if (supervisor_has_failed(supervisor)) {
+            *err = supervisor->failure;
+            return -1;
+        }
+        if (is_done && is_done(context))
+            return WOKEN_BY_CONDITION;
+        if (is_readable || is_late)
+            return is_readable ? WOKEN_BY_FD : WOKEN_BY_DEADLINE;
+        is_readable = exchange(supervisor, fd, deadline);
+    }
+}
+
+int supervisor_idle(struct supervisor *supervisor, int fd, int64_t deadline, struct error *err)
+{
+    int waking = run_until(supervisor, NULL, NULL, fd, deadline, err);
+    return waking < 0 ? -1 : waking == WOKEN_BY_FD;
 }
 
 /* Moving files may be slow, but not slower than 1 MiB or 100 files a second. */
-static int64_t transfer_deadline(const struct job *job, uint64_t bytes, size_t files)
+int64_t supervisor_answer_deadline(const struct supervisor *supervisor, uint64_t bytes, size_t files)
 {
-    return clock_now() + (int64_t)(job->sandbox->class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
+    return clock_now() +
+           (int64_t)(supervisor->sandbox.class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
 }
 
-static int start_job(struct job *job, struct error *err)
+int supervisor_await(struct supervisor *supervisor, bool (*is_done)(const void *context), const void *context,
+                     int cancel_fd, struct error *err)
 {
-    struct wire_start start = describe_start(job->plan, job->sandbox->class);
-    start.python = job->io->python;
-    if (sandbox_limit(job->sandbox, &job->plan->sandbox.limits, err) < 0)
+    int waking = run_until(supervisor, is_done, context, cancel_fd, supervisor_answer_deadline(supervisor, 0, 0), err);
+    if (waking == WOKEN_BY_FD)
+        return fail(err, ERROR_CANCELLED, "cancelled");
+    if (waking == WOKEN_BY_DEADLINE) {
+        supervisor_fail(supervisor, "the sandbox did not answer within its class's start_timeout");
+        *err = supervisor->failure;
+    }
+    return waking == WOKEN_BY_CONDITION ? 0 : -1;
+}
+
+uint32_t supervisor_open_channel(struct supervisor *supervisor, enum frame_kind kind, struct operation *owner)
+{
+    uint32_t channel = link_open(&supervisor->link, (struct frame){kind}, owner);
+    if (!channel)
+        fail_for_violation(supervisor);
+    /* The id that was refused stands for a channel that has closed, so what is sent on it is dropped. */
+    return channel ? channel : supervisor->link.last_id;
+}
+
+uint64_t supervisor_ping(struct supervisor *supervisor)
+{
+    link_send(&supervisor->link, (struct frame){FRAME_PING, CONTROL_CHANNEL});
+    write_init(supervisor);
+    return supervisor->link.control.pings;
+}
+
+bool supervisor_has_answered(const struct supervisor *supervisor, uint64_t ping)
+{
+    return supervisor->link.control.pongs >= ping;
+}
+
+struct awaited_ping {
+    const struct supervisor *supervisor;
+    uint64_t ping;
+};
+
+static bool is_answered(const void *context)
+{
+    const struct awaited_ping *awaited = context;
+    return supervisor_has_answered(awaited->supervisor, awaited->ping);
+}
+
+int supervisor_await_whole(struct supervisor *supervisor, uint64_t ping, int cancel_fd, struct error *err)
+{
+    struct sandbox *sandbox = &supervisor->sandbox;
+    const struct sandbox_operations *operations = sandbox_operations(sandbox);
+    if (supervisor_await(supervisor, is_answered, &(struct awaited_ping){supervisor, ping}, cancel_fd, err) < 0)
         return -1;
-    job->sandbox->has_begun_a_job = true;
-    frame_append(&job->outgoing, FRAME_START, &start, sizeof(start), NULL, 0);
-    meter_start_clock(&job->meter);
-    job->deadline = job->meter.started + (int64_t)job->plan->sandbox.limits.value[LIMIT_TIMEOUT] * MILLISECOND;
-    job->phase = PHASE_RUNNING;
-    job_output_notify(&job->output);
-    /* A session's job that was cancelled while it was loading. */
-    if (job->stop == STOP_CANCEL) {
-        job->stop = STOP_NONE;
-        stop_job(job, STOP_CANCEL);
-    }
-    return 0;
-}
-
-static void take_output(struct job *job, int stream, const struct frame *frame)
-{
-    if (job_output_take(&job->output, stream, frame) < 0)
-        stop_job(job, STOP_CANCEL);
-}
-
-/* A slow reader slows the job, as it would any command, until the job has to stop. */
-static bool is_held_up(const struct job *job)
-{
-    return job->phase == PHASE_RUNNING && job->stop == STOP_NONE &&
-           (job_output_waits_for_reader(&job->output, 0) || job_output_waits_for_reader(&job->output, 1) ||
-            egress_is_backed_up(&job->sandbox->egress));
-}
-
-static void close_account(struct job *job)
-{
-    job->sandbox->oom_noticed |= job->exit.flags & EXIT_SAW_OOM_KILL;
-    job->result->state_lost = job->exit.flags & EXIT_LOST_VARIABLES;
-    if (sandbox_ran_out_of_memory(job->sandbox))
-        job->stop = STOP_MEMORY;
-    meter_read(&job->meter, &job->exit, job->plan->sandbox.limits.value[LIMIT_MEMORY], &job->result->usage);
-    take_output(job, 0, NULL);
-    take_output(job, 1, NULL);
-}
-
-static bool exit_is_plausible(const struct wire_exit *exit)
-{
-    if (exit->ending == ENDED_SIGNALED)
-        return exit->value > 0 && exit->value < NSIG;
-    return exit->ending < ENDED_END && exit->value <= 255;
-}
-
-static int take_exit(struct job *job, const struct frame *frame, struct error *err)
-{
-    frame_head(frame, &job->exit, sizeof(job->exit));
-    if (!exit_is_plausible(&job->exit))
-        return sandbox_violation(job->sandbox, err);
-    job->ended = true;
-    job->phase = PHASE_DONE;
-    close_account(job);
-    if (job->plan->process.collect.count == 0 || job->stop == STOP_CANCEL)
+    if ((!operations->is_whole || operations->is_whole(sandbox)) && broker_is_alive(&sandbox->broker) &&
+        !supervisor_ran_out_of_memory(supervisor))
         return 0;
-    relax_limits(job);
-    collector_begin(&job->collector, job->plan, &job->io->files, &job->sandbox->secrets->mask, job->result,
-                    &job->outgoing);
-    job->deadline = transfer_deadline(job, job->plan->sandbox.limits.value[LIMIT_DISK], COLLECT_FILES_MAX);
-    job->phase = PHASE_COLLECTING;
-    return 0;
+    supervisor_fail(supervisor, "the sandbox lost a process while it waited");
+    *err = supervisor->failure;
+    return -1;
 }
 
-static int take_running_frame(struct job *job, const struct frame *frame, struct error *err)
+int supervisor_open(struct supervisor *supervisor, const struct sandbox_request *request, struct error *err)
 {
-    switch (frame->kind) {
-    case FRAME_STDOUT:
-    case FRAME_STDERR:
-        take_output(job, frame->kind == FRAME_STDERR, frame);
-        return 0;
-    case FRAME_STDIN_ACK:
-        return job_input_acknowledge(&job->input, frame) < 0 ? sandbox_violation(job->sandbox, err) : 0;
-    case FRAME_TUNNEL:
-        egress_take_frame(&job->sandbox->egress, frame);
-        return 0;
-    case FRAME_EXIT:
-        return take_exit(job, frame, err);
-    default:
-        return sandbox_violation(job->sandbox, err);
-    }
-}
-
-static int take_frame(struct job *job, const struct frame *frame, struct error *err)
-{
-    if (frame->kind == FRAME_FAILED)
-        return fail(err, ERROR_SANDBOX_FAILED, "inside the sandbox: %.*s", (int)MIN(frame->length, 1024),
-                    frame->payload);
-    if (frame->kind == FRAME_NOT_STORED && job->phase != PHASE_COLLECTING) {
-        error_set(&job->not_stored, ERROR_CONFLICT, "files: %.*s", (int)frame->length, frame->payload);
-        job->phase = PHASE_DONE;
-        return 0;
-    }
-    if (job->phase == PHASE_LOADING)
-        return frame->kind == FRAME_READY && job->uploaded ? start_job(job, err) : sandbox_violation(job->sandbox, err);
-    if (job->phase == PHASE_RUNNING)
-        return take_running_frame(job, frame, err);
-    int outcome = collector_take(&job->collector, frame);
-    if (outcome > 0)
-        job->phase = PHASE_DONE;
-    return outcome < 0 ? sandbox_violation(job->sandbox, err) : 0;
-}
-
-static int take_frames(struct job *job, struct error *err)
-{
-    while (job->phase != PHASE_DONE && !is_held_up(job)) {
-        struct frame frame;
-        int found = frame_next(&job->sandbox->reader, &frame);
-        if (found <= 0)
-            return found < 0 ? sandbox_violation(job->sandbox, err) : 0;
-        if (take_frame(job, &frame, err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static int fill_outgoing(struct job *job, struct error *err)
-{
-    while (!job->uploaded && job->outgoing.length < FRAME_CHUNK_BYTES) {
-        int more = upload_more(&job->upload, &job->outgoing, err);
-        if (more < 0)
-            return -1;
-        job->uploaded = more == 0;
-        /* A few small files take no time worth keeping out of the job's, and waiting for them costs a round trip. */
-        bool at_once = job->sandbox->was_waiting && job->plan->process.file_count <= FEW_FILES && !job->has_written;
-        if (job->uploaded && !at_once)
-            frame_append_empty(&job->outgoing, FRAME_SYNC);
-        else if (job->uploaded && start_job(job, err) < 0)
-            return -1;
-    }
-    if (job->phase == PHASE_RUNNING)
-        job_input_send_given(&job->input, &job->outgoing);
-    return 0;
-}
-
-static void write_outgoing(struct job *job)
-{
-    ssize_t written = write(job->sandbox->to_init, job->outgoing.data, job->outgoing.length);
-    job->has_written = true;
-    if (written > 0)
-        buffer_drop_front(&job->outgoing, (size_t)written);
-    else if (errno == EPIPE)
-        close_fd(&job->sandbox->to_init); /* Its last words are still to be read. */
-}
-
-static int check_clocks(struct job *job, struct error *err)
-{
-    int64_t now = clock_now();
-    if (now >= job->next_tick) {
-        job->next_tick = now + TICK;
-        meter_sample(&job->meter);
-        sandbox_show_use(job->sandbox);
-        if (job->phase == PHASE_RUNNING && job->stop != STOP_NONE)
-            hasten_stop(job);
-        /* The host's kernel kills one process and gVisor loses them all. Ending the job makes that the same. */
-        if (job->phase == PHASE_RUNNING && sandbox_ran_out_of_memory(job->sandbox))
-            stop_job(job, STOP_MEMORY);
-        /* A shim may keep the channel open after its sandbox has died. The wait for a tick lets last words through. */
-        sandbox_read_notices(job->sandbox);
-        if (job->sandbox->end_noticed && ++job->ticks_since_end > 1)
-            return sandbox_fail(job->sandbox, "the sandbox ended unexpectedly", err);
-        if (job->phase == PHASE_RUNNING && nonblocking_output_is_closed(job->io->caller) &&
-            ++job->caller_gone_ticks >= CALLER_GONE_TICKS)
-            stop_job(job, STOP_CANCEL);
-    }
-    if (now < job->deadline)
-        return 0;
-    if (job->phase != PHASE_RUNNING || job->stop != STOP_NONE)
-        return sandbox_fail(job->sandbox, "the sandbox stopped answering", err);
-    stop_job(job, STOP_TIMEOUT);
-    return 0;
-}
-
-static int wait_and_handle(struct job *job, struct error *err)
-{
-    struct sandbox *sandbox = job->sandbox;
-    enum { CANCEL, FROM_INIT, TO_INIT, INPUT, DIAGNOSTICS, BROKER, WATCHER, OUTPUT };
-    /* Only a running job can be stopped without ending its sandbox. */
-    bool cancel_can_wait = job->phase == PHASE_RUNNING || sandbox->lasts;
-    struct pollfd watched[] = {
-        [CANCEL] = {job->stop >= STOP_CANCEL && cancel_can_wait ? -1 : job->io->cancel, POLLIN, 0},
-        [FROM_INIT] = {is_held_up(job) ? -1 : sandbox->from_init, POLLIN, 0},
-        [TO_INIT] = {job->outgoing.length ? sandbox->to_init : -1, POLLOUT, 0},
-        [INPUT] = {job->phase == PHASE_RUNNING ? job_input_to_watch(&job->input, &job->outgoing) : -1, POLLIN, 0},
-        [DIAGNOSTICS] = {sandbox->diagnostics, POLLIN, 0},
-        [BROKER] =
-            job->phase == PHASE_RUNNING ? egress_watch(&sandbox->egress, &job->outgoing) : (struct pollfd){.fd = -1},
-        [WATCHER] = {job->output.watcher_is_behind ? job->io->watcher.fd : -1, POLLOUT, 0},
-        [OUTPUT] = {job_output_waits_for_reader(&job->output, 0) ? job->io->output[0] : -1, POLLOUT, 0},
-        [OUTPUT + 1] = {job_output_waits_for_reader(&job->output, 1) ? job->io->output[1] : -1, POLLOUT, 0},
-    };
-    if (poll(watched, COUNT_OF(watched), clock_ms_until(MIN(job->deadline, job->next_tick))) <= 0)
-        return 0;
-    if (watched[CANCEL].revents) {
-        stop_job(job, STOP_CANCEL);
-        if (!cancel_can_wait)
-            return fail(err, ERROR_CANCELLED, "cancelled");
-    }
-    if (watched[INPUT].revents)
-        job_input_send_callers(&job->input, &job->outgoing);
-    if (watched[BROKER].revents)
-        egress_handle(&sandbox->egress, watched[BROKER].revents, &job->outgoing);
-    if (watched[TO_INIT].revents)
-        write_outgoing(job);
-    if (watched[WATCHER].revents)
-        job_output_notify(&job->output);
-    if (watched[DIAGNOSTICS].revents)
-        sandbox_read_diagnostics(sandbox);
-    for (int stream = 0; stream < 2; stream++)
-        if (watched[OUTPUT + stream].revents && job_output_push(&job->output, stream) < 0)
-            stop_job(job, STOP_CANCEL);
-    if (watched[FROM_INIT].revents && frame_reader_fill(&sandbox->reader, sandbox->from_init) == 0)
-        return sandbox_fail(sandbox, "the sandbox ended unexpectedly", err);
-    return 0;
-}
-
-static int drive(struct job *job, struct error *err)
-{
-    struct sandbox *sandbox = job->sandbox;
-    /* The CPU quota comes with the job's start, so that it does not slow the files' arrival. */
-    struct limits loading = job->plan->sandbox.limits;
-    loading.value[LIMIT_CPUS] = 0;
-    if (sandbox_limit(sandbox, &loading, err) < 0)
+    *supervisor = SUPERVISOR_CLOSED;
+    supervisor->secrets = request->secrets;
+    supervisor->link = link_make(SIDE_HOST);
+    if (sandbox_create(&supervisor->sandbox, request, err) < 0)
         return -1;
-    /* What a session showed last was the use of its last job. */
-    if (sandbox->limit_files.used_bytes)
-        sandbox_show_use(sandbox);
-    meter_begin(&job->meter, sandbox);
-    if (sandbox->lasts && sandbox_check_room(sandbox, job->plan, &job->not_stored) < 0) {
-        buffer_truncate(&job->outgoing, 0);
-        return 0;
-    }
-    job->deadline = transfer_deadline(job, plan_file_bytes(&job->plan->process), job->plan->process.file_count);
-    job->next_tick = clock_now() + TICK;
-
-    for (;;) {
-        if (check_clocks(job, err) < 0 || take_frames(job, err) < 0)
-            return -1;
-        if (job->phase == PHASE_DONE)
-            return 0;
-        if (fill_outgoing(job, err) < 0 || wait_and_handle(job, err) < 0)
-            return -1;
-    }
+    supervisor->start_deadline = supervisor_answer_deadline(supervisor, 0, 0);
+    link_send(&supervisor->link, (struct frame){FRAME_HELLO, CONTROL_CHANNEL, &(struct wire_hello){WIRE_VERSION}});
+    write_init(supervisor);
+    return 0;
 }
 
-static const char *exec_failure_fix(int cause)
+static bool has_started(const void *context)
 {
-    switch (cause) {
-    case ENOENT:
-        return "check its name and that the image has it, and any interpreter on its #! line";
-    case EACCES:
-        return "it must be a file marked executable";
-    case ENOEXEC:
-        return "a script needs a #! line";
-    case EAGAIN:
-        return "limits.pids is used up, as by the threads of kept variables; end those in a Python job";
-    default:
-        return "check that the role's seccomp profile allows execve";
-    }
+    const struct supervisor *supervisor = context;
+    return supervisor->is_ready && has_greeted(supervisor);
 }
 
-static void describe_exec_failure(const struct plan *plan, int cause, struct error *err)
+int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct error *err)
 {
-    const char *command = plan->process.argv.items[0], *fix = exec_failure_fix(cause);
-    error_set(err, cause == ENOENT ? ERROR_COMMAND_NOT_FOUND : ERROR_NOT_EXECUTABLE, "cannot run \"%.300s\": %s; %s",
-              command, cause == ENOENT ? "command not found" : strerror(cause), fix);
+    struct sandbox *sandbox = &supervisor->sandbox;
+    int waking = run_until(supervisor, has_started, supervisor, cancel_fd, supervisor->start_deadline, err);
+    if (waking == WOKEN_BY_FD)
+        return fail(err, ERROR_CANCELLED, "cancelled while the sandbox was starting");
+    if (waking == WOKEN_BY_DEADLINE) {
+        supervisor_fail(
+            supervisor,
+            "the sandbox did not start within its start_timeout of %s; check the class's args, or raise that",
+            LIMIT_TEXT(LIMIT_TIMEOUT, sandbox->class->start_timeout_ms));
+        *err = supervisor->failure;
+    }
+    if (waking != WOKEN_BY_CONDITION ||
+        sandbox_operations(sandbox)->check_isolation(sandbox, &supervisor->kernel, err) < 0 ||
+        broker_await(&sandbox->broker, supervisor->start_deadline, err) < 0)
+        return -1;
+    egress_start(&supervisor->egress, &sandbox->broker, &supervisor->link, &supervisor->loop);
+    return 0;
 }
 
-/* `failure` is NULL if the conversation with the init went well to its end. */
-static void give_verdict(const struct job *job, const struct error *failure)
+void supervisor_close(struct supervisor *supervisor, enum teardown teardown)
 {
-    struct result *result = job->result;
-    if (job->stop == STOP_MEMORY) {
-        result->status = STATUS_OUT_OF_MEMORY;
-    } else if (job->not_stored.code != ERROR_NONE) {
-        result_fail(result, &job->not_stored);
-    } else if (job->output.lost.code != ERROR_NONE) {
-        result_fail(result, &job->output.lost);
-    } else if (job->stop == STOP_CANCEL) {
-        result->status = STATUS_CANCELLED;
-    } else if (failure && (job->ended || job->stop == STOP_NONE)) {
-        result_fail(result, failure);
-    } else if (job->ended && job->exit.ending == ENDED_EXITED) {
-        result->status = STATUS_EXITED;
-        result->exit_code = (int)job->exit.value;
-    } else if (job->ended && job->exit.ending == ENDED_SIGNALED) {
-        result->status = STATUS_SIGNALED;
-        result->signal = (int)job->exit.value;
-    } else if (job->ended && job->exit.ending == ENDED_EXEC_FAILED) {
-        describe_exec_failure(job->plan, (int)job->exit.value, &result->error);
-        result->status = STATUS_EXEC_FAILED;
-    } else {
-        result->status =
-            job->stop == STOP_TIMEOUT || job->exit.ending == ENDED_DEADLINE ? STATUS_TIMEOUT : STATUS_CANCELLED;
-    }
-}
-
-/* These verdicts outrank the sandbox's failure, and an empty list of files would say that the job had made none. */
-static void note_lost_files(const struct job *job)
-{
-    struct result *result = job->result;
-    if (job->plan->process.collect.count && job->phase != PHASE_DONE &&
-        (result->status == STATUS_TIMEOUT || result->status == STATUS_OUT_OF_MEMORY))
-        error_set(&result->error, ERROR_DELIVERY_FAILED,
-                  "the sandbox ended with the job, so the files to collect were lost");
-}
-
-void supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter, const struct job_io *io,
-               struct result *result)
-{
-    struct job job = {sandbox, plan, io, result, .collector = {.parent = -1, .fd = -1}};
-    result->streams[0].cap.limit = result->streams[1].cap.limit = plan->sandbox.limits.value[LIMIT_OUTPUT];
-    job.input = (struct job_input){plan->process.input, io->input};
-    job.output = (struct job_output){io, result->streams};
-    job.output.masks[0].mask = job.output.masks[1].mask = &sandbox->secrets->mask;
-    upload_begin(&job.upload, plan, filter, &job.outgoing);
-    upload_secrets(plan, sandbox->secrets, &job.outgoing);
-    egress_begin_job(&sandbox->egress, plan, sandbox->secrets, &job.outgoing);
-
-    struct error err, undelivered;
-    bool failed = drive(&job, &err) < 0;
-    egress_end_job(&sandbox->egress, sandbox->secrets, !failed, result);
-    /* The next job must not begin in the middle of a frame. */
-    if (!failed && sandbox->lasts) {
-        struct exchange exchange = exchange_begin(sandbox, -1);
-        failed = exchange_send(&exchange, &job.outgoing, &err) < 0;
-    }
-    if (failed)
-        sandbox_kill(sandbox);
-    stubs_restore(&sandbox->stubs, &sandbox->cgroup);
-    if (!job.ended)
-        close_account(&job);
-    give_verdict(&job, failed ? &err : NULL);
-    note_lost_files(&job);
-    if (collector_end(&job.collector, &undelivered) < 0 && !failed && result->status != STATUS_OUT_OF_MEMORY) {
-        error_prefix(&undelivered, undelivered.code,
-                     "the job ended (%s, exit code %d), but its files did not all arrive", status_name(result->status),
-                     result_exit_code(result));
-        result_fail(result, &undelivered);
-    }
-    upload_end(&job.upload);
-    buffer_free(&job.outgoing);
+    egress_free(&supervisor->egress);
+    sandbox_destroy(&supervisor->sandbox, teardown);
+    loop_free(&supervisor->loop);
+    link_free(&supervisor->link);
+    buffer_free(&supervisor->runtime_stderr);
+    *supervisor = SUPERVISOR_CLOSED;
 }

@@ -1,23 +1,23 @@
-/* Turning a plan into the frames that describe its job, a piece at a time so that files stream. */
+/* Putting one file into a sandbox as it arrives from a caller, as an operation of its supervisor. */
 #pragma once
 
-#include "runtime/secrets/secrets.h"
-#include "runtime/wire/frame.h"
+#include "runtime/sandbox/supervisor.h"
 
 struct upload {
-    const struct plan *plan;
-    size_t file;
-    struct bytes rest; /* of that file */
-    bool begun;
-    int host_fd;
+    struct operation operation;
+    struct supervisor *supervisor;
+    uint32_t channel;
+    struct buffer unsent;
+    bool is_last_written, is_sent;
+    int64_t deadline; /* NEVER unless it is waiting for the init */
+    /* Once it has finished: ERROR_NONE if the file is there. */
+    struct error outcome;
 };
 
-/* Appends the command, environment and filter. */
-void upload_begin(struct upload *upload, const struct plan *plan, const struct buffer *filter, struct buffer *out);
-/* Appends the variables of those secrets whose value the job gets. */
-void upload_secrets(const struct plan *plan, const struct secrets *secrets, struct buffer *out);
-/* Appends the next piece of the files. Returns 0 once there is none. */
-int upload_more(struct upload *upload, struct buffer *out, struct error *err);
-void upload_end(struct upload *upload);
-
-struct wire_start describe_start(const struct plan *plan, const struct runtime_class *class);
+/* A link in the path is followed. What the file replaces stays until it has arrived whole. */
+void upload_start(struct upload *upload, struct supervisor *supervisor, const char *path, struct attributes attributes);
+/* While this is false, the caller is to be held up. */
+bool upload_wants_data(const struct upload *upload);
+void upload_write(struct upload *upload, const char *bytes, size_t length, bool is_last);
+/* Finishes it at once, and leaves the workspace as it was. */
+void upload_cancel(struct upload *upload);

@@ -4,8 +4,7 @@
 #include <sys/param.h>
 
 #include "runtime/base/text.h"
-#include "runtime/sandbox/exchange.h"
-#include "runtime/sandbox/upload.h"
+#include "runtime/sandbox/job_loader.h"
 
 /* How the names begin of the variables that the loader, the C library, Python or its own native modules read early. */
 static const char *const read_at_start[] = {
@@ -30,21 +29,36 @@ static struct names secret_variables(struct arena *arena, const struct plan *pla
     return variables;
 }
 
-/* Returns 0 if the interpreter has ended instead. */
-static int ask(struct warm_interpreter *python, const struct exchange *exchange, struct buffer *frames,
-               struct error *warning, struct error *err)
+static void forget_memory(struct warm_interpreter *python)
 {
-    struct frame frame;
-    struct wire_prepared prepared;
-    if (exchange_send(exchange, frames, err) < 0 || exchange_receive(exchange, &frame, err) < 0)
-        return -1;
-    if (frame.kind != FRAME_PREPARED)
-        return sandbox_violation(exchange->sandbox, err);
-    frame_head(&frame, &prepared, sizeof(prepared));
+    python->supervisor->sandbox.preloaded_memory = python->supervisor->sandbox.interpreter_memory = 0;
+}
+
+static bool take_frame(struct operation *operation, const struct frame *frame)
+{
+    struct warm_interpreter *python = OWNER_OF(operation, struct warm_interpreter, operation);
+    /* A close without an error means that a job has taken it over. */
+    if (frame->kind == FRAME_CLOSE && FRAME_HEAD(frame, struct wire_close).error)
+        forget_memory(python);
+    python->is_waiting = frame->kind == FRAME_REPORT;
+    python->has_answered = true;
     buffer_truncate(&python->facts, 0);
     buffer_add(&python->facts, "\n");
-    buffer_append(&python->facts, frame.payload + sizeof(prepared), frame.length - sizeof(prepared));
-    python->is_waiting = prepared.is_waiting;
+    buffer_append(&python->facts, frame->body, frame->length);
+    return true;
+}
+
+static bool has_answered(const void *python)
+{
+    return ((const struct warm_interpreter *)python)->has_answered;
+}
+
+/* Returns 0 if the interpreter has ended instead. */
+static int await_report(struct warm_interpreter *python, int cancel_fd, struct error *warning, struct error *err)
+{
+    python->has_answered = false;
+    if (supervisor_await(python->supervisor, has_answered, python, cancel_fd, err) < 0)
+        return -1;
     const char *complaint = strstr(python->facts.data, "\nwarning ");
     if (!python->is_waiting)
         error_set(warning, ERROR_SANDBOX_FAILED, "Python cannot be started ahead, so each job starts its own: %.600s",
@@ -55,35 +69,36 @@ static int ask(struct warm_interpreter *python, const struct exchange *exchange,
     return python->is_waiting;
 }
 
-int warm_interpreter_start(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
+int warm_interpreter_start(struct warm_interpreter *python, struct supervisor *supervisor, const struct plan *plan,
                            const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    AUTO_BUFFER struct buffer frames = {0};
-    struct exchange exchange = exchange_begin(sandbox, cancel_fd);
-    struct upload unused;
-    uint64_t empty = cgroup_memory_held(&sandbox->cgroup);
-    python->plan = plan;
-    upload_begin(&unused, plan, filter, &frames);
-    egress_add_variables(&sandbox->egress, plan, sandbox->secrets, &frames);
-    struct wire_start start = describe_start(plan, sandbox->class);
-    frame_append(&frames, FRAME_PREPARE, &start, sizeof(start), NULL, 0);
-    int waiting = ask(python, &exchange, &frames, warning, err);
+    struct sandbox *sandbox = &supervisor->sandbox;
+    struct link *link = &supervisor->link;
+    const struct names *preloads = &plan->sandbox.role->pool.preload;
+    uint64_t empty = sandbox_memory_held(sandbox);
+    *python = (struct warm_interpreter){.operation.take_frame = take_frame, .supervisor = supervisor, .plan = plan};
+    python->channel = supervisor_open_channel(supervisor, FRAME_OPEN_INTERPRETER, &python->operation);
+    struct process_plan process = plan->process;
+    process.env = names_copy(&arena, &process.env);
+    egress_add_variables(&supervisor->egress, supervisor->secrets, &arena, &process);
+    job_send_command(link, python->channel, &process, filter);
+    struct wire_start start = job_describe_start(sandbox->class->backend, &plan->sandbox.limits, &process);
+    link_send(link, (struct frame){FRAME_START, python->channel, &start});
+    int waiting = await_report(python, cancel_fd, warning, err);
     if (waiting <= 0)
         return waiting;
 
     /* The interpreter counts as the job's memory, as in a cold run. The preloads, which it did not ask for, do not. */
-    uint64_t bare = cgroup_memory_held(&sandbox->cgroup);
+    uint64_t bare = sandbox_memory_held(sandbox);
     python->own_bytes = growth(empty, bare);
     struct names secrets = secret_variables(&arena, plan);
-    frame_append_text(&frames, FRAME_PRELOAD,
-                      arena_format(&arena, "%s\n%s", names_join(&arena, &plan->sandbox.role->pool.preload, " "),
-                                   names_join(&arena, &secrets, " ")));
-    exchange = exchange_begin(sandbox, cancel_fd);
-    waiting = ask(python, &exchange, &frames, warning, err);
+    link_send_text(link, FRAME_PRELOAD, python->channel,
+                   arena_format(&arena, "%s\n%s", names_join(&arena, preloads, " "), names_join(&arena, &secrets, " ")));
+    waiting = await_report(python, cancel_fd, warning, err);
     sandbox->interpreter_memory = waiting > 0 ? python->own_bytes : 0;
-    if (waiting > 0 && plan->sandbox.role->pool.preload.count)
-        sandbox->preloaded_memory = growth(bare, cgroup_memory_held(&sandbox->cgroup));
+    if (waiting > 0 && preloads->count)
+        sandbox->preloaded_memory = growth(bare, sandbox_memory_held(sandbox));
     return waiting < 0 ? -1 : 0;
 }
 
@@ -102,15 +117,14 @@ static bool was_read(const struct warm_interpreter *python, const char *variable
            has_fact(python, "variable", variable, strcspn(variable, "="));
 }
 
-bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct backend *backend,
-                                const struct plan *plan)
+bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct plan *plan)
 {
     const struct plan *started = python->plan;
     const uint64_t *limits = plan->sandbox.limits.value;
     if (!python->is_waiting || plan->process.language != started->process.language ||
         plan->request->interpreter_args.count || plan->request->filename || plan->process.code_is_outside ||
         limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
-        (backend->host_tasks && limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
+        (python->supervisor->sandbox.class->backend->init_limits_processes && limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
         return false;
     bool has_native_code = strstr(python->facts.data, "\nnative code\n") != NULL;
     /* Native libraries size their thread pools when they are loaded. */
@@ -131,18 +145,20 @@ bool warm_interpreter_can_serve(const struct warm_interpreter *python, const str
     return true;
 }
 
-int warm_interpreter_dismiss(struct warm_interpreter *python, struct sandbox *sandbox, const struct plan *plan,
-                             struct error *err)
+static bool is_gone(const void *context)
 {
-    AUTO_BUFFER struct buffer frames = {0};
-    struct exchange exchange = exchange_begin(sandbox, -1);
+    const struct warm_interpreter *python = context;
+    return !link_find(&python->supervisor->link, python->channel);
+}
+
+int warm_interpreter_dismiss(struct warm_interpreter *python, const struct limits *limits, struct error *err)
+{
+    struct sandbox *sandbox = &python->supervisor->sandbox;
     /* Its memory may be given back late, and a limit cannot be set below what is held. */
-    if (plan->sandbox.limits.value[LIMIT_MEMORY] < 2 * (python->own_bytes + sandbox->preloaded_memory))
+    if (limits->value[LIMIT_MEMORY] < 2 * (python->own_bytes + sandbox->preloaded_memory))
         sandbox->idle_memory = 0;
     python->is_waiting = false;
-    sandbox->preloaded_memory = sandbox->interpreter_memory = 0;
-    frame_append_empty(&frames, FRAME_DISMISS);
-    if (exchange_send(&exchange, &frames, err) < 0 || exchange_ask_ready(&exchange, err) < 0)
-        return -1;
-    return exchange_await_ready(&exchange, err);
+    forget_memory(python);
+    link_close(&python->supervisor->link, python->channel, 0, NULL);
+    return supervisor_await(python->supervisor, is_gone, python, -1, err);
 }

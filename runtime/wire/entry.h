@@ -4,9 +4,10 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/resource.h>
 
-#include "runtime/wire/frame.h"
+#include "runtime/wire/kernel.h"
 
 #define ENTRY_PATH "/dev/.runtier-enter"
 

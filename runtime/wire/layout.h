@@ -20,10 +20,23 @@
 /* In a written bundle: the frames that a supervisor would have sent. */
 #define SANDBOX_JOB_FILE SANDBOX_PRIVATE "/job"
 
+/* On the sandbox's 127.0.0.1. The last two lie above the range that Linux gives to outgoing connections. */
+enum { LOCAL_DNS_PORT = 53, LOCAL_PROXY_PORT = 61080, LOCAL_FIRST_ROUTE_PORT = 61100 };
+
+/* What a job's system calls reach. */
+enum kernel {
+    KERNEL_HOST,
+    KERNEL_USERSPACE, /* an imitation of Linux, as gVisor is. Its CPUs are not real ones */
+    KERNEL_GUEST,     /* Linux in a virtual machine. The host sees neither its use of memory nor its OOM kills */
+};
+
 /* What a job is given. A link's contents are its target, and FILE_CODE lies in SANDBOX_CODE. */
 enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_LINK, FILE_CODE };
 
 enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536, SANDBOX_CPUS_MAX = 8192 };
+
+/* The first of 16 groups that mark the processes of a job. Without root, a sandbox has only the ids below 1024. */
+enum { SANDBOX_FIRST_MARK_GID = 1008 };
 
 /* Exit codes that `runtier run` and the init of a written bundle share. */
 enum {

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "backends/local/cgroup_ceiling.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/cgroup_ceiling.h"
 #include "server/monitor/monitor.h"
 
 #define SERVER_BYTES_MIN (UINT64_C(64) << 20)

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bundles/host_ids.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"

@@ -190,7 +190,7 @@ static int start(struct monitor *monitor, struct error *err)
         !(monitor->policy = load_policy(monitor, err)) || engine_open(engine, monitor->policy, err) < 0 ||
         listeners_open(monitor, err) < 0 || keys_open(monitor, err) < 0 || fronts_open(monitor, err) < 0)
         return -1;
-    if (leases_sweep(&engine->mounts, &engine->audit, &cleared, &left) < 0)
+    if (backends_sweep(&engine->mounts, &engine->audit, &cleared, &left) < 0)
         log_event("warning", "leftovers", KEYS("message", left.message));
     /* From here on only workers write to it, each through a lock of its own. */
     audit_close(&engine->audit);

@@ -1,6 +1,8 @@
 /* The monitor's state, and the parts that work on it. Each part has a file of its name. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "engine/engine.h"
 #include "runtime/base/clock.h"
 #include "server/monitor/serve.h"

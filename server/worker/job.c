@@ -17,7 +17,7 @@
 
 enum { KEPT_PIECE_BYTES = 1 << 20 };
 
-struct job {
+struct served_job {
     struct request request;
     struct spool body, code;
     struct plan plan;
@@ -26,7 +26,7 @@ struct job {
     bool has_request;
 };
 
-static int read_request(struct active_request *active, struct job *job, struct error *err)
+static int read_request(struct active_request *active, struct served_job *job, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
     struct request *request = &job->request;
@@ -60,7 +60,7 @@ static int read_request(struct active_request *active, struct job *job, struct e
     return bytes_are_present(request->code) ? bytes_copy_to(&job->code, &request->code, err) : 0;
 }
 
-static int decide(struct worker_state *worker, struct active_request *active, struct job *job, struct error *err)
+static int decide(struct worker_state *worker, struct active_request *active, struct served_job *job, struct error *err)
 {
     const struct error *refusal = worker->broken.code != ERROR_NONE ? &worker->broken : &active->command.refusal;
     job->has_request = read_request(active, job, err) == 0;
@@ -81,7 +81,7 @@ static int decide(struct worker_state *worker, struct active_request *active, st
                                                 &worker->engine.mounts, err);
 }
 
-static void run(struct worker_state *worker, struct active_request *active, struct job *job,
+static void run(struct worker_state *worker, struct active_request *active, struct served_job *job,
                 struct output_events *events)
 {
     struct result *result = &job->result;
@@ -103,16 +103,21 @@ static void run(struct worker_state *worker, struct active_request *active, stru
         -1,
         {.dir = -1, .in_result = true},
         .watcher = active->command.message.streaming ? output_events_watcher(events) : (struct output_watcher){0},
-        .python = lasts ? PYTHON_SESSION : PYTHON_OWN,
+        .interpreter = lasts ? INTERPRETER_SESSION : INTERPRETER_NONE,
     };
-    if (worker->has_sandbox)
-        engine_run_in(&worker->prepared, &job->plan, &io, result);
+    if (worker->session[0]) {
+        struct execution execution;
+        execution_begin(&execution, &worker->prepared, &job->plan, &io, result);
+        supervisor_run(&worker->prepared.supervisor, &execution.job.operation);
+        execution_end(&execution);
+    } else if (worker->has_sandbox)
+        engine_run_in_member(&worker->prepared, &job->plan, &io, result);
     else
         engine_run(&worker->engine, &job->plan, &io, result);
 }
 
 /* The monitor's death cancels the job. Whoever retries after a restart should not read that as somebody's choice. */
-static void explain_cancellation(const struct worker_state *worker, struct job *job)
+static void explain_cancellation(const struct worker_state *worker, struct served_job *job)
 {
     struct key_record record = job->kept.record;
     struct error err;
@@ -139,7 +144,7 @@ static void append_to_kept(void *context, const char *bytes, size_t length)
     buffer_truncate(&keeping->pending, 0);
 }
 
-static void keep_result(struct job *job, const struct worker_report *report)
+static void keep_result(struct served_job *job, const struct worker_report *report)
 {
     struct keeping keeping = {.kept = &job->kept};
     result_pack_whole(&job->result, append_to_kept, &keeping);
@@ -165,7 +170,7 @@ static void send_result(const struct worker_state *worker, struct active_request
 
 void start_job(struct worker_state *worker, struct active_request *active)
 {
-    struct job job = {0};
+    struct served_job job = {0};
     struct result *result = &job.result;
     struct worker_report *report = &active->report;
     struct output_events events = {.socket = active->fds[COMMAND_FD_REPLY], .result = result};

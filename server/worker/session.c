@@ -6,7 +6,6 @@
 #include "runtime/audit/events.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/exchange.h"
 #include "server/planning/describe.h"
 #include "server/protocol/events.h"
 #include "server/worker/worker.h"
@@ -65,11 +64,11 @@ int session_plan_job(const struct worker_state *worker, struct request *request,
 
 void session_report_state(struct worker_state *worker, struct worker_report *report)
 {
-    struct sandbox *sandbox = &worker->prepared.sandbox;
-    bool ran_out = sandbox_ran_out_of_memory(sandbox);
-    report->session_lives = !sandbox->is_killed && !ran_out;
+    struct sandbox *sandbox = &worker->prepared.supervisor.sandbox;
+    bool ran_out = supervisor_ran_out_of_memory(&worker->prepared.supervisor);
+    report->session_lives = !supervisor_has_failed(&worker->prepared.supervisor) && !ran_out;
     report->runtime = worker->spec.runtime;
-    report->memory_held = cgroup_memory_held(&sandbox->cgroup);
+    report->memory_held = sandbox_memory_held(sandbox);
     if (!report->session_lives)
         error_set(&report->note, ERROR_SESSION_ENDED, ran_out ? "it ran out of memory" : "its sandbox failed");
 }
@@ -80,13 +79,12 @@ static int open_session(struct worker_state *worker, const struct active_request
         *err = creation->command.refusal;
         return -1;
     }
-    struct sandbox *sandbox = &worker->prepared.sandbox;
+    struct sandbox *sandbox = &worker->prepared.supervisor.sandbox;
     if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
         worker_start_sandbox(worker, creation->cancel, SANDBOX_FOR_SESSION, err) < 0)
         return -1;
     session_spec_make(&worker->spec, &worker->head);
     worker->spec.runtime = runtime_digest(sandbox->class);
-    sandbox->lasts = true;
     memcpy(worker->session, creation->command.id, sizeof(worker->session));
     worker->engine.audit.session = worker->session;
     return audit_session_start(&worker->engine.audit, &worker->head.plan, sandbox->class,
@@ -170,9 +168,9 @@ static int await_command(struct worker_state *worker, int64_t created, int64_t l
     const struct server_settings *settings = &worker->policy->server;
     int64_t last_moment = created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
     int64_t idle_until = last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
-    int woken = clock_now() >= last_moment
-                    ? 0
-                    : sandbox_idle(&worker->prepared.sandbox, worker->control, MIN(idle_until, last_moment), ending);
+    int woken = clock_now() >= last_moment ? 0
+                                           : supervisor_idle(&worker->prepared.supervisor, worker->control,
+                                                             MIN(idle_until, last_moment), ending);
     if (woken == 0)
         return fail(ending, ERROR_SESSION_ENDED,
                     clock_now() < last_moment ? "it was idle for server.sessions.idle_timeout"

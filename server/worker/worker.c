@@ -14,7 +14,6 @@
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
 #include "runtime/policy/exposure.h"
-#include "runtime/sandbox/exchange.h"
 #include "server/protocol/events.h"
 
 /* A member is replaced after this long, so that updates to the host reach the pools. */
@@ -92,7 +91,7 @@ void active_request_refuse(struct active_request *active, const struct error *er
 static int yield_the_cpu(void *prepared, struct error *err)
 {
     (void)err;
-    cgroup_set_background(&((struct prepared_sandbox *)prepared)->sandbox.cgroup, true);
+    sandbox_set_mode(&((struct prepared_sandbox *)prepared)->supervisor.sandbox, MODE_BACKGROUND);
     return 0;
 }
 
@@ -115,13 +114,13 @@ int worker_start_sandbox(struct worker_state *worker, int cancel_fd, enum sandbo
                        use == SANDBOX_FOR_POOL ? &(struct start_hook){yield_the_cpu, &worker->prepared} : NULL,
                        cancel_fd, err) < 0)
         return -1;
-    return sandbox_limit(&worker->prepared.sandbox, &plan->sandbox.limits, err);
+    return sandbox_set_limits(&worker->prepared.supervisor.sandbox, &plan->sandbox.limits, err);
 }
 
 void worker_close_sandbox(struct worker_state *worker)
 {
     if (worker->has_sandbox) {
-        cgroup_set_background(&worker->prepared.sandbox.cgroup, true);
+        sandbox_set_mode(&worker->prepared.supervisor.sandbox, MODE_BACKGROUND);
         prepared_close(&worker->prepared, TEARDOWN_WAIT);
     }
     worker->has_sandbox = false;
@@ -149,11 +148,11 @@ static void wait_in_pool(struct worker_state *worker, const struct role *role)
     struct error err = {0};
     request_head_of_role(&worker->head, role->name, role->pool.language);
     if (start_member(worker, &report.note, &err) == 0) {
-        cgroup_set_background(&worker->prepared.sandbox.cgroup, false);
+        sandbox_set_mode(&worker->prepared.supervisor.sandbox, MODE_NORMAL);
         report.pool_key = prepared_pool_key(&worker->prepared);
-        report.memory_held = cgroup_memory_held(&worker->prepared.sandbox.cgroup);
+        report.memory_held = sandbox_memory_held(&worker->prepared.supervisor.sandbox);
         send_report(worker, &report, -1);
-        if (sandbox_idle(&worker->prepared.sandbox, worker->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
+        if (supervisor_idle(&worker->prepared.supervisor, worker->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
             return;
     }
     /* If an order crosses this, its job runs cold. */

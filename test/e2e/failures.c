@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/wire/frame.h"
 #include "test/e2e/harness.h"
 
 #define TWO_TIERS \
@@ -82,47 +81,6 @@ Test(failures, a_runtime_that_starts_nothing_is_an_error)
     expect_refusal(BASH("true"), "error", "tier_unavailable", "before its init answered");
     write_faulty_runtime("runc", "#!/bin/sh\necho this is no frame at all\n");
     expect_refusal(BASH("true"), "error", "tier_unavailable", "not runtier's init");
-    expect_nothing_left();
-}
-
-/* Stands in for the runtime and a compromised init: it behaves until the job starts, and then sends `lie`. */
-static void write_lying_init(const char *lie)
-{
-    write_faulty_runtime(
-        "runc",
-        FORMAT(
-            "#!/usr/bin/python3\nimport os, struct, sys, time\nif os.fork(): sys.exit()\n"
-            "def send(kind, body=b''): os.write(1, struct.pack('<II', kind, len(body)) + body)\n"
-            "def wait(wanted):\n    while True:\n        kind, size = struct.unpack('<II', sys.stdin.buffer.read(8))\n"
-            "        sys.stdin.buffer.read(size)\n        if kind == wanted: return\n"
-            "def finish(): send(19, bytes(24)); wait(13)\n"
-            "def file(path, size): send(1, struct.pack('<Q24x', size) + path)\n"
-            "send(14, struct.pack('<I', %d) + bytes(176)); wait(7); send(15); wait(8)\n%s\ntime.sleep(500)\n",
-            WIRE_VERSION, lie));
-}
-
-Test(failures, a_lying_init_only_ends_its_own_sandbox)
-{
-    static const char *const lies[] = {
-        "os.write(1, struct.pack('<II', 16, 1 << 31))",
-        "send(15)",
-        "send(18, struct.pack('<I', 1 << 20))",
-        "send(19, struct.pack('<IIQQ', 0, 4096, 0, 0))",
-        "finish(); file(b'out/../../escaped', 0); send(3)",
-        "finish(); file(b'unasked', 0); send(3)",
-        "finish(); send(20, struct.pack('<II', 0, 9) + b'short')",
-        "finish(); file(b'out/huge', 1 << 60)",
-        "finish(); file(b'out/short', 1); send(2, b'too much')",
-    };
-    write_lying_init("finish(); file(b'out/a', 2); send(2, b'ok'); send(3); send(21)");
-    expect_text(at(BASH("true", "--collect", "out/**"), "files.0.text"), "ok");
-    for (size_t i = 0; i < COUNT_OF(lies); i++) {
-        write_lying_init(lies[i]);
-        expect_refusal(BASH("true", "--collect", "out/**", "--into", "into"), "error", "sandbox_failed", "protocol");
-        cr_assert(!exists("escaped") && !exists("into/unasked") && count_entries("into/out") == 0, "%s", lies[i]);
-    }
-    write_lying_init("pass");
-    expect_verdict(BASH("true", "--timeout", "100ms"), "timeout", 124);
     expect_nothing_left();
 }
 

@@ -9,7 +9,7 @@
     X(policy) \
     X(seccomp) \
     X(frames) \
-    X(tunnel) \
+    X(streams) \
     X(ttrpc) \
     X(body) \
     X(tree) \

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "backends/local/cgroup_ceiling.h"
 #include "runtime/base/files.h"
-#include "runtime/sandbox/cgroup_ceiling.h"
 #include "test/unit/support.h"
 
 SUITE(ceilings);

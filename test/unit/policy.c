@@ -1,5 +1,5 @@
 /* Reading policies. */
-#include "runtime/sandbox/backend.h"
+#include "runtime/policy/backend.h"
 #include "test/unit/support.h"
 
 SUITE(policy);

@@ -1,5 +1,5 @@
 # runtier with one protection taken away, as RUNTIER_WEAKEN says. The product itself has no such switch.
-WEAKENED := supervise config_write egress_prepare kernel_is_same lease_clear \
+WEAKENED := job_run config_write broker_prepare kernel_is_same lease_clear \
 	cgroup_limit_memory cgroup_limit_tasks cgroup_limit_cpu
 
 $(BUILD)/test/e2e: | $(BUILD)/test/runtier-weakened

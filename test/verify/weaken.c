@@ -6,15 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
+#include "backends/local/lease.h"
 #include "bundles/config.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"
-#include "runtime/sandbox/supervisor.h"
+#include "runtime/sandbox/job.h"
 
 #define WRAP(name) __typeof__(name) __real_##name, __wrap_##name
-WRAP(supervise);
+WRAP(job_run);
 WRAP(config_write);
-WRAP(egress_prepare);
+WRAP(broker_prepare);
 WRAP(kernel_is_same);
 WRAP(lease_clear);
 WRAP(cgroup_limit_memory);
@@ -29,23 +31,22 @@ static bool weakens(const char *protection)
     return chosen && strcmp(chosen, protection) == 0;
 }
 
-void __wrap_supervise(struct sandbox *sandbox, const struct plan *plan, const struct buffer *filter,
-                      const struct job_io *io, struct result *result)
+void __wrap_job_run(struct supervisor *supervisor, const struct job_request *request)
 {
     struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     const struct buffer no_filter = {(char *)&allow, sizeof(allow)};
-    struct plan weak = *plan;
+    struct job_request weak = *request;
     if (weakens("timeout"))
-        weak.sandbox.limits.value[LIMIT_TIMEOUT] = 600000;
+        weak.process.timeout_ms = 600000;
     if (weakens("output"))
-        weak.sandbox.limits.value[LIMIT_OUTPUT] = 1 << 20;
+        weak.process.output_bytes = 1 << 20;
     if (weakens("env")) {
-        weak.process.env = (struct names){0};
-        for (size_t i = 0; i <= plan->process.env.count; i++)
-            names_add(&arena, &weak.process.env,
-                      i < plan->process.env.count ? plan->process.env.items[i] : "RUNTIER_WEAKEN=env");
+        weak.process.env = names_copy(&arena, &weak.process.env);
+        names_add(&arena, &weak.process.env, "RUNTIER_WEAKEN=env");
     }
-    __real_supervise(sandbox, &weak, weakens("seccomp") ? &no_filter : filter, io, result);
+    if (weakens("seccomp"))
+        weak.filter = &no_filter;
+    __real_job_run(supervisor, &weak);
 }
 
 static const struct node *parse(const char *json)
@@ -111,14 +112,14 @@ int __wrap_config_write(int dir, const struct config *config, struct error *err)
 }
 
 /* The broker is told of a wildcard in place of the last name. */
-int __wrap_egress_prepare(struct egress *egress, struct broker_start *start, struct launch *launch,
-                          const struct state *state, struct error *err)
+int __wrap_broker_prepare(struct broker_process *broker, struct broker_start *start, const struct sandbox_plan *plan,
+                          const struct secrets *secrets, uint32_t user, struct error *err)
 {
-    const struct destinations *network = &launch->plan->network;
+    const struct destinations *network = &plan->network;
     struct destination *last = network->count ? &network->items[network->count - 1] : NULL;
     if (last && weakens("allowlist"))
         last->text = arena_format(&arena, "*%s", strchr(last->text, '.'));
-    return __real_egress_prepare(egress, start, launch, state, err);
+    return __real_broker_prepare(broker, start, plan, secrets, user, err);
 }
 
 bool __wrap_kernel_is_same(const struct kernel_identity *a, const struct kernel_identity *b)

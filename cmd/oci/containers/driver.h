@@ -6,9 +6,9 @@
 
 #include <sys/types.h>
 
+#include "backends/local/runtime.h"
 #include "cmd/oci/containers/container.h"
 #include "runtime/policy/traits.h"
-#include "runtime/sandbox/backend.h"
 
 /* A process in a container, either the first or one started by `exec`, as its guest manager knows it. */
 struct guest {

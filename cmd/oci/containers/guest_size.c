@@ -36,7 +36,7 @@ const struct node *with_guest_size(struct arena *arena, const struct node *confi
      */
     if (part == POD_MEMBER || (!memory && !quota))
         return config;
-    memory = memory ? backend_guest_size(memory) : backend->guest_memory;
+    memory = memory ? guest_size_for(memory) : local_runtime_of(backend)->guest_memory;
     /* Only a pod's sandbox can state the VM's size separately from its own limit, so the container is marked as one. */
     config = with_annotation(arena, config, CRI "container-type", "sandbox");
     config = with_annotation(arena, config, CRI "sandbox-memory", arena_format(arena, "%" PRIu64, memory));

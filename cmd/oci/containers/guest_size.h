@@ -1,8 +1,8 @@
 /* Sets the size of the VM that Kata's runtime-rs makes for an engine's container or pod. */
 #pragma once
 
+#include "backends/local/runtime.h"
 #include "cmd/oci/bundle/container_spec.h"
-#include "runtime/sandbox/backend.h"
 
 /*
  * Annotates the bundle with a VM size that leaves room for the guest's kernel beside the memory limit. The bundle must

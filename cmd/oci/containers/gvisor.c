@@ -378,7 +378,7 @@ static int inspect(const struct container *container, const struct command_line 
 static uint64_t host_tasks(uint64_t pids)
 {
     const uint64_t kernel_tasks_max = 4194304;
-    uint64_t tasks = pids && pids < kernel_tasks_max ? runsc_backend.host_tasks(pids) : pids;
+    uint64_t tasks = pids && pids < kernel_tasks_max ? runsc_runtime.host_tasks(pids) : pids;
     return tasks < kernel_tasks_max ? tasks : kernel_tasks_max;
 }
 

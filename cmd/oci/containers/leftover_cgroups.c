@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/mount_table.h"
-#include "runtime/sandbox/cgroup.h"
 
 struct names missing_cgroups(struct arena *arena, const char *path)
 {

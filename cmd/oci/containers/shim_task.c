@@ -363,7 +363,7 @@ static int adapt(struct container *container, const struct backend *backend, con
 {
     struct arena *arena = container->arena;
     *config = spec_with_pod(arena, *config, container->part, container->sandbox_id);
-    if (!backend->own_kernel)
+    if (backend->kernel == KERNEL_HOST)
         return 0;
     /*
      * Kata crashes on a bundle without linux.resources. By default it also drops the seccomp profile, which

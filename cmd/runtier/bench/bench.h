@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "backends/local/lease.h"
 #include "cmd/runtier/bench/command.h"
 #include "cmd/runtier/bench/results.h"
 #include "cmd/runtier/test_run/listener.h"

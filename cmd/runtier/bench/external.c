@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
+#include "backends/local/runtime.h"
 #include "bundles/host_root.h"
 #include "cmd/runtier/bench/bench.h"
 #include "runtime/base/clock.h"
@@ -114,7 +116,7 @@ static int prepare_bare(struct bench *bench, struct runner *runner, struct error
     struct command *bare = &runner->bare;
     const struct node *written;
     struct timing timing;
-    if (!runner->class->backend->write_bundle)
+    if (!backend_writes_bundles(runner->class->backend))
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime", runner->class->backend->name);
     *bare = (struct command){.env = bench->own_env,
                              .directory = arena_format(arena, "%s/bundle-%zu", bench->scratch, runner->number),
@@ -230,7 +232,8 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
     for (size_t i = 0; outcome < 0 && peer->wrap == wrap_in_podman && i < bench->runner_count; i++) {
         const struct runner *bare = &bench->runners[i];
         struct error later;
-        if (bare->about.kind != KIND_BARE || bare->class->backend->own_kernel || bare->bare.hides_unified_cgroups)
+        if (bare->about.kind != KIND_BARE || bare->class->backend->kernel != KERNEL_HOST ||
+            bare->bare.hides_unified_cgroups)
             continue;
         peer->runtime = bare->bare.argv.items[0];
         buffer_free(&timing.output);

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
 #include "cmd/runtier/bench/bench.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"

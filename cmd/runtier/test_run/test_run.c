@@ -18,17 +18,20 @@ static int64_t lap(int64_t *since)
 
 static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int cancel_fd)
 {
-    const struct job_io io = {-1, {-1, -1}, {-1, -1}, cancel_fd, -1, {.dir = -1}};
+    struct job_io io = JOB_IO_NONE;
+    io.cancel = cancel_fd;
     struct arena *arena = &run->result.arena;
-    struct sandbox *sandbox = &prepared->sandbox;
+    struct sandbox *sandbox = &prepared->supervisor.sandbox;
     struct plan plan = plan_in_image(arena, prepared->plan, &prepared->image.record.env);
     for (size_t i = 0; i < plan.process.env.count; i++)
         names_add(arena, &run->env, arena_string(arena, plan.process.env.items[i]));
-    supervise(sandbox, &plan, &prepared->filter, &io, &run->result);
+    job_run(&prepared->supervisor,
+            &(struct job_request){plan.sandbox.limits, plan.process, &prepared->filter, io, &run->result});
+    struct sandbox_usage usage = sandbox_usage(sandbox, USAGE_CPU | USAGE_THROTTLING);
     run->idle_memory = sandbox->idle_memory;
-    run->sandbox_cpu_ns = cgroup_cpu_ns(&sandbox->cgroup);
-    run->throttled_periods = cgroup_throttled_periods(&sandbox->cgroup);
-    run->has_cpu_quota = cgroup_has_cpu_quota(&sandbox->cgroup);
+    run->sandbox_cpu_ns = usage.cpu_ns;
+    run->throttled_periods = usage.throttled_periods;
+    run->has_cpu_quota = usage.has_cpu_quota;
 }
 
 void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
@@ -43,7 +46,7 @@ void test_run_execute(struct test_run *run, struct engine *engine, const struct 
     run->prepare_ns = lap(&since);
     run->started = opened && prepared_start_class(&prepared, class, &err) == 0;
     run->start_ns = lap(&since);
-    memcpy(run->sandbox_id, prepared.sandbox.lease.id, sizeof(run->sandbox_id));
+    memcpy(run->sandbox_id, prepared.supervisor.sandbox.id, sizeof(run->sandbox_id));
     if (run->started)
         run_job(run, &prepared, cancel_fd);
     else

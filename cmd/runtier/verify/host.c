@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/local/cgroup.h"
 #include "cmd/runtier/verify/verify.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"

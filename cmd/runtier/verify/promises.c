@@ -217,7 +217,7 @@ static void prepare_kernel(struct promise_test *test)
     kernel_identify(&host);
     add_argument(test, arena_string(test->arena, host.boot_id));
     add_argument(test, arena_string(test->arena, host.version));
-    test->is_decided = !test->target->class->backend->own_kernel;
+    test->is_decided = test->target->class->backend->kernel == KERNEL_HOST;
     SET_OUTCOME(test, NOT_PROMISED, "the backend %s promises no kernel of its own", test->target->class->backend->name);
 }
 

@@ -1,0 +1,30 @@
+/*
+ * A sandbox's claim on the host: a file in runs/ that is made before its cgroup, and locked for as long as the
+ * supervisor or the keeper lives. Whoever can take the lock may clear up what it names, as often as need be.
+ */
+#pragma once
+
+#include "bundles/host_ids.h"
+#include "runtime/audit/log.h"
+#include "runtime/base/digest.h"
+#include "runtime/base/mount_table.h"
+
+struct lease {
+    char id[RANDOM_ID_LENGTH + 1];
+    int runs, file, id_block;
+    uint32_t first_host_id;
+    const char *state_path;
+};
+
+#define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
+
+int lease_take(struct lease *lease, const struct state *state, struct error *err);
+/* Notes the run whose result the audit log is waiting for; NULL once it has it. */
+int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err);
+/* Removes the cgroup and the lease, and records an open run as interrupted. No process may be left. */
+int lease_clear(const struct lease *lease, const struct mount_table *mounts, const struct audit_log *audit,
+                struct error *err);
+void lease_close(struct lease *lease);
+
+/* Clears every lease that nobody holds, and adds their number to `*cleared`. */
+int leases_sweep(const struct mount_table *mounts, const struct audit_log *audit, size_t *cleared, struct error *err);

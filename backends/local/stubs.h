@@ -1,0 +1,22 @@
+/*
+ * gVisor runs each of a job's processes in a host process of its own, a stub, and the host schedules those as equals
+ * of gVisor's kernel and of the init. Behind a few hundred busy ones, each system call of the init waits about a
+ * second.
+ */
+#pragma once
+
+#include "backends/local/cgroup.h"
+
+/* A zeroed one, as for any other backend, does nothing. */
+struct stubs {
+    struct arena arena;
+    struct names others; /* the ids of the sandbox's processes from before it had a job */
+    bool are_demoted;
+};
+
+/* Call it while the init is alone in the sandbox. */
+void stubs_begin(struct stubs *stubs, const struct cgroup *cgroup);
+/* Lets the job's processes run only when the rest of the sandbox does not want to. False if it has no stubs. */
+bool stubs_demote(struct stubs *stubs, const struct cgroup *cgroup);
+/* gVisor uses its stubs again for later jobs. */
+void stubs_restore(struct stubs *stubs, const struct cgroup *cgroup);

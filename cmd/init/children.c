@@ -1,0 +1,227 @@
+#include "cmd/init/children.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cmd/init/init.h"
+#include "runtime/base/files.h"
+
+/* Bounded, or a job that makes orphans fast enough could keep the loop from its deadline. */
+enum { REAPED_AT_ONCE = 256 };
+
+struct process_status {
+    char state;
+    pid_t parent;
+    job_mark mark;
+};
+
+static struct {
+    struct operation operation;
+    int signals;
+    struct child *watched;
+    bool any_exist, has_more_to_reap;
+    uint64_t peak;
+    unsigned stop_requests;
+    job_mark last_mark;
+} children;
+
+void child_watch(struct child *child, pid_t pid)
+{
+    child->pid = pid;
+    child->next = children.watched;
+    children.watched = child;
+    children.any_exist = true;
+}
+
+void child_forget(struct child *child)
+{
+    for (struct child **at = &children.watched; *at; at = &(*at)->next) {
+        if (*at == child) {
+            *at = child->next;
+            break;
+        }
+    }
+    child->pid = 0;
+}
+
+static struct child *find_child(pid_t pid)
+{
+    struct child *child = children.watched;
+    while (child && child->pid != pid)
+        child = child->next;
+    return child;
+}
+
+static bool reap_one(void)
+{
+    int status;
+    struct rusage usage = {0};
+    pid_t pid = wait4(-1, &status, WNOHANG | __WALL, &usage);
+    children.any_exist = pid >= 0;
+    if (pid <= 0)
+        return false;
+    children.peak = MAX(children.peak, (uint64_t)usage.ru_maxrss * 1024);
+    struct child *child = find_child(pid);
+    if (child) {
+        child_forget(child);
+        child->has_exited = true;
+        child->wait_status = status;
+        child->peak_resident_bytes = (uint64_t)usage.ru_maxrss * 1024;
+    }
+    return true;
+}
+
+static void reap_some(void)
+{
+    int reaped = 0;
+    while (reaped < REAPED_AT_ONCE && reap_one())
+        reaped++;
+    children.has_more_to_reap = reaped == REAPED_AT_ONCE;
+}
+
+void children_reap(void)
+{
+    struct signalfd_siginfo signals[4];
+    ssize_t got = read(children.signals, signals, sizeof(signals));
+    for (ssize_t i = 0; i < got / (ssize_t)sizeof(signals[0]); i++) {
+        struct child *child = find_child((pid_t)signals[i].ssi_pid);
+        if (signals[i].ssi_signo != SIGCHLD)
+            children.stop_requests++;
+        else if (child && signals[i].ssi_code == CLD_CONTINUED)
+            child->was_continued = true;
+    }
+    reap_some();
+    loop_repeat(&init.loop);
+}
+
+static void advance(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    if (ready[0])
+        children_reap();
+    operation_watch(operation, 0, children.signals, POLLIN);
+    /* The signal brings the loop back here after it has given the other operations a turn. */
+    if (children.has_more_to_reap)
+        kill(getpid(), SIGCHLD);
+    children.has_more_to_reap = false;
+}
+
+static void do_nothing(int number)
+{
+    (void)number;
+}
+
+void children_setup(void)
+{
+    static const int numbers[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
+    sigset_t taken;
+    sigemptyset(&taken);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&taken, numbers[i]);
+    sigprocmask(SIG_BLOCK, &taken, NULL);
+    /* A kernel may drop a signal for PID 1 that has no handler. Unlike an ignored signal, a handler ends at exec. */
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        signal(numbers[i], do_nothing);
+    signal(SIGPIPE, do_nothing);
+    if ((children.signals = signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC)) < 0)
+        init_fail("the init cannot watch for signals: %s", strerror(errno));
+    children.operation.advance = advance;
+    operation_start(&children.operation, &init.loop);
+}
+
+bool children_exist(void)
+{
+    return children.any_exist;
+}
+
+uint64_t children_take_peak(void)
+{
+    uint64_t peak = children.peak;
+    children.peak = 0;
+    return peak;
+}
+
+unsigned children_stop_requests(void)
+{
+    return children.stop_requests;
+}
+
+static const char *status_value(const char *status, const char *key)
+{
+    const char *line = strstr(status, key);
+    return line ? line + strlen(key) + strspn(line + strlen(key), " \t") : "";
+}
+
+/* A process chooses its own name, which gVisor shows unescaped. But a name has only 15 bytes, so the search begins
+ * at the last line that the name could imitate. */
+static struct process_status read_status(pid_t pid)
+{
+    AUTO_FREE char *path = xformat("/proc/%d/status", pid);
+    char text[1024] = "";
+    read_line_file(AT_FDCWD, path, text, sizeof(text));
+    const char *rest = text;
+    for (const char *next; (next = strstr(rest + (*rest != '\0'), "\nState:"));)
+        rest = next;
+    struct process_status status = {*status_value(rest, "\nState:"), (pid_t)strtol(status_value(rest, "\nPPid:"), NULL, 10)};
+    char *end;
+    for (const char *at = status_value(rest, "\nGroups:"); *at >= '0' && *at <= '9'; at = end + strspn(end, " ")) {
+        unsigned long bit = strtoul(at, &end, 10) - SANDBOX_FIRST_MARK_GID;
+        status.mark |= (job_mark)(bit < MARK_BITS ? 1U << bit : 0);
+    }
+    return status;
+}
+
+char children_state_of(pid_t pid)
+{
+    return read_status(pid).state;
+}
+
+/* Sends the signal to the processes with the mark, and returns whether there was one. */
+static bool signal_marked(job_mark mark, pid_t spared, int number)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names entries = {0};
+    bool found = false;
+    list_directory(&arena, AT_FDCWD, "/proc", &entries);
+    for (size_t i = 0; i < entries.count; i++) {
+        pid_t pid = (pid_t)strtol(entries.items[i], NULL, 10);
+        struct process_status status = pid > 1 && pid != spared ? read_status(pid) : (struct process_status){0};
+        if (!status.state || (mark != NO_MARK && status.mark != mark) || kill(pid, number) < 0)
+            continue;
+        /* The spared process's dead children stay until it reaps them. */
+        found |= status.state != 'Z' || status.parent != spared;
+    }
+    return found;
+}
+
+job_mark children_new_mark(void)
+{
+    static bool has_wrapped;
+    if (!children.any_exist) {
+        children.last_mark = NO_MARK;
+        has_wrapped = false;
+    }
+    do
+        has_wrapped |= ++children.last_mark == NO_MARK;
+    while (children.last_mark == NO_MARK || (has_wrapped && signal_marked(children.last_mark, 0, 0)));
+    return children.last_mark;
+}
+
+bool children_kill(job_mark mark, pid_t spared)
+{
+    if (!children.any_exist)
+        return true;
+    if (mark == NO_MARK && !spared) {
+        kill(-1, SIGKILL);
+        reap_some();
+        return !children.any_exist;
+    }
+    return !signal_marked(mark, spared, SIGKILL);
+}

@@ -1,0 +1,46 @@
+/* The sandbox's processes as PID 1 sees them: reaping them, and finding and killing those of one job. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/*
+ * Where jobs share a sandbox, each has a mark of its own: a set of supplementary groups, one for each bit. Its processes
+ * inherit those and cannot drop them, so the mark identifies them after setsid or a double fork too.
+ * NO_MARK stands for every process of the sandbox.
+ */
+typedef uint16_t job_mark;
+enum { NO_MARK = 0, MARK_BITS = 16 };
+
+/* A process that the init has started and is waiting for. */
+struct child {
+    struct child *next;
+    pid_t pid; /* 0 unless it is running */
+    bool has_exited, was_continued;
+    int wait_status;
+    uint64_t peak_resident_bytes;
+    struct spawn_failure *failure; /* see spawn.h */
+};
+
+/* Once, before any process is started. */
+void children_setup(void);
+/* Fills in the child's status once it has been reaped. */
+void child_watch(struct child *child, pid_t pid);
+void child_forget(struct child *child);
+/* Takes what has happened to them by now. The loop does this by itself. */
+void children_reap(void);
+
+/* Whether the sandbox has any process but the init. */
+bool children_exist(void);
+/* The most that any process held which was reaped since the last call. */
+uint64_t children_take_peak(void);
+/* How often the init has been asked to stop, as `runc kill` does to a written bundle. */
+unsigned children_stop_requests(void);
+
+/* A mark that no process has. */
+job_mark children_new_mark(void);
+/* Kills the processes with the mark, but for `spared` if that is not 0. Call it again until it returns true: all are gone. */
+bool children_kill(job_mark mark, pid_t spared);
+/* The letter that /proc shows, or 0 if the process has gone. */
+char children_state_of(pid_t pid);

@@ -1,0 +1,185 @@
+#include "cmd/init/file_writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cmd/init/identity.h"
+#include "runtime/base/files.h"
+#include "runtime/base/path.h"
+
+enum { LINKS_FOLLOWED_MAX = 40, TEMPORARY_NAMES_TRIED = 100 };
+
+static char *parent_of(struct arena *arena, const char *path)
+{
+    return arena_copy(arena, path, (size_t)(strrchr(path, '/') - path) + 1);
+}
+
+/* The last link is read rather than opened, since one into /proc could otherwise reach the init's own descriptors. */
+static int open_parent_through_links(struct file_writer *writer, const char *path)
+{
+    struct arena *arena = &writer->arena;
+    char target[PATH_MAX];
+    struct error ignored;
+    path = arena_format(arena, "./%s", path);
+    ssize_t length;
+    for (int followed = 0; (length = readlink(path, target, sizeof(target))) > 0; followed++) {
+        if (followed == LINKS_FOLLOWED_MAX) {
+            errno = ELOOP;
+            return -1;
+        }
+        path = arena_format(arena, "%s%.*s", target[0] == '/' ? "" : parent_of(arena, path), (int)length, target);
+    }
+    const char *parent = path_clean(arena, parent_of(arena, path));
+    parent = *parent ? parent : ".";
+    writer->name = basename(path);
+    if (make_directories(AT_FDCWD, parent, 0755, &ignored) < 0)
+        return -1;
+    return open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static int open_parent(struct file_writer *writer, const char *path)
+{
+    if (writer->file.follows_links)
+        return open_parent_through_links(writer, path);
+    writer->name = basename(path);
+    return open_parent_beneath(AT_FDCWD, path, 0755);
+}
+
+static int create_named(struct file_writer *writer, const char *name)
+{
+    int outcome = writer->file.type == FILE_LINK
+                      ? symlinkat(buffer_text(&writer->link_target), writer->parent, name)
+                      : (writer->fd = openat(writer->parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    writer->made = outcome < 0 ? NULL : name;
+    return outcome;
+}
+
+static int create_entry(struct file_writer *writer)
+{
+    struct attributes *attributes = &writer->file.attributes;
+    struct stat old;
+    if (create_named(writer, writer->name) >= 0)
+        return 0;
+    if (errno != EEXIST || fstatat(writer->parent, writer->name, &old, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (S_ISREG(old.st_mode) && !attributes->has_mode) {
+        attributes->mode = old.st_mode & PERMISSION_BITS;
+        attributes->has_mode = true;
+    }
+    for (int number = 0; number < TEMPORARY_NAMES_TRIED && errno == EEXIST; number++)
+        if (create_named(writer, arena_format(&writer->arena, ".runtier-upload-%d", number)) >= 0)
+            return 0;
+    return -1;
+}
+
+static int begin_entry(struct file_writer *writer, const char *path)
+{
+    if (writer->file.type == FILE_CODE)
+        return writer->fd = code_create(writer->code, path);
+    if ((writer->parent = open_parent(writer, path)) < 0)
+        return -1;
+    return writer->file.type == FILE_REGULAR ? create_entry(writer) : 0;
+}
+
+static int add_data(struct file_writer *writer, const struct frame *frame)
+{
+    if (writer->file.type != FILE_LINK)
+        return write_all(writer->fd, frame->body, frame->length);
+    buffer_append(&writer->link_target, frame->body, frame->length);
+    return 0;
+}
+
+static int make_directory(struct file_writer *writer)
+{
+    if (mkdirat(writer->parent, writer->name, 0755) < 0 && errno != EEXIST)
+        return -1;
+    writer->fd = openat(writer->parent, writer->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return writer->fd < 0 ? -1 : attributes_apply(&writer->file.attributes, writer->fd);
+}
+
+static int finish_entry(struct file_writer *writer)
+{
+    const struct attributes *attributes = &writer->file.attributes;
+    if (writer->file.type == FILE_DIRECTORY)
+        return make_directory(writer);
+    if (writer->file.type == FILE_LINK) {
+        if (create_entry(writer) < 0 || attributes_apply_to_link(attributes, writer->parent, writer->made) < 0)
+            return -1;
+    } else if (attributes_apply(attributes, writer->fd) < 0) {
+        return -1;
+    }
+    return writer->made == writer->name ? 0 : renameat(writer->parent, writer->made, writer->parent, writer->name);
+}
+
+/* The code's directory belongs to the init. */
+static void use_identity_for(const struct wire_file *file)
+{
+    if (file->type == FILE_CODE)
+        identity_use_own();
+    else
+        identity_use_job_user();
+}
+
+static void forget_file(struct file_writer *writer)
+{
+    if (writer->made) {
+        use_identity_for(&writer->file);
+        unlinkat(writer->parent, writer->made, 0);
+    }
+    close_fd(&writer->fd);
+    close_fd(&writer->parent);
+    buffer_free(&writer->link_target);
+    arena_free(&writer->arena);
+    writer->made = NULL;
+}
+
+static void begin_file(struct file_writer *writer, const struct frame *frame)
+{
+    writer->file = FRAME_HEAD(frame, struct wire_file);
+    writer->path = init_take_text(&writer->arena, frame);
+    if (path_workspace_fault(writer->path) || (writer->file.type == FILE_CODE && !writer->code))
+        init_fail("the init got a bad file name");
+    use_identity_for(&writer->file);
+    writer->file_cause = begin_entry(writer, writer->path) < 0 ? errno : 0;
+}
+
+static void end_file(struct file_writer *writer)
+{
+    use_identity_for(&writer->file);
+    if (!writer->file_cause && finish_entry(writer) < 0)
+        writer->file_cause = errno;
+    if (!writer->file_cause) {
+        writer->made = NULL;
+    } else if (!writer->cause) {
+        writer->cause = writer->file_cause;
+        writer->fault = xformat("cannot write %s%s: %s; remove what is in the way, or make room", writer->path,
+                                writer->file.type == FILE_CODE ? "" : " in the workspace", strerror(writer->cause));
+    }
+    forget_file(writer);
+}
+
+struct file_writer file_writer_make(struct code *code)
+{
+    return (struct file_writer){.code = code, .parent = -1, .fd = -1};
+}
+
+void file_writer_take_frame(struct file_writer *writer, const struct frame *frame)
+{
+    if (frame->kind == FRAME_FILE_BEGIN)
+        begin_file(writer, frame);
+    else if (frame->kind == FRAME_FILE_END)
+        end_file(writer);
+    else if (frame->kind == FRAME_FILE_DATA && !writer->file_cause && add_data(writer, frame) < 0)
+        writer->file_cause = errno;
+}
+
+void file_writer_free(struct file_writer *writer)
+{
+    forget_file(writer);
+    identity_use_own();
+    free_pointer(&writer->fault);
+}

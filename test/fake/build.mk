@@ -1,0 +1,10 @@
+UNIT_SOURCES += test/fake/sandbox.c
+$(BUILD)/test/replay: $(call objects,sanitized,test/fake/sandbox.c)
+$(BUILD)/test/fuzzer: $(call objects,fuzzed,test/fake/sandbox.c)
+
+$(BUILD)/test/unit: | $(BUILD)/test/fake-init
+
+$(BUILD)/test/fake-init: $(call objects,sanitized,test/fake/init.c \
+		$(patsubst %,cmd/init/%.c,command dispatch download file_writer init network proc_cache process upload)) \
+		$(call archives,sanitized,runtime)
+	$(call link,$(CC) $(SANITIZERS))
