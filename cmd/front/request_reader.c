@@ -75,7 +75,8 @@ static bool ends_with_high_surrogate(const struct buffer *piece)
     return escape[0] == '\\' && escape[1] == 'u' && (escape[2] | 0x20) == 'd' && strchr("89abAB", escape[3]);
 }
 
-/* Not inside an escape, a surrogate pair or a character. Text that has no such place for long is malformed anyway. */
+/* A piece must not end inside an escape, a surrogate pair or a character. If it still would at twice its size, the
+ * text is malformed, and it is cut anyway. */
 static bool may_cut_before(const struct request_reader *reader, char next)
 {
     return reader->piece.length >= 2 * (size_t)PIECE_BYTES ||
@@ -85,7 +86,7 @@ static bool may_cut_before(const struct request_reader *reader, char next)
 static void end_contents(struct request_reader *reader)
 {
     store_piece(reader);
-    /* Six spare bits mean one character too many; two or four are only missing padding. */
+    /* Six bits left over mean one base64 character too many. Two or four mean only that the padding is missing. */
     bool is_valid = !reader->is_bad_base64 && reader->base64.bits != 6;
     if (!reader->is_malformed)
         request_write_reference(&reader->rest, is_valid, reader->contents_start,
@@ -175,7 +176,7 @@ static bool is_utf16(const struct request_reader *reader)
     return starts_with(mark, "\xFF\xFE") || starts_with(mark, "\xFE\xFF");
 }
 
-/* Half a unit, or the first of a surrogate pair, waits for more unless this is the end. */
+/* An odd byte, or the first half of a surrogate pair, is left undecoded until more arrives or the body ends. */
 static int take_utf16(struct request_reader *reader, bool is_end, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -187,7 +188,7 @@ static int take_utf16(struct request_reader *reader, bool is_end, struct error *
     buffer_append(&text, undecoded->data, whole);
     memmove(undecoded->data + MARK_BYTES, undecoded->data + whole, undecoded->length - whole);
     buffer_truncate(undecoded, MARK_BYTES + undecoded->length - whole);
-    /* What is malformed stays so, and the parser then names its line. */
+    /* A failure leaves the text malformed, and the JSON parser then reports it with its line. */
     text_decode(&text, &(struct error){0});
     return take_utf8(reader, text.data, text.length, err);
 }

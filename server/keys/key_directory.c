@@ -13,7 +13,7 @@
 #define SHARED "keys"
 #define PRIVATE "results"
 
-/* The lock on the parent keeps a new directory from being cleared before its own lock is taken. */
+/* Returns the parent, locked, so that no other server clears a new directory before that has a lock of its own. */
 static int open_and_clear_private(const struct state *state, size_t *removed, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -79,7 +79,8 @@ int key_directory_sweep(int dir, key_visitor *visit, void *context, size_t *remo
     if (list_directory(&arena, dir, ".", &files) < 0)
         return fail_errno(err, "cannot list the keys in the state directory");
     for (size_t i = 0; i < files.count; i++) {
-        /* A result follows its record in the list. One that a power cut left alone is cleared as an unused key's. */
+        /* A result is listed just after its record, and is then skipped. If a power cut left a result without a record,
+         * the key is unused, and unlocking it removes the result. */
         const char *file = files.items[i];
         if (strcspn(file, ".") != DIGEST_HEX_LENGTH || !is_hex(file, DIGEST_HEX_LENGTH) ||
             memcmp(file, name.hex, DIGEST_HEX_LENGTH) == 0)

@@ -1,7 +1,6 @@
 /*
  * Where a server keeps its keys. Servers with the same state directory share keys/, which outlasts them. A private
- * server cannot be called again once it has gone, so it has results/ID, which is locked while it lives and goes with
- * it.
+ * server is never restarted, so it uses results/ID instead, which it locks while it runs and removes when it stops.
  */
 #pragma once
 

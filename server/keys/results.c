@@ -55,7 +55,7 @@ int kept_usage_check(const struct kept_usage *usage, int dir, struct error *err)
     if (fstatvfs(dir, &disk) < 0)
         return fail_errno(err, "cannot tell how much space the server's state directory has");
     uint64_t held = bytes_held(usage), allowed = bytes_allowed(&disk, held);
-    /* The last eighth is for the runs that are under way. A key has two files, and these are shared as space is. */
+    /* The last eighth is left for the runs under way. A caller must also leave as many inodes free as its keys use. */
     if (held >= allowed - allowed / 8 || (disk.f_files && disk.f_favail < 2 * usage->keys + RESERVED_FILES))
         return fail(err, ERROR_BUSY,
                     "key: your kept results take %llu MiB, and %s; try again once some have expired, or without a key",
@@ -109,7 +109,7 @@ void kept_result_append(struct kept_result *kept, const void *bytes, size_t leng
     for (size_t done = 0; kept->usage && kept->file >= 0 && done < length;) {
         size_t part = MIN(length - done, (size_t)BYTES_BETWEEN_CHECKS);
         struct statvfs disk;
-        /* Counted before it is checked, so that workers cannot each take the same room. */
+        /* The bytes are counted before the check, so that two workers cannot both take the same room. */
         kept->usage->unwritten += part;
         kept->usage->writing += part;
         kept->record.result_bytes += part;

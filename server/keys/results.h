@@ -12,11 +12,10 @@
 /* What a key costs beside its result's bytes: a block for its record, and the rest of the result's last block. */
 enum { KEY_OVERHEAD_BYTES = 8192 };
 
-/* What one caller's keys hold on disk. The monitor shares it with the workers that are writing that caller's results.
- */
+/* What one caller's keys hold on disk, in memory that the monitor shares with that caller's workers. */
 struct kept_usage {
     _Atomic uint64_t keys, bytes; /* only the monitor changes these */
-    _Atomic uint64_t writing;     /* by runs that the monitor has not settled yet */
+    _Atomic uint64_t writing;     /* by runs whose end the monitor has not yet handled */
     _Atomic uint64_t unwritten;   /* the part of `writing` that the disk's free space does not show yet */
 };
 

@@ -13,7 +13,7 @@ static const char *copy_text(struct arena *arena, const char *text)
     return text ? arena_string(arena, text) : NULL;
 }
 
-/* By its contents, since the file may be edited or moved. */
+/* A seccomp profile is identified by its contents, since its file may be edited or moved. */
 static struct digest profile_digest(const char *path)
 {
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -97,7 +97,7 @@ int session_spec_plan(const struct session_spec *spec, const struct engine *engi
     for (size_t i = 0; stored && i < stored->count; i++)
         if (!has_moved || &stored->items[i] != now)
             *ARENA_PUSH(&arena, catalog.items, catalog.count) = stored->items[i];
-    /* The name in front of a digest is the caller's own label, which must not come to match a policy's pattern. */
+    /* In NAME@DIGEST the caller chose the name, so it is not added: it could then match a pattern in the policy. */
     if (has_moved && !image_reference_digest(spec->image, &(struct digest){0}))
         *ARENA_PUSH(&arena, catalog.items, catalog.count) =
             (struct named_image){.name = spec->image, .digest = spec->image_digest};
@@ -107,7 +107,7 @@ int session_spec_plan(const struct session_spec *spec, const struct engine *engi
     return outcome;
 }
 
-/* The tier of the same name if it will do, else the lowest that has the session's runtime. */
+/* Among the tiers from `lowest` up that have the session's runtime: the one with its old name, or else the lowest. */
 static const struct tier *find_tier(const struct session_spec *spec, const struct policy *policy,
                                     const struct tier *lowest)
 {
@@ -137,8 +137,8 @@ static bool filter_is_enough(const struct session_spec *spec, const struct secco
     return wanted->base <= spec->seccomp_base;
 }
 
-/* What a request cannot ask for, and so what making a plan has not checked. */
-static int check_the_rest(const struct session_spec *spec, const struct plan *plan, struct error *err)
+/* Checks the parts of a session that no request can ask for, which planning has therefore not checked. */
+static int check_role_settings(const struct session_spec *spec, const struct plan *plan, struct error *err)
 {
     const struct role *role = plan->sandbox.role;
     if (role->needs_approval)
@@ -174,7 +174,7 @@ static void make_request(const struct session_spec *spec, struct request_head *h
     request->has_network = request->has_secrets = true;
 }
 
-/* These are only defaults for the session's jobs, so a lower maximum lowers them. */
+/* `timeout` and `output` are only defaults for the session's jobs, so a lower maximum lowers them and ends nothing. */
 static void keep_chosen_limit(const struct session_spec *spec, struct plan *plan, enum limit_key key)
 {
     if (spec->limits.value[key])
@@ -198,7 +198,8 @@ int session_spec_review(const struct session_spec *spec, const struct engine *en
                     plan->sandbox.tier->name);
     head->request.tier = tier->name;
     plan_free(plan);
-    if (session_spec_plan(spec, engine, plan, policy, &head->request, err) < 0 || check_the_rest(spec, plan, err) < 0)
+    if (session_spec_plan(spec, engine, plan, policy, &head->request, err) < 0 ||
+        check_role_settings(spec, plan, err) < 0)
         return -1;
     keep_chosen_limit(spec, plan, LIMIT_TIMEOUT);
     keep_chosen_limit(spec, plan, LIMIT_OUTPUT);
@@ -209,8 +210,8 @@ int session_spec_review(const struct session_spec *spec, const struct engine *en
     role->mounts = spec->mounts;
     role->writable_root = spec->writable_root;
     plan->sandbox.role = role;
-    /* A session ends only for what it could see, and not because a source has gone from the host. */
-    return exposure_check(policy, role, engine->state_path, &engine->mounts, err) < 0 && err->code == ERROR_PATH_EXPOSED
-               ? -1
-               : 0;
+    /* A mount that now exposes something ends the session. One whose source has gone from the host does not. */
+    if (exposure_check(policy, role, engine->state_path, &engine->mounts, err) < 0 && err->code == ERROR_PATH_EXPOSED)
+        return -1;
+    return 0;
 }

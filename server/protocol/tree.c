@@ -63,16 +63,22 @@ static int unpack_text(struct node_builder *builder, int tag, const char **at, c
     return builder_scalar(builder, (enum node_kind)tag, text, length, err) ? 0 : -1;
 }
 
+static int unpack_item(struct node_builder *builder, int tag, const char **at, const char *end, struct error *err)
+{
+    if (tag == TAG_END)
+        return builder_close(builder, err) ? 0 : -1;
+    if (tag == NODE_LIST || tag == NODE_MAP)
+        return builder_open(builder, (enum node_kind)tag, err) ? 0 : -1;
+    return unpack_text(builder, tag, at, end, err);
+}
+
 static int unpack_piece(struct node_builder *builder, const struct buffer *piece, struct error *err)
 {
     for (const char *at = buffer_text(piece), *end = at + piece->length; at < end;) {
         int tag = (unsigned char)*at++;
         if (tag > TAG_END || (tag == TAG_END && (builder->depth == 1 || builder->key)))
             return malformed(err);
-        bool done = tag == TAG_END                        ? builder_close(builder, err) != NULL
-                    : tag == NODE_LIST || tag == NODE_MAP ? builder_open(builder, (enum node_kind)tag, err) != NULL
-                                                          : unpack_text(builder, tag, &at, end, err) == 0;
-        if (!done)
+        if (unpack_item(builder, tag, &at, end, err) < 0)
             return -1;
     }
     return builder->depth == 1 && !builder->key ? 0 : malformed(err);
@@ -87,7 +93,8 @@ int tree_unpack_map(struct arena *arena, const struct buffer *pieces, size_t cou
     for (size_t i = 0; i < count; i++)
         if (unpack_piece(&builder, &pieces[i], err) < 0)
             return -1;
-    return (*map = builder_close(&builder, err)) ? 0 : -1;
+    *map = builder_close(&builder, err);
+    return *map ? 0 : -1;
 }
 
 static int compare_keys(const void *left, const void *right)
@@ -109,7 +116,7 @@ static void add_to_digest(struct sha256_ctx *hash, const struct node *node, cons
     for (size_t i = 0; i < node->count; i++) {
         if (members[i].key && members[i].value->kind == NODE_NULL)
             continue;
-        /* A retry may come from a fresh checkout of the same files. */
+        /* A file's time does not count, since a retry may come from a fresh checkout of the same files. */
         if (contents && members[i].key && strcmp(members[i].key, "mtime") == 0 && node_get(node, "path"))
             continue;
         digest_add_text(hash, members[i].key ? members[i].key : "");

@@ -10,7 +10,7 @@ void tree_pack_members(struct buffer *out, const struct node *map, const char *c
 int tree_unpack_map(struct arena *arena, const struct buffer *pieces, size_t count, const struct node **map,
                     struct error *err);
 
-/* The same for values that differ only in the order of their keys, or in members that are null. */
+/* It is equal for values that differ only in the order of their keys, or in members that are null. */
 struct digest tree_digest(const struct node *node);
-/* The same for a request with references, whose contents count in their place. Its files' times do not count. */
+/* For a request that refers to `contents`: what each reference points to is hashed, and its files' times are not. */
 struct digest tree_digest_with(const struct node *node, const struct spool *contents);
