@@ -1,248 +1,223 @@
-/*
- * When a task may start. There are caps on how many run, on the sum of their memory limits and on the disk space that
- * their results may need. Each caller has a bounded share of the queue, and the next turn goes to the caller with the
- * fewest running.
- */
-#include <stdlib.h>
-#include <sys/epoll.h>
+#include "server/monitor/admission.h"
+
 #include <sys/param.h>
 
-#include "runtime/base/files.h"
-#include "server/monitor/monitor.h"
-#include "server/protocol/status_label.h"
+#include "runtime/base/clock.h"
+#include "server/monitor/list.h"
 
-/* A refusal takes a worker, to be audited, but should not wait behind jobs. */
-enum { REFUSALS_AT_ONCE = 8 };
-#define WAITING_BYTES_MAX (UINT64_C(3) * REQUEST_BYTES_MAX)
-
-static bool is_refusal(const struct queued_request *request)
+static bool takes_slot(const struct admission_entry *entry)
 {
-    return request->command.refusal.code != ERROR_NONE;
+    return entry->needs_slot && !entry->is_refusal;
 }
 
-/* A file's transfer goes at its client's pace, and holds up only its own session. */
-static bool takes_a_slot(const struct queued_request *request)
+/* What its running adds to the memory that is committed. A session's idle memory is counted already. */
+static uint64_t added_memory(const struct admission_entry *entry)
 {
-    return !is_refusal(request) && operation_needs(request->command.message.operation)->slot;
-}
-
-/* An idle session counts what it holds, and a busy one its limit. Reading a file adds nothing. */
-static uint64_t memory_to_add(const struct queued_request *request)
-{
-    const struct session *session = request->session;
-    if (is_refusal(request) || !operation_needs(request->command.message.operation)->memory)
+    const struct admission_session *session = entry->session;
+    if (entry->is_refusal || !entry->needs_memory)
         return 0;
-    return session ? session->memory - MIN(session->memory, session->memory_held) : request->memory;
+    return session ? session->memory_limit - MIN(session->memory_limit, session->memory_held) : entry->memory;
 }
 
-struct load admission_load(const struct monitor *monitor)
+struct load admission_load(const struct admission *admission)
 {
-    struct load load = {0};
-    for (const struct worker *worker = monitor->workers; worker; worker = worker->next) {
-        load.held_by_sessions += worker->session ? worker->session->memory_held : 0;
-        load.held_by_pools += worker->pool ? worker->memory_in_pool : 0;
-        if (!worker->request)
-            continue;
-        load.running += takes_a_slot(worker->request);
-        load.refusing += is_refusal(worker->request);
-        load.memory += memory_to_add(worker->request);
-        load.result_bytes += worker->request->result_bytes;
+    struct load load = {.memory = admission->held_by_sessions};
+    for (const struct admission_entry *entry = admission->running; entry; entry = entry->next) {
+        load.running += takes_slot(entry);
+        load.refusing += entry->is_refusal;
+        load.memory += added_memory(entry);
+        load.result_bytes += entry->result_bytes;
     }
-    load.memory += load.held_by_sessions;
-    for (const struct queued_request *request = monitor->queue; request; request = request->next)
+    for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next)
         load.waiting++;
     return load;
 }
 
-static void leave_queue(struct monitor *monitor, struct queued_request *request)
+void admission_remove(struct admission *admission, struct admission_entry *entry)
 {
-    for (struct queued_request **link = &monitor->queue; *link; link = &(*link)->next) {
-        if (*link == request) {
-            *link = request->next;
-            request->account->waiting--;
-            request->account->waiting_bytes -= request->body_bytes;
-            return;
-        }
+    if (entry->state == ENTRY_WAITING) {
+        LIST_REMOVE(admission->waiting, entry);
+        entry->share->waiting--;
+        entry->share->waiting_bytes -= entry->body_bytes;
+    } else if (entry->state == ENTRY_RUNNING) {
+        LIST_REMOVE(admission->running, entry);
+        entry->share->running--;
+        if (entry->session)
+            entry->session->running--;
     }
+    entry->state = ENTRY_OUTSIDE;
 }
 
-void queue_withdraw(struct monitor *monitor, struct queued_request *request)
+static void refuse(struct admission *admission, struct admission_entry *entry, const struct error *why)
 {
-    leave_queue(monitor, request);
-    request->next = NULL;
-    epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, request->reply.fd, NULL);
+    admission_remove(admission, entry);
+    admission->hooks->refuse(entry, why);
 }
 
-void queue_free(struct monitor *monitor, struct queued_request *request)
+static void start(struct admission *admission, struct admission_entry *entry)
 {
-    leave_queue(monitor, request);
-    watch_close(monitor, &request->reply);
-    close_fd(&request->body);
-    buffer_free(&request->packed_head);
-    free(request);
+    admission_remove(admission, entry);
+    entry->state = ENTRY_RUNNING;
+    entry->next = admission->running;
+    admission->running = entry;
+    entry->share->running++;
+    if (entry->session)
+        entry->session->running++;
+    if (takes_slot(entry))
+        entry->share->last_turn = ++admission->turns;
+    admission->hooks->start(entry);
 }
 
-void queue_answer(struct monitor *monitor, struct queued_request *request, enum event_kind kind,
-                  const struct buffer *payload)
+/* A session takes one request at a time, and its creation first. */
+static bool waits_for_session(const struct admission_entry *entry)
 {
-    event_send(request->reply.fd,
-               &(struct outgoing_event){.kind = kind, .payload = {.data = payload->data, .length = payload->length}});
-    metrics_count_reply(monitor, status_label(ERROR_NONE));
-    queue_free(monitor, request);
+    const struct admission_session *session = entry->session;
+    return session && (session->running > 0 || (!session->is_open && !entry->creates_session));
 }
 
-void queue_confirm(struct monitor *monitor, struct queued_request *request)
+static uint64_t free_bytes(const struct statvfs *disk)
 {
-    queue_answer(monitor, request, EVENT_DONE, &(struct buffer){0});
+    return disk->f_bavail * disk->f_frsize;
 }
 
-static bool is_still_wanted(const struct monitor *monitor, const struct session *session)
+static bool has_too_much_unread(const struct admission *admission, const struct admission_share *share)
 {
-    for (const struct queued_request *request = monitor->queue; request; request = request->next)
-        if (request->session == session && request->command.message.operation == API_CREATE_SESSION)
-            return true;
-    return session->worker != NULL;
+    struct statvfs disk;
+    if (share->unread_replies >= UNREAD_REPLIES_PER_CALLER || share->unread_bytes >= UNREAD_BYTES_PER_CALLER)
+        return true;
+    /* A caller must leave as much of the disk free for the others as it holds itself. */
+    return share->unread_replies && admission->hooks->measure_disk(&disk) && share->unread_bytes > free_bytes(&disk);
 }
 
-void queue_refuse(struct monitor *monitor, struct queued_request *request, const struct error *err)
+/* The running jobs' largest possible results must fit together. Few results are that large, so one job may always try.
+ */
+static bool has_disk_room(const struct admission *admission, const struct load *load,
+                          const struct admission_entry *entry)
 {
-    event_send_error(request->reply.fd, NULL, err);
-    struct session *unborn = request->command.message.operation == API_CREATE_SESSION ? request->session : NULL;
-    metrics_count_reply(monitor, status_label(err->code));
-    if (!operation_needs(request->command.message.operation)->is_probe)
-        log_request(request, err->code, NULL, err);
-    key_settle(monitor, request, err);
-    queue_free(monitor, request);
-    if (unborn && !is_still_wanted(monitor, unborn))
-        session_end(monitor, unborn, err->message);
+    struct statvfs disk;
+    if (!entry->result_bytes || !load->result_bytes || !admission->hooks->measure_disk(&disk))
+        return true;
+    return load->result_bytes + entry->result_bytes + disk_reserve(&disk) <= free_bytes(&disk);
 }
 
-static void drop_abandoned(struct monitor *monitor, struct watch *reply)
+/* Pools count only against a cgroup's limit. They do not shrink to make room, so they never hold up the only job. */
+static bool has_memory_room(const struct admission *admission, const struct load *load, uint64_t more)
 {
-    queue_refuse(monitor, OWNER_OF(reply, struct queued_request, reply),
-                 &(struct error){ERROR_CANCELLED, "the client went away"});
-}
-
-static bool waits_for_its_session(const struct queued_request *request)
-{
-    const struct session *session = request->session;
-    if (!session)
+    const struct server_settings *settings = admission->settings;
+    if (load->memory + more > settings->memory_bytes)
         return false;
-    /* The first to create a session goes ahead; whoever asks for the same name meanwhile waits for it. */
-    if (!session->worker)
-        return request->command.message.operation != API_CREATE_SESSION;
-    return session->worker->state != WORKER_WAITING;
+    return load->running == 0 || load->memory + admission->held_by_pools + more <= settings->memory_with_pools_bytes;
 }
 
-static bool comes_before(const struct account *one, const struct account *other)
+/* Whether it waits for something other than the end of running jobs. Other requests may then pass it. */
+static bool is_passed_over(const struct admission *admission, const struct load *load,
+                           const struct admission_entry *entry)
+{
+    uint64_t more = added_memory(entry);
+    if (entry->is_blocked || waits_for_session(entry))
+        return true;
+    if (more && admission->held_by_sessions + more > admission->settings->memory_bytes)
+        return true;
+    return takes_slot(entry) &&
+           (has_too_much_unread(admission, entry->share) || !has_disk_room(admission, load, entry));
+}
+
+static bool fits_without_slot(const struct admission *admission, const struct load *load,
+                              const struct admission_entry *entry)
+{
+    if (entry->is_refusal)
+        return load->refusing < REFUSALS_AT_ONCE;
+    uint64_t more = added_memory(entry);
+    return more == 0 || has_memory_room(admission, load, more);
+}
+
+static bool comes_before(const struct admission_share *one, const struct admission_share *other)
 {
     return one->running != other->running ? one->running < other->running : one->last_turn < other->last_turn;
 }
 
-/* Pools count only against a cgroup's limit, and never hold up the only job, since they would not shrink for it. */
-static bool has_room(const struct server_settings *settings, const struct load *load, uint64_t more)
+/* A large job whose turn it is holds back smaller ones that would fit, or it might never start. */
+static struct admission_entry *next_to_start(const struct admission *admission)
 {
-    return load->memory + more <= settings->memory_bytes &&
-           (load->running == 0 || load->memory + load->held_by_pools + more <= settings->memory_with_pools_bytes);
-}
-
-/* The results of the running jobs must fit on the disk together. Few are as large as they may be, so one can always
- * try. */
-static bool has_disk_room(const struct monitor *monitor, const struct load *load, const struct queued_request *request)
-{
-    struct statvfs disk;
-    if (!request->result_bytes || !load->result_bytes || fstatvfs(monitor->engine.state.fd, &disk) < 0 ||
-        !disk.f_blocks)
-        return true;
-    return load->result_bytes + request->result_bytes + disk_reserve(&disk) <= disk.f_bavail * disk.f_frsize;
-}
-
-/*
- * A large job whose turn it is holds back the small ones, or it would never start. That is no use if it would not fit
- * beside the sessions even with nothing running, so then it is passed over.
- */
-static struct queued_request *next_to_start(const struct monitor *monitor)
-{
-    const struct server_settings *settings = &monitor->policy->server;
-    struct load load = admission_load(monitor);
-    struct queued_request *best = NULL;
-    for (struct queued_request *request = monitor->queue; request; request = request->next) {
-        uint64_t more = memory_to_add(request);
-        if (request->awaited_key.hex[0] || waits_for_its_session(request) ||
-            (more && load.held_by_sessions + more > settings->memory_bytes))
+    struct load load = admission_load(admission);
+    struct admission_entry *best = NULL;
+    for (struct admission_entry *entry = admission->waiting; entry; entry = entry->next) {
+        if (is_passed_over(admission, &load, entry))
             continue;
-        if (takes_a_slot(request) &&
-            (unread_holds_up(monitor, request->account) || !has_disk_room(monitor, &load, request)))
-            continue;
-        if (takes_a_slot(request))
-            best = !best || comes_before(request->account, best->account) ? request : best;
-        else if (is_refusal(request) ? load.refusing < REFUSALS_AT_ONCE : more == 0 || has_room(settings, &load, more))
-            return request;
+        if (!takes_slot(entry) && fits_without_slot(admission, &load, entry))
+            return entry;
+        if (takes_slot(entry) && (!best || comes_before(entry->share, best->share)))
+            best = entry;
     }
-    bool fits = best && load.running < settings->concurrency && has_room(settings, &load, memory_to_add(best));
-    return fits ? best : NULL;
+    if (!best || load.running >= admission->settings->concurrency)
+        return NULL;
+    return has_memory_room(admission, &load, added_memory(best)) ? best : NULL;
 }
 
-static void start_request(struct monitor *monitor, struct queued_request *request)
+static void start_what_may(struct admission *admission)
 {
-    struct error err;
-    struct session *session = request->session;
-    if (session && session->is_open && request->command.message.operation == API_CREATE_SESSION) {
-        queue_answer(monitor, request, EVENT_SESSION, &session->description);
-        return;
+    while (admission->waiting) {
+        struct admission_entry *entry = next_to_start(admission);
+        if (!entry)
+            return;
+        start(admission, entry);
     }
-    struct worker *worker = session ? session->worker : is_refusal(request) ? NULL : pool_take(monitor, request);
-    if (!worker && !(worker = worker_start(monitor, NULL, &err))) {
-        queue_refuse(monitor, request, &err);
-        return;
-    }
-    if (session) {
-        worker->session = session;
-        session->worker = worker;
-    }
-    leave_queue(monitor, request);
-    if (takes_a_slot(request))
-        request->account->last_turn = ++monitor->turns;
-    worker_give(monitor, worker, request);
 }
 
-static void start_what_may(struct monitor *monitor)
+bool admission_submit(struct admission *admission, struct admission_entry *entry)
 {
-    for (struct queued_request *request; monitor->queue && (request = next_to_start(monitor));)
-        start_request(monitor, request);
-}
+    static const struct error full = {ERROR_BUSY, "the server is full, and so is your queue; try again"};
+    struct admission_share *share = entry->share;
+    struct admission_entry **place = &admission->waiting;
+    while (*place && (*place)->arrived <= entry->arrived)
+        place = &(*place)->next;
+    entry->next = *place;
+    *place = entry;
+    entry->state = ENTRY_WAITING;
+    share->waiting++;
+    share->waiting_bytes += entry->body_bytes;
+    start_what_may(admission);
 
-void queue_submit(struct monitor *monitor, struct queued_request *request)
-{
-    struct account *account = request->account;
-    struct queued_request **end = &monitor->queue;
-    while (*end)
-        end = &(*end)->next;
-    *end = request;
-    account->waiting++;
-    account->waiting_bytes += request->body_bytes;
-    start_what_may(monitor);
-
-    struct queued_request *waiting = monitor->queue;
-    while (waiting && waiting != request)
+    /* A hook may have freed the entry, so it is only looked for. */
+    struct admission_entry *waiting = admission->waiting;
+    while (waiting && waiting != entry)
         waiting = waiting->next;
     if (!waiting)
-        return;
-    if (account->waiting > monitor->policy->server.queue || account->waiting_bytes > WAITING_BYTES_MAX) {
-        queue_refuse(monitor, waiting,
-                     &(struct error){ERROR_BUSY, "the server is full, and so is your queue; try again"});
-    } else if (!waiting->key) {
-        waiting->reply.handle = drop_abandoned;
-        watch_add(monitor, &waiting->reply, 0);
-    }
+        return false;
+    if (share->waiting <= admission->settings->queue && share->waiting_bytes <= WAITING_BYTES_PER_CALLER)
+        return true;
+    refuse(admission, waiting, &full);
+    return false;
 }
 
-int64_t admission_tick(struct monitor *monitor)
+int64_t admission_tick(struct admission *admission)
 {
     static const struct error waited = {ERROR_BUSY, "the request waited for all of server.queue_timeout; try again"};
-    int64_t patience = (int64_t)monitor->policy->server.queue_timeout_ms * MILLISECOND;
-    while (monitor->queue && clock_now() >= monitor->queue->arrived + patience)
-        queue_refuse(monitor, monitor->queue, &waited);
-    start_what_may(monitor);
-    return monitor->queue ? monitor->queue->arrived + patience : NEVER;
+    int64_t timeout = (int64_t)admission->settings->queue_timeout_ms * MILLISECOND;
+    while (admission->waiting && admission->hooks->now() >= admission->waiting->arrived + timeout)
+        refuse(admission, admission->waiting, &waited);
+    start_what_may(admission);
+    return admission->waiting ? admission->waiting->arrived + timeout : NEVER;
+}
+
+void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes)
+{
+    admission->held_by_sessions += bytes - session->memory_held;
+    session->memory_held = bytes;
+}
+
+void admission_end_session(struct admission *admission, struct admission_session *session, const struct error *why)
+{
+    admission_set_memory_held(admission, session, 0);
+    for (struct admission_entry *entry = admission->running; entry; entry = entry->next)
+        if (entry->session == session)
+            entry->session = NULL;
+    session->running = 0;
+    /* The hook may change the queue, so the search starts again after each. */
+    for (struct admission_entry *entry = admission->waiting; entry;) {
+        bool is_its_own = entry->session == session;
+        if (is_its_own)
+            refuse(admission, entry, why);
+        entry = is_its_own ? admission->waiting : entry->next;
+    }
 }

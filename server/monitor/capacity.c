@@ -1,4 +1,5 @@
-/* What the host leaves to the server: memory for its jobs, and a disk that takes the audit log. */
+#include "server/monitor/capacity.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 
 #include "backends/local/cgroup_ceiling.h"
 #include "runtime/base/files.h"
-#include "server/monitor/monitor.h"
+#include "server/monitor/log.h"
 
 #define SERVER_BYTES_MIN (UINT64_C(64) << 20)
 
@@ -18,9 +19,9 @@ static uint64_t share_for_jobs(uint64_t ceiling)
     return ceiling - MIN(MAX(ceiling / 8, SERVER_BYTES_MIN), ceiling / 2);
 }
 
-void capacity_fit(const struct monitor *monitor, struct server_settings *settings)
+void capacity_fit(const struct mount_table *mounts, struct server_settings *settings)
 {
-    struct memory_ceilings ceilings = cgroup_memory_ceilings(&monitor->engine.mounts);
+    struct memory_ceilings ceilings = cgroup_memory_ceilings(mounts);
     bool is_chosen = settings->memory_bytes != 0;
     server_settings_fit_host(settings);
     settings->memory_with_pools_bytes = share_for_jobs(ceilings.sandboxes);
@@ -35,10 +36,10 @@ void capacity_fit(const struct monitor *monitor, struct server_settings *setting
 }
 
 /* It tries a write, since the free space that a file system reports leaves out quotas and its own reserves. */
-int capacity_check_disk(const struct monitor *monitor, struct error *err)
+int capacity_check_disk(const struct state *state, struct error *err)
 {
     static const char zeros[PROBE_BYTES];
-    AUTO_CLOSE int file = openat(monitor->engine.state.fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    AUTO_CLOSE int file = openat(state->fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     if (file >= 0 && write_all(file, zeros, sizeof(zeros)) == 0)
         return 0;
     if (errno != ENOSPC && errno != EDQUOT && errno != EROFS && errno != EIO)

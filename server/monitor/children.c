@@ -1,10 +1,11 @@
-/* The monitor's fronts and workers. It may have other children, from the shell that became it, and waits for none. */
+#include "server/monitor/children.h"
+
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
-#include "server/monitor/monitor.h"
+#include "runtime/base/memory.h"
 
 enum { STOP_SECONDS = 15 };
 
@@ -13,20 +14,22 @@ struct child {
     pid_t pid;
 };
 
-pid_t children_fork(struct monitor *monitor)
+static struct child *children;
+
+pid_t children_fork(void)
 {
     pid_t pid = fork();
     if (pid > 0) {
         struct child *child = xcalloc(1, sizeof(*child));
-        *child = (struct child){monitor->children, pid};
-        monitor->children = child;
+        *child = (struct child){.next = children, .pid = pid};
+        children = child;
     }
     return pid;
 }
 
-static void forget(struct monitor *monitor, pid_t pid)
+static void forget(pid_t pid)
 {
-    struct child **link = &monitor->children;
+    struct child **link = &children;
     while (*link && (*link)->pid != pid)
         link = &(*link)->next;
     struct child *child = *link;
@@ -35,18 +38,18 @@ static void forget(struct monitor *monitor, pid_t pid)
     free(child);
 }
 
-void children_reap(struct monitor *monitor)
+void children_reap(void)
 {
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-        forget(monitor, pid);
+        forget(pid);
 }
 
-void children_close(struct monitor *monitor)
+void children_close(void)
 {
-    for (int64_t deadline = clock_now() + STOP_SECONDS * SECOND; monitor->children && clock_now() < deadline;) {
+    for (int64_t deadline = clock_now() + STOP_SECONDS * SECOND; children && clock_now() < deadline;) {
         clock_sleep(MILLISECOND);
-        children_reap(monitor);
+        children_reap();
     }
-    while (monitor->children)
-        forget(monitor, monitor->children->pid);
+    while (children)
+        forget(children->pid);
 }

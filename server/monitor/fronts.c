@@ -1,4 +1,5 @@
-/* Starting fronts, and taking their calls. A front may have been taken over, so all that it sends is checked. */
+#include "server/monitor/fronts.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -16,29 +17,52 @@
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
 #include "runtime/wire/layout.h"
-#include "server/monitor/monitor.h"
+#include "server/monitor/children.h"
+#include "server/monitor/config.h"
+#include "server/monitor/handlers.h"
+#include "server/monitor/list.h"
+#include "server/monitor/log.h"
 
 enum { STRANGERS_MAX = 32, START_SECONDS = 60, PEM_BYTES_MAX = 1 << 20, CHANNEL_BYTES = 4 << 20 };
 
-static void drop_front(struct monitor *monitor, struct front *front)
+struct front {
+    struct front *next;
+    struct watch channel;
+    int64_t uid;      /* of its clients; -1 for TCP */
+    uint32_t host_id; /* that it runs as */
+    uint64_t connections_given;
+};
+
+static struct front *fronts;
+static int tls_certificate = -1, tls_key = -1; /* memory files */
+static uint32_t first_host_id;
+
+static bool is_stranger(int64_t uid)
 {
-    LIST_REMOVE(monitor->fronts, front);
-    watch_close(monitor, &front->channel);
+    return uid >= 0 && !uid_is_known(config_policy(), uid);
+}
+
+static void drop_front(struct front *front)
+{
+    LIST_REMOVE(fronts, front);
+    watch_close(&front->channel);
     free(front);
 }
 
-static bool is_sound(struct queued_request *request)
+/* Ends each text, and checks the operation and the kinds of the descriptors. */
+static bool check_request(struct queued_request *request)
 {
     struct request_message *message = &request->command.message;
     struct stat body;
     int type = 0;
     message->target[sizeof(message->target) - 1] = '\0';
-    message->path[sizeof(message->path) - 1] = message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
+    message->path[sizeof(message->path) - 1] = '\0';
+    message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
     message->attributes.mode &= PERMISSION_BITS;
     if (request->body >= 0) {
         if (fstat(request->body, &body) < 0 || !S_ISREG(body.st_mode))
             return false;
-        request->body_bytes = (uint64_t)body.st_size;
+        request->entry.body_bytes = (uint64_t)body.st_size;
     }
     return message->operation < API_OPERATION_COUNT &&
            getsockopt(request->reply.fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
@@ -46,65 +70,79 @@ static bool is_sound(struct queued_request *request)
 }
 
 /*
- * Returns the token's digest, which is empty if there is no token, and erases the token: workers are forked from this
- * process. The front could hash it instead, but then whoever took a front over could log in with the policy's digests.
+ * Returns the token's digest, which is empty if there is no token, and erases the token, since the message goes on to a
+ * worker. If the front did the hashing, whoever took a front over could log in with the digests in the policy.
  */
 static struct digest take_token(char token[TOKEN_BYTES_MAX + 1])
 {
     size_t length = strnlen(token, TOKEN_BYTES_MAX);
     struct digest digest = length ? digest_of(token, length) : (struct digest){0};
     explicit_bzero(token, TOKEN_BYTES_MAX + 1);
-    /* Hashing leaves copies on the stack and in registers. Hashing as many zeros overwrites those same places. */
-    if (length)
-        digest_of(token, length);
     return digest;
 }
 
-static void receive_request(struct monitor *monitor, struct watch *channel)
+/* The front of a user whom the policy does not name is ended, unless a connection is on its way to it. */
+static void take_idle_notice(struct front *front, uint64_t connections_taken)
+{
+    if (connections_taken == front->connections_given && is_stranger(front->uid))
+        drop_front(front);
+}
+
+static void receive_request(struct watch *channel)
 {
     static char packet[sizeof(struct request_message) + REQUEST_HEAD_MAX];
     struct front *front = OWNER_OF(channel, struct front, channel);
     int fds[REQUEST_FD_COUNT];
     ssize_t got = receive_with_fds(channel->fd, packet, sizeof(packet), fds, REQUEST_FD_COUNT);
     struct digest token = take_token(packet + offsetof(struct request_message, token));
-    /* Descriptors that could not be taken are closed, which the front answers with an error. */
+    /* If the monitor has no room for the descriptors they are closed, and the front answers with an error. */
     if (got < 0 && (errno == EAGAIN || errno == EMSGSIZE))
         return;
     struct queued_request *request = xcalloc(1, sizeof(*request));
     *request = (struct queued_request){
-        .reply.fd = fds[REQUEST_FD_REPLY], .body = fds[REQUEST_FD_BODY], .arrived = clock_now()};
-    request->command.caller.uid = front->uid;
-    request->token = token;
-    bool whole = got >= (ssize_t)sizeof(struct request_message);
-    if (whole) {
-        memcpy(&request->command.message, packet, sizeof(struct request_message));
-        buffer_append(&request->packed_head, packet + sizeof(struct request_message),
-                      (size_t)got - sizeof(struct request_message));
+        .entry.arrived = clock_now(),
+        .command = {.kind = COMMAND_REQUEST, .caller.uid = front->uid},
+        .reply.fd = fds[REQUEST_FD_REPLY],
+        .body = fds[REQUEST_FD_BODY],
+        .credentials = {.uid = front->uid, .token = token},
+    };
+    struct request_message *message = &request->command.message;
+    bool is_whole = got >= (ssize_t)sizeof(*message);
+    if (is_whole) {
+        memcpy(message, packet, sizeof(*message));
+        buffer_append(&request->packed_head, packet + sizeof(*message), (size_t)got - sizeof(*message));
     }
-    if (whole && is_sound(request)) {
-        request_dispatch(monitor, request);
+    if (is_whole && check_request(request)) {
+        request_dispatch(request);
         return;
     }
-    bool idle = whole && request->command.message.operation == FRONT_IS_IDLE;
-    bool needed = request->command.message.connections_taken != front->connections_given || front->uid < 0 ||
-                  uid_is_known(monitor->policy, front->uid);
-    if (!idle)
+    if (is_whole && message->operation == FRONT_IS_IDLE) {
+        take_idle_notice(front, message->connections_taken);
+    } else {
         log_event("error", "front_lost", KEYS("message", "a front ended or misbehaved; its connections are closed"));
-    if (!idle || !needed)
-        drop_front(monitor, front);
-    queue_free(monitor, request);
+        drop_front(front);
+    }
+    queue_free(request);
 }
 
-static _Noreturn void become_front(const struct monitor *monitor, const struct front *front, int channel)
+/* The file is opened anew, so that each front reads it from its start. */
+static int reopen(struct arena *arena, int fd)
+{
+    return open(arena_format(arena, "/proc/self/fd/%d", fd), O_RDONLY);
+}
+
+static _Noreturn void become_front(const struct front *front, int channel)
 {
     struct arena arena = {0};
-    const char *transport = front->uid >= 0 ? "unix" : monitor->key >= 0 ? "tls" : "tcp";
     const char *program = helper_path(&arena, "runtier-front");
-    /* The key's file is opened anew, so that each front reads it from its start. */
+    const char *transport = front->uid >= 0 ? "unix" : "tcp";
     int given[] = {channel, -1, -1};
-    for (int i = 1; i < 3 && front->uid < 0 && monitor->key >= 0; i++)
-        given[i] =
-            open(arena_format(&arena, "/proc/self/fd/%d", i == 1 ? monitor->certificate : monitor->key), O_RDONLY);
+    if (front->uid < 0 && tls_key >= 0) {
+        transport = "tls";
+        given[1] = reopen(&arena, tls_certificate);
+        given[2] = reopen(&arena, tls_key);
+    }
+    /* They are first moved out of the way of the numbers that they are to have. */
     for (size_t i = 0; i < COUNT_OF(given); i++)
         given[i] = given[i] < 0 ? -1 : fcntl(given[i], F_DUPFD, FRONT_KEY_FD + 1);
     close_all_except(given, COUNT_OF(given));
@@ -116,8 +154,7 @@ static _Noreturn void become_front(const struct monitor *monitor, const struct f
     }
     reset_signals();
     setsid();
-    const char *const *argv =
-        KEYS(program, transport, arena_format(&arena, "%u", monitor->first_front_id + front->slot));
+    const char *const *argv = KEYS(program, transport, arena_format(&arena, "%u", front->host_id));
     execve(program, (char *const *)argv, (char *const[]){NULL});
     struct error err;
     error_set_errno(&err, "cannot execute %.300s", program);
@@ -125,17 +162,17 @@ static _Noreturn void become_front(const struct monitor *monitor, const struct f
     _exit(EXIT_CANNOT_RUN);
 }
 
-/* This is the one wait that the monitor allows itself: a few milliseconds, before the front has read anything. */
-static int start_front(struct monitor *monitor, struct front *front, struct error *err)
+/* The monitor waits here for a few milliseconds. No client can prolong that, since the front has read nothing yet. */
+static int start_front(struct front *front, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return fail_errno(err, "cannot make a socket");
     AUTO_CLOSE int ours = ends[0];
     setsockopt(ours, SOL_SOCKET, SO_SNDBUFFORCE, &(int){CHANNEL_BYTES}, sizeof(int));
-    pid_t child = children_fork(monitor);
+    pid_t child = children_fork();
     if (child == 0)
-        become_front(monitor, front, ends[1]);
+        become_front(front, ends[1]);
     close_fd(&ends[1]);
     if (child < 0)
         return fail_errno(err, "cannot start a front");
@@ -146,31 +183,45 @@ static int start_front(struct monitor *monitor, struct front *front, struct erro
     }
     if (err->code != ERROR_NONE)
         return -1;
-    front->channel = (struct watch){take_fd(&ours), receive_request};
+    front->channel = (struct watch){.fd = take_fd(&ours), .handle = receive_request};
     return 0;
 }
 
-struct front *front_for(struct monitor *monitor, int64_t uid, struct error *err)
+/* Starts one if there is none. */
+static struct front *front_for(int64_t uid, struct error *err)
 {
     static unsigned started;
-    for (struct front *front = monitor->fronts; front; front = front->next)
+    for (struct front *front = fronts; front; front = front->next)
         if (front->uid == uid)
             return front;
     size_t strangers = 0;
-    for (struct front *front = monitor->fronts; front; front = front->next)
-        strangers += front->uid >= 0 && !uid_is_known(monitor->policy, front->uid);
-    if (uid >= 0 && strangers >= STRANGERS_MAX && !uid_is_known(monitor->policy, uid)) {
+    for (struct front *front = fronts; front; front = front->next)
+        strangers += is_stranger(front->uid);
+    if (strangers >= STRANGERS_MAX && is_stranger(uid)) {
         error_set(err, ERROR_BUSY, "%d users whom the policy does not name are connected already", STRANGERS_MAX);
         return NULL;
     }
     struct front *front = xcalloc(1, sizeof(*front));
-    *front = (struct front){monitor->fronts, .uid = uid, .slot = started++ % host_ids_per_block()};
-    if (start_front(monitor, front, err) < 0) {
+    *front = (struct front){.next = fronts, .uid = uid, .host_id = first_host_id + started++ % host_ids_per_block()};
+    if (start_front(front, err) < 0) {
         free(front);
         return NULL;
     }
-    watch_add(monitor, &front->channel, EPOLLIN);
-    return monitor->fronts = front;
+    watch_add(&front->channel, EPOLLIN);
+    return fronts = front;
+}
+
+void fronts_give_connection(int64_t uid, int connection, const struct sockaddr_storage *peer, socklen_t peer_size)
+{
+    struct error err;
+    struct front *front = front_for(uid, &err);
+    if (!front) {
+        log_event("error", "front_failed", KEYS("message", err.message));
+        return;
+    }
+    /* If a front is so far behind that its channel is full, the connection is dropped rather than waited for. */
+    if (send_with_fds(front->channel.fd, peer, peer_size, &connection, 1) > 0)
+        front->connections_given++;
 }
 
 static int copy_into_memory(const char *path, int *fd, struct error *err)
@@ -180,25 +231,28 @@ static int copy_into_memory(const char *path, int *fd, struct error *err)
         return -1;
     *fd = memfd_create("pem", MFD_CLOEXEC);
     int written = *fd < 0 ? -1 : write_all(*fd, text.data, text.length);
-    /* Workers are copies of this process. */
     if (text.data)
         explicit_bzero(text.data, text.length);
     return written < 0 ? fail_errno(err, "cannot hold %.300s", path) : 0;
 }
 
-int fronts_open(struct monitor *monitor, struct error *err)
+int fronts_open(struct error *err)
 {
-    const struct serve_options *options = monitor->options;
-    if ((monitor->id_lock = host_ids_take(&monitor->engine.state, &monitor->first_front_id, err)) < 0 ||
-        (options->tls_key && (copy_into_memory(options->tls_certificate, &monitor->certificate, err) < 0 ||
-                              copy_into_memory(options->tls_key, &monitor->key, err) < 0)))
+    const struct serve_options *options = config_options();
+    /* The lock on the block of ids is held until the process exits. */
+    if (host_ids_take(&config_engine()->state, &first_host_id, err) < 0)
         return -1;
-    /* Started now, so that a fault in the install or the key stops the server instead of each connection. */
-    return front_for(monitor, geteuid(), err) && (!options->listen || front_for(monitor, -1, err)) ? 0 : -1;
+    if (options->tls_key && (copy_into_memory(options->tls_certificate, &tls_certificate, err) < 0 ||
+                             copy_into_memory(options->tls_key, &tls_key, err) < 0))
+        return -1;
+    /* These two start now, so that a fault in the install or the key stops the server instead of each connection. */
+    if (!front_for(geteuid(), err))
+        return -1;
+    return options->listen && !front_for(-1, err) ? -1 : 0;
 }
 
-void fronts_close(struct monitor *monitor)
+void fronts_close(void)
 {
-    while (monitor->fronts)
-        drop_front(monitor, monitor->fronts);
+    while (fronts)
+        drop_front(fronts);
 }

@@ -1,7 +1,5 @@
-/*
- * Running a request with a key once. The records on disk decide, since they outlast this server and another may be
- * using them, as during a restart. The index in memory only counts what each caller holds, and says when it expires.
- */
+#include "server/monitor/keys.h"
+
 #include <errno.h>
 #include <search.h>
 #include <stdlib.h>
@@ -10,7 +8,10 @@
 
 #include "runtime/base/files.h"
 #include "server/keys/key_directory.h"
-#include "server/monitor/monitor.h"
+#include "server/monitor/config.h"
+#include "server/monitor/log.h"
+#include "server/monitor/metrics.h"
+#include "server/monitor/sessions.h"
 #include "server/protocol/status_label.h"
 
 /* A sweep walks the whole index, so sweeps are spaced out. Each takes a bounded number of keys off the disk. */
@@ -21,116 +22,128 @@ struct kept_key {
     struct digest name;
     struct account *account;
     uint64_t bytes;
-    int64_t review_at_ms; /* since the epoch; NEVER while it has a task */
+    int64_t review_at_ms; /* since the epoch; NEVER while it has a request */
 
     /* Only while this server has its request, waiting or running. */
     struct queued_request *request, *retries;
     int record;
 };
 
-struct key_store {
-    struct key_directory directory;
-    void *index;
-    int64_t sweep_at_ms;
+struct account_keys {
+    struct kept_usage *usage;
+    int usage_fd;
+    size_t unsettled; /* keys whose request is waiting or running */
 };
+
+static struct key_directory directory = {.fd = -1, .parent = -1};
+static void *key_index; /* a tree of search.h */
+static int64_t sweep_at_ms = NEVER;
 
 static int compare_keys(const void *left, const void *right)
 {
     return strcmp(((const struct kept_key *)left)->name.hex, ((const struct kept_key *)right)->name.hex);
 }
 
-static struct kept_key *find(const struct key_store *store, const struct digest *name)
+static struct kept_key *find(const struct digest *name)
 {
-    struct kept_key **found = tfind(&(struct kept_key){.name = *name}, &store->index, compare_keys);
+    struct kept_key **found = tfind(&(struct kept_key){.name = *name}, &key_index, compare_keys);
     return found ? *found : NULL;
 }
 
-/* NULL, with errno, if the account's usage cannot be counted. */
-static struct kept_key *find_or_add(struct key_store *store, const struct digest *name, struct account *account)
+static int open_account(struct account *account)
 {
-    struct kept_key *key = find(store, name);
+    struct account_keys keys = {0};
+    keys.usage = kept_usage_create(&keys.usage_fd);
+    if (!keys.usage)
+        return -1;
+    account->keys = xcalloc(1, sizeof(keys));
+    *account->keys = keys;
+    return 0;
+}
+
+/* NULL, with errno, if the account's usage cannot be counted. */
+static struct kept_key *find_or_add(const struct digest *name, struct account *account)
+{
+    struct kept_key *key = find(name);
     if (key)
         return key;
-    if (!account->kept && !(account->kept = kept_usage_create(&account->kept_fd)))
+    if (!account->keys && open_account(account) < 0)
         return NULL;
     key = xcalloc(1, sizeof(*key));
     *key = (struct kept_key){.name = *name, .account = account, .review_at_ms = NEVER, .record = -1};
-    if (!tsearch(key, &store->index, compare_keys))
+    if (!tsearch(key, &key_index, compare_keys))
         abort();
-    account->kept->keys++;
+    account->keys->usage->keys++;
     return key;
 }
 
 static void set_bytes(struct kept_key *key, uint64_t bytes)
 {
-    key->account->kept->bytes += bytes - key->bytes;
+    key->account->keys->usage->bytes += bytes - key->bytes;
     key->bytes = bytes;
 }
 
-static void forget(struct key_store *store, struct kept_key *key)
+static void forget(struct kept_key *key)
 {
-    tdelete(key, &store->index, compare_keys);
+    tdelete(key, &key_index, compare_keys);
     set_bytes(key, 0);
-    key->account->kept->keys--;
+    key->account->keys->usage->keys--;
     free(key);
 }
 
-static void review_at(struct key_store *store, struct kept_key *key, int64_t when_ms)
+static void review_at(struct kept_key *key, int64_t when_ms)
 {
     key->review_at_ms = when_ms;
-    store->sweep_at_ms = MIN(store->sweep_at_ms, when_ms);
+    sweep_at_ms = MIN(sweep_at_ms, when_ms);
 }
 
 /* Makes the index agree with a record whose run this server does not have. */
 static void index_record(void *context, const struct key_record *record, bool is_locked)
 {
-    struct monitor *monitor = context;
-    struct key_store *store = monitor->keys;
-    struct kept_key *key = find(store, &record->name);
+    (void)context;
+    struct kept_key *key = find(&record->name);
     if (!record->caller[0] || (record->state == KEY_UNUSED && !is_locked)) {
         if (key)
-            forget(store, key);
-    } else if ((key = find_or_add(store, &record->name, account_of(monitor, record->caller)))) {
+            forget(key);
+        return;
+    }
+    key = find_or_add(&record->name, account_of(record->caller));
+    if (key) {
         set_bytes(key, record->result_bytes);
-        review_at(store, key, is_locked ? clock_epoch_ms() + SWEEP_INTERVAL_MS : record->expires_ms);
+        review_at(key, is_locked ? clock_epoch_ms() + SWEEP_INTERVAL_MS : record->expires_ms);
     }
 }
 
-int keys_open(struct monitor *monitor, struct error *err)
+int keys_open(struct error *err)
 {
-    struct key_store *store = monitor->keys = xcalloc(1, sizeof(*monitor->keys));
-    store->sweep_at_ms = NEVER;
-    if (key_directory_open(&store->directory, &monitor->engine.state, monitor->options->is_private, err) < 0)
+    if (key_directory_open(&directory, &config_engine()->state, config_options()->is_private, err) < 0)
         return -1;
-    return key_directory_sweep(store->directory.fd, index_record, monitor, &(size_t){0}, err);
+    return key_directory_sweep(directory.fd, index_record, NULL, &(size_t){0}, err);
 }
 
-void keys_close(struct monitor *monitor)
+void keys_close(void)
 {
-    if (monitor->keys) {
-        key_directory_close(&monitor->keys->directory);
-        tdestroy(monitor->keys->index, free);
-    }
-    free(monitor->keys);
+    key_directory_close(&directory);
+    tdestroy(key_index, free);
+    key_index = NULL;
 }
 
-/* Unlike task_refuse, this gives the id of the key's run, by which the audit log has it. */
-static void answer_with_error(struct monitor *monitor, struct queued_request *request, const char *run_id,
-                              const struct error *err)
+/* Unlike queue_refuse, this gives the id of the key's run, under which the audit log has it. */
+static void answer_with_error(struct queued_request *request, const char *run_id, const struct error *err)
 {
     event_send_error(request->reply.fd, run_id, err);
-    metrics_count_reply(monitor, status_label(err->code));
+    metrics_count_reply(status_label(err->code));
     log_request(request, err->code, NULL, err);
-    queue_free(monitor, request);
+    queue_free(request);
 }
 
-static void answer_retry(struct monitor *monitor, struct queued_request *request, const struct key_record *record)
+static void answer_retry(struct queued_request *request, const struct key_record *record)
 {
-    AUTO_CLOSE int file = kept_result_open(monitor->keys->directory.fd, record);
+    AUTO_CLOSE int file = kept_result_open(directory.fd, record);
     if (file < 0) {
         struct error err;
         key_record_explain(record, &err);
-        answer_with_error(monitor, request, record->run_id[0] ? record->run_id : request->command.id, &err);
+        answer_with_error(request, record->run_id[0] ? record->run_id : request->command.id, &err);
         return;
     }
     const struct spool result = spool_on_file(file, record->result_bytes);
@@ -141,49 +154,52 @@ static void answer_retry(struct monitor *monitor, struct queued_request *request
                    .run_id = record->run_id,
                    .payload = spool_whole(&result),
                });
-    metrics_count_reply(monitor, record->status_label);
-    queue_free(monitor, request);
+    metrics_count_reply(record->status_label);
+    queue_free(request);
 }
 
-static void drop_retry(struct monitor *monitor, struct watch *reply)
+static void drop_retry(struct watch *reply)
 {
     struct queued_request *request = OWNER_OF(reply, struct queued_request, reply);
-    LIST_REMOVE(request->key->retries, request);
-    request->account->waiting--;
-    queue_free(monitor, request);
+    struct queued_request **link = &request->key->retries;
+    while (*link != request)
+        link = &(*link)->next_retry;
+    *link = request->next_retry;
+    request->account->share.waiting--;
+    queue_free(request);
 }
 
-static void await_run(struct monitor *monitor, struct queued_request *request, struct kept_key *key)
+/* A retry that waits for its run takes a place in its caller's queue, though admission does not have it. */
+static void await_run(struct queued_request *request, struct kept_key *key)
 {
-    if (request->account->waiting > monitor->policy->server.queue) {
-        queue_refuse(monitor, request, &(struct error){ERROR_BUSY, "that key's run goes on, and your queue is full"});
+    if (request->account->share.waiting > config_policy()->server.queue) {
+        queue_refuse(request, &(struct error){ERROR_BUSY, "that key's run goes on, and your queue is full"});
         return;
     }
     close_fd(&request->body);
     request->key = key;
-    request->session = NULL; /* which may be freed before the run ends */
-    request->next = key->retries;
+    request->entry.session = NULL; /* which may be freed before the run ends */
+    request->next_retry = key->retries;
     key->retries = request;
-    request->account->waiting++;
+    request->account->share.waiting++;
     request->reply.handle = drop_retry;
-    watch_add(monitor, &request->reply, 0);
+    watch_add(&request->reply, 0);
 }
 
 static struct digest request_digest(const struct queued_request *request)
 {
     AUTO_FREE char *text =
-        xformat("%s %s", request->command.message.digest.hex, request->session ? request->session->id : "");
+        xformat("%s %s", request->command.message.digest.hex, request->entry.session ? session_of(request)->id : "");
     return digest_of(text, strlen(text));
 }
 
-/* Refuses the task unless it is the request that the record is for. */
-static bool check_same_request(struct monitor *monitor, struct queued_request *request, const struct key_record *record)
+/* Refuses the request unless it is the one that the record is for. */
+static bool check_same_request(struct queued_request *request, const struct key_record *record)
 {
     if (!record->request.hex[0] || strcmp(record->request.hex, request_digest(request).hex) == 0)
         return true;
-    queue_refuse(
-        monitor, request,
-        &(struct error){ERROR_CONFLICT, "key: you used it for a different request or session; choose another"});
+    queue_refuse(request, &(struct error){ERROR_CONFLICT,
+                                          "key: you used it for a different request or session; choose another"});
     return false;
 }
 
@@ -192,74 +208,75 @@ static int cannot_record(struct error *err)
     return fail_errno(err, "key: cannot record it in the server's state directory, so the job did not run");
 }
 
-/* Gives an unused key to the task, along with the record's lock. */
-static int reserve(struct monitor *monitor, struct queued_request *request, const struct digest *name, int *fd,
-                   struct error *err)
+/* Gives an unused key to the request, along with the record's lock. */
+static int reserve(struct queued_request *request, const struct digest *name, int *fd, struct error *err)
 {
-    struct key_store *store = monitor->keys;
     struct key_record record = {.state = KEY_UNUSED,
-                                .keep_ms = (int64_t)monitor->policy->server.keep_results_ms,
+                                .keep_ms = (int64_t)config_policy()->server.keep_results_ms,
                                 .name = *name,
                                 .request = request_digest(request)};
     memcpy(record.caller, request->account->name, sizeof(record.caller));
     memcpy(record.run_id, request->command.id, sizeof(record.run_id));
-    struct kept_key *key = find_or_add(store, name, request->account);
+    struct kept_key *key = find_or_add(name, request->account);
     if (!key)
         return cannot_record(err);
-    /* Forgetting an older key to make room would let its request run twice. */
-    if (kept_usage_check(request->account->kept, store->directory.fd, err) < 0 ||
-        (key_record_write(*fd, &record) < 0 && cannot_record(err) < 0)) {
-        forget(store, key);
+    /* With no room the request is refused: forgetting an older key instead would let that one's request run twice. */
+    int outcome = kept_usage_check(request->account->keys->usage, directory.fd, err);
+    if (outcome == 0 && key_record_write(*fd, &record) < 0)
+        outcome = cannot_record(err);
+    if (outcome < 0) {
+        forget(key);
         return -1;
     }
     key->request = request;
     key->record = take_fd(fd);
     request->key = key;
-    request->account->unsettled_keys++;
+    request->account->keys->unsettled++;
     return 0;
 }
 
-bool key_claim(struct monitor *monitor, struct queued_request *request, const struct digest *name)
+bool key_claim(struct queued_request *request, const struct digest *name)
 {
-    int dir = monitor->keys->directory.fd;
-    struct kept_key *key = find(monitor->keys, name);
+    int dir = directory.fd;
+    struct kept_key *key = find(name);
     struct key_record record;
     struct error err;
     if (key && key->request) {
         key_record_read(key->record, &record);
-        if (check_same_request(monitor, request, &record))
-            await_run(monitor, request, key);
+        if (check_same_request(request, &record))
+            await_run(request, key);
         return false;
     }
     int fd = key_record_lock(dir, name, &record);
     if (fd < 0 && errno == EWOULDBLOCK) {
         request->awaited_key = *name;
+        request->entry.is_blocked = true;
         return true;
     }
     if (fd < 0) {
         (void)cannot_record(&err);
-        queue_refuse(monitor, request, &err);
+        queue_refuse(request, &err);
         return false;
     }
-    index_record(monitor, &record, false);
-    if (record.state == KEY_UNUSED && reserve(monitor, request, name, &fd, &err) == 0)
+    index_record(NULL, &record, false);
+    if (record.state == KEY_UNUSED && reserve(request, name, &fd, &err) == 0)
         return true;
     if (record.state == KEY_UNUSED)
-        queue_refuse(monitor, request, &err);
-    else if (check_same_request(monitor, request, &record))
-        answer_retry(monitor, request, &record);
+        queue_refuse(request, &err);
+    else if (check_same_request(request, &record))
+        answer_retry(request, &record);
     key_record_unlock(dir, &fd, &record);
     return false;
 }
 
-void key_descriptors(const struct monitor *monitor, const struct queued_request *request, int fds[KEPT_FD_COUNT])
+void key_descriptors(const struct queued_request *request, int fds[KEPT_FD_COUNT])
 {
-    fds[KEPT_FD_DIRECTORY] = monitor->keys->directory.fd;
+    fds[KEPT_FD_DIRECTORY] = directory.fd;
     fds[KEPT_FD_RECORD] = request->key->record;
-    fds[KEPT_FD_USAGE] = request->account->kept_fd;
+    fds[KEPT_FD_USAGE] = request->account->keys->usage_fd;
 }
 
-void key_settle(struct monitor *monitor, struct queued_request *request, const struct error *err)
+void key_settle(struct queued_request *request, const struct error *err)
 {
     static const struct error cancelled = {ERROR_CANCELLED, "cancelled"};
     struct kept_key *key = request->key;
@@ -267,36 +284,35 @@ void key_settle(struct monitor *monitor, struct queued_request *request, const s
     struct key_record record;
     if (!key)
         return;
-    int dir = monitor->keys->directory.fd;
+    int dir = directory.fd;
     key_record_refresh(dir, key->record, &key->name, &record);
     key->request = NULL;
     request->key = NULL;
     while (key->retries) {
         struct queued_request *retry = key->retries;
-        key->retries = retry->next;
+        key->retries = retry->next_retry;
         retry->key = NULL;
-        account->waiting--;
+        account->share.waiting--;
         if (record.state == KEY_UNUSED)
-            answer_with_error(monitor, retry, request->command.id, err->code != ERROR_NONE ? err : &cancelled);
+            answer_with_error(retry, request->command.id, err->code != ERROR_NONE ? err : &cancelled);
         else
-            answer_retry(monitor, retry, &record);
+            answer_retry(retry, &record);
     }
     key_record_unlock(dir, &key->record, &record);
-    index_record(monitor, &record, false);
-    account->kept->writing -= record.result_bytes;
-    /* A worker that was killed leaves what it had written counted. */
-    if (--account->unsettled_keys == 0)
-        account->kept->writing = account->kept->unwritten = 0;
+    index_record(NULL, &record, false);
+    account->keys->usage->writing -= record.result_bytes;
+    /* A worker that was killed never took back what it had counted. With no run under way, the true count is 0. */
+    if (--account->keys->unsettled == 0)
+        account->keys->usage->writing = account->keys->usage->unwritten = 0;
 }
 
-struct queued_request *key_find_request(struct monitor *monitor, const struct account *account, const char *text,
-                                        struct error *err)
+struct queued_request *key_find_request(const struct account *account, const char *text, struct error *err)
 {
     struct digest name = key_name(account->name, text);
-    struct kept_key *key = find(monitor->keys, &name);
+    struct kept_key *key = find(&name);
     if (key && key->request)
         return key->request;
-    if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0}))
+    if (key_record_is_locked(directory.fd, &name, &(struct key_record){0}))
         error_set(err, ERROR_SERVER_UNAVAILABLE,
                   "another server with the same state directory has that key's run, and this one cannot cancel it");
     else
@@ -322,55 +338,54 @@ static void collect_due(const void *node, VISIT visit, void *context)
         sweep->next_ms = MIN(sweep->next_ms, key->review_at_ms);
 }
 
-static void sweep_expired(struct monitor *monitor)
+static void sweep_expired(void)
 {
-    struct key_store *store = monitor->keys;
     struct sweep sweep = {.now_ms = clock_epoch_ms(), .next_ms = NEVER};
     int64_t later_ms = sweep.now_ms + SWEEP_INTERVAL_MS;
-    twalk_r(store->index, collect_due, &sweep);
-    store->sweep_at_ms = sweep.count == SWEEP_KEYS_MAX ? sweep.now_ms : MAX(sweep.next_ms, later_ms);
+    twalk_r(key_index, collect_due, &sweep);
+    sweep_at_ms = sweep.count == SWEEP_KEYS_MAX ? sweep.now_ms : MAX(sweep.next_ms, later_ms);
     for (size_t i = 0; i < sweep.count; i++) {
         struct key_record record;
-        int fd = key_record_lock(store->directory.fd, &sweep.due[i]->name, &record);
+        int fd = key_record_lock(directory.fd, &sweep.due[i]->name, &record);
         if (fd < 0) {
-            review_at(store, sweep.due[i], later_ms);
+            review_at(sweep.due[i], later_ms);
             continue;
         }
-        key_record_unlock(store->directory.fd, &fd, &record);
-        index_record(monitor, &record, false);
+        key_record_unlock(directory.fd, &fd, &record);
+        index_record(NULL, &record, false);
     }
 }
 
-/* Claims again for each task whose key another process has let go. Returns when to look again. */
-static int64_t resume_waiting(struct monitor *monitor)
+/* Claims again for each request whose key another process has let go. Returns when to look again. */
+static int64_t resume_waiting(void)
 {
     int64_t next = NEVER;
-    for (struct queued_request *request = monitor->queue; request; request = request->next) {
-        if (!request->awaited_key.hex[0])
+    for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next) {
+        struct queued_request *request = REQUEST_OF(entry);
+        if (!entry->is_blocked)
             continue;
         struct digest name = request->awaited_key;
-        if (key_record_is_locked(monitor->keys->directory.fd, &name, &(struct key_record){0})) {
+        if (key_record_is_locked(directory.fd, &name, &(struct key_record){0})) {
             next = clock_now() + LOCK_POLL_INTERVAL;
             continue;
         }
-        request->awaited_key = (struct digest){0};
-        queue_withdraw(monitor, request);
-        if (request->command.refusal.code != ERROR_NONE || key_claim(monitor, request, &name))
-            queue_submit(monitor, request);
+        entry->is_blocked = false;
+        queue_withdraw(request);
+        if (entry->is_refusal || key_claim(request, &name))
+            queue_submit(request);
         /* The queue may have changed in any way, so the rest is left for the next turn. */
         return clock_now();
     }
     return next;
 }
 
-int64_t keys_tick(struct monitor *monitor)
+int64_t keys_tick(void)
 {
-    struct key_store *store = monitor->keys;
-    int64_t poll_at = resume_waiting(monitor);
-    if (store->sweep_at_ms == NEVER)
+    int64_t poll_at = resume_waiting();
+    if (sweep_at_ms == NEVER)
         return poll_at;
-    if (clock_epoch_ms() >= store->sweep_at_ms)
-        sweep_expired(monitor);
-    /* At most a minute, since the time of day may be set meanwhile. */
-    return MIN(poll_at, clock_now() + MIN(store->sweep_at_ms - clock_epoch_ms(), 60000) * MILLISECOND);
+    if (clock_epoch_ms() >= sweep_at_ms)
+        sweep_expired();
+    /* Expiry is by the time of day, which may be set meanwhile, so it looks again within a minute. */
+    return MIN(poll_at, clock_now() + MIN(sweep_at_ms - clock_epoch_ms(), 60000) * MILLISECOND);
 }

@@ -1,4 +1,5 @@
-/* The server's own log. It has no code, input, output, key or token. */
+#include "server/monitor/log.h"
+
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
-#include "server/monitor/monitor.h"
+#include "server/monitor/sessions.h"
 #include "server/protocol/status_label.h"
 
 static uint64_t lines_dropped;
@@ -27,7 +28,7 @@ static struct json begin_line(struct buffer *line, const char *level, const char
     return json;
 }
 
-/* A reader that has stalled must not stall the server. The audit log is the record that is never dropped. */
+/* A line is dropped rather than wait for a reader that has stalled. It is the audit log that misses nothing. */
 static void end_line(struct json *json, struct buffer *line)
 {
     if (lines_dropped)
@@ -54,12 +55,12 @@ void log_event(const char *level, const char *event, const char *const *pairs)
 void log_request(const struct queued_request *request, enum error_code failure, const struct worker_report *report,
                  const struct error *err)
 {
-    /* The one client has the reply. */
+    /* A private server's only client has the reply already. */
     if (only_problems)
         return;
     AUTO_BUFFER struct buffer line = {0};
     unsigned label = status_label(failure);
-    const char *event = operation_needs(request->command.message.operation)->log_event;
+    const char *event = request_needs(request)->log_event;
     bool was_carried_out = report && event && (label == status_label(ERROR_NONE) || report->ran);
     struct json json =
         begin_line(&line, label >= status_label(ERROR_SYSTEM) ? "error" : "info", was_carried_out ? event : "refused");
@@ -68,13 +69,13 @@ void log_request(const struct queued_request *request, enum error_code failure, 
     if (request->command.caller.uid >= 0)
         json_integer(&json, "uid", request->command.caller.uid);
     json_string(&json, "role", request->role[0] ? request->role : NULL);
-    json_string(&json, "session", request->session ? request->session->id : NULL);
+    json_string(&json, "session", request->entry.session ? session_of(request)->id : NULL);
     json_integer(&json, "http_status", label);
     if (report && report->ran) {
         json_string(&json, "status", status_name(report->status));
         json_bool(&json, "warm", report->warm);
     }
-    json_thousandths(&json, "ms", (uint64_t)(clock_now() - request->arrived) / 1000);
+    json_thousandths(&json, "ms", (uint64_t)(clock_now() - request->entry.arrived) / 1000);
     if (err->code != ERROR_NONE)
         result_write_error(&json, err);
     end_line(&json, &line);

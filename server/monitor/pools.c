@@ -1,92 +1,132 @@
-/* Keeping each role's pool full of waiting sandboxes. A member leaves its pool when it is taken, and never returns. */
+#include "server/monitor/pools.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "server/monitor/monitor.h"
+#include "server/monitor/config.h"
+#include "server/monitor/list.h"
+#include "server/monitor/log.h"
 #include "server/planning/request_head.h"
 
 #define FIRST_BACK_OFF (250 * MILLISECOND)
-#define LOW_POOL_PATIENCE (50 * MILLISECOND)
 #define LONGEST_BACK_OFF (60 * SECOND)
+#define LOW_POOL_DELAY (50 * MILLISECOND)
 
-void pools_open(struct monitor *monitor)
+struct pool_member {
+    struct pool_member *next;
+    struct pool *pool;
+    struct worker *worker;
+    bool is_ready;
+    struct pool_key key;
+    uint64_t memory_held;
+};
+
+struct pool {
+    const struct role *role;
+    struct pool_member *members; /* newest first */
+    size_t starting, ready;
+    unsigned failures; /* in a row */
+    int64_t retry_at, last_taken;
+    bool has_filled;
+    bool is_failing; /* no member has become ready since the last failure */
+};
+
+static struct pool *pools;
+static size_t pool_count;
+static int64_t refill_after;
+static bool server_was_ready;
+
+void pools_open(void)
 {
-    const struct policy *policy = monitor->policy;
-    monitor->pools = xcalloc(policy->role_names.count, sizeof(*monitor->pools));
+    const struct policy *policy = config_policy();
+    pools = xcalloc(policy->role_names.count, sizeof(*pools));
     for (size_t i = 0; i < policy->role_names.count; i++)
-        if (policy->roles[i].pool.size && !monitor->options->is_private)
-            monitor->pools[monitor->pool_count++].role = &policy->roles[i];
+        if (policy->roles[i].pool.size && !config_options()->is_private)
+            pools[pool_count++].role = &policy->roles[i];
 }
 
-static void leave_pool(struct worker *member)
+/* Frees the member, and returns its worker. */
+static struct worker *remove_member(struct pool_member *member)
 {
-    --*(member->state == WORKER_STARTING ? &member->pool->starting : &member->pool->waiting);
-    member->pool = NULL;
+    struct pool *pool = member->pool;
+    struct worker *worker = member->worker;
+    if (member->is_ready)
+        pool->ready--;
+    else
+        pool->starting--;
+    queue_admission()->held_by_pools -= member->memory_held;
+    LIST_REMOVE(pool->members, member);
+    free(member);
+    return worker;
 }
 
-static void retire(struct worker *member)
+/* Only those that are ready and cannot serve `current`; or all, if that is NULL. */
+static void dismiss_members(struct pool *pool, const struct pool_key *current)
 {
-    leave_pool(member);
-    worker_dismiss(member);
+    for (struct pool_member *member = pool->members, *next; member; member = next) {
+        next = member->next;
+        if (!current || (member->is_ready && !pool_key_serves(&member->key, current)))
+            worker_dismiss(remove_member(member));
+    }
 }
 
-void pools_close(struct monitor *monitor)
+void pools_close(void)
 {
-    for (struct worker *worker = monitor->workers; worker; worker = worker->next)
-        if (worker->pool)
-            retire(worker);
-    free(monitor->pools);
-    monitor->pools = NULL;
-    monitor->pool_count = 0;
+    for (size_t i = 0; i < pool_count; i++)
+        dismiss_members(&pools[i], NULL);
+    free(pools);
+    pools = NULL;
+    pool_count = 0;
 }
 
-/* The name of a role's image may have come to mean another one since its members started. */
-static void retire_outdated(struct monitor *monitor, const struct pool *pool)
+/* The name of a role's image may have come to mean another image since its members started. */
+static void dismiss_outdated(struct pool *pool)
 {
     CLEANUP(request_head_free) struct request_head head;
-    struct error err;
+    struct pool_key current = {0};
     request_head_of_role(&head, pool->role->name, pool->role->pool.language);
-    struct pool_key current = request_head_plan(&head, &monitor->engine, monitor->policy, &err) == 0
-                                  ? pool_key_of(&head.plan)
-                                  : (struct pool_key){0};
-    for (struct worker *member = monitor->workers; member; member = member->next)
-        if (member->pool == pool && member->state == WORKER_WAITING && !pool_key_serves(&member->pool_key, &current))
-            retire(member);
+    if (request_head_plan(&head, config_engine(), config_policy(), &(struct error){0}) == 0)
+        current = pool_key_of(&head.plan);
+    dismiss_members(pool, &current);
 }
 
-struct worker *pool_take(struct monitor *monitor, const struct queued_request *request)
+static struct pool *find_pool(const char *role)
 {
-    struct worker *oldest = NULL;
-    const struct pool *passed_over = NULL;
-    for (struct worker *member = monitor->workers; member; member = member->next) {
-        if (!member->pool || member->state != WORKER_WAITING || strcmp(member->pool->role->name, request->role) != 0)
-            continue;
-        if (pool_key_serves(&member->pool_key, &request->pool_key))
+    for (size_t i = 0; i < pool_count; i++)
+        if (strcmp(pools[i].role->name, role) == 0)
+            return &pools[i];
+    return NULL;
+}
+
+struct worker *pools_take(const char *role, const struct pool_key *job)
+{
+    struct pool *pool = find_pool(role);
+    struct pool_member *oldest = NULL;
+    if (!pool || pool->ready == 0)
+        return NULL;
+    for (struct pool_member *member = pool->members; member; member = member->next)
+        if (member->is_ready && pool_key_serves(&member->key, job))
             oldest = member;
-        else
-            passed_over = member->pool;
+    if (!oldest) {
+        dismiss_outdated(pool);
+        return NULL;
     }
-    if (oldest) {
-        oldest->pool->failures = 0;
-        oldest->pool->last_taken = clock_now();
-        leave_pool(oldest);
-    } else if (passed_over) {
-        retire_outdated(monitor, passed_over);
-    }
-    return oldest;
+    pool->failures = 0;
+    pool->last_taken = clock_now();
+    return remove_member(oldest);
 }
 
 static void back_off(struct pool *pool, const struct error *cause)
 {
-    pool->problem = *cause;
+    pool->is_failing = true;
     pool->retry_at = clock_now() + MIN(FIRST_BACK_OFF << MIN(pool->failures, 10), LONGEST_BACK_OFF);
     pool->failures++;
     log_event("error", "pool_member_lost", KEYS("role", pool->role->name, "message", cause->message));
 }
 
-void pool_take_report(struct worker *member, const struct worker_report *report)
+void pools_take_report(struct pool_member *member, const struct worker_report *report)
 {
     struct pool *pool = member->pool;
     if (report->kind != REPORT_WAITING) {
@@ -94,73 +134,116 @@ void pool_take_report(struct worker *member, const struct worker_report *report)
             back_off(pool, &report->note);
         else
             pool->failures = 0;
-        retire(member);
+        worker_dismiss(remove_member(member));
         return;
     }
-    if (report->note.code != ERROR_NONE && !pool->has_filled && pool->waiting == 0)
+    if (report->note.code != ERROR_NONE && !pool->has_filled && pool->ready == 0)
         log_event("warning", "pool", KEYS("role", pool->role->name, "message", report->note.message));
-    member->state = WORKER_WAITING;
-    member->pool_key = report->pool_key;
-    member->memory_in_pool = report->memory_held;
+    member->is_ready = true;
+    member->key = report->pool_key;
+    member->memory_held = report->memory_held;
+    queue_admission()->held_by_pools += member->memory_held;
     pool->starting--;
-    pool->has_filled |= ++pool->waiting == pool->role->pool.size;
-    pool->problem.code = ERROR_NONE;
+    pool->ready++;
+    pool->has_filled |= pool->ready == pool->role->pool.size;
+    pool->is_failing = false;
 }
 
-/* The emptiest pool that may start a member now. While jobs are starting or ending, only one that is running low may.
- */
-static struct pool *neediest(const struct monitor *monitor, int64_t *wake)
+void pools_put_off_refill(int64_t until)
+{
+    refill_after = until;
+}
+
+static size_t member_count(const struct pool *pool)
+{
+    return pool->starting + pool->ready;
+}
+
+/* When the pool may start its next member, or NEVER. */
+static int64_t next_start(const struct pool *pool)
+{
+    size_t members = member_count(pool), size = pool->role->pool.size;
+    if (members == size || (pool->is_failing && pool->starting))
+        return NEVER;
+    /* Well below half, it refills even while jobs start. A small pool is below half after one job, so at that level it
+     * first gives that job a moment. */
+    int64_t earliest = refill_after;
+    if (2 * (members + 1) < size)
+        earliest = 0;
+    else if (2 * members < size)
+        earliest = MIN(earliest, pool->last_taken + LOW_POOL_DELAY);
+    return MAX(earliest, pool->retry_at);
+}
+
+/* The emptiest pool that may start a member now. Otherwise `*wake` is when one may. */
+static struct pool *pool_to_refill(int64_t *wake)
 {
     struct pool *found = NULL;
     int64_t now = clock_now();
-    for (struct pool *pool = monitor->pools; pool < monitor->pools + monitor->pool_count; pool++) {
-        size_t members = pool->starting + pool->waiting, size = pool->role->pool.size;
-        /* A small pool is low after one job, and still keeps out of that job's way. */
-        int64_t latest = 2 * (members + 1) < size ? 0
-                         : 2 * members < size     ? pool->last_taken + LOW_POOL_PATIENCE
-                                                  : NEVER;
-        int64_t earliest = MAX(pool->retry_at, MIN(latest, monitor->refill_after));
-        if (members == size || (pool->problem.code != ERROR_NONE && pool->starting))
-            continue;
+    for (size_t i = 0; i < pool_count; i++) {
+        int64_t earliest = next_start(&pools[i]);
         if (now < earliest)
             *wake = MIN(*wake, earliest);
-        else if (!found || members < found->starting + found->waiting)
-            found = pool;
+        else if (!found || member_count(&pools[i]) < member_count(found))
+            found = &pools[i];
     }
     return found;
 }
 
-int64_t pools_tick(struct monitor *monitor)
+static int start_member(struct pool *pool, struct error *err)
+{
+    struct pool_member *member = xcalloc(1, sizeof(*member));
+    *member = (struct pool_member){
+        .next = pool->members, .pool = pool, .worker = worker_start_for_pool(member, pool->role->name, err)};
+    if (!member->worker) {
+        free(member);
+        return -1;
+    }
+    pool->members = member;
+    pool->starting++;
+    return 0;
+}
+
+/* No more members start at once than there are CPUs. */
+int64_t pools_tick(void)
 {
     static size_t cpus;
     size_t starting = 0;
     int64_t wake = NEVER;
-    cpus = cpus ? cpus : (size_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
-    for (size_t i = 0; i < monitor->pool_count; i++)
-        starting += monitor->pools[i].starting;
-    for (struct pool *pool; starting < cpus && (pool = neediest(monitor, &wake)); starting++) {
+    if (!cpus)
+        cpus = (size_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    for (size_t i = 0; i < pool_count; i++)
+        starting += pools[i].starting;
+    for (struct pool *pool; starting < cpus && (pool = pool_to_refill(&wake)); starting++) {
         struct error err;
-        if (worker_start(monitor, pool, &err))
-            pool->starting++;
-        else
+        if (start_member(pool, &err) < 0) {
             back_off(pool, &err);
-        wake = MIN(wake, pool->retry_at > clock_now() ? pool->retry_at : NEVER);
+            wake = MIN(wake, pool->retry_at);
+        }
     }
     return wake;
 }
 
-int pools_check_ready(const struct monitor *monitor, struct error *err)
+int pools_check_ready(struct error *err)
 {
-    /* A reload's new pools do not make a serving server unready. */
-    static bool was_ready;
     size_t broken = 0;
-    for (const struct pool *pool = monitor->pools; !was_ready && pool < monitor->pools + monitor->pool_count; pool++) {
-        if (!pool->has_filled && !pool->failures)
+    /* The new pools after a reload do not make a server that is serving unready. */
+    for (size_t i = 0; !server_was_ready && i < pool_count; i++) {
+        if (!pools[i].has_filled && !pools[i].failures)
             return fail(err, ERROR_SERVER_UNAVAILABLE, "a pool has not filled yet");
-        broken += !pool->has_filled && !pool->waiting;
+        broken += !pools[i].has_filled && !pools[i].ready;
     }
-    if (broken && broken == monitor->policy->role_names.count)
+    if (broken && broken == config_policy()->role_names.count)
         return fail(err, ERROR_SERVER_UNAVAILABLE, "no role's pool can start a sandbox; the server's log says why");
-    was_ready = true;
+    server_was_ready = true;
     return 0;
+}
+
+bool pools_level(size_t index, struct pool_level *level)
+{
+    if (index >= pool_count)
+        return false;
+    const struct pool *pool = &pools[index];
+    *level = (struct pool_level){.role = pool->role->name, .size = pool->role->pool.size, .ready = pool->ready};
+    return true;
 }

@@ -1,11 +1,14 @@
-/* A server for one program, which started it: it has a socket of its own choosing, and stops when its stdin ends. */
+#include "server/monitor/private.h"
+
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "server/monitor/monitor.h"
+#include "server/monitor/config.h"
+#include "server/monitor/drain.h"
+#include "server/monitor/watch.h"
 
-/* It is abstract, so that nothing is left behind, and chosen here, so that nobody can take it first. */
+/* The name is abstract, so that no file is left behind, and random, so that nobody can bind it first. */
 const char *private_socket_name(void)
 {
     static char name[sizeof("@runtier-") + RANDOM_ID_LENGTH];
@@ -15,20 +18,20 @@ const char *private_socket_name(void)
     return name;
 }
 
-static void take_input(struct monitor *monitor, struct watch *input)
+static void take_input(struct watch *input)
 {
     char ignored[256];
     if (read(input->fd, ignored, sizeof(ignored)) > 0)
         return;
-    epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, input->fd, NULL);
-    begin_drain(monitor);
+    watch_remove(input);
+    drain_begin();
 }
 
-int private_begin(struct monitor *monitor, struct error *err)
+int private_begin(struct error *err)
 {
-    static struct watch input = {STDIN_FILENO, take_input};
-    if (epoll_ctl(monitor->epoll, EPOLL_CTL_ADD, input.fd, &(struct epoll_event){EPOLLIN, {.ptr = &input}}) < 0)
+    static struct watch input = {.fd = STDIN_FILENO, .handle = take_input};
+    if (watch_add(&input, EPOLLIN) < 0)
         return fail(err, ERROR_INVALID_REQUEST, "--private stops when stdin ends, so make stdin a pipe");
-    return dprintf(STDOUT_FILENO, "%s\n", monitor->options->socket_path) < 0 ? fail_errno(err, "cannot write to stdout")
+    return dprintf(STDOUT_FILENO, "%s\n", config_options()->socket_path) < 0 ? fail_errno(err, "cannot write to stdout")
                                                                              : 0;
 }

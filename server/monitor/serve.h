@@ -1,7 +1,9 @@
 /*
  * `runtier serve`. The monitor is one root process with one event loop. It accepts connections and hands them to
- * fronts, decides who a caller is, admits and routes each call, and keeps the pools. It never waits for a sandbox or a
- * client: each sandbox has a worker, forked from the monitor, that runs the same engine as `runtier run`.
+ * fronts, decides who a caller is, admits each request, and keeps the pools. It never waits for a sandbox or a client:
+ * each sandbox has a worker process, which runs the same engine as `runtier run`.
+ *
+ * Each module in this folder keeps its state in its own file, so a process can serve only once.
  */
 #pragma once
 
@@ -13,8 +15,8 @@
 struct serve_options {
     const char *policy_path, *state_path;
     const char *socket_path, *listen, *tls_certificate, *tls_key;
-    bool is_private; /* see private.c */
+    bool is_private; /* see private.h */
 };
 
-/* Returns once it has drained. It fails only before it serves. */
+/* Returns once it has drained. It fails if it cannot start, or can no longer start workers. */
 int serve(const struct serve_options *options, struct error *err);

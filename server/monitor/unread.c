@@ -1,50 +1,42 @@
-/*
- * Replies that their clients are still reading. Each has a process and its files on disk, but no slot. A caller who has
- * too many starts no more jobs until it has read some, so that it holds up only itself.
- */
+#include "server/monitor/unread.h"
+
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/socket.h>
-#include <sys/statvfs.h>
 
-#include "server/monitor/monitor.h"
-
-enum { REPLIES_PER_CALLER = 128 };
-#define BYTES_PER_CALLER (UINT64_C(4) << 30)
+#include "server/monitor/list.h"
+#include "server/monitor/watch.h"
 
 struct unread_reply {
     struct unread_reply *next;
-    struct watch sender; /* closed when the process that sends it has ended */
-    struct account *account;
+    struct watch receipt;
+    struct admission_share *share;
     uint64_t bytes;
 };
 
-static void forget(struct monitor *monitor, struct watch *sender)
+static struct unread_reply *replies;
+
+static void forget(struct watch *receipt)
 {
-    struct unread_reply *reply = OWNER_OF(sender, struct unread_reply, sender);
-    reply->account->unread_replies--;
-    reply->account->unread_bytes -= reply->bytes;
-    LIST_REMOVE(monitor->unread, reply);
-    watch_close(monitor, sender);
+    struct unread_reply *reply = OWNER_OF(receipt, struct unread_reply, receipt);
+    reply->share->unread_replies--;
+    reply->share->unread_bytes -= reply->bytes;
+    LIST_REMOVE(replies, reply);
+    watch_close(receipt);
     free(reply);
 }
 
-void unread_add(struct monitor *monitor, struct account *account, int sender, uint64_t bytes)
+void unread_add(struct admission_share *share, int receipt, uint64_t bytes)
 {
     struct unread_reply *reply = xcalloc(1, sizeof(*reply));
-    *reply = (struct unread_reply){monitor->unread, {sender, forget}, account, bytes};
-    monitor->unread = reply;
-    account->unread_replies++;
-    account->unread_bytes += bytes;
-    watch_add(monitor, &reply->sender, EPOLLIN);
+    *reply = (struct unread_reply){
+        .next = replies, .receipt = {.fd = receipt, .handle = forget}, .share = share, .bytes = bytes};
+    replies = reply;
+    share->unread_replies++;
+    share->unread_bytes += bytes;
+    if (watch_add(&reply->receipt, 0) < 0)
+        forget(&reply->receipt);
 }
 
-bool unread_holds_up(const struct monitor *monitor, const struct account *account)
+bool unread_any(void)
 {
-    struct statvfs disk;
-    if (account->unread_replies >= REPLIES_PER_CALLER || account->unread_bytes >= BYTES_PER_CALLER)
-        return true;
-    /* It leaves as much of the disk to the others as it takes. */
-    return account->unread_replies && fstatvfs(monitor->engine.state.fd, &disk) == 0 && disk.f_blocks &&
-           account->unread_bytes > disk.f_bavail * disk.f_frsize;
+    return replies != NULL;
 }

@@ -1,164 +1,251 @@
-/* The monitor's side of its workers. */
+#include "server/monitor/workers.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
-#include "server/monitor/monitor.h"
+#include "server/monitor/config.h"
+#include "server/monitor/keys.h"
+#include "server/monitor/list.h"
+#include "server/monitor/log.h"
+#include "server/monitor/metrics.h"
+#include "server/monitor/pools.h"
+#include "server/monitor/sessions.h"
+#include "server/monitor/spawners.h"
+#include "server/monitor/unread.h"
 #include "server/protocol/status_label.h"
-#include "server/worker/worker.h"
 
-/* How long a refill stays out of a job's way after it starts, and out of its reply's way after it ends. */
+/* How long pools put off a refill after a job starts, and after the last one ends, to leave it and its reply the CPU.
+ */
 #define QUIET_AFTER_START (50 * MILLISECOND)
 #define QUIET_AFTER_END MILLISECOND
 
-static void finish_request(struct monitor *monitor, struct worker *worker, const struct worker_report *report)
+struct worker {
+    struct worker *next;
+    struct watch control;
+    struct pool_member *member; /* NULL outside a pool */
+    struct session *session;    /* NULL outside one */
+    size_t requests;            /* that it has been given, and has not reported on */
+    bool missed_command;        /* it never read a command that it was sent */
+};
+
+static struct worker *workers;
+
+static void receive_report(struct watch *control);
+
+static struct worker *start_worker(const char *pool_role, struct error *err)
 {
-    struct queued_request *request = worker->request;
-    uint32_t operation = request->command.message.operation;
-    worker->request = NULL;
-    worker->state = worker->session && report->session_lives ? WORKER_WAITING : WORKER_LEAVING;
-    request->account->running--;
-    key_settle(monitor, request, &report->note);
-    metrics_count_reply(monitor, status_label(report->failure));
-    if (operation_needs(operation)->is_job)
-        metrics_count_run(monitor, request, report);
-    log_request(request, report->failure, report, &report->note);
-    queue_free(monitor, request);
-    if (admission_load(monitor).running == 0)
-        monitor->refill_after = clock_now() + QUIET_AFTER_END;
-    if (worker->session) {
-        worker->session->is_open |= report->session_lives;
-        worker->session->spec.runtime = report->runtime;
-        worker->session->memory_held = report->memory_held;
+    int control = spawners_start_worker(pool_role, err);
+    if (control < 0)
+        return NULL;
+    struct worker *worker = xcalloc(1, sizeof(*worker));
+    *worker = (struct worker){.next = workers, .control = {.fd = control, .handle = receive_report}};
+    watch_add(&worker->control, EPOLLIN);
+    return workers = worker;
+}
+
+struct worker *worker_start_for_pool(struct pool_member *member, const char *role, struct error *err)
+{
+    struct worker *worker = start_worker(role, err);
+    if (worker)
+        worker->member = member;
+    return worker;
+}
+
+static int send_command(const struct worker *worker, const struct worker_command *command, struct bytes rest,
+                        const int *fds, size_t fd_count)
+{
+    AUTO_BUFFER struct buffer packet = {0};
+    buffer_append(&packet, command, sizeof(*command));
+    buffer_append(&packet, rest.data, rest.length);
+    return send_with_fds(worker->control.fd, packet.data, packet.length, fds, fd_count) < 0 ? -1 : 0;
+}
+
+static void give(struct worker *worker, struct queued_request *request)
+{
+    int fds[COMMAND_FD_COUNT] = {[COMMAND_FD_REPLY] = request->reply.fd, [COMMAND_FD_BODY] = request->body};
+    size_t fd_count = request->body < 0 ? COMMAND_FD_BODY : COMMAND_FD_KEPT_RESULT;
+    if (request->key && request->body >= 0) {
+        key_descriptors(request, &fds[COMMAND_FD_KEPT_RESULT]);
+        fd_count = COMMAND_FD_COUNT;
     }
+    request->worker = worker;
+    request->may_change_worker = worker->member != NULL;
+    worker->member = NULL;
+    worker->requests++;
+    const struct bytes head = {.data = request->packed_head.data, .length = request->packed_head.length};
+    if (send_command(worker, &request->command, head, fds, fd_count) < 0) {
+        /* The worker then exits, and its end settles the request. */
+        worker->missed_command = true;
+        shutdown(worker->control.fd, SHUT_WR);
+    }
+    if (!request->may_change_worker)
+        close_fd(&request->body);
+    pools_put_off_refill(clock_now() + QUIET_AFTER_START);
 }
 
-/* A pool's member may have been killed just before it was taken. An order that it never read cannot have run. */
-static void pass_request_on(struct monitor *monitor, struct worker *dead)
+int workers_start_request(struct queued_request *request, struct error *err)
 {
-    struct error err;
-    struct worker *next = worker_start(monitor, NULL, &err);
+    struct session *session = session_of(request);
+    struct worker *worker = NULL;
+    if (session)
+        worker = session->worker;
+    else if (!request->entry.is_refusal)
+        worker = pools_take(request->role, &request->pool_key);
+    if (!worker)
+        worker = start_worker(NULL, err);
+    if (!worker)
+        return -1;
+    if (session) {
+        worker->session = session;
+        session->worker = worker;
+    }
+    give(worker, request);
+    return 0;
+}
+
+/* One of the worker's requests. With `id` NULL, any. */
+static struct queued_request *find_request(const struct worker *worker, const char *id)
+{
+    for (struct admission_entry *entry = queue_admission()->running; worker->requests && entry; entry = entry->next) {
+        struct queued_request *request = REQUEST_OF(entry);
+        if (request->worker == worker && (!id || strncmp(request->command.id, id, RANDOM_ID_LENGTH) == 0))
+            return request;
+    }
+    return NULL;
+}
+
+static void finish_request(struct queued_request *request, const struct worker_report *report)
+{
+    request->worker->requests--;
+    key_settle(request, &report->note);
+    metrics_count_reply(status_label(report->failure));
+    if (request_needs(request)->is_job)
+        metrics_count_run(request->role, report, clock_now() - request->entry.arrived);
+    log_request(request, report->failure, report, &report->note);
+    queue_free(request);
+    if (admission_load(queue_admission()).running == 0)
+        pools_put_off_refill(clock_now() + QUIET_AFTER_END);
+}
+
+static void take_report(struct worker *worker, const struct worker_report *report, int *receipt)
+{
+    struct queued_request *request = find_request(worker, report->kind == REPORT_DONE ? report->id : NULL);
+    if (worker->member)
+        pools_take_report(worker->member, report);
+    if (request && report->kind == REPORT_DONE) {
+        if (*receipt >= 0)
+            unread_add(&request->account->share, take_fd(receipt), report->unread_bytes);
+        finish_request(request, report);
+    } else if (request && report->kind == REPORT_NOT_STARTED) {
+        worker->requests--;
+        queue_refuse(request, &report->note);
+    }
+    if (worker->session)
+        session_take_report(worker->session, report);
+    /* One that is leaving still answers a request that was on its way, so it is dismissed only once it has none. */
+    if (report->kind == REPORT_LEAVING && worker->requests == 0)
+        worker_dismiss(worker);
+}
+
+/* A pool's member may have been killed just before it was taken. A request that it never read cannot have run. */
+static bool give_to_new_worker(struct queued_request *request)
+{
+    struct worker *dead = request->worker;
+    if (!request->may_change_worker || !dead->missed_command)
+        return false;
+    struct worker *next = start_worker(NULL, &(struct error){0});
     if (!next)
-        return;
-    struct queued_request *request = dead->request;
-    dead->request = NULL;
-    request->account->running--;
-    worker_give(monitor, next, request);
+        return false;
+    dead->requests--;
+    give(next, request);
+    return true;
 }
 
-static void receive_report(struct monitor *monitor, struct watch *control)
+static void take_end(struct worker *worker)
 {
-    static const struct worker_report lost = {.kind = REPORT_LEAVING,
-                                              .status = STATUS_ERROR,
-                                              .failure = ERROR_SYSTEM,
-                                              .ran = true,
-                                              .note = {ERROR_SYSTEM, "its supervisor was killed"}};
+    static const struct worker_report killed = {
+        .kind = REPORT_LEAVING,
+        .failure = ERROR_SYSTEM,
+        .status = STATUS_ERROR,
+        .ran = true,
+        .note = {ERROR_SYSTEM, "its supervisor was killed"},
+    };
+    if (worker->member)
+        pools_take_report(worker->member, &killed);
+    for (struct queued_request *request; (request = find_request(worker, NULL));)
+        if (!give_to_new_worker(request))
+            finish_request(request, &killed);
+    if (worker->session)
+        session_take_report(worker->session, &killed);
+    LIST_REMOVE(workers, worker);
+    watch_close(&worker->control);
+    free(worker);
+}
+
+static void receive_report(struct watch *control)
+{
     struct worker *worker = OWNER_OF(control, struct worker, control);
     struct worker_report report;
-    AUTO_CLOSE int sender = -1;
-    ssize_t got = receive_with_fds(control->fd, &report, sizeof(report), &sender, 1);
-    /* An order that it left unread is reported ahead of its own last words. */
-    worker->missed_command |= got < 0 && errno == ECONNRESET;
-    if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
-        return;
-    bool gone = got != (ssize_t)sizeof(report);
-    if (gone)
-        report = lost;
-    if (worker->pool)
-        pool_take_report(worker, &report);
-    if (gone && worker->request && worker->may_pass_request_on && worker->missed_command)
-        pass_request_on(monitor, worker);
-    if (worker->request && sender >= 0)
-        unread_add(monitor, worker->request->account, take_fd(&sender), report.unread_bytes);
-    /* One that announces its leaving still answers an order that crossed the announcement. */
-    if (worker->request && (gone || report.kind == REPORT_DONE))
-        finish_request(monitor, worker, &report);
-    if (worker->session && !report.session_lives)
-        session_end(monitor, worker->session, report.note.message);
-    else if (worker->session)
-        session_catch_up(monitor, worker->session);
-    if (report.kind == REPORT_LEAVING && !worker->request)
-        worker_dismiss(worker);
-    if (gone) {
-        LIST_REMOVE(monitor->workers, worker);
-        watch_close(monitor, control);
-        free(worker);
-    }
+    AUTO_CLOSE int receipt = -1;
+    ssize_t got = receive_with_fds(control->fd, &report, sizeof(report), &receipt, 1);
+    /* If it exited with a command unread, Linux says so once, ahead of any reports that it had sent. */
+    if (got < 0 && errno == ECONNRESET)
+        worker->missed_command = true;
+    else if (got == (ssize_t)sizeof(report))
+        take_report(worker, &report, &receipt);
+    else if (got >= 0 || errno != EAGAIN)
+        take_end(worker);
 }
 
-struct worker *worker_start(struct monitor *monitor, struct pool *pool, struct error *err)
+int worker_send_policy(struct worker *worker)
 {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set_errno(err, "cannot make a socket for a supervisor");
-        return NULL;
-    }
-    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
-    pid_t child = children_fork(monitor);
-    if (child == 0)
-        worker_main(monitor->policy, monitor->options->state_path, theirs, pool ? pool->role : NULL);
-    if (child < 0) {
-        error_set_errno(err, "cannot start a supervisor");
-        return NULL;
-    }
-    struct worker *worker = xcalloc(1, sizeof(*worker));
-    *worker = (struct worker){monitor->workers, {take_fd(&ours), receive_report}, WORKER_STARTING, pool};
-    watch_add(monitor, &worker->control, EPOLLIN);
-    return monitor->workers = worker;
+    struct shared_policy policy = config_shared_policy();
+    return send_command(worker, &(struct worker_command){.kind = COMMAND_NEW_POLICY},
+                        (struct bytes){.data = policy.path, .length = strlen(policy.path)}, &policy.text, 1);
 }
 
-void worker_give(struct monitor *monitor, struct worker *worker, struct queued_request *request)
+void workers_cancel_request(struct queued_request *request)
 {
-    AUTO_BUFFER struct buffer packet = {0};
-    int fds[COMMAND_FD_COUNT] = {request->reply.fd, request->body};
-    size_t fd_count = request->body < 0 ? COMMAND_FD_BODY : request->key ? COMMAND_FD_COUNT : COMMAND_FD_KEPT_RESULT;
-    if (request->key)
-        key_descriptors(monitor, request, &fds[COMMAND_FD_KEPT_RESULT]);
-    buffer_append(&packet, &request->command, sizeof(request->command));
-    buffer_append(&packet, request->packed_head.data, request->packed_head.length);
-    bool is_from_pool = worker->state == WORKER_WAITING && !worker->session;
-    worker->state = WORKER_BUSY;
-    worker->request = request;
-    request->account->running++;
-    /* If this fails the worker is made to leave, and its end settles the task. */
-    worker->missed_command = send_with_fds(worker->control.fd, packet.data, packet.length, fds, fd_count) < 0;
-    if (worker->missed_command)
-        worker_dismiss(worker);
-    worker->may_pass_request_on = is_from_pool;
-    if (is_from_pool) {
-        /* The descriptors are kept in case they must be passed on. */
-        epoll_ctl(monitor->epoll, EPOLL_CTL_DEL, request->reply.fd, NULL);
-    } else {
-        watch_close(monitor, &request->reply);
-        close_fd(&request->body);
-    }
-    monitor->refill_after = clock_now() + QUIET_AFTER_START;
-}
-
-int worker_send_policy(const struct monitor *monitor, struct worker *worker)
-{
-    AUTO_BUFFER struct buffer packet = {0};
-    buffer_append(&packet, &(struct worker_command){.kind = COMMAND_NEW_POLICY}, sizeof(struct worker_command));
-    buffer_add(&packet, monitor->policy->path ? monitor->policy->path : "");
-    return send_with_fds(worker->control.fd, packet.data, packet.length, &monitor->policy_text, 1) < 0 ? -1 : 0;
-}
-
-void worker_cancel(struct worker *worker)
-{
-    worker->may_pass_request_on = false;
-    send_with_fds(worker->control.fd, &(struct worker_command){.kind = COMMAND_CANCEL}, sizeof(struct worker_command),
-                  NULL, 0);
+    struct worker_command cancel = {.kind = COMMAND_CANCEL};
+    memcpy(cancel.id, request->command.id, sizeof(cancel.id));
+    request->may_change_worker = false;
+    send_command(request->worker, &cancel, (struct bytes){0}, NULL, 0);
 }
 
 void worker_dismiss(struct worker *worker)
 {
-    worker->may_pass_request_on = false;
+    /* Only a worker from a pool has a request that may move, and it has no other. */
+    struct queued_request *request = find_request(worker, NULL);
+    if (request)
+        request->may_change_worker = false;
+    worker->member = NULL;
+    worker->session = NULL;
     shutdown(worker->control.fd, SHUT_WR);
-    if (!worker->request)
-        worker->state = WORKER_LEAVING;
+}
+
+void workers_dismiss_all(void)
+{
+    for (struct worker *worker = workers; worker; worker = worker->next)
+        worker_dismiss(worker);
+}
+
+size_t workers_count(void)
+{
+    size_t count = 0;
+    for (const struct worker *worker = workers; worker; worker = worker->next)
+        count++;
+    return count;
+}
+
+size_t workers_count_leaving(void)
+{
+    size_t count = 0;
+    for (const struct worker *worker = workers; worker; worker = worker->next)
+        count += !worker->member && !worker->session && worker->requests == 0;
+    return count;
 }

@@ -31,9 +31,10 @@ enum {
 };
 
 enum report_kind {
-    REPORT_WAITING, /* a pool's member is ready for a job */
-    REPORT_DONE,    /* with the request `id` */
-    REPORT_LEAVING, /* its sandbox has ended or is due to; it still answers a request that is on its way */
+    REPORT_WAITING,     /* a pool's member is ready for a job */
+    REPORT_DONE,        /* with the request `id` */
+    REPORT_NOT_STARTED, /* from the spawner, which could not make the worker */
+    REPORT_LEAVING,     /* its sandbox has ended or is due to; it still answers a request that is on its way */
 };
 
 struct worker_report {

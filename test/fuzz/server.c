@@ -1,6 +1,7 @@
-/* What reaches the server: a client's method, URL and body, and the tree that a front passes to its privileged part. */
+/* What reaches the server: a client's method, URL and body; and what a front and the rest of it send each other. */
 #include <string.h>
 
+#include "cmd/front/renderer.h"
 #include "cmd/front/request_reader.h"
 #include "cmd/front/routes.h"
 #include "server/protocol/tree.h"
@@ -73,4 +74,36 @@ void fuzz_routes(const char *bytes, size_t length)
     CHECK(strstr(url, message.target) && strstr(url, message.path));
     if (message.path[0] && !path_workspace_fault(message.path))
         CHECK(message.path[0] != '/' && !path_has_dot_dot(message.path));
+}
+
+/* A reply's events as the front gets them: each a kind, a byte for its number, and a payload up to the next 0xFE. */
+void fuzz_events(const char *bytes, size_t length)
+{
+    CLEANUP(renderer_free) struct renderer renderer = {.wants_stream = length % 2};
+    struct bytes rest = {bytes, length};
+    while (renderer.state != RENDERED) {
+        if (!renderer_needs_event(&renderer)) {
+            if (renderer_step(&renderer) < 0)
+                return;
+            continue;
+        }
+        struct bytes next = take_until(&rest, '\xFE');
+        if (next.length < 2)
+            return;
+        event_free(&renderer.event);
+        renderer.event.header.kind = (uint8_t)next.data[0] % EVENT_KIND_COUNT;
+        renderer.event.header.number = (uint8_t)next.data[1];
+        buffer_append(&renderer.event.payload.tail, next.data + 2, next.length - 2);
+        if (renderer_take_event(&renderer) < 0)
+            return;
+    }
+    CHECK(renderer.status >= HTTP_OK && renderer.content_type);
+    CHECK(renderer.length == LENGTH_UNKNOWN || renderer.length == renderer.body.length);
+    bool is_its_own_json =
+        strcmp(renderer.content_type, "application/json") == 0 && renderer.event.header.kind != EVENT_KEPT_JSON;
+    if (is_its_own_json) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        const struct node *value;
+        CHECK(json_parse(&arena, &renderer.body, &value, &(struct error){0}) == 0);
+    }
 }

@@ -14,6 +14,7 @@
     X(body) \
     X(tree) \
     X(routes) \
+    X(events) \
     X(mcp) \
     X(dns) \
     X(proxy) \

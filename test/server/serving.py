@@ -164,6 +164,14 @@ class ServerTest(unittest.TestCase):
         self.process.send_signal(signal.SIGHUP)
         until(lambda: len(self.events("reloaded")) > before, "the reload")
 
+    def named(self, name):
+        """The server's own processes of that name."""
+        found = []
+        for pid in children_of(self.process.pid):
+            with contextlib.suppress(OSError):
+                found += [pid] if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n" else []
+        return found
+
     def log(self):
         return (self.dir / "log").read_text()
 

@@ -1,12 +1,13 @@
 """Keys across restarts and crashes, and cancelling by key. test_api.py has keys within one server's life."""
 
+import json
 import os
 import signal
+import struct
 import subprocess
-from pathlib import Path
 from urllib.parse import quote
 
-from serving import PATIENCE, RUNTIER, SLEEP, ServerTest, children_of, shell, until
+from serving import PATIENCE, RUNTIER, SLEEP, ServerTest, shell, until
 
 KEYED_SLEEP = {**SLEEP, "key": "k"}
 CALLERS = [{"name": "local", "uid": 1001, "roles": ["job"]}]
@@ -28,13 +29,9 @@ class KeyTest(ServerTest):
 
 
 class Restarts(KeyTest):
-    def workers(self):
-        family = children_of(self.process.pid)
-        return [pid for pid in family if Path(f"/proc/{pid}/comm").read_text() == "runtier-worker\n"]
-
     def crash(self, workers_too):
         """They are stopped first, so that none sees another die."""
-        victims = [self.process.pid, *(self.workers() if workers_too else [])]
+        victims = [self.process.pid, *(self.named("runtier-worker") if workers_too else [])]
         for number in signal.SIGSTOP, signal.SIGKILL:
             for pid in victims:
                 os.kill(pid, number)
@@ -55,6 +52,22 @@ class Restarts(KeyTest):
             self.assert_refused(self.call("POST", "/v1/run", shell("true", key="k")), 409, "conflict")
         self.assertEqual(self.jobs_started(), 1)
         self.assertNotEqual(self.run_job(request, uid=1001)["id"], first["id"])
+
+    def test_a_result_that_version_1_kept_as_text_is_still_served(self):
+        self.start()
+        request = shell("echo new", key="k")
+        old = {**self.run_job(request), "stdout": "old\n"}
+        self.stop()
+        text = json.dumps(old).encode() + b"\n"
+        (result,) = self.state.glob("keys/*.result")
+        result.write_bytes(text)
+        record = bytearray(result.with_suffix("").read_bytes())
+        struct.pack_into("<I", record, 8, 1)
+        struct.pack_into("<Q", record, 32, len(text))
+        result.with_suffix("").write_bytes(record)
+        self.start()
+        stream = self.stream(request)
+        self.assertEqual((self.run_job(request), stream.id, stream.result()), (old, old["id"], old))
 
     def check_crash(self, workers_too):
         self.start(server={"concurrency": 1})
@@ -82,7 +95,7 @@ class Restarts(KeyTest):
         self.start()
         self.start_sleeping()
         waiting = self.send("POST", "/v1/run", KEYED_SLEEP)
-        os.kill(self.workers()[0], signal.SIGKILL)
+        os.kill(self.named("runtier-worker")[0], signal.SIGKILL)
         self.assert_refused(self.receive(waiting), 500, "interrupted")
         self.assert_refused(self.call("POST", "/v1/run", KEYED_SLEEP), 500, "interrupted")
         self.assertEqual(self.jobs_started(), 1)

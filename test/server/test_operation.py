@@ -155,13 +155,6 @@ class Lifecycle(ServerTest):
         with contextlib.suppress(OSError):
             return "(zombie)" not in Path(f"/proc/{pid}/status").read_text()
 
-    def named(self, name):
-        found = []
-        for pid in children_of(self.process.pid):
-            with contextlib.suppress(OSError):
-                found += [pid] if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n" else []
-        return found
-
     def test_a_killed_worker_or_front_costs_only_its_own_requests(self):
         self.start()
         request = {**SLEEP, "key": "k"}
@@ -176,6 +169,27 @@ class Lifecycle(ServerTest):
         os.kill(self.named("runtier-front")[0], signal.SIGKILL)
         until(lambda: self.events("front_lost") and self.audit("result"), "the cancel")
         self.assertEqual(self.output(shell("echo back")), "back\n")
+
+    def test_a_spawners_replacement_starts_workers_under_the_policy_in_force(self):
+        self.start()
+        self.reload({"limits": {"pids": 33}})
+        for spawner in self.named("runtier-spawner"):
+            os.kill(spawner, signal.SIGKILL)
+            until(lambda old=spawner: len(set(self.named("runtier-spawner")) - {old}) == 2, "its replacement")
+            self.assertEqual(self.run_job(shell(""))["limits"]["pids"], 33)
+
+    def test_without_any_spawner_running_jobs_finish_and_the_server_fails(self):
+        self.start()
+        running = self.sleeper()
+        spawners = self.named("runtier-spawner")
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            for pid in spawners:
+                os.kill(pid, number)
+        until(lambda: self.events("draining"), "the drain")
+        self.assertEqual(self.audit("result"), [])
+        running.close()
+        self.assertEqual(self.process.wait(PATIENCE), 125)
+        self.assertIn("start it again", self.log())
 
     def test_each_user_has_a_front_of_its_own_without_privilege(self):
         self.start(callers=TWO_CALLERS)

@@ -45,7 +45,7 @@ class Streaming(ServerTest):
         self.assertTrue(result["stderr"] == text == files["text"]["text"])
         self.assertTrue(files["24"]["text"] == "\0" * MIB)
         self.assertEqual(self.audit("decision")[0]["code_sha256"], hashlib.sha256(request["code"].encode()).hexdigest())
-        self.assertEqual(peaks.keys(), {"runtier", "runtier-front", "runtier-worker"})
+        self.assertEqual(peaks.keys(), {"runtier", "runtier-front", "runtier-spawner", "runtier-worker"})
         self.assertLess(sum(peaks.values()), 48 * MIB, peaks)
 
     def test_an_approver_gets_a_large_job_from_a_file(self):
@@ -66,6 +66,18 @@ class Streaming(ServerTest):
         for result in *(json.load(response) for response, _ in waiting), stream.result():
             self.assertEqual((len(result["stdout"]), result["files"][0]["bytes"]), (1000000, 3 * MIB))
         self.assertEqual(self.process.wait(60), 0)
+
+    def test_a_caller_with_too_many_unread_results_waits_until_it_has_read_one(self):
+        self.start()
+        run = f"/v1/sessions/{self.call('POST', '/v1/sessions', {})[1]['id']}/run"
+        unread = [self.send("POST", run, shell("head -c 200K /dev/zero")).getresponse() for _ in range(128)]
+        waiting = self.send("POST", run, shell("echo next"))
+        until(lambda: self.metric("queued"), "its place in the queue")
+        self.assertEqual((self.metric("running"), len(self.audit("result"))), (0, 128))
+        self.assertEqual(len(json.load(unread[0])["stdout"]), 200 << 10)
+        self.assertEqual(self.receive(waiting, path=run)[1]["stdout"], "next\n")
+        for response in unread:
+            response.close()
 
     def test_a_large_request_that_is_refused_gets_its_answer(self):
         self.start()

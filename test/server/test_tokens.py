@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import secrets
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -32,11 +33,11 @@ def fragments_of(token):
 
 class Tokens(ServerTest):
     def holders(self, fragments):
-        """The names of the server's processes, apart from fronts, that have one of these in memory."""
+        """The names of the server's processes, apart from the monitor and fronts, that have one of these in memory."""
         names = set()
-        for child in [self.process.pid, *children_of(self.process.pid)]:
+        for child in children_of(self.process.pid):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a used sandbox may be ending
-                for pid in [child] if child == self.process.pid else family_of(child):
+                for pid in family_of(child):
                     name = Path(f"/proc/{pid}/comm").read_text().strip()
                     if any(fragment in region for region in writable_memory(pid) for fragment in fragments):
                         names.add(name)
@@ -54,6 +55,10 @@ class Tokens(ServerTest):
             self.start({"pool": {"size": 1}}, callers=callers, server={"concurrency": 2})
         self.assertEqual(self.call("GET", "/metrics", headers={"Authorization": b"Bearer " + wrong})[0], 401)
         self.assertEqual(self.call("POST", "/v1/sessions", {}, headers=first)[0], 200)
+        # The replacements of the processes that fork workers are made after tokens have been seen.
+        for spawner in self.named("runtier-spawner"):
+            os.kill(spawner, signal.SIGKILL)
+            until(lambda old=spawner: len(set(self.named("runtier-spawner")) - {old}) == 2, "its replacement")
         for headers in first, second, third:
             self.addCleanup(self.send("POST", "/v1/run", SLEEP, headers=headers).close)
         until(lambda: self.metric("queued") and len(self.audit("decision")) == 2, "two jobs, and one that waits")

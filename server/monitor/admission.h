@@ -1,0 +1,86 @@
+/*
+ * When a request may start. There are caps on how many jobs run, on the sum of their memory limits, and on the disk
+ * space that their results may need. Each caller has a bounded share of the queue, and the next turn goes to the caller
+ * with the fewest running. It makes no system call: the clock, the disk and the workers are behind its hooks.
+ */
+#pragma once
+
+#include <sys/statvfs.h>
+
+#include "runtime/base/clock.h"
+#include "runtime/policy/server_settings.h"
+
+enum { REFUSALS_AT_ONCE = 8, UNREAD_REPLIES_PER_CALLER = 128 };
+#define UNREAD_BYTES_PER_CALLER (UINT64_C(4) << 30)
+#define WAITING_BYTES_PER_CALLER (UINT64_C(768) << 20)
+
+/* What one caller is using. A zeroed one is new. */
+struct admission_share {
+    size_t running, waiting;
+    uint64_t waiting_bytes, last_turn;
+    /* Results that hold files until their clients have read them. With too many, the caller's next job waits. */
+    size_t unread_replies;
+    uint64_t unread_bytes;
+};
+
+struct admission_session {
+    uint64_t memory_limit; /* what it counts as while something runs in it */
+    uint64_t memory_held;  /* what it counts as otherwise; see admission_set_memory_held */
+    size_t running;
+    bool is_open; /* its sandbox has started */
+};
+
+enum entry_state { ENTRY_OUTSIDE, ENTRY_WAITING, ENTRY_RUNNING };
+
+/* A request as admission sees it. While it waits, all but `share`, `session` and `body_bytes` may be changed. */
+struct admission_entry {
+    struct admission_entry *next;
+    enum entry_state state;
+    int64_t arrived;
+    struct admission_share *share;
+    struct admission_session *session; /* NULL outside one, and once it has ended */
+    bool needs_slot, needs_memory, creates_session;
+    bool is_refusal;       /* it needs a worker only to be audited, so it does not wait behind jobs */
+    bool is_blocked;       /* it keeps its place, but cannot start */
+    uint64_t memory;       /* outside a session */
+    uint64_t body_bytes;   /* what it holds on the disk while it waits */
+    uint64_t result_bytes; /* the most that its result can take on the disk */
+};
+
+/* `start` and `refuse` may free the entry, and may call any function below but admission_submit and admission_tick. */
+struct admission_hooks {
+    int64_t (*now)(void);
+    /* False if the size of the state directory's disk is not known. */
+    bool (*measure_disk)(struct statvfs *disk);
+    /* The entry counts as running until admission_remove. */
+    void (*start)(struct admission_entry *entry);
+    /* The entry has been removed. */
+    void (*refuse)(struct admission_entry *entry, const struct error *why);
+};
+
+/* Set the first two members, and zero the rest. */
+struct admission {
+    const struct admission_hooks *hooks;
+    const struct server_settings *settings;
+    struct admission_entry *waiting; /* oldest first */
+    struct admission_entry *running;
+    uint64_t held_by_sessions, held_by_pools; /* memory; the pools keep the second up to date */
+    uint64_t turns;
+};
+
+/* Starts it, refuses it, or leaves it in the queue, and returns true only in the last case. */
+bool admission_submit(struct admission *admission, struct admission_entry *entry);
+/* For one that has ended or is withdrawn, in any state. What can start in its place does so at the next tick. */
+void admission_remove(struct admission *admission, struct admission_entry *entry);
+/* Refuses what has waited too long, starts what may start, and returns the next deadline. */
+int64_t admission_tick(struct admission *admission);
+
+void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes);
+/* Refuses the entries that wait for it. Those that run in it no longer have a session. */
+void admission_end_session(struct admission *admission, struct admission_session *session, const struct error *why);
+
+struct load {
+    size_t running, refusing, waiting; /* the first is of those that have a slot */
+    uint64_t memory, result_bytes;
+};
+struct load admission_load(const struct admission *admission);

@@ -1,0 +1,92 @@
+#include "server/monitor/config.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "backends/table.h"
+#include "runtime/base/files.h"
+#include "runtime/policy/exposure.h"
+#include "server/monitor/capacity.h"
+#include "server/monitor/log.h"
+
+static const struct serve_options *options;
+static struct engine engine = {.state.fd = -1, .audit.fd = -1};
+static struct policy *in_force;
+static int policy_text = -1;
+static uint64_t reloads;
+
+void config_free_policy(struct policy *policy)
+{
+    if (policy)
+        policy_free(policy);
+    free(policy);
+}
+
+static struct policy *load_policy(struct error *err)
+{
+    struct policy *policy = xcalloc(1, sizeof(*policy));
+    if (policy_load(policy, options->policy_path, backend_table, err) < 0 ||
+        exposure_check(policy, &(struct role){0}, engine.state_path, &engine.mounts, err) < 0) {
+        config_free_policy(policy);
+        return NULL;
+    }
+    capacity_fit(&engine.mounts, &policy->server);
+    for (size_t i = 0; i < policy->warnings.count; i++)
+        log_event("warning", "policy", KEYS("message", policy->warnings.items[i]));
+    return policy;
+}
+
+int config_open(const struct serve_options *given, struct error *err)
+{
+    options = given;
+    if (engine_survey(&engine, options->state_path, err) < 0)
+        return -1;
+    in_force = load_policy(err);
+    return in_force ? engine_open(&engine, in_force, err) : -1;
+}
+
+void config_close(void)
+{
+    engine_close(&engine);
+    close_fd(&policy_text);
+    config_free_policy(in_force);
+    in_force = NULL;
+}
+
+const struct serve_options *config_options(void)
+{
+    return options;
+}
+
+struct engine *config_engine(void)
+{
+    return &engine;
+}
+
+const struct policy *config_policy(void)
+{
+    return in_force;
+}
+
+struct policy *config_reload(struct error *err)
+{
+    struct policy *policy = load_policy(err), *old = in_force;
+    if (!policy)
+        return NULL;
+    AUTO_CLOSE int file = memfd_create("policy", MFD_CLOEXEC);
+    if (file < 0 || write_all(file, policy->text.data, policy->text.length) < 0) {
+        error_set_errno(err, "cannot copy the policy for the workers");
+        config_free_policy(policy);
+        return NULL;
+    }
+    close_fd(&policy_text);
+    policy_text = take_fd(&file);
+    in_force = policy;
+    reloads++;
+    return old;
+}
+
+struct shared_policy config_shared_policy(void)
+{
+    return (struct shared_policy){.reloads = reloads, .text = policy_text, .path = in_force->path ?: ""};
+}

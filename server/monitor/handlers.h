@@ -1,0 +1,7 @@
+/* What the monitor does for each operation in server/protocol/operations.h. */
+#pragma once
+
+#include "server/monitor/queue.h"
+
+/* Takes a request whose message, head, descriptors and credentials are set. */
+void request_dispatch(struct queued_request *request);

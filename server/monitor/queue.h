@@ -1,0 +1,51 @@
+/* A request inside the monitor, from its arrival until it is answered there or its worker has reported. */
+#pragma once
+
+#include "server/monitor/callers.h"
+#include "server/monitor/watch.h"
+#include "server/protocol/events.h"
+#include "server/worker/control.h"
+
+struct queued_request {
+    struct admission_entry entry;
+    struct worker_command command;
+    struct buffer packed_head;
+    struct watch reply; /* watched while the request waits, to notice that its client has gone */
+    int body;
+    struct credentials credentials;
+    struct account *account; /* NULL for an operation that needs no caller */
+
+    /* Set by request_plan. */
+    char role[SESSION_NAME_MAX + 1]; /* empty unless the policy has it */
+    struct pool_key pool_key;
+    struct limits limits;
+
+    /* Private to keys.c. */
+    struct kept_key *key;
+    struct digest awaited_key; /* whose lock another process holds */
+    struct queued_request *next_retry;
+
+    /* Private to workers.c. */
+    struct worker *worker;
+    bool may_change_worker;
+};
+
+#define REQUEST_OF(admission_entry) OWNER_OF(admission_entry, struct queued_request, entry)
+
+const struct operation_needs *request_needs(const struct queued_request *request);
+
+/* Call it at the start and after each reload. The settings are borrowed. */
+void queue_use_settings(const struct server_settings *settings);
+struct admission *queue_admission(void);
+
+/* Each of these takes the request. The first gives it to a worker when its turn comes. */
+void queue_submit(struct queued_request *request);
+void queue_answer(struct queued_request *request, enum event_kind kind, const struct buffer *payload);
+/* Answers that it has been done. */
+void queue_confirm(struct queued_request *request);
+void queue_refuse(struct queued_request *request, const struct error *err);
+/* Without an answer. */
+void queue_free(struct queued_request *request);
+
+/* Takes it out of the queue, so that it can be submitted again. */
+void queue_withdraw(struct queued_request *request);

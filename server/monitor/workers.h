@@ -1,0 +1,25 @@
+/* The monitor's side of its workers: giving them requests, and acting on their reports. */
+#pragma once
+
+#include "server/monitor/queue.h"
+
+struct worker;
+struct pool_member;
+
+/* Gives the request to its session's worker, to a pool's member that suits it, or to a new worker. */
+int workers_start_request(struct queued_request *request, struct error *err);
+/* For a request that a worker has. Its worker still replies and reports. */
+void workers_cancel_request(struct queued_request *request);
+
+/* Its reports go to pools_take_report until it is given a request or dismissed. NULL on failure. */
+struct worker *worker_start_for_pool(struct pool_member *member, const char *role, struct error *err);
+/* To an idle worker that holds a session. Sets errno. */
+int worker_send_policy(struct worker *worker);
+/* It cancels its requests, ends its sandbox and exits. Its pool or session hears no more of it. */
+void worker_dismiss(struct worker *worker);
+/* The sessions must have been ended, and the pools closed. */
+void workers_dismiss_all(void);
+
+size_t workers_count(void);
+/* Those that have nothing left to do but tear their sandboxes down. */
+size_t workers_count_leaving(void);
