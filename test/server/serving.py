@@ -19,6 +19,7 @@ import jsonschema
 from prometheus_client.parser import text_string_to_metric_families
 
 RUNTIER = os.environ["RUNTIER"]
+SANITIZED = "RUNTIER_TEST_SANITIZED" in os.environ
 API = json.loads((Path(__file__).parents[2] / "docs/openapi.json").read_text())
 PATIENCE = 120
 CLASSES = {

@@ -8,7 +8,7 @@ import random
 import sys
 from pathlib import Path
 
-from serving import ServerTest, children_of, python, shell, until
+from serving import SANITIZED, ServerTest, children_of, python, shell, until
 
 MIB = 1 << 20
 FILES = "for n in $(seq 24); do truncate -s 1M $n; done"
@@ -46,7 +46,8 @@ class Streaming(ServerTest):
         self.assertTrue(files["24"]["text"] == "\0" * MIB)
         self.assertEqual(self.audit("decision")[0]["code_sha256"], hashlib.sha256(request["code"].encode()).hexdigest())
         self.assertEqual(peaks.keys(), {"runtier", "runtier-front", "runtier-spawner", "runtier-worker"})
-        self.assertLess(sum(peaks.values()), 48 * MIB, peaks)
+        if not SANITIZED:  # ASan holds on to freed memory.
+            self.assertLess(sum(peaks.values()), 48 * MIB, peaks)
 
     def test_an_approver_gets_a_large_job_from_a_file(self):
         check = "import json, sys; sys.exit(json.load(sys.stdin)['request']['stdin'] != 'x' * (5 << 20))"

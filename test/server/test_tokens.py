@@ -5,10 +5,11 @@ import hashlib
 import os
 import secrets
 import signal
+import unittest
 from pathlib import Path
 from unittest import mock
 
-from serving import SLEEP, ServerTest, children_of, until
+from serving import SANITIZED, SLEEP, ServerTest, children_of, until
 
 
 def writable_memory(pid):
@@ -43,6 +44,7 @@ class Tokens(ServerTest):
                         names.add(name)
         return names - {"runtier-front"}
 
+    @unittest.skipIf(SANITIZED, "ASan's shadow memory is too large to search")
     def test_no_worker_has_a_token_in_its_memory(self):
         tokens = [secrets.token_hex(size).encode() for size in (16, 32, 100, 32, 32)]
         *known, wrong, exported = tokens
