@@ -145,6 +145,7 @@ demo:
 	@$(AS_ROOT) docs/example/demo $(BUILD)/bin/runtier
 
 check:
+	@test/include_order.py $(BUILD)
 	@$(MAKE) -s -j$(JOBS) $(BUILD)/test/unit $(BUILD)/test/replay
 	@$(MAKE) -s test-build test-unit check-fuzz-inputs
 
