@@ -53,7 +53,7 @@ static int split_request(struct request_message *message, struct request_reader 
     if (tree->kind != NODE_MAP)
         return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
     if (node_text(tree, "key", NULL))
-        message->digest = tree_digest_with(tree, &reader->contents);
+        message->digest = tree_digest(tree, &reader->contents);
     const struct node *patterns = node_get(tree, "collect");
     message->collects = patterns && patterns->count;
     message->contents_bytes = spool_length(&reader->contents);

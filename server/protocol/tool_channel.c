@@ -1,8 +1,6 @@
 #include "server/protocol/tool_channel.h"
 
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/base/files.h"
 
@@ -13,24 +11,13 @@ int tool_send(int channel, void *head, size_t head_size, const struct buffer *re
     return write_all(channel, head, head_size) < 0 ? -1 : write_all(channel, rest->data, rest->length);
 }
 
-static int read_exactly(int fd, char *bytes, size_t length)
-{
-    for (size_t done = 0; done < length;) {
-        ssize_t got = read(fd, bytes + done, length - done);
-        if (got == 0 || (got < 0 && errno != EINTR))
-            return -1;
-        done += got > 0 ? (size_t)got : 0;
-    }
-    return 0;
-}
-
 int tool_receive(int channel, void *head, size_t head_size, size_t rest_max, struct buffer *rest)
 {
     uint64_t length;
-    if (read_exactly(channel, head, head_size) < 0)
+    if (read_fully(channel, head, head_size) < 0)
         return -1;
     memcpy(&length, head, sizeof(length));
-    if (length > rest_max || read_exactly(channel, buffer_reserve(rest, length), length) < 0)
+    if (length > rest_max || read_fully(channel, buffer_reserve(rest, length), length) < 0)
         return -1;
     buffer_commit(rest, length);
     return 0;

@@ -125,12 +125,7 @@ static void add_to_digest(struct sha256_ctx *hash, const struct node *node, cons
     digest_add_piece(hash, &(uint64_t){UINT64_MAX}, sizeof(uint64_t));
 }
 
-struct digest tree_digest(const struct node *node)
-{
-    return tree_digest_with(node, NULL);
-}
-
-struct digest tree_digest_with(const struct node *node, const struct spool *contents)
+struct digest tree_digest(const struct node *node, const struct spool *contents)
 {
     struct sha256_ctx hash;
     sha256_init(&hash);

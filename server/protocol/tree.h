@@ -10,7 +10,8 @@ void tree_pack_members(struct buffer *out, const struct node *map, const char *c
 int tree_unpack_map(struct arena *arena, const struct buffer *pieces, size_t count, const struct node **map,
                     struct error *err);
 
-/* It is equal for values that differ only in the order of their keys, or in members that are null. */
-struct digest tree_digest(const struct node *node);
-/* For a request that refers to `contents`: what each reference points to is hashed, and its files' times are not. */
-struct digest tree_digest_with(const struct node *node, const struct spool *contents);
+/*
+ * It is equal for values that differ only in the order of their keys, or in members that are null. `contents` may be
+ * NULL. Otherwise the value is a request: what its references point to is hashed, and its files' times are not.
+ */
+struct digest tree_digest(const struct node *node, const struct spool *contents);

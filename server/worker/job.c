@@ -1,202 +1,262 @@
-/* A worker's way from an order to a reply, for a job: warm, cold or in a session. */
+#include "server/worker/job.h"
+
 #include <fcntl.h>
-#include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/audit/events.h"
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
-#include "server/keys/results.h"
 #include "server/protocol/packed_result.h"
 #include "server/protocol/status_label.h"
 #include "server/protocol/tree.h"
 #include "server/worker/output_events.h"
-#include "server/worker/worker.h"
+#include "server/worker/session.h"
 
-enum { KEPT_PIECE_BYTES = 1 << 20 };
+enum { KEPT_PIECE_BYTES = 1 << 20, REPLY_HEAD_START_MS = 2 };
+enum { CLIENT };
 
 struct served_job {
+    struct active_request *active;
     struct request request;
+    bool has_request;
     struct spool body, code;
     struct plan plan;
     struct result result;
     struct kept_result kept;
-    bool has_request;
+    struct output_events output;
+
+    /* Only in a session. */
+    struct operation operation;
+    struct execution execution;
+    bool has_passed_on_cancel;
 };
 
-static int read_request(struct active_request *active, struct served_job *job, struct error *err)
+/* The body's file has the contents first, and then the tree of the members that are not in the head. */
+static int read_body(struct served_job *job, struct buffer *tree, struct error *err)
 {
-    AUTO_BUFFER struct buffer body = {0};
-    struct request *request = &job->request;
-    const struct node *tree;
+    int *file = &job->active->fds[COMMAND_FD_BODY];
+    uint64_t contents = job->active->command.message.contents_bytes;
     struct stat status;
-    int file = active->fds[COMMAND_FD_BODY];
-    uint64_t contents = active->command.message.contents_bytes;
-    if (fstat(file, &status) < 0 || contents > (uint64_t)status.st_size ||
+    if (fstat(*file, &status) < 0 || contents > (uint64_t)status.st_size ||
         (uint64_t)status.st_size - contents > REQUEST_TREE_MAX)
         return fail(err, ERROR_TOO_LARGE, "the request is too large");
     size_t tree_bytes = (size_t)status.st_size - contents;
-    if (pread(file, buffer_reserve(&body, tree_bytes), tree_bytes, (off_t)contents) != (ssize_t)tree_bytes)
+    if (pread(*file, buffer_reserve(tree, tree_bytes), tree_bytes, (off_t)contents) != (ssize_t)tree_bytes)
         return fail_errno(err, "cannot read the request");
-    buffer_commit(&body, tree_bytes);
-    job->body = spool_on_file(take_fd(&active->fds[COMMAND_FD_BODY]), contents);
-    request->contents = &job->body;
-    if (tree_unpack_map(&request->arena, (const struct buffer[]){active->packed_head, body}, 2, &tree, err) < 0)
+    buffer_commit(tree, tree_bytes);
+    job->body = spool_on_file(take_fd(file), contents);
+    return 0;
+}
+
+static int read_request(struct served_job *job, struct error *err)
+{
+    AUTO_BUFFER struct buffer rest = {0};
+    const struct buffer *packed_head = &job->active->packed_head;
+    struct request *request = &job->request;
+    const struct node *whole, *head;
+    if (read_body(job, &rest, err) < 0 ||
+        tree_unpack_map(&request->arena, (const struct buffer[]){*packed_head, rest}, 2, &whole, err) < 0 ||
+        tree_unpack_map(&request->arena, packed_head, 1, &head, err) < 0)
         return -1;
-    /* The monitor judged the head alone, so nothing that it judges may come by the other way. */
-    const struct node *packed_head;
-    if (tree_unpack_map(&request->arena, &active->packed_head, 1, &packed_head, err) < 0)
-        return -1;
+    /* The monitor judged only the head, so a member that it judges must not come in the body. */
     for (const char *const *key = HEAD_KEYS; *key; key++)
-        if (node_get(tree, *key) && !node_get(packed_head, *key))
+        if (node_get(whole, *key) && !node_get(head, *key))
             return fail(err, ERROR_INVALID_REQUEST, "%s: the server's front misplaced it", *key);
-    if (request_read(request, tree, err) < 0)
+    request->contents = &job->body;
+    if (request_read(request, whole, err) < 0)
         return -1;
-    if (request->collect.count && !active->command.message.collects)
+    if (request->collect.count && !job->active->command.message.collects)
         return fail(err, ERROR_INVALID_REQUEST, "collect: the server's front did not announce it");
     /* The front can still write to the body, and must not be able to change the code once its hash is in the log. */
     return bytes_are_present(request->code) ? bytes_copy_to(&job->code, &request->code, err) : 0;
 }
 
-static int decide(struct worker_state *worker, struct active_request *active, struct served_job *job, struct error *err)
+static int make_plan(struct served_job *job, struct error *err)
 {
-    const struct error *refusal = worker->broken.code != ERROR_NONE ? &worker->broken : &active->command.refusal;
-    job->has_request = read_request(active, job, err) == 0;
+    struct worker_state *worker = job->active->worker;
+    struct engine *engine = &worker->engine;
+    job->has_request = read_request(job, err) == 0;
     if (!job->has_request || request_check(&job->request, err) < 0)
         return -1;
-    if (refusal->code != ERROR_NONE) {
-        *err = *refusal;
+    *err = worker->engine_failure.code != ERROR_NONE ? worker->engine_failure : job->active->command.refusal;
+    if (err->code != ERROR_NONE)
         return -1;
-    }
-    if (worker->session[0])
+    if (worker->session)
         return session_plan_job(worker, &job->request, &job->plan, err);
-    if (engine_plan(&worker->engine, &job->plan, worker->policy, &job->request, err) < 0)
+    if (engine_plan(engine, &job->plan, worker->policy, &job->request, err) < 0)
         return -1;
-    if (worker->has_sandbox && !prepared_can_serve(&worker->prepared, &job->plan))
-        worker_close_sandbox(worker);
-    return worker->has_sandbox ? 0
-                               : exposure_check(worker->policy, job->plan.sandbox.role, worker->engine.state_path,
-                                                &worker->engine.mounts, err);
+    if (worker->has_sandbox && prepared_can_serve(&worker->prepared, &job->plan))
+        return 0;
+    worker_close_sandbox(worker);
+    return exposure_check(worker->policy, job->plan.sandbox.role, engine->state_path, &engine->mounts, err);
 }
 
-static void run(struct worker_state *worker, struct active_request *active, struct served_job *job,
-                struct output_events *events)
+/* Returns whether the job is to run. If not, the result has its refusal. */
+static bool accept_job(struct served_job *job)
 {
-    struct result *result = &job->result;
+    struct active_request *active = job->active;
     struct error err;
-    if (decide(worker, active, job, &err) < 0 ||
-        kept_result_begin(&job->kept, &active->fds[COMMAND_FD_KEPT_RESULT], &err) < 0) {
-        result_fail(result, &err);
-        if (worker->broken.code == ERROR_NONE)
-            audit_refusal(&worker->engine.audit, worker->policy, job->has_request ? &job->request : NULL, result, &err);
-        return;
-    }
-    const struct language *language = job->plan.process.language;
-    bool lasts = worker->head.keeps_variables && language && strcasecmp(language->name, PYTHON_LANGUAGE) == 0;
-    struct job_io io = {
-        -1,
-        {-1, -1},
-        {-1, -1},
-        active->cancel,
-        -1,
-        {.dir = -1, .in_result = true},
-        .watcher = active->command.message.streaming ? output_events_watcher(events) : (struct output_watcher){0},
-        .interpreter = lasts ? INTERPRETER_SESSION : INTERPRETER_NONE,
-    };
-    if (worker->session[0]) {
-        struct execution execution;
-        execution_begin(&execution, &worker->prepared, &job->plan, &io, result);
-        supervisor_run(&worker->prepared.supervisor, &execution.job.operation);
-        execution_end(&execution);
-    } else if (worker->has_sandbox)
-        engine_run_in_member(&worker->prepared, &job->plan, &io, result);
-    else
-        engine_run(&worker->engine, &job->plan, &io, result);
+    if (make_plan(job, &err) == 0 && kept_result_begin(&job->kept, &active->fds[COMMAND_FD_KEPT_RESULT], &err) == 0)
+        return true;
+    result_fail(&job->result, &err);
+    if (active->worker->engine_failure.code == ERROR_NONE)
+        audit_refusal(active_request_audit(active), active->worker->policy, job->has_request ? &job->request : NULL,
+                      &job->result, &err);
+    return false;
 }
 
-/* The monitor's death cancels the job. Whoever retries after a restart should not read that as somebody's choice. */
-static void explain_cancellation(const struct worker_state *worker, struct served_job *job)
+static struct job_io make_io(struct served_job *job)
 {
+    const struct language *language = job->plan.process.language;
+    struct job_io io = JOB_IO_NONE;
+    io.cancel = job->active->cancel_fd;
+    io.files.in_result = true;
+    if (job->active->command.message.streaming)
+        io.watcher = output_events_watcher(&job->output);
+    if (job->active->worker->head.keeps_variables && language && strcasecmp(language->name, PYTHON_LANGUAGE) == 0)
+        io.interpreter = INTERPRETER_SESSION;
+    return io;
+}
+
+/* The monitor's death cancels the job. A retry after the restart must not be told that somebody chose to cancel it. */
+static void explain_cancellation(struct served_job *job)
+{
+    struct pollfd monitor_gone = {.fd = job->active->worker->control};
+    if (!job->kept.usage || job->result.status != STATUS_CANCELLED || poll(&monitor_gone, 1, 0) <= 0)
+        return;
     struct key_record record = job->kept.record;
     struct error err;
-    if (!job->kept.usage || job->result.status != STATUS_CANCELLED ||
-        poll(&(struct pollfd){worker->control, 0, 0}, 1, 0) <= 0)
-        return;
     record.state = KEY_INTERRUPTED;
     key_record_explain(&record, &err);
     result_fail(&job->result, &err);
 }
 
-struct keeping {
+static void fill_in_report(struct served_job *job)
+{
+    struct worker_report *report = &job->active->report;
+    struct result *result = &job->result;
+    result->in_session = job->active->worker->session != NULL;
+    report->note = result->error;
+    if (result->in_session && session_check(job->active, &(struct error){0}) < 0)
+        result->state_lost = true;
+    report->status = result->status;
+    report->failure = result_failure(result);
+    report->ran = result->runtime_class != NULL;
+    report->warm = result->warm;
+}
+
+struct kept_writer {
     struct kept_result *kept;
     struct buffer pending;
 };
 
-static void append_to_kept(void *context, const char *bytes, size_t length)
+static void write_kept(void *context, const char *bytes, size_t length)
 {
-    struct keeping *keeping = context;
-    buffer_append(&keeping->pending, bytes, length);
-    if (keeping->pending.length < KEPT_PIECE_BYTES)
+    struct kept_writer *writer = context;
+    buffer_append(&writer->pending, bytes, length);
+    if (writer->pending.length < KEPT_PIECE_BYTES)
         return;
-    kept_result_append(keeping->kept, keeping->pending.data, keeping->pending.length);
-    buffer_truncate(&keeping->pending, 0);
+    kept_result_append(writer->kept, writer->pending.data, writer->pending.length);
+    buffer_truncate(&writer->pending, 0);
 }
 
-static void keep_result(struct served_job *job, const struct worker_report *report)
+static void keep_result(struct served_job *job)
 {
-    struct keeping keeping = {.kept = &job->kept};
-    result_pack_whole(&job->result, append_to_kept, &keeping);
-    kept_result_append(&job->kept, keeping.pending.data, keeping.pending.length);
+    const struct worker_report *report = &job->active->report;
+    struct kept_writer writer = {.kept = &job->kept};
+    result_pack_whole(&job->result, write_kept, &writer);
+    kept_result_append(&job->kept, writer.pending.data, writer.pending.length);
     kept_result_commit(&job->kept, status_label(report->failure), report->ran);
-    buffer_free(&keeping.pending);
+    buffer_free(&writer.pending);
 }
 
-/* The front gets the result's files, so this never waits for the client. */
-static void send_result(const struct worker_state *worker, struct active_request *active, struct result *result)
+/* The front is handed the result's files, so this never waits for the client. */
+static void send_result(struct served_job *job)
 {
     CLEANUP(packed_result_free) struct packed_result packed;
+    struct active_request *active = job->active;
     int receipt[2] = {-1, -1};
-    result_pack(result, &packed);
+    result_pack(&job->result, &packed);
     if (packed.bytes_in_files && pipe2(receipt, O_CLOEXEC) == 0)
         active->report.unread_bytes = packed.bytes_in_files;
     /* The report goes first, so that the client's next request finds the slot free. */
-    active_request_report(worker, active, receipt[0]);
+    active_request_report(active, receipt[0]);
     packed_result_send(active->fds[COMMAND_FD_REPLY], &packed, receipt[1]);
     close_fd(&receipt[0]);
     close_fd(&receipt[1]);
 }
 
-void start_job(struct worker_state *worker, struct active_request *active)
+/* Replies, and frees the job and its request. */
+static void finish(struct served_job *job)
 {
-    struct served_job job = {0};
-    struct result *result = &job.result;
-    struct worker_report *report = &active->report;
-    struct output_events events = {.socket = active->fds[COMMAND_FD_REPLY], .result = result};
-    job.code.state = &worker->engine.state;
-    result_use_disk(result, &worker->engine.state);
-    memcpy(result->id, active->command.id, sizeof(result->id));
-    run(worker, active, &job, &events);
-    explain_cancellation(worker, &job);
-    if (worker->session[0]) {
-        session_report_state(worker, report);
-        result->in_session = true;
-        result->state_lost |= !report->session_lives;
+    struct active_request *active = job->active;
+    explain_cancellation(job);
+    fill_in_report(job);
+    spool_free(&job->body);
+    spool_free(&job->code);
+    if (job->kept.usage)
+        keep_result(job);
+    send_result(job);
+    result_free(&job->result);
+    plan_free(&job->plan);
+    request_free(&job->request);
+    free(job);
+    if (active->worker->session) {
+        session_end_request(active);
+        return;
     }
-    report->status = result->status;
-    report->failure = result_failure(result);
-    report->ran = result->runtime_class != NULL;
-    report->warm = result->warm;
-    if (report->note.code == ERROR_NONE)
-        report->note = result->error;
+    /* The teardown that follows takes a CPU, which the front may need first. It hangs up once it has sent the reply. */
+    if (active->report.warm)
+        poll(&(struct pollfd){.fd = active->fds[COMMAND_FD_REPLY]}, 1, REPLY_HEAD_START_MS);
+    active_request_end(active);
+}
 
-    spool_free(&job.body);
-    spool_free(&job.code);
-    if (job.kept.usage)
-        keep_result(&job, report);
-    send_result(worker, active, result);
-    result_free(result);
-    plan_free(&job.plan);
-    request_free(&job.request);
+static void advance_in_session(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    struct served_job *job = OWNER_OF(operation, struct served_job, operation);
+    struct active_request *active = job->active;
+    if (!operation_is_running(&job->execution.job.operation)) {
+        operation_finish(operation);
+        active_request_audit(active);
+        execution_end(&job->execution);
+        finish(job);
+        return;
+    }
+    if (job->has_passed_on_cancel)
+        return;
+    if (active->is_cancelled || ready[CLIENT]) {
+        job_cancel(&job->execution.job);
+        job->has_passed_on_cancel = true;
+    } else if (active_request_needs_client(active)) {
+        operation_watch(operation, CLIENT, active->fds[COMMAND_FD_REPLY], 0);
+    }
+}
+
+void start_job(struct active_request *request)
+{
+    struct worker_state *worker = request->worker;
+    struct served_job *job = xcalloc(1, sizeof(*job));
+    job->active = request;
+    job->code.state = &worker->engine.state;
+    job->output = (struct output_events){.socket = request->fds[COMMAND_FD_REPLY], .result = &job->result};
+    memcpy(job->result.id, request->command.id, sizeof(job->result.id));
+    result_use_disk(&job->result, &worker->engine.state);
+    if (!accept_job(job)) {
+        finish(job);
+        return;
+    }
+    struct job_io io = make_io(job);
+    if (worker->session) {
+        execution_begin(&job->execution, &worker->prepared, &job->plan, &io, &job->result);
+        job->operation.advance = advance_in_session;
+        operation_start(&job->operation, &worker->prepared.supervisor.loop);
+        return;
+    }
+    if (worker->has_sandbox)
+        engine_run_in_member(&worker->prepared, &job->plan, &io, &job->result);
+    else
+        engine_run(&worker->engine, &job->plan, &io, &job->result);
+    finish(job);
 }

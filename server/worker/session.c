@@ -1,208 +1,269 @@
-/* A worker that holds a session: one sandbox, and its jobs and transfers in turn. */
+#include "server/worker/session.h"
+
 #include <malloc.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "runtime/audit/events.h"
-#include "runtime/base/clock.h"
-#include "runtime/base/files.h"
 #include "server/planning/describe.h"
+#include "server/planning/session_job.h"
 #include "server/protocol/events.h"
-#include "server/worker/worker.h"
 
-static int deny(const char *field, enum error_code code, struct error *err)
+enum { CONTROL };
+
+/* A policy that came after the session's creation, and the session's head under it. */
+struct reloaded_policy {
+    struct policy policy;
+    struct request_head head;
+};
+
+struct held_session {
+    struct operation commands;
+    struct worker_state *worker;
+    char id[RANDOM_ID_LENGTH + 1];
+    struct session_spec spec;
+    struct reloaded_policy *reloaded; /* NULL until a reload */
+    struct active_request *requests;
+    int64_t created, last_used;
+    bool is_dismissed;
+    struct error ending; /* why it has ended; ERROR_NONE while it lives, and if the monitor ends it */
+};
+
+static bool has_ended(const struct held_session *session)
 {
-    return fail(err, code, "%s: a session fixes this when it is created; leave it out, or create another session",
-                field);
+    return session->ending.code != ERROR_NONE;
 }
 
-static int inherit_limits(const struct plan *session, struct request *request, struct error *err)
+static int fail_as_ended(const struct held_session *session, struct error *err)
 {
-    for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
-        uint64_t *wanted = &request->limits.value[key];
-        AUTO_FREE char *field = xformat("limits.%s", limit_name(key));
-        if (*wanted && *wanted != session->sandbox.limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT)
-            return deny(field, ERROR_LIMIT_DENIED, err);
-        *wanted = *wanted ? *wanted : session->sandbox.limits.value[key];
-    }
-    return 0;
+    return fail(err, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
+                session->ending.message);
 }
 
 int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err)
 {
-    const struct request_head *terms = worker->revision ? &worker->revision->head : &worker->head;
-    const struct plan *session = &terms->plan;
-    long rank =
-        request->tier ? names_find(&worker->policy->tier_names, request->tier) : (long)session->sandbox.tier->rank;
-    if (request->role && strcmp(request->role, session->sandbox.role->name) != 0)
-        return deny("role", ERROR_ROLE_DENIED, err);
-    if (rank > (long)session->sandbox.tier->rank || rank < (long)session->sandbox.role->tier->rank)
-        return deny("tier", ERROR_TIER_DENIED, err);
-    if (request->image && strcmp(request->image, session->sandbox.image) != 0)
-        return deny("image", ERROR_IMAGE_DENIED, err);
-    if (inherit_limits(session, request, err) < 0)
-        return -1;
-    bool names_network = request->has_network, names_secrets = request->has_secrets;
-    request->role = session->sandbox.role->name;
-    request->tier = session->sandbox.tier->name;
-    request->image = terms->request.image;
-    request->network = names_network ? request->network : session->sandbox.network;
-    request->secrets = names_secrets ? request->secrets : session->sandbox.secrets;
-    request->has_network = request->has_secrets = request->in_session = true;
-    if (session_spec_plan(&worker->spec, &worker->engine, plan, worker->policy, request, err) < 0)
-        return -1;
-    plan->sandbox.role = session->sandbox.role;
-    struct pool_key has = pool_key_of(session), needs = pool_key_of(plan);
-    if (pool_key_serves(&has, &needs))
+    const struct held_session *session = worker->session;
+    const struct request_head *head = session->reloaded ? &session->reloaded->head : &worker->head;
+    return session_job_plan(&session->spec, head, &worker->engine, request, plan, err);
+}
+
+int session_check(struct active_request *request, struct error *err)
+{
+    struct held_session *session = request->worker->session;
+    struct supervisor *supervisor = &request->worker->prepared.supervisor;
+    struct worker_report *report = &request->report;
+    if (!has_ended(session) && supervisor_ran_out_of_memory(supervisor))
+        error_set(&session->ending, ERROR_SESSION_ENDED, "it ran out of memory");
+    if (!has_ended(session) && supervisor_has_failed(supervisor))
+        error_set(&session->ending, ERROR_SESSION_ENDED, "its sandbox failed");
+    report->session_lives = !has_ended(session);
+    report->runtime = session->spec.runtime;
+    report->memory_held = sandbox_memory_held(&supervisor->sandbox);
+    if (report->session_lives)
         return 0;
-    if (plan->sandbox.tier == session->sandbox.tier && (names_network || names_secrets))
-        return deny(names_network ? "network" : "secrets", names_network ? ERROR_NETWORK_DENIED : ERROR_SECRET_DENIED,
-                    err);
-    return fail(err, ERROR_TIER_DENIED, "tier: %s gives this job more isolation than the session has; create one on %s",
-                plan->tier_rule, plan->sandbox.tier->name);
+    report->note = session->ending;
+    return fail_as_ended(session, err);
 }
 
-void session_report_state(struct worker_state *worker, struct worker_report *report)
+static int open_session(struct held_session *session, struct active_request *creation, struct error *err)
 {
-    struct sandbox *sandbox = &worker->prepared.supervisor.sandbox;
-    bool ran_out = supervisor_ran_out_of_memory(&worker->prepared.supervisor);
-    report->session_lives = !supervisor_has_failed(&worker->prepared.supervisor) && !ran_out;
-    report->runtime = worker->spec.runtime;
-    report->memory_held = sandbox_memory_held(sandbox);
-    if (!report->session_lives)
-        error_set(&report->note, ERROR_SESSION_ENDED, ran_out ? "it ran out of memory" : "its sandbox failed");
-}
-
-static int open_session(struct worker_state *worker, const struct active_request *creation, struct error *err)
-{
+    struct worker_state *worker = creation->worker;
     if (creation->command.refusal.code != ERROR_NONE) {
         *err = creation->command.refusal;
         return -1;
     }
-    struct sandbox *sandbox = &worker->prepared.supervisor.sandbox;
     if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
-        worker_start_sandbox(worker, creation->cancel, SANDBOX_FOR_SESSION, err) < 0)
+        worker_start_sandbox(worker, creation->cancel_fd, SANDBOX_FOR_SESSION, err) < 0)
         return -1;
-    session_spec_make(&worker->spec, &worker->head);
-    worker->spec.runtime = runtime_digest(sandbox->class);
-    memcpy(worker->session, creation->command.id, sizeof(worker->session));
-    worker->engine.audit.session = worker->session;
-    return audit_session_start(&worker->engine.audit, &worker->head.plan, sandbox->class,
+    const struct runtime_class *class = worker->prepared.supervisor.sandbox.class;
+    session_spec_make(&session->spec, &worker->head);
+    session->spec.runtime = runtime_digest(class);
+    session->worker = worker;
+    session->created = session->last_used = clock_now();
+    memcpy(session->id, creation->command.id, sizeof(session->id));
+    worker->engine.audit.session = session->id;
+    return audit_session_start(active_request_audit(creation), &worker->head.plan, class,
                                worker->prepared.image.digest.hex, err);
 }
 
-static void answer_creation(struct worker_state *worker, struct active_request *creation)
+static void refuse_creation(struct active_request *creation, const struct error *err)
+{
+    CLEANUP(result_free) struct result result = {0};
+    memcpy(result.id, creation->command.id, sizeof(result.id));
+    result_fail(&result, err);
+    active_request_refuse(creation, err);
+    if (creation->worker->engine_failure.code == ERROR_NONE)
+        audit_refusal(active_request_audit(creation), creation->worker->policy, NULL, &result, &(struct error){0});
+}
+
+static void confirm_creation(struct active_request *creation)
 {
     AUTO_BUFFER struct buffer description = {0};
+    describe_session(&description, creation->command.id, &creation->worker->head);
+    const struct outgoing_event event = {.kind = EVENT_SESSION,
+                                         .payload = {.data = description.data, .length = description.length}};
+    session_check(creation, &(struct error){0});
+    /* The report goes first, so that the monitor knows the session before its client can ask for it. */
+    active_request_report(creation, -1);
+    event_send(creation->fds[COMMAND_FD_REPLY], &event);
+}
+
+void start_session(struct active_request *creation)
+{
+    static struct held_session session;
     struct error err;
-    if (open_session(worker, creation, &err) < 0) {
-        CLEANUP(result_free) struct result result = {0};
-        memcpy(result.id, creation->command.id, sizeof(result.id));
-        result_fail(&result, &err);
-        active_request_refuse(creation, &err);
-        if (worker->broken.code == ERROR_NONE)
-            audit_refusal(&worker->engine.audit, worker->policy, NULL, &result, &err);
-        return;
-    }
-    describe_session(&description, worker->session, &worker->head);
-    session_report_state(worker, &creation->report);
-    active_request_report(worker, creation, -1);
-    event_send(creation->fds[COMMAND_FD_REPLY],
-               &(struct outgoing_event){.kind = EVENT_SESSION,
-                                        .payload = {.data = description.data, .length = description.length}});
-}
-
-/* False if the session is over. */
-static bool carry_out(struct worker_state *worker, struct active_request *active, bool is_over, struct error *ending)
-{
-    bool is_job = operation_needs(active->command.message.operation)->is_job;
-    if (is_over) {
-        struct error gone;
-        error_set(&gone, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
-                  ending->message);
-        active_request_refuse(active, &gone);
-    } else if (!is_job && active->command.refusal.code != ERROR_NONE) {
-        active_request_refuse(active, &active->command.refusal);
-        session_report_state(worker, &active->report);
+    if (open_session(&session, creation, &err) < 0) {
+        refuse_creation(creation, &err);
     } else {
-        active_request_start(worker, active);
+        creation->worker->session = &session;
+        confirm_creation(creation);
     }
-    active_request_end(worker, active);
-    malloc_trim(0);
-    if (!is_over && !active->report.session_lives)
-        *ending = active->report.note;
-    return active->report.session_lives;
+    active_request_end(creation);
 }
 
-static void free_revision(struct revision *revision)
+void session_end_request(struct active_request *request)
 {
-    if (revision) {
-        request_head_free(&revision->head);
-        policy_free(&revision->policy);
-    }
-    free(revision);
+    struct held_session *session = request->worker->session;
+    struct active_request **link = &session->requests;
+    while (*link != request)
+        link = &(*link)->next;
+    *link = request->next;
+    active_request_end(request);
+    session->last_used = clock_now();
+    /* There may be hundreds of idle sessions, so each gives back the memory that its last request took. */
+    if (!session->requests)
+        malloc_trim(0);
 }
 
-/* The monitor has checked the session against this policy already. The first policy stays, as the sandbox borrows it.
+static void take_request(struct held_session *session, struct active_request *request)
+{
+    const struct worker_command *command = &request->command;
+    struct error err;
+    request->next = session->requests;
+    session->requests = request;
+    if (has_ended(session)) {
+        (void)fail_as_ended(session, &err);
+        active_request_refuse(request, &err);
+        session_end_request(request);
+    } else if (command->refusal.code != ERROR_NONE && !operation_needs(command->message.operation)->is_job) {
+        /* A job's handler gets its refusal too, since that is audited. */
+        active_request_refuse(request, &command->refusal);
+        session_check(request, &err);
+        session_end_request(request);
+    } else {
+        active_request_start(request);
+    }
+}
+
+/* With `id` NULL, all of them. */
+static void cancel_requests(struct held_session *session, const char *id)
+{
+    for (struct active_request *request = session->requests; request; request = request->next)
+        if (!id || strcmp(request->command.id, id) == 0)
+            request->is_cancelled = true;
+    loop_repeat(session->commands.loop);
+}
+
+/* For an end that no request's report tells the monitor of. */
+static void end_by_itself(struct held_session *session, const struct error *why)
+{
+    session->ending = *why;
+    worker_report_leaving(session->worker, why);
+}
+
+static void free_reloaded(struct reloaded_policy *reloaded)
+{
+    if (reloaded) {
+        request_head_free(&reloaded->head);
+        policy_free(&reloaded->policy);
+    }
+    free(reloaded);
+}
+
+/*
+ * The monitor has checked the session against this policy, and sends it only while no request is running, since their
+ * plans borrow from the old one. The first policy is never freed, because the sandbox borrows from it.
  */
-static int take_policy(struct worker_state *worker, struct active_request *news, struct error *err)
+static void take_policy(struct held_session *session, int text, const char *path)
 {
-    struct error cause;
-    struct revision *next = xcalloc(1, sizeof(*next));
-    if (shared_policy_read(&next->policy, news->fds[0], buffer_text(&news->packed_head), &cause) < 0 ||
-        session_spec_review(&worker->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
-        free_revision(next);
-        return fail(err, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
+    struct worker_state *worker = session->worker;
+    struct reloaded_policy *next = xcalloc(1, sizeof(*next));
+    struct error cause, why;
+    if (shared_policy_read(&next->policy, text, path, &cause) < 0 ||
+        session_spec_review(&session->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
+        free_reloaded(next);
+        error_set(&why, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
+        end_by_itself(session, &why);
+        return;
     }
     prepared_change_policy(&worker->prepared, &next->policy);
     worker->policy = &next->policy;
     worker->engine.audit.settings = next->policy.audit;
-    free_revision(worker->revision);
-    worker->revision = next;
-    return 0;
+    free_reloaded(session->reloaded);
+    session->reloaded = next;
 }
 
-/* Returns once there is an order. It fails if the session ends first. */
-static int await_command(struct worker_state *worker, int64_t created, int64_t last_used, struct error *ending)
+static void take_command(struct held_session *session)
 {
-    const struct server_settings *settings = &worker->policy->server;
-    int64_t last_moment = created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
-    int64_t idle_until = last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
-    int woken = clock_now() >= last_moment ? 0
-                                           : supervisor_idle(&worker->prepared.supervisor, worker->control,
-                                                             MIN(idle_until, last_moment), ending);
-    if (woken == 0)
-        return fail(ending, ERROR_SESSION_ENDED,
-                    clock_now() < last_moment ? "it was idle for server.sessions.idle_timeout"
-                                              : "it reached server.sessions.lifetime");
-    return woken < 0 ? -1 : 0;
-}
-
-void start_session(struct worker_state *worker, struct active_request *creation)
-{
-    struct error ending = {0};
-    answer_creation(worker, creation);
-    active_request_end(worker, creation);
-    if (!creation->report.session_lives)
+    struct active_request *received = active_request_receive(session->worker);
+    if (!received) {
+        session->is_dismissed = true;
+        cancel_requests(session, NULL);
         return;
-
-    int64_t created = clock_now(), last_used = created;
-    for (bool lives = true, is_over = false; lives;) {
-        struct active_request active;
-        if (!is_over && (is_over = await_command(worker, created, last_used, &ending) < 0))
-            worker_report_leaving(worker, &ending);
-        if (!active_request_receive(worker, &active))
-            break;
-        if (active.command.kind == COMMAND_REQUEST) {
-            lives = carry_out(worker, &active, is_over, &ending);
-            last_used = clock_now();
-            continue;
-        }
-        if (!is_over && active.command.kind == COMMAND_NEW_POLICY &&
-            (is_over = take_policy(worker, &active, &ending) < 0))
-            worker_report_leaving(worker, &ending);
-        active_request_end(worker, &active);
     }
+    if (received->command.kind == COMMAND_REQUEST) {
+        take_request(session, received);
+        return;
+    }
+    if (received->command.kind == COMMAND_CANCEL)
+        cancel_requests(session, received->command.id);
+    else if (!has_ended(session))
+        take_policy(session, received->fds[0], buffer_text(&received->packed_head));
+    active_request_end(received);
+}
+
+/* A request that is running when a deadline passes may finish, and it is the one to report a sandbox that fails. */
+static void check_idle_session(struct held_session *session)
+{
+    static const struct error too_old = {ERROR_SESSION_ENDED, "it reached server.sessions.lifetime"};
+    static const struct error unused = {ERROR_SESSION_ENDED, "it was idle for server.sessions.idle_timeout"};
+    const struct supervisor *supervisor = &session->worker->prepared.supervisor;
+    const struct server_settings *settings = &session->worker->policy->server;
+    int64_t lives_until = session->created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
+    int64_t idles_until = session->last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
+    if (supervisor_has_failed(supervisor))
+        end_by_itself(session, &supervisor->failure);
+    else if (clock_now() >= lives_until)
+        end_by_itself(session, &too_old);
+    else if (clock_now() >= idles_until)
+        end_by_itself(session, &unused);
+    else
+        operation_wake_at(&session->commands, MIN(lives_until, idles_until));
+}
+
+static void advance_commands(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    struct held_session *session = OWNER_OF(operation, struct held_session, commands);
+    if (ready[CONTROL])
+        take_command(session);
+    if (session->is_dismissed) {
+        if (!session->requests)
+            operation_finish(operation);
+        return;
+    }
+    if (!session->requests && !has_ended(session))
+        check_idle_session(session);
+    operation_watch(operation, CONTROL, session->worker->control, POLLIN);
+}
+
+void session_serve(struct worker_state *worker)
+{
+    struct held_session *session = worker->session;
+    struct supervisor *supervisor = &worker->prepared.supervisor;
+    session->commands.advance = advance_commands;
+    operation_start(&session->commands, &supervisor->loop);
+    supervisor_run(supervisor, &session->commands);
     audit_session_end(&worker->engine.audit,
-                      ending.code != ERROR_NONE ? ending.message : "it was ended by its caller or the server", &ending);
+                      has_ended(session) ? session->ending.message : "it was ended by its caller or the server",
+                      &(struct error){0});
 }

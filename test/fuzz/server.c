@@ -48,7 +48,7 @@ void fuzz_tree(const char *bytes, size_t length)
     }
     tree_pack_members(&packed, map, KEYS(NULL), false);
     CHECK(tree_unpack_map(&request.arena, &packed, 1, &copy, &err) == 0);
-    struct digest before = tree_digest(map), after = tree_digest(copy);
+    struct digest before = tree_digest(map, NULL), after = tree_digest(copy, NULL);
     CHECK(strcmp(before.hex, after.hex) == 0);
     if (request_read(&request, map, &err) == 0)
         check_planning(sample_policy(), &request);

@@ -45,7 +45,7 @@ static const char *read_in_pieces(const struct buffer *text, unsigned piece_max,
     }
     if (request_reader_finish(&reader, &request.arena, &tree, &err) < 0 || request_read(&request, tree, &err) < 0)
         return FORMAT("%s", err.message);
-    *digest = tree_digest_with(tree, &reader.contents);
+    *digest = tree_digest(tree, &reader.contents);
     return describe(&request);
 }
 

@@ -1,0 +1,89 @@
+#include "server/worker/active_request.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#include "runtime/base/files.h"
+#include "runtime/base/sockets.h"
+#include "server/protocol/events.h"
+#include "server/worker/job.h"
+#include "server/worker/session.h"
+#include "server/worker/transfer.h"
+
+struct active_request *active_request_receive(struct worker_state *worker)
+{
+    static char packet[sizeof(struct worker_command) + REQUEST_HEAD_MAX];
+    struct active_request *request = xcalloc(1, sizeof(*request));
+    struct worker_command *command = &request->command;
+    ssize_t got = receive_with_fds(worker->control, packet, sizeof(packet), request->fds, COMMAND_FD_COUNT);
+    if (got < (ssize_t)sizeof(*command)) {
+        free(request);
+        return NULL;
+    }
+    memcpy(command, packet, sizeof(*command));
+    buffer_append(&request->packed_head, packet + sizeof(*command), (size_t)got - sizeof(*command));
+    request->worker = worker;
+    request->cancel_fd = -1;
+    request->report.kind = REPORT_DONE;
+    memcpy(request->report.id, command->id, sizeof(command->id));
+    return request;
+}
+
+bool active_request_needs_client(const struct active_request *request)
+{
+    return request->fds[COMMAND_FD_KEPT_RESULT] < 0;
+}
+
+void active_request_open_cancel_fd(struct active_request *request)
+{
+    struct epoll_event readable = {.events = EPOLLIN}, hung_up = {0};
+    int set = request->cancel_fd = epoll_create1(EPOLL_CLOEXEC);
+    int outcome = epoll_ctl(set, EPOLL_CTL_ADD, request->worker->control, &readable);
+    if (outcome == 0 && active_request_needs_client(request))
+        outcome = epoll_ctl(set, EPOLL_CTL_ADD, request->fds[COMMAND_FD_REPLY], &hung_up);
+    if (outcome < 0)
+        error_set_errno(&request->command.refusal, "cannot watch for a cancellation");
+}
+
+#define WORKER_HANDLER(name, in_monitor, in_worker, ...) [name] = (in_worker),
+
+void active_request_start(struct active_request *request)
+{
+    static void (*const handlers[])(struct active_request *) = {API_OPERATIONS(WORKER_HANDLER)};
+    active_request_audit(request);
+    handlers[request->command.message.operation](request);
+}
+
+const struct audit_log *active_request_audit(struct active_request *request)
+{
+    struct worker_state *worker = request->worker;
+    worker->caller = request->command.caller;
+    worker->engine.audit.caller = &worker->caller;
+    return &worker->engine.audit;
+}
+
+void active_request_refuse(struct active_request *request, const struct error *err)
+{
+    event_send_error(request->fds[COMMAND_FD_REPLY], NULL, err);
+    request->report.failure = err->code;
+    request->report.note = *err;
+}
+
+void active_request_report(struct active_request *request, int attached)
+{
+    if (!request->has_reported)
+        worker_send_report(request->worker, &request->report, attached);
+    request->has_reported = true;
+}
+
+void active_request_end(struct active_request *request)
+{
+    if (request->command.kind == COMMAND_REQUEST)
+        active_request_report(request, -1);
+    for (size_t i = 0; i < COMMAND_FD_COUNT; i++)
+        close_fd(&request->fds[i]);
+    close_fd(&request->cancel_fd);
+    buffer_free(&request->packed_head);
+    free(request);
+}

@@ -1,0 +1,19 @@
+/*
+ * A worker that holds a session. Its supervisor's loop has one operation that takes the monitor's commands and keeps
+ * the session's deadlines, and one for each request, so requests can run side by side.
+ */
+#pragma once
+
+#include "server/worker/active_request.h"
+
+/* The handler that creates it. It waits for the sandbox to start. */
+void start_session(struct active_request *creation);
+/* Runs the loop until the monitor has dismissed the worker and every request has ended. */
+void session_serve(struct worker_state *worker);
+
+/* Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. */
+int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err);
+/* Notes in the request's report how the session is. If it has ended, this fails with the error for the client. */
+int session_check(struct active_request *request, struct error *err);
+/* In place of active_request_end, for a request in the session. */
+void session_end_request(struct active_request *request);
