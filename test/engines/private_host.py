@@ -124,7 +124,7 @@ def inside(work: Path, build: Path, command: list[str]) -> None:
     for name in ("etc-upper", "etc-work"):
         (work / name).mkdir(mode=0o755)
     mount("-t", "overlay", "-o", f"lowerdir=/etc,upperdir={work}/etc-upper,workdir={work}/etc-work", "overlay", "/etc")
-    empty_state_directories([Path(__file__).resolve().parents[2], build])
+    empty_state_directories([Path(__file__).resolve().parents[2], build, *Path("/opt").glob("kata")])
     mount("--make-rshared", "/")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.umask(0o022)

@@ -25,7 +25,8 @@ POLICY = """
 runtime_classes:
   runc: {backend: runc}
   gvisor: {backend: runsc, overhead: {memory: 64Mi, cpu: 10m}, scheduling: {nodeSelector: {gvisor: true}}}
-roles: {planner: {tier: container}, coder: {tier: hardened}}
+  kata: {backend: kata, start_timeout: 5m, overhead: {memory: 320Mi}}
+roles: {planner: {tier: container}, coder: {tier: hardened}, untrusted: {tier: vm}}
 default_role: planner
 oci: [{match: {namespace: "agents-*"}, role: coder}]
 """
@@ -107,6 +108,7 @@ def start_kubelet() -> None:
         "localStorageCapacityIsolation": False,
         "makeIPTablesUtilChains": False,
         "oomScoreAdj": 0,
+        "runtimeRequestTimeout": "5m",
     }
     start_daemon(
         "kubelet",
@@ -243,6 +245,36 @@ class Cluster(unittest.TestCase):
         wait_for(
             "an answer", lambda: run("busybox", "nc", "-w", "5", address, "8000", check=False).stdout == "served\n"
         )
+
+    @unittest.skipUnless(Path("/opt/kata").exists() and Path("/dev/vhost-vsock").exists(), "Kata is not installed")
+    def test_a_kata_pod_has_its_own_kernel_a_volume_a_network_and_exec(self) -> None:
+        """One pod does it all, since an emulated VM is slow to start."""
+        boot_id = "/proc/sys/kernel/random/boot_id"
+        shared = {
+            "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+            "resources": {"limits": {"memory": "128Mi", "cpu": "1"}},
+        }
+        serve = "trap exit TERM; nc -ll -p 8000 -e cat /shared/file & wait"
+        pod = Pod(
+            "web",
+            "in-a-vm",
+            runtimeClassName="runtier-untrusted",
+            terminationGracePeriodSeconds=3600,
+            volumes=[{"name": "shared", "emptyDir": {}}],
+            initContainers=[container("first", f"tee /shared/file <{boot_id}", **shared)],
+            containers=[container("server", serve, **shared)],
+        )
+        pod.await_phase("Running")
+        guest = pod.logs("first")
+        self.assertRegex(guest, r"^[-0-9a-f]{36}\n$")
+        self.assertNotEqual(guest, Path(boot_id).read_text())
+
+        enter = ["kubectl", f"--kubeconfig={KUBECONFIG}", pod.scope, "exec", "-i", pod.name, "-c", "server", "--"]
+        done = run(*enter, "sh", "-c", f"cat; cat {boot_id}; exit 3", stdin="input\n", check=False)
+        self.assertEqual((done.returncode, done.stdout), (3, f"input\n{guest}"), done.stderr)
+        if runsc_takes_a_veth():
+            address = pod.get()["status"]["podIP"]
+            wait_for("an answer", lambda: run("busybox", "nc", "-w", "5", address, "8000", check=False).stdout == guest)
 
     def test_import_reads_what_kubectl_prints(self) -> None:
         listed = kubectl("get", "runtimeclass", "-o", "yaml")
