@@ -17,7 +17,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-/* Room for every id that Linux has. */
+/* This has room for every pid that Linux allows. */
 enum { PROCESS_LIST_BYTES_MAX = 32 << 20 };
 
 static const char *const controller_names[] = {"memory", "pids", "cpu", "cpuacct"};
@@ -78,7 +78,7 @@ static uint64_t number_after(const char *text, const char *key)
     return at ? strtoull(at + strlen(key), NULL, 10) : 0;
 }
 
-/* The file's one number or, given a key, the number after it. */
+/* Returns the file's single number or, given a key, the number after that key. */
 static uint64_t read_number(int dir, const char *name, const char *key)
 {
     char text[4096];
@@ -108,7 +108,7 @@ static int enable_controllers(int leaf, struct error *err)
     static const char wanted[] = "+memory +pids +cpu";
     if (cgroup_write(leaf, "../cgroup.subtree_control", wanted) == 0)
         return 0;
-    /* The parent cannot use a controller until the root, or the delegated unit, hands it down. */
+    /* The parent cannot use a controller until the root, or the delegated unit, enables it for its children. */
     if (errno == ENOENT && cgroup_write(leaf, "../../cgroup.subtree_control", wanted) == 0 &&
         cgroup_write(leaf, "../cgroup.subtree_control", wanted) == 0)
         return 0;
@@ -132,7 +132,10 @@ int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const
 
 pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed)
 {
-    /* Being born there, or a thread moving itself, avoids the RCU wait of some 10 ms that any other move costs. */
+    /*
+     * Moving a process between cgroups costs an RCU wait of about 10 ms. That is avoided by starting it there or, on
+     * v1, by having its thread move itself.
+     */
     struct clone_args arguments = {
         .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)cgroup->dirs[0]};
     pid_t child = cgroup->unified ? (pid_t)syscall(SYS_clone3, &arguments, sizeof(arguments)) : -1;
@@ -152,7 +155,7 @@ void cgroup_close(struct cgroup *cgroup)
     close_fd(&cgroup->peak_fd);
 }
 
-/* The cgroups that a shim has made beneath a sandbox's. */
+/* Lists the cgroups that a shim has made beneath a sandbox's. */
 static struct names list_children(struct arena *arena, int dir, const char *name)
 {
     struct names entries = {0}, children = {0};
@@ -196,8 +199,10 @@ int cgroup_remove(const struct mount_table *mounts, const char *id, struct error
         const struct mount_entry *mount = &mounts->entries[i];
         if (!is_cgroup_mount(mount) || mount_option_is_set(mount->options, "ro") || !mount_is_visible(mounts, mount))
             continue;
-        /* Under systemd too, the plain parent holds a shim's v1 freezer, and what a run that could not see systemd
-         * left. */
+        /*
+         * Even under systemd, the plain parent holds a shim's v1 freezer, and anything left by a run that could not see
+         * systemd.
+         */
         if ((is_in_unit && remove_leaf(mount->point, parent, id, deadline, err) < 0) ||
             remove_leaf(mount->point, CGROUP_PLAIN_PARENT, id, deadline, err) < 0)
             return -1;
@@ -215,7 +220,10 @@ static bool host_has_swap(void)
 
 static int limit_memory_v1(int dir, uint64_t bytes)
 {
-    /* The limit with swap may never be the smaller of the two, so the order depends on the direction. */
+    /*
+     * The limit on memory and swap may never be below the limit on memory, so the order of the writes depends on
+     * whether the limits rise or fall.
+     */
     if (write_number(dir, "memory.limit_in_bytes", bytes) < 0 &&
         (errno != EINVAL || write_number(dir, "memory.memsw.limit_in_bytes", bytes) < 0 ||
          write_number(dir, "memory.limit_in_bytes", bytes) < 0))
@@ -310,7 +318,7 @@ uint64_t cgroup_cpu_ns(const struct cgroup *cgroup)
 
 bool cgroup_has_cpu_quota(const struct cgroup *cgroup)
 {
-    /* Without one, v2 says "max" and v1 "-1". */
+    /* Without a quota, v2 says "max" and v1 says "-1". */
     uint64_t quota = read_number(cgroup->dirs[CONTROLLER_CPU], cgroup->unified ? "cpu.max" : "cpu.cfs_quota_us", NULL);
     return quota != 0 && quota != UINT64_MAX;
 }

@@ -23,40 +23,45 @@ struct cgroup {
 
 #define CGROUP_CLOSED ((struct cgroup){.dirs = {-1, -1, -1, -1}, .peak_fd = -1})
 
-/* "v1", "hybrid" or "v2". Fails if a controller that the limits need is missing. */
+/* Returns "v1", "hybrid" or "v2". Fails if a controller that the limits need is missing. */
 const char *cgroup_layout(const struct mount_table *mounts, struct error *err);
 bool is_cgroup_mount(const struct mount_entry *mount);
 bool cgroups_are_unified(const struct mount_table *mounts);
-/* Where that controller is mounted. */
+/* Returns the mount point of that controller's hierarchy. */
 const char *cgroup_v1_root(const struct mount_table *mounts, const char *controller, struct error *err);
 /* Opens the sandbox's cgroup in one hierarchy, making it and its parent if need be. */
 int cgroup_make_leaf(const char *root, const char *path, struct error *err);
 /* Sets errno. */
 int cgroup_write(int dir, const char *name, const char *text);
 
-/* `path` is that of the sandbox's id in cgroup_parent(), which must have been prepared. */
+/* `path` is the sandbox's id beneath cgroup_parent(), which must have been prepared. */
 int cgroup_create(struct cgroup *cgroup, const struct mount_table *mounts, const char *path, struct error *err);
 /* Like fork, but the child is in the cgroup. In a child that could not get there, `*failed` and errno are set. */
 pid_t cgroup_fork(const struct cgroup *cgroup, bool *failed);
 void cgroup_close(struct cgroup *cgroup);
-/* From every hierarchy, with all beneath it. It waits a while for the last tasks to leave; a cgroup that is already
- * gone is no failure. */
+/*
+ * Removes the cgroup and its children from every hierarchy. It waits a while for the last tasks to leave. A cgroup that
+ * does not exist counts as removed.
+ */
 int cgroup_remove(const struct mount_table *mounts, const char *id, struct error *err);
 
 int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct error *err);
 int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err);
 int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err);
 
-/* In the background it has a tenth of the weight of any other sandbox: little, but enough to start beside busy ones. */
+/*
+ * A background cgroup has a tenth of the CPU weight of other sandboxes, which is still enough to start beside busy
+ * ones.
+ */
 void cgroup_set_background(const struct cgroup *cgroup, bool background);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_tasks_now(const struct cgroup *cgroup);
-/* Their ids, without those in a cgroup beneath it. */
+/* Lists the pids in the cgroup itself, without those in its children. */
 struct names cgroup_processes(struct arena *arena, const struct cgroup *cgroup);
 uint64_t cgroup_cpu_ns(const struct cgroup *cgroup);
 bool cgroup_has_cpu_quota(const struct cgroup *cgroup);
-/* In how many periods it has used up its quota. */
+/* Returns the number of periods in which the cgroup used up its CPU quota. */
 uint64_t cgroup_throttled_periods(const struct cgroup *cgroup);
 uint64_t cgroup_memory_now(const struct cgroup *cgroup);
 struct memory_use {
@@ -65,7 +70,7 @@ struct memory_use {
 };
 struct memory_use cgroup_memory_use(const struct cgroup *cgroup);
 uint64_t cgroup_memory_held(const struct cgroup *cgroup);
-/* Starts the peak again from the present use, where the kernel can. */
+/* Resets the peak to the present use, where the kernel can. */
 void cgroup_reset_peak(struct cgroup *cgroup);
-/* 0 if the kernel keeps none. */
+/* Returns 0 if the kernel records no peak. */
 uint64_t cgroup_memory_peak(const struct cgroup *cgroup);

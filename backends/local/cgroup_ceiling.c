@@ -31,7 +31,10 @@ static uint64_t read_limit(const char *cgroup, const char *file, const char *lab
 /* The lowest limit on a cgroup, which need not exist, and on its ancestors up to the mount point. */
 static uint64_t lowest_limit(const char *point, const char *cgroup)
 {
-    /* Above memory.high a process is slowed almost to a stop. v1's statistics also cover ancestors out of sight. */
+    /*
+     * memory.high counts, since a process above it is slowed almost to a stop. v1's memory.stat also covers ancestors
+     * that the mount does not show.
+     */
     static const struct {
         const char *file, *label;
     } sources[] = {{"memory.max", ""},
@@ -50,7 +53,7 @@ static uint64_t lowest_limit(const char *point, const char *cgroup)
     return lowest;
 }
 
-/* This process's cgroup, relative to the mount. If the mount does not show it, the mount's own is the nearest. */
+/* Returns this process's cgroup relative to the mount, or the mount's own root if the cgroup is outside the mount. */
 static const char *own_cgroup(const struct mount_entry *mount, char *memberships)
 {
     bool unified = strcmp(mount->type, "cgroup2") == 0;
@@ -79,7 +82,7 @@ struct memory_ceilings cgroup_memory_ceilings(const struct mount_table *mounts)
     char memberships[KERNEL_TEXT_MAX];
     struct error ignored;
     const char *parent = cgroup_parent();
-    /* A unit's limits show only once it runs. If it cannot start, each job will say why. */
+    /* A unit's limits are visible only once it runs. If it cannot start, each job will report why. */
     if (geteuid() == 0)
         cgroup_parent_prepare(mounts, parent, &ignored);
     const char *point = cgroups_are_unified(mounts) ? CGROUP_ROOT : cgroup_v1_root(mounts, "memory", &ignored);

@@ -24,7 +24,7 @@ static int nest_v2(const char *path, struct error *err)
     if (cgroup_write(leaf, "../cgroup.subtree_control", "+cpuset") < 0 &&
         cgroup_write(leaf, "../../cgroup.subtree_control", "+cpuset") == 0)
         cgroup_write(leaf, "../cgroup.subtree_control", "+cpuset");
-    /* A cgroup can hand controllers down only once it has no process of its own. */
+    /* A cgroup can enable controllers for its children only once it has no process of its own. */
     AUTO_CLOSE int copy = mount_copy(leaf);
     if (copy < 0 || unshare(CLONE_NEWCGROUP) < 0 || mkdirat(leaf, "shim", 0755) < 0 ||
         cgroup_write(leaf, "shim/cgroup.procs", "0") < 0 || umount2(CGROUP_ROOT, MNT_DETACH) < 0 ||

@@ -30,10 +30,13 @@ static const char *const unit_settings[] = {
     "--description=runtier sandboxes",
     "--collect",
     "--property=Delegate=yes",
-    /* With no main process, it lasts as long as any sandbox does, whatever becomes of the one that sleeps. */
+    /* With no main process, the unit lasts as long as any sandbox does, even if the sleeping process dies. */
     "--property=Type=forking",
     "--property=GuessMainPID=no",
-    /* Stopping it would kill jobs: at shutdown while a server drains them, or when an upgrade restarts services. */
+    /*
+     * Stopping the unit would kill jobs, as at shutdown while a server drains them, or when an upgrade restarts
+     * services.
+     */
     "--property=DefaultDependencies=no",
     "--property=RefuseManualStop=yes",
     /* Each sandbox has limits of its own, and reaching them must not end the others. */
@@ -41,7 +44,9 @@ static const char *const unit_settings[] = {
     "--property=TasksMax=infinity",
 };
 
-/* A manager keeps itself in init.scope. Without root, the tree is the delegated one, which may be a user's manager's.
+/*
+ * systemd is recognised by its init.scope. Without root, the visible tree is the delegated one, which may belong to a
+ * user's systemd.
  */
 const char *cgroup_parent(void)
 {
@@ -68,7 +73,7 @@ static bool unit_is_ready(struct arena *arena, const struct mount_table *mounts,
 static struct names start_command(struct arena *arena, const char *program, bool unified)
 {
     struct names command = {0};
-    /* It finds a user's manager by this variable, which MCP clients, for one, do not pass on. */
+    /* systemd-run finds a user's systemd by this variable, which some parents, such as MCP clients, do not pass on. */
     if (user_is_namespaced() && !getenv("XDG_RUNTIME_DIR")) {
         names_add(arena, &command, "/usr/bin/env");
         names_add(arena, &command, arena_format(arena, "XDG_RUNTIME_DIR=/run/user/%u", user_id()));
@@ -98,7 +103,9 @@ int cgroup_parent_prepare(const struct mount_table *mounts, const char *parent, 
     struct error failure = {.message = "its cgroup did not appear"};
     int64_t deadline = clock_now() + UNIT_START_SECONDS * SECOND;
     run_for_output(start_command(&arena, program, cgroups_are_unified(mounts)).items, deadline, &said, &failure);
-    /* Of runs that come at once, one starts the unit, and the others are told that it "already exists" or the like. */
+    /*
+     * If several runs start at once, one starts the unit, and the others are told that it "already exists" or the like.
+     */
     bool is_starting = strstr(buffer_text(&said), "already") != NULL;
     while (!unit_is_ready(&arena, mounts, parent)) {
         if (!is_starting || clock_now() > deadline)

@@ -17,7 +17,7 @@ enum { CHECK_SECONDS = 20, CONFIG_BYTES_MAX = 1 << 20 };
 
 /* Kata has two shims of that name, and neither can use the other's configuration. */
 static const struct variant {
-    const char *name, *shim, *configs[3]; /* in the order that it tries them */
+    const char *name, *shim, *configs[3]; /* `configs` is in the order that the shim tries them */
 } runtime_rs = {"runtime-rs",
                 "/opt/kata/runtime-rs/bin/" SHIM,
                 {"/etc/kata-containers/runtime-rs/configuration.toml",
@@ -34,7 +34,7 @@ static const struct variant *variant_of_config(const char *text)
     return strstr(text, "hypervisor_name") ? &runtime_rs : &go_runtime;
 }
 
-/* The one that the operator has configured, or else Kata's default. */
+/* Returns the variant that the operator has configured, or else Kata's default. */
 static const struct variant *preferred_variant(const struct runtime_class *class)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -64,7 +64,7 @@ bool kata_is_go_shim(const char *program)
            !strstr(buffer_text(&said), "(Rust)");
 }
 
-/* Installs often link only one of their programs into PATH, so the place that a link leads to counts too. */
+/* An install often links only one of its programs into PATH, so the directory of the link's target is searched too. */
 static const char *find_beside(struct arena *arena, const char *program, const char *name)
 {
     AUTO_FREE char *real = realpath(program, NULL);
@@ -163,7 +163,7 @@ void kata_diagnose(struct arena *arena, const struct runtime_class *class, struc
     if (text.length && strstr(text.data, "[hypervisor.firecracker]"))
         names_add(arena, lacks,
                   "configuration: Firecracker cannot share a folder with its guest; use another hypervisor");
-    /* It belongs to the Go runtime, and would find fault with the other's configuration. */
+    /* kata-runtime belongs to the Go runtime, and would reject the configuration of runtime-rs. */
     if (variant == &go_runtime)
         ask_kata(arena, class, shim, lacks);
 }

@@ -22,7 +22,10 @@
 #include "runtime/base/process.h"
 #include "runtime/wire/layout.h"
 
-/* What the caller has tightened on purpose stays: its hard limits, its nice value and its CPU affinity. */
+/*
+ * Resets the settings inherited from the caller, except those that it may have tightened on purpose: its hard limits,
+ * its nice value and its CPU affinity.
+ */
 static void forget_caller(void)
 {
     umask(022);
@@ -41,11 +44,11 @@ static void forget_caller(void)
 
 static int start_in_private_mounts(struct launch launch, struct error *err)
 {
-    /* Runtimes look their children up in /proc, so it has to be the keeper's PID namespace that it shows. */
+    /* Runtimes look their children up in /proc, so /proc must show the keeper's PID namespace. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return fail_errno(err, "cannot set up a private mount namespace");
-    /* Every mount has a new id in here. */
+    /* Every mount has a new id in the new namespace, so the table is read again. */
     CLEANUP(arena_free) struct arena arena = {0};
     struct mount_table mounts;
     if (mount_table_read(&arena, &mounts, err) < 0)
@@ -97,7 +100,7 @@ static void report(int keeper_fd, struct keeper_report message)
 
 static void kill_everything(void)
 {
-    /* Anywhere but at the head of its own namespace, this would reach the whole machine. */
+    /* In any process but PID 1 of its own namespace, kill(-1) would reach the whole machine. */
     if (getpid() != 1)
         _exit(EXIT_CANNOT_RUN);
     do
@@ -105,7 +108,7 @@ static void kill_everything(void)
     while (waitpid(-1, NULL, __WALL) > 0);
 }
 
-/* Returns once the keeper fd has closed. */
+/* Returns once the supervisor has closed its end of `keeper_fd`. */
 static void watch(int keeper_fd, int signals, pid_t runtime)
 {
     for (;;) {
@@ -129,7 +132,10 @@ static void watch(int keeper_fd, int signals, pid_t runtime)
     }
 }
 
-/* With no process of the backend's own at the other end, the socket is closed already. */
+/*
+ * Gives the backend's own process, if any, time to clean up. If there is none, the socket's other end is already
+ * closed.
+ */
 static void let_backend_clear_up(int backend_fd, int signals)
 {
     struct pollfd watched[] = {{backend_fd, 0, 0}, {signals, POLLIN, 0}};

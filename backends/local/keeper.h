@@ -13,7 +13,7 @@
 #include "backends/local/runtime.h"
 #include "runtime/sandbox/broker.h"
 
-/* The supervisor sends any message to have every process killed. The keeper sends these. */
+/* Any message from the supervisor makes the keeper kill every process. The keeper sends these reports back. */
 struct keeper_report {
     enum { KEEPER_RUNTIME_EXITED, KEEPER_ALL_KILLED } event;
     int wait_status;
@@ -26,10 +26,11 @@ struct keeper_duties {
     const struct audit_log *audit;
     int keeper_fd;
     int backend_fd; /* a copy of the supervisor's end of the launch's backend_fd */
-    int stdio[3];   /* for the runtime; a failure to start is described on the third */
+    int stdio[3];   /* the runtime's stdio; a failure to start is described on stderr */
     const struct broker_start *broker;
 };
 
-/* Returns the keeper's pid. The caller still has to close its copies of `keeper fd`, `stdio` and the launch's
- * backend_fd. */
+/*
+ * Returns the keeper's pid. The caller must still close its copies of `keeper_fd`, `stdio` and the launch's backend_fd.
+ */
 pid_t keeper_start(const struct keeper_duties *duties, struct error *err);

@@ -23,9 +23,9 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 
-/* Flags that would move a runtime's state or cgroups out of runtier's sight. */
+/* These flags are reserved because they would move a runtime's state or cgroups out of runtier's control. */
 #define COMMON_RESERVED "root", "rootless", "systemd-cgroup"
-/* Needed under a supervisor and without one. */
+/* This flag is needed both under a supervisor and for an exported bundle. */
 #define RUNSC_ISOLATION "--network=none"
 
 enum { RUNSC_LEAST_OPEN_FILES = 512 };
@@ -43,7 +43,7 @@ static int probe(struct arena *arena, const struct runtime_class *class, const c
                 name, class->name);
 }
 
-/* runsc moves some descriptors to 256 and beyond, and dies without a word if it may not. */
+/* runsc moves some descriptors to 256 and beyond, and dies silently if the limit forbids that. */
 static int probe_runsc(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
 {
     struct rlimit open_files;
@@ -79,7 +79,10 @@ static int execute(const struct launch *launch, const char *const *flags, struct
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names command = command_line(&arena, launch, flags);
-    /* Not the cgroup's own name: on v2, runc would derive that very cgroup from it and take it for its own. */
+    /*
+     * The container's name must differ from the cgroup's. On v2, runc would derive that same cgroup from it and take it
+     * over.
+     */
     const char *name = arena_format(&arena, "sandbox-%s", launch->id);
     const char *const rest[] = {"--root", STAGE_RUNTIME_STATE, "run", "--detach", "--bundle", STAGE_PATH, name, NULL};
     for (size_t i = 0; i < COUNT_OF(rest); i++)
@@ -95,7 +98,10 @@ static struct launch without_cgroup_path(const struct launch *launch)
     return changed;
 }
 
-/* runc has no flag to leave cgroups alone. In rootless mode with no path, it goes on when it may not write to them. */
+/*
+ * runc has no flag to leave cgroups alone. But in rootless mode with no cgroup path, it carries on if they are
+ * read-only.
+ */
 static int start_runc(const struct launch *launch, struct error *err)
 {
     const struct mount_table *mounts = launch->mounts;
@@ -139,8 +145,8 @@ static void skip_unused_barrier_setup(const struct runtime_class *class)
 }
 
 /*
- * runsc takes the memory that its kernel reports from /proc/meminfo, and has no flag for it. Linux lets it mount a
- * /proc of its own only while there is one with nothing covered, hence the second.
+ * runsc takes the memory size that its kernel reports from /proc/meminfo, and has no flag for it. Linux lets runsc
+ * mount a /proc of its own only while another is fully visible, which is why a second copy is mounted.
  */
 static int show_runsc_the_memory_limit(struct error *err)
 {
@@ -151,8 +157,9 @@ static int show_runsc_the_memory_limit(struct error *err)
 }
 
 /*
- * Each time that a process with threads outgrows its table of descriptors, Linux stalls it for some 10 ms, and gVisor's
- * processes do so while they start. They inherit a large table if a high descriptor is open. This one leads nowhere.
+ * Each time that a process with threads outgrows its table of descriptors, Linux stalls it for about 10 ms, and
+ * gVisor's processes do so while they start. They inherit a large table if a high descriptor is open. The one left open
+ * here is an unused eventfd.
  */
 static void enlarge_descriptor_table(void)
 {

@@ -45,7 +45,10 @@ static bool lists_controllers(struct arena *arena, const char *cgroup, const cha
     return true;
 }
 
-/* The topmost cgroup above this process that is the user's: a process can be moved only beneath such a one. */
+/*
+ * Finds the topmost cgroup above this process that the user owns, since the user can move processes only beneath such a
+ * one.
+ */
 static const char *find_delegated_cgroup(struct arena *arena, struct error *err)
 {
     struct statfs tree;
@@ -73,7 +76,7 @@ static const char *find_delegated_cgroup(struct arena *arena, struct error *err)
     return NULL;
 }
 
-/* A cgroup can hand controllers down only once it has no process of its own. */
+/* A cgroup can enable controllers for its children only once it has no process of its own. */
 static int enable_controllers(struct arena *arena, const char *top, struct error *err)
 {
     static const char wanted[] = "+memory +pids +cpu";
@@ -128,7 +131,7 @@ static int map_ids(struct arena *arena, struct id_kind kind, pid_t process, stru
     names_add(arena, &command, kind.tool);
     names_add(arena, &command, arena_format(arena, "%d", process));
     add_range(arena, &command, 0, &kind.own, 1);
-    /* gVisor runs its own kernel as these. */
+    /* gVisor runs its own kernel under these ids. */
     add_range(arena, &command, OVERFLOW_ID - 1, &kind.first, 2);
     add_range(arena, &command, broker_host_id(HOST_IDS_FIRST), &kind.first, ROOTLESS_ID_BLOCKS);
     for (uint32_t block = 0; block < ROOTLESS_ID_BLOCKS; block++)

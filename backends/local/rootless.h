@@ -1,4 +1,4 @@
-/* Running without root, where that loses no limit. */
+/* Lets runtier run without root, but only where every limit can still be enforced. */
 #pragma once
 
 #include "runtime/base/error.h"

@@ -21,7 +21,7 @@
 
 enum { FIRST_MENDED_RELEASE = 20240807, DATE_DIGITS = 8 };
 
-/* 1 or 0, or -1 if it cannot be told just now. */
+/* Returns 1 or 0, or -1 if the answer cannot be found now and so must not be cached. */
 static int find_out(const char *program)
 {
     int misleads = new_namespace_has_file("/proc/sys/net/core/rmem_default");
@@ -35,7 +35,9 @@ static int find_out(const char *program)
     for (const char *at = buffer_text(&version); *(at += strcspn(at, DIGITS)); at += strspn(at, DIGITS))
         if (strspn(at, DIGITS) == DATE_DIGITS && strtol(at, NULL, 10) >= FIRST_MENDED_RELEASE)
             return 1;
-    /* A build from source may name no release. The command `features` came after the mend. */
+    /*
+     * A build from source may name no release. The command `features` was added after the fix, so it shows a fixed one.
+     */
     buffer_truncate(&version, 0);
     if (run_for_output(KEYS(program, "features"), clock_now() + 20 * SECOND, &version, &ignored) == 0 &&
         strstr(buffer_text(&version), "ociVersionMin"))
@@ -43,7 +45,7 @@ static int find_out(const char *program)
     return misleads < 0 ? -1 : 0;
 }
 
-/* Changes with the program, and with each start of the host. */
+/* Returns a digest that changes with the program, and at each boot. */
 static struct digest stamp_of(const char *program)
 {
     struct kernel_identity kernel;

@@ -27,7 +27,7 @@ struct driver {
     struct shim_call wait;
 };
 
-/* The bundle is shown outside /dev, since Kata takes any source beneath that for a device. */
+/* The bundle is also mounted outside /dev, since Kata mistakes any source beneath /dev for a device. */
 static int make_private_run(struct error *err)
 {
     AUTO_CLOSE int host_log = open("/dev/log", O_PATH | O_CLOEXEC);
@@ -36,7 +36,7 @@ static int make_private_run(struct error *err)
         mkdir(STAGE_ALIAS, 0755) < 0 || mount(STAGE_PATH, STAGE_ALIAS, NULL, MS_BIND | MS_REC, NULL) < 0 ||
         mount(NULL, "/run", NULL, MS_SHARED, NULL) < 0)
         return fail_errno(err, "cannot give the shim a private /run");
-    /* Kata's Go shim says there why a guest did not boot. */
+    /* Kata's Go shim reports to syslog why a guest did not boot. */
     if (host_log >= 0 && mknod(SYSLOG, S_IFREG | 0600, 0) == 0 && mount(host_log_path, SYSLOG, NULL, MS_BIND, NULL) < 0)
         unlink(SYSLOG);
     return 0;
@@ -50,7 +50,7 @@ static int create_task(struct driver *driver, int64_t deadline, struct error *er
     Pb__CreateTask create = PB__CREATE_TASK__INIT;
     create.id = driver->task.id;
     create.bundle = STAGE_ALIAS;
-    /* A pipe opened by this name is as good as a FIFO, so nothing has to be copied in between. */
+    /* A pipe opened through /proc works like the FIFO that a shim expects, so nothing has to be copied in between. */
     char **const paths[] = {&create.stdin_path, &create.stdout_path, &create.stderr_path};
     for (int stream = 0; stream < 3; stream++)
         *paths[stream] = arena_format(&arena, "/proc/%d/fd/%d", getpid(), stream);
@@ -92,7 +92,10 @@ static void describe_ending(const struct shim_call *wait, struct error *err)
         error_set(err, ERROR_SANDBOX_FAILED, "Wait: the shim says: %.600s", buffer_text(&wait->answer));
 }
 
-/* Returns once the supervisor is done with the sandbox. Until then its cgroups must stay, to be read. */
+/*
+ * Returns once the supervisor is done with the sandbox. Until then the task's cgroups must stay, so that they can be
+ * read.
+ */
 static void watch_task(struct driver *driver)
 {
     struct shim *shim = &driver->shim;
@@ -112,7 +115,10 @@ static void watch_task(struct driver *driver)
     }
 }
 
-/* The keeper kills whatever this leaves. It is for what a shim may have made beyond runtier's sight. */
+/*
+ * The keeper would kill every process anyway. This lets the shim remove anything that it made which runtier does not
+ * know of.
+ */
 static void end_task(struct driver *driver, bool started)
 {
     struct shim *shim = &driver->shim;

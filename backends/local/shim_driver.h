@@ -9,5 +9,5 @@
 
 #include "backends/local/runtime.h"
 
-/* The `start` of a backend. */
+/* This is the `start` operation of a shim's local_runtime. */
 int start_under_shim(const struct launch *launch, struct error *err);

@@ -11,7 +11,7 @@ void stubs_begin(struct stubs *stubs, const struct cgroup *cgroup)
     stubs->others = cgroup_processes(&stubs->arena, cgroup);
 }
 
-/* A failure is no reason to stop: the thread has most likely ended. */
+/* A failure is ignored, since it most likely means that the thread has ended. */
 static void set_policy(const struct stubs *stubs, const struct cgroup *cgroup, int policy)
 {
     CLEANUP(arena_free) struct arena arena = {0};

@@ -7,16 +7,16 @@
 
 #include "backends/local/cgroup.h"
 
-/* A zeroed one, as for any other backend, does nothing. */
+/* A zeroed structure, as other backends have, makes these functions do nothing. */
 struct stubs {
     struct arena arena;
-    struct names others; /* the ids of the sandbox's processes from before it had a job */
+    struct names others; /* the pids of the sandbox's processes from before it had a job */
     bool are_demoted;
 };
 
 /* Call it while the init is alone in the sandbox. */
 void stubs_begin(struct stubs *stubs, const struct cgroup *cgroup);
-/* Lets the job's processes run only when the rest of the sandbox does not want to. False if it has no stubs. */
+/* Lets the job's processes run only when the rest of the sandbox is idle. Returns false if the sandbox has no stubs. */
 bool stubs_demote(struct stubs *stubs, const struct cgroup *cgroup);
-/* gVisor uses its stubs again for later jobs. */
+/* Restores their priority, since gVisor reuses its stubs for later jobs. */
 void stubs_restore(struct stubs *stubs, const struct cgroup *cgroup);

@@ -30,7 +30,7 @@ int remote_prepare(struct request *request, const struct invocation *invocation,
     if (option_value(invocation, OPTION_POLICY))
         return fail(err, ERROR_INVALID_REQUEST,
                     "--policy: a server runs jobs under its own policy; remove it, or --socket and --url");
-    /* Only its languages are needed, to tell a script's. */
+    /* The built-in policy is needed only for its languages, to guess the language of a script. */
     buffer_add(&text, "version: 1");
     if (policy_parse(&built_in, NULL, &text, backend_table, err) < 0 ||
         request_from_flags(request, invocation, &built_in, &stdin_is_used, err) < 0 || request_check(request, err) < 0)
@@ -59,7 +59,10 @@ static struct bytes contents_of(struct arena *arena, const struct node *map)
     return base64 || !text ? contents : (struct bytes){text->text, text->length};
 }
 
-/* The server gives up on a client that stops reading, so a slow reader's output, which has a limit, waits here. */
+/*
+ * The server gives up on a client that stops reading. So while our own reader is slow, the reply is still read and
+ * buffered here. The job's output limit bounds that buffer.
+ */
 static void pass_on(int output, struct buffer *pending, struct http_reply *reply, int cancel_fd)
 {
     struct pollfd watched[] = {{output, POLLOUT, 0}, {cancel_fd, POLLIN, 0}, {reply->fd, POLLIN, 0}};
@@ -81,7 +84,7 @@ static void take_output(const struct node *event, struct http_reply *reply, cons
     pass_on(io->output[number], &stream->kept.tail, reply, io->cancel);
 }
 
-/* Takes the whole lines that have come. `*scanned` spares a long line from being searched again and again. */
+/* Handles each complete line received so far. `*scanned` keeps a long line from being searched repeatedly. */
 static int take_events(struct http_reply *reply, size_t *scanned, const struct job_io *io, struct result *result,
                        const struct node **answer, struct error *err)
 {
@@ -96,7 +99,7 @@ static int take_events(struct http_reply *reply, size_t *scanned, const struct j
         bool is_result = !memmem(line.data, MIN(line.length, 16), "\"event\"", strlen("\"event\""));
         if (json_parse(is_result ? &result->arena : &arena, &line, &event, err) < 0)
             return fail_as(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d)", reply->status);
-        /* A proxy in front of the server has JSON of its own, which must not pass for a job that exited 0. */
+        /* A proxy in front of the server may send JSON of its own, which must not be taken for a job that exited 0. */
         if (is_result && !node_get(event, "exit_code") && !node_text(node_get(event, "error"), "code", NULL))
             return fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply->status);
         if (node_get(event, "id"))
@@ -139,7 +142,7 @@ static int follow(const struct client_request *call, const char *key, const stru
         if (!cancelled && !*answer && (!has_read || nonblocking_output_is_closed(io->caller))) {
             if (key && cancel_by_key(call, key, &reply, err) < 0)
                 return -1;
-            /* A draining server takes no new connection, but closing this one cancels too. */
+            /* A draining server accepts no new connection for the cancellation, but closing this one cancels too. */
             if (!key &&
                 (!has_begun || (ask_to_cancel(call->server, result->id, err) < 0 && err->code != ERROR_NOT_FOUND)))
                 return fail(err, ERROR_CANCELLED, "cancelled");
@@ -196,7 +199,7 @@ static void read_verdict(const struct node *answer, struct result *result)
             node_text(skipped->members[i].value, "path", ""), node_text(skipped->members[i].value, "reason", "")};
 }
 
-/* The server is trusted no more than an init, so its files take the same way in. */
+/* The server is trusted no more than an init, so its files go through the same collector and checks. */
 static int deliver_file(struct collector *collector, const struct node *file)
 {
     CLEANUP(arena_free) struct arena arena = {0};

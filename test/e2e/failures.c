@@ -1,4 +1,4 @@
-/* It fails closed, says why, and leaves nothing behind. */
+/* When something fails, runtier fails closed, says why, and leaves nothing behind. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
@@ -50,8 +50,10 @@ Test(failures, the_next_class_of_the_same_tier_stands_in)
 
 Test(failures, a_gvisor_class_on_the_hosts_kernel_gets_no_job)
 {
-    /* It must leave cgroups alone as runsc does, or it races with other tests over their parent. crun refuses hybrid
-     * ones even so, which is why this test gives up the unified hierarchy in a mount namespace of its own. */
+    /*
+     * The disguised runtime must leave cgroups alone as runsc does, or it races with other tests over their parent.
+     * crun refuses hybrid cgroups even so, so this test unmounts the unified hierarchy in a mount namespace of its own.
+     */
     enter_private_mounts();
     umount2("/sys/fs/cgroup/unified", MNT_DETACH);
     write_faulty_runtime(

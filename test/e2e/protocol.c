@@ -1,4 +1,4 @@
-/* The init's protocol, spoken by hand to an init that a bare runtime started. */
+/* Tests the init's protocol by sending frames directly to an init that a bare runtime started. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <poll.h>

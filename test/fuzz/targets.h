@@ -1,4 +1,4 @@
-/* One function for each parser of a stranger's bytes. It takes any input, and aborts if a promise is broken. */
+/* One function for each parser of untrusted bytes. Each takes any input, and aborts if an invariant is broken. */
 #pragma once
 
 #include "runtime/policy/plan.h"
@@ -28,7 +28,7 @@ typedef void fuzz_target(const char *bytes, size_t length);
 #define DECLARE_TARGET(name) fuzz_target fuzz_##name;
 FUZZ_TARGETS(DECLARE_TARGET)
 
-/* Exits if there is none. */
+/* Exits if there is no such target. */
 fuzz_target *find_target(const char *name);
 
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))

@@ -87,7 +87,7 @@ static const struct node *weaken_config(const struct node *config)
 {
     if (weakens("files"))
         return with_mount(config, "/usr/share", "bind", "/var/tmp", "\"rbind\",\"ro\"");
-    /* The keeper's, which has runtier's own processes and no others. */
+    /* This mounts the keeper's /proc, which shows runtier's own processes and no others. */
     if (weakens("procs"))
         return with_mount(config, "/proc", "bind", "/proc", "\"rbind\"");
     if (weakens("root"))

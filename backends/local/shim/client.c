@@ -183,10 +183,10 @@ static _Noreturn void become_shim(const struct shim_settings *settings, const ch
     _exit(127);
 }
 
-/* What one run of the shim's program gave. */
+/* The output of one run of the shim's program. */
 struct printed {
     struct buffer out, errors;
-    bool refused; /* it ended by itself, and not with 0 */
+    bool refused; /* it exited by itself, with a status other than 0 */
 };
 
 static void printed_free(struct printed *printed)
@@ -212,7 +212,7 @@ static int open_pipe(int *reading, int *writing)
     return 0;
 }
 
-/* It waits for the exit and not for the end of the output, which the daemon that `start` leaves may hold open. */
+/* This waits for the exit rather than the end of the output, which the daemon left by `start` may hold open. */
 static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData input, struct printed *printed,
                     int64_t deadline, struct error *err)
 {
@@ -246,8 +246,9 @@ static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData inp
 }
 
 /*
- * Shims from containerd 2.4 fail, before they do anything, unless their stdin has these parameters. Those of 1.6 take
- * the same bytes for their options and fail late. So the parameters go only to a shim that has refused to do without.
+ * Shims from containerd 2.4 fail, before they do anything, unless their stdin has these parameters. Those of 1.6
+ * mistake the same bytes for their options and fail later. So the parameters are sent only after a start without them
+ * has failed.
  */
 static int run_start(struct shim *shim, struct printed *printed, int64_t deadline, struct error *err)
 {

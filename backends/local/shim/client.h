@@ -9,8 +9,8 @@
 
 struct shim_settings {
     const char *program;
-    struct names args;   /* the class's own flags for it */
-    const char *id;      /* of the container */
+    struct names args;   /* the runtime class's flags for the shim */
+    const char *id;      /* the container's id */
     const char *bundle;  /* absolute, with config.json; the shim keeps files there */
     const char *sockets; /* a private directory with a short path */
     const char *syslog;  /* where to offer a syslog socket, which Kata needs; NULL for nowhere */
@@ -40,14 +40,17 @@ struct shim {
 
 /* Runs the shim's `start`, and connects to it. Close the shim whether or not this fails. */
 int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t deadline, struct error *err);
-/* Connects to one that another process has started, by that one's `service` and `address`. Close it either way. */
+/*
+ * Connects to a shim that another process has started, using that process's `service` and `address`. Close the shim
+ * either way.
+ */
 int shim_join(struct shim *shim, const struct shim_settings *settings, const char *service, const char *address,
               struct error *err);
-/* Runs the shim's `delete`, which clears up after one that has crashed. */
+/* Runs the shim's `delete` command, which cleans up after a shim that has crashed. */
 int shim_clear_crashed(struct shim *shim, int64_t deadline, struct error *err);
 void shim_close(struct shim *shim);
 
-/* Sends a call without waiting. A deadline of INT64_MAX tells the shim of none, as suits Wait. */
+/* Sends a call without waiting. A deadline of INT64_MAX gives the shim no timeout, as Wait needs. */
 int shim_send(struct shim *shim, struct shim_call *call, const char *method, const ProtobufCMessage *request,
               int64_t deadline, struct error *err);
 /*

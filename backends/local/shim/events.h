@@ -1,4 +1,4 @@
-/* Standing in for containerd's events service, which is the only place where a shim reports an OOM kill. */
+/* Imitates containerd's events service, which is the only place where a shim reports an OOM kill. */
 #pragma once
 
 #include <poll.h>

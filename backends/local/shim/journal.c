@@ -31,7 +31,7 @@ int journal_connect(void)
     return unix_connect(JOURNAL, SOCK_DGRAM | SOCK_NONBLOCK);
 }
 
-/* A field is "NAME=value\n", or "NAME\n", a 64-bit length, the value and "\n". What is missing is empty. */
+/* A field is "NAME=value\n", or "NAME\n", a 64-bit length, the value and "\n". A missing field is returned as empty. */
 static struct span find_field(struct span entry, const char *name)
 {
     const char *end = entry.start + entry.length;
@@ -60,7 +60,7 @@ static bool begins(struct span text, const char *prefix)
     return text.length >= strlen(prefix) && memcmp(text.start, prefix, strlen(prefix)) == 0;
 }
 
-/* runtime-rs logs QEMU's last words as mere information. */
+/* runtime-rs logs QEMU's fatal messages only at the level of information. */
 static bool tells_of_failure(struct span priority, struct span message)
 {
     return (priority.length == 1 && priority.start[0] <= '0' + LOG_ERR) ||

@@ -20,15 +20,15 @@ struct ttrpc_frame {
 };
 
 void ttrpc_append(struct buffer *out, enum ttrpc_type type, uint32_t stream, const ProtobufCMessage *message);
-/* How many bytes the first frame takes, 0 if it is not whole yet, or -1 if it is too long or of another type. */
+/* Returns the length of the first frame, 0 if it is incomplete, or -1 if it is too long or of another type. */
 long ttrpc_find(const struct buffer *in, enum ttrpc_type type, struct ttrpc_frame *frame, struct error *err);
 
-/* What these give lives in the arena. */
+/* These two allocate their results in the arena. */
 ProtobufCBinaryData message_pack(struct arena *arena, const ProtobufCMessage *message);
 /* NULL if the bytes are not such a message. */
 void *message_unpack(struct arena *arena, const ProtobufCMessageDescriptor *kind, ProtobufCBinaryData bytes);
 
-/* One read into `in`. False once the other side has closed or failed. */
+/* Reads once into `in`. Returns false once the other side has closed or failed. */
 bool ttrpc_receive(int fd, struct buffer *in);
 /* Sends all of it by the deadline, or sets errno. */
 int ttrpc_send(int fd, const struct buffer *out, int64_t deadline);
