@@ -137,9 +137,11 @@ void kata_diagnose(struct arena *arena, const struct runtime_class *class, struc
     AUTO_BUFFER struct buffer text = {0};
     struct error err;
     const char *shim;
-    const struct variant *variant = kata_find_shim(arena, class, &shim, &err) < 0 ? preferred_variant(class)
-                                    : kata_is_go_shim(shim)                       ? &go_runtime
-                                                                                  : &runtime_rs;
+    const struct variant *variant;
+    if (kata_find_shim(arena, class, &shim, &err) < 0)
+        variant = preferred_variant(class);
+    else
+        variant = kata_is_go_shim(shim) ? &go_runtime : &runtime_rs;
     const char *config = find_config(class, variant);
     if (!config)
         names_add(arena, lacks,

@@ -146,11 +146,9 @@ static void say_verdict(const struct result *result)
 static void say_losses(const struct result *result)
 {
     bool cut[] = {output_cap_is_cut(&result->streams[0].cap), output_cap_is_cut(&result->streams[1].cap)};
+    const char *one_stream = cut[0] ? "stdout was" : "stderr was";
     if (cut[0] || cut[1])
-        say("%s truncated at %s; see --max-output",
-            !cut[1]   ? "stdout was"
-            : !cut[0] ? "stderr was"
-                      : "stdout and stderr were",
+        say("%s truncated at %s; see --max-output", cut[0] && cut[1] ? "stdout and stderr were" : one_stream,
             LIMIT_TEXT(LIMIT_OUTPUT, result->limits.value[LIMIT_OUTPUT]));
     uint64_t masked = result->streams[0].masked + result->streams[1].masked;
     if (masked)
