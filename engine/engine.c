@@ -34,7 +34,7 @@ int engine_plan(const struct engine *engine, struct plan *plan, const struct pol
                 const struct request *request, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    int outcome = plan_make_among(plan, policy, request, image_catalog_load(&arena, engine->state_path), err);
+    int outcome = plan_make_with_catalog(plan, policy, request, image_catalog_load(&arena, engine->state_path), err);
     plan->catalog = NULL;
     return outcome;
 }

@@ -93,7 +93,7 @@ static struct names start_command(struct arena *arena, const char *program, bool
 int cgroup_parent_prepare(const struct mount_table *mounts, const char *parent, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    AUTO_BUFFER struct buffer said = {0};
+    AUTO_BUFFER struct buffer output = {0};
     if (strcmp(parent, CGROUP_PLAIN_PARENT) == 0 || unit_is_ready(&arena, mounts, parent))
         return 0;
     const char *program = find_program(&arena, "systemd-run");
@@ -102,17 +102,17 @@ int cgroup_parent_prepare(const struct mount_table *mounts, const char *parent, 
 
     struct error failure = {.message = "its cgroup did not appear"};
     int64_t deadline = clock_now() + UNIT_START_SECONDS * SECOND;
-    run_for_output(start_command(&arena, program, cgroups_are_unified(mounts)).items, deadline, &said, &failure);
+    run_for_output(start_command(&arena, program, cgroups_are_unified(mounts)).items, deadline, &output, &failure);
     /*
      * If several runs start at once, one starts the unit, and the others are told that it "already exists" or the like.
      */
-    bool is_starting = strstr(buffer_text(&said), "already") != NULL;
+    bool is_starting = strstr(buffer_text(&output), "already") != NULL;
     while (!unit_is_ready(&arena, mounts, parent)) {
         if (!is_starting || clock_now() > deadline)
             return fail(err, ERROR_SYSTEM,
                         "systemd gave runtier no cgroup for its sandboxes (%.200s: %.*s); see `systemctl%s status " UNIT
                         "`",
-                        failure.message, (int)strcspn(buffer_text(&said), "\n"), buffer_text(&said),
+                        failure.message, (int)strcspn(buffer_text(&output), "\n"), buffer_text(&output),
                         user_is_namespaced() ? " --user" : "");
         clock_sleep(2 * MILLISECOND);
     }

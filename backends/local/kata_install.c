@@ -58,10 +58,10 @@ static const char *find_usual_shim(struct arena *arena, const struct runtime_cla
 
 bool kata_is_go_shim(const char *program)
 {
-    AUTO_BUFFER struct buffer said = {0};
+    AUTO_BUFFER struct buffer output = {0};
     struct error ignored;
-    return run_for_output(KEYS(program, "--version"), clock_now() + CHECK_SECONDS * SECOND, &said, &ignored) == 0 &&
-           !strstr(buffer_text(&said), "(Rust)");
+    return run_for_output(KEYS(program, "--version"), clock_now() + CHECK_SECONDS * SECOND, &output, &ignored) == 0 &&
+           !strstr(buffer_text(&output), "(Rust)");
 }
 
 /* An install often links only one of its programs into PATH, so the directory of the link's target is searched too. */
@@ -114,9 +114,10 @@ static const char *find_config(const struct runtime_class *class, const struct v
     return class->config;
 }
 
-static void ask_kata(struct arena *arena, const struct runtime_class *class, const char *shim, struct names *lacks)
+static void run_kata_check(struct arena *arena, const struct runtime_class *class, const char *shim,
+                           struct names *lacks)
 {
-    AUTO_BUFFER struct buffer said = {0};
+    AUTO_BUFFER struct buffer output = {0};
     struct error err;
     const char *tool = shim ? find_beside(arena, shim, TOOL) : NULL;
     if (!tool &&
@@ -124,12 +125,12 @@ static void ask_kata(struct arena *arena, const struct runtime_class *class, con
         return;
     const char *const *command = class->config ? KEYS(tool, "--config", class->config, "check", "--no-network-checks")
                                                : KEYS(tool, "check", "--no-network-checks");
-    if (run_for_output(command, clock_now() + CHECK_SECONDS * SECOND, &said, &err) == 0)
+    if (run_for_output(command, clock_now() + CHECK_SECONDS * SECOND, &output, &err) == 0)
         return;
-    for (size_t i = 0; i < said.length; i++)
-        if (said.data[i] == '\n')
-            said.data[i] = ' ';
-    names_add(arena, lacks, arena_format(arena, "`" TOOL " check`: %.600s", said.length ? said.data : err.message));
+    for (size_t i = 0; i < output.length; i++)
+        if (output.data[i] == '\n')
+            output.data[i] = ' ';
+    names_add(arena, lacks, arena_format(arena, "`" TOOL " check`: %.600s", output.length ? output.data : err.message));
 }
 
 void kata_diagnose(struct arena *arena, const struct runtime_class *class, struct names *lacks)
@@ -167,5 +168,5 @@ void kata_diagnose(struct arena *arena, const struct runtime_class *class, struc
                   "configuration: Firecracker cannot share a folder with its guest; use another hypervisor");
     /* kata-runtime belongs to the Go runtime, and would reject the configuration of runtime-rs. */
     if (variant == &go_runtime)
-        ask_kata(arena, class, shim, lacks);
+        run_kata_check(arena, class, shim, lacks);
 }

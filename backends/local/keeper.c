@@ -26,7 +26,7 @@
  * Resets the settings inherited from the caller, except those that it may have tightened on purpose: its hard limits,
  * its nice value and its CPU affinity.
  */
-static void forget_caller(void)
+static void reset_inherited_settings(void)
 {
     umask(022);
     reset_signals();
@@ -57,7 +57,7 @@ static int start_in_private_mounts(struct launch launch, struct error *err)
     return local_runtime_of(launch.class->backend)->start(&launch, err);
 }
 
-static _Noreturn void become_runtime(const struct keeper_duties *duties, bool outside_cgroup)
+static _Noreturn void start_runtime_child(const struct keeper_duties *duties, bool outside_cgroup)
 {
     struct error err;
     if (outside_cgroup) {
@@ -68,7 +68,7 @@ static _Noreturn void become_runtime(const struct keeper_duties *duties, bool ou
         if (dup2(duties->stdio[fd], fd) < 0)
             _exit(EXIT_CANNOT_RUN);
     close_all_except((const int[]){0, 1, 2, duties->launch->backend_fd, duties->launch->limit_files}, 5);
-    forget_caller();
+    reset_inherited_settings();
     if (start_in_private_mounts(*duties->launch, &err) == 0)
         _exit(0);
     dprintf(STDERR_FILENO, "%s\n", err.message);
@@ -87,7 +87,7 @@ static pid_t start_runtime(const struct keeper_duties *duties)
     bool outside_cgroup;
     pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
     if (runtime == 0)
-        become_runtime(duties, outside_cgroup);
+        start_runtime_child(duties, outside_cgroup);
     if (runtime < 0)
         dprintf(duties->stdio[2], "cannot start a process: %s\n", strerror(errno));
     return runtime;
@@ -136,7 +136,7 @@ static void watch(int keeper_fd, int signals, pid_t runtime)
  * Gives the backend's own process, if any, time to clean up. If there is none, the socket's other end is already
  * closed.
  */
-static void let_backend_clear_up(int backend_fd, int signals)
+static void await_backend_cleanup(int backend_fd, int signals)
 {
     struct pollfd watched[] = {{backend_fd, 0, 0}, {signals, POLLIN, 0}};
     struct signalfd_siginfo received;
@@ -148,7 +148,7 @@ static void let_backend_clear_up(int backend_fd, int signals)
             continue;
 }
 
-static _Noreturn void keep(const struct keeper_duties *duties)
+static _Noreturn void keeper_main(const struct keeper_duties *duties)
 {
     sigset_t wanted;
     sigfillset(&wanted);
@@ -180,7 +180,7 @@ static _Noreturn void keep(const struct keeper_duties *duties)
                         duties->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
     watch(duties->keeper_fd, signals, runtime);
-    let_backend_clear_up(duties->backend_fd, signals);
+    await_backend_cleanup(duties->backend_fd, signals);
 
     /* If this fails the lease stays, and `runtier gc` reports why. */
     struct error err;
@@ -192,7 +192,7 @@ pid_t keeper_start(const struct keeper_duties *duties, struct error *err)
 {
     pid_t keeper = (pid_t)syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, NULL, NULL, NULL, NULL);
     if (keeper == 0)
-        keep(duties);
+        keeper_main(duties);
     if (keeper < 0)
         return fail_errno(err, "cannot make the sandbox's namespaces, which needs root with CAP_SYS_ADMIN");
     return keeper;

@@ -28,7 +28,7 @@
 /* This flag is needed both under a supervisor and for an exported bundle. */
 #define RUNSC_ISOLATION "--network=none"
 
-enum { RUNSC_LEAST_OPEN_FILES = 512 };
+enum { RUNSC_MIN_OPEN_FILES = 512 };
 
 static int probe(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
 {
@@ -47,10 +47,10 @@ static int probe(struct arena *arena, const struct runtime_class *class, const c
 static int probe_runsc(struct arena *arena, const struct runtime_class *class, const char **program, struct error *err)
 {
     struct rlimit open_files;
-    if (getrlimit(RLIMIT_NOFILE, &open_files) == 0 && open_files.rlim_max < RUNSC_LEAST_OPEN_FILES)
+    if (getrlimit(RLIMIT_NOFILE, &open_files) == 0 && open_files.rlim_max < RUNSC_MIN_OPEN_FILES)
         return fail(err, ERROR_TIER_UNAVAILABLE,
-                    "gVisor needs %d open files, but the hard limit is %llu; raise `ulimit -Hn`",
-                    RUNSC_LEAST_OPEN_FILES, (unsigned long long)open_files.rlim_max);
+                    "gVisor needs %d open files, but the hard limit is %llu; raise `ulimit -Hn`", RUNSC_MIN_OPEN_FILES,
+                    (unsigned long long)open_files.rlim_max);
     return probe(arena, class, program, err);
 }
 

@@ -126,7 +126,7 @@ static void add_range(struct arena *arena, struct names *command, uint32_t insid
 
 static int map_ids(struct arena *arena, struct id_kind kind, pid_t process, struct error *err)
 {
-    AUTO_BUFFER struct buffer said = {0};
+    AUTO_BUFFER struct buffer output = {0};
     struct names command = {0};
     names_add(arena, &command, kind.tool);
     names_add(arena, &command, arena_format(arena, "%d", process));
@@ -137,8 +137,8 @@ static int map_ids(struct arena *arena, struct id_kind kind, pid_t process, stru
     for (uint32_t block = 0; block < ROOTLESS_ID_BLOCKS; block++)
         add_range(arena, &command, HOST_IDS_FIRST + block * SANDBOX_ID_COUNT, &kind.first, ROOTLESS_IDS_PER_BLOCK);
     names_add(arena, &command, NULL);
-    if (run_for_output(command.items, clock_now() + MAPPING_SECONDS * SECOND, &said, err) < 0)
-        return fail(err, ERROR_SYSTEM, "%s failed: %.300s", kind.tool, buffer_text(&said));
+    if (run_for_output(command.items, clock_now() + MAPPING_SECONDS * SECOND, &output, err) < 0)
+        return fail(err, ERROR_SYSTEM, "%s failed: %.300s", kind.tool, buffer_text(&output));
     return 0;
 }
 

@@ -139,7 +139,7 @@ static void end_task(struct driver *driver, bool started)
         shim_clear_crashed(shim, deadline + half, &ignored);
 }
 
-static _Noreturn void drive(const struct launch *launch, int journal, int report)
+static _Noreturn void driver_main(const struct launch *launch, int journal, int report)
 {
     struct driver driver = {launch, .task = PB__PROCESS__INIT};
     struct error err;
@@ -171,7 +171,7 @@ int start_under_shim(const struct launch *launch, struct error *err)
         return fail_errno(err, "cannot make a pipe");
     pid_t driver = fork();
     if (driver == 0)
-        drive(&nested, journal, ends[1]);
+        driver_main(&nested, journal, ends[1]);
     close_fd(&ends[1]);
     if (driver < 0)
         return fail_errno(err, "cannot start the shim's driver");

@@ -63,7 +63,7 @@ static struct bytes contents_of(struct arena *arena, const struct node *map)
  * The server gives up on a client that stops reading. So while our own reader is slow, the reply is still read and
  * buffered here. The job's output limit bounds that buffer.
  */
-static void pass_on(int output, struct buffer *pending, struct http_reply *reply, int cancel_fd)
+static void forward_output(int output, struct buffer *pending, struct http_reply *reply, int cancel_fd)
 {
     struct pollfd watched[] = {{output, POLLOUT, 0}, {cancel_fd, POLLIN, 0}, {reply->fd, POLLIN, 0}};
     while (output >= 0 && nonblocking_output_push(output, pending) == 0 && pending->length && !watched[1].revents)
@@ -81,7 +81,7 @@ static void take_output(const struct node *event, struct http_reply *reply, cons
         return;
     buffer_append(&stream->kept.tail, bytes.data, bytes.length);
     stream->mid_line = bytes.data[bytes.length - 1] != '\n';
-    pass_on(io->output[number], &stream->kept.tail, reply, io->cancel);
+    forward_output(io->output[number], &stream->kept.tail, reply, io->cancel);
 }
 
 /* Handles each complete line received so far. `*scanned` keeps a long line from being searched repeatedly. */
@@ -123,8 +123,8 @@ static int ask_to_cancel(const char *server, const char *id, struct error *err)
     return server_call(&(struct client_request){server, "DELETE", url.data, .cancel = -1}, NULL, err);
 }
 
-static int follow(const struct client_request *call, const char *key, const struct job_io *io, struct result *result,
-                  const struct node **answer, struct error *err)
+static int stream_reply(const struct client_request *call, const char *key, const struct job_io *io,
+                        struct result *result, const struct node **answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
     bool cancelled = false, has_begun = false;
@@ -257,8 +257,8 @@ int remote_run(const struct invocation *invocation, const struct request *reques
     url_append(&url, session ? session : "", false);
     buffer_add(&url, "/run");
     if (request_write(&body, request, err) < 0 ||
-        follow(&(struct client_request){option_server(invocation), "POST", url.data, &body, true, io->cancel},
-               request->key, io, result, answer, err) < 0) {
+        stream_reply(&(struct client_request){option_server(invocation), "POST", url.data, &body, true, io->cancel},
+                     request->key, io, result, answer, err) < 0) {
         *answer = NULL;
         return -1;
     }

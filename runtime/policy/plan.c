@@ -223,11 +223,11 @@ static int choose_limits(struct plan *plan, struct error *err)
 
 int plan_make(struct plan *plan, const struct policy *policy, const struct request *request, struct error *err)
 {
-    return plan_make_among(plan, policy, request, NULL, err);
+    return plan_make_with_catalog(plan, policy, request, NULL, err);
 }
 
-int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
-                    const struct image_catalog *catalog, struct error *err)
+int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const struct request *request,
+                           const struct image_catalog *catalog, struct error *err)
 {
     *plan = (struct plan){.sandbox.policy = policy, .request = request, .catalog = catalog};
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||

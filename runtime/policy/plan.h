@@ -59,8 +59,8 @@ int plan_make(struct plan *plan, const struct policy *policy, const struct reque
  * Like plan_make, but with the store's names, which are needed only during the call. Without them no stored image can
  * run.
  */
-int plan_make_among(struct plan *plan, const struct policy *policy, const struct request *request,
-                    const struct image_catalog *catalog, struct error *err);
+int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const struct request *request,
+                           const struct image_catalog *catalog, struct error *err);
 /*
  * Returns a shallow copy of the plan with its image's variables added. The copy borrows from the plan and `arena`, and
  * must not be freed.

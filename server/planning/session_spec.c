@@ -101,7 +101,7 @@ int session_spec_plan(const struct session_spec *spec, const struct engine *engi
     if (has_moved && !image_reference_digest(spec->image, &(struct digest){0}))
         *ARENA_PUSH(&arena, catalog.items, catalog.count) =
             (struct named_image){.name = spec->image, .digest = spec->image_digest};
-    int outcome = plan_make_among(plan, policy, request, &catalog, err);
+    int outcome = plan_make_with_catalog(plan, policy, request, &catalog, err);
     plan->catalog = NULL;
     plan->sandbox.image_digest = spec->image_digest;
     return outcome;

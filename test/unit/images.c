@@ -23,7 +23,7 @@ static const char *decide(const char *role_keys, const char *rule, const char *i
                                                      role_keys, rule));
     const struct request *request = read_request(FORMAT("{'argv': ['true'], 'image': '%s'}", image));
     CLEANUP(plan_free) struct plan plan = {0};
-    if (!policy || plan_make_among(&plan, policy, request, &catalog, &err) < 0)
+    if (!policy || plan_make_with_catalog(&plan, policy, request, &catalog, &err) < 0)
         return error_code_name(err.code);
     return FORMAT("%s %.1s", plan.sandbox.tier->name, plan.sandbox.image_digest.hex);
 }

@@ -22,7 +22,7 @@
 #define PUBLISH_BINARY "/bin/true"
 #define UNIX_SCHEME "unix://"
 
-enum { PRINTED_MAX = 4096, SEND_SECONDS = 10 };
+enum { OUTPUT_MAX = 4096, SEND_SECONDS = 10 };
 
 static int take_response(struct shim *shim, const struct ttrpc_frame *frame, struct error *err)
 {
@@ -75,7 +75,7 @@ int shim_pump(struct shim *shim, int extra, int64_t deadline, struct error *err)
         return 0;
     if (watched[CANCEL].revents)
         return fail(err, ERROR_CANCELLED, "cancelled");
-    char dropped[PRINTED_MAX];
+    char dropped[OUTPUT_MAX];
     for (int i = 0; i < 2; i++)
         if (watched[LOGS + i].revents && read(shim->logs[i], dropped, sizeof(dropped)) < 0 && errno != EAGAIN)
             close_fd(&shim->logs[i]);
@@ -160,7 +160,7 @@ static char *events_address(struct arena *arena, const struct shim_settings *set
     return arena_format(arena, "%s/events", settings->sockets);
 }
 
-static _Noreturn void become_shim(const struct shim_settings *settings, const char *verb, const int stdio[3])
+static _Noreturn void exec_shim(const struct shim_settings *settings, const char *verb, const int stdio[3])
 {
     struct arena arena = {0};
     struct names command = {0};
@@ -184,21 +184,21 @@ static _Noreturn void become_shim(const struct shim_settings *settings, const ch
 }
 
 /* The output of one run of the shim's program. */
-struct printed {
+struct shim_output {
     struct buffer out, errors;
     bool refused; /* it exited by itself, with a status other than 0 */
 };
 
-static void printed_free(struct printed *printed)
+static void shim_output_free(struct shim_output *output)
 {
-    buffer_free(&printed->out);
-    buffer_free(&printed->errors);
+    buffer_free(&output->out);
+    buffer_free(&output->errors);
 }
 
-static void take_printed(int pipe, struct buffer *text)
+static void read_output(int pipe, struct buffer *text)
 {
     fcntl(pipe, F_SETFL, O_NONBLOCK);
-    ssize_t got = read(pipe, buffer_reserve(text, PRINTED_MAX), PRINTED_MAX);
+    ssize_t got = read(pipe, buffer_reserve(text, OUTPUT_MAX), OUTPUT_MAX);
     buffer_commit(text, got > 0 ? (size_t)got : 0);
 }
 
@@ -213,20 +213,20 @@ static int open_pipe(int *reading, int *writing)
 }
 
 /* This waits for the exit rather than the end of the output, which the daemon left by `start` may hold open. */
-static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData input, struct printed *printed,
+static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData input, struct shim_output *output,
                     int64_t deadline, struct error *err)
 {
     AUTO_CLOSE int in = -1, to_in = -1, out = -1, from_out = -1, errors = -1, from_errors = -1;
     int status = -1, over = 0;
-    printed_free(printed);
-    *printed = (struct printed){0};
+    shim_output_free(output);
+    *output = (struct shim_output){0};
     if (open_pipe(&in, &to_in) < 0 || open_pipe(&from_out, &out) < 0 || open_pipe(&from_errors, &errors) < 0 ||
         fcntl(to_in, F_SETFL, O_NONBLOCK) < 0 || write_all(to_in, input.data, input.len) < 0)
         return fail_errno(err, "cannot make the shim's pipes");
     close_fd(&to_in);
     pid_t child = fork();
     if (child == 0)
-        become_shim(&shim->settings, verb, (const int[]){in, out, errors});
+        exec_shim(&shim->settings, verb, (const int[]){in, out, errors});
     if (child < 0)
         return fail_errno(err, "cannot start %.300s", shim->settings.program);
     AUTO_CLOSE int exited = (int)syscall(SYS_pidfd_open, child, 0);
@@ -235,13 +235,13 @@ static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData inp
     if (over < 0)
         kill(child, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    take_printed(from_out, &printed->out);
-    take_printed(from_errors, &printed->errors);
+    read_output(from_out, &output->out);
+    read_output(from_errors, &output->errors);
     if (over < 0)
         return fail_within(err, "%s", verb);
-    if ((printed->refused = status != 0))
+    if ((output->refused = status != 0))
         return fail(err, ERROR_SANDBOX_FAILED, "the shim's `%s` failed: %.600s%.300s", verb,
-                    buffer_text(&printed->errors), buffer_text(&printed->out));
+                    buffer_text(&output->errors), buffer_text(&output->out));
     return 0;
 }
 
@@ -250,12 +250,12 @@ static int run_verb(struct shim *shim, const char *verb, ProtobufCBinaryData inp
  * mistake the same bytes for their options and fail later. So the parameters are sent only after a start without them
  * has failed.
  */
-static int run_start(struct shim *shim, struct printed *printed, int64_t deadline, struct error *err)
+static int run_start(struct shim *shim, struct shim_output *output, int64_t deadline, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    if (run_verb(shim, "start", (ProtobufCBinaryData){0}, printed, deadline, err) == 0)
+    if (run_verb(shim, "start", (ProtobufCBinaryData){0}, output, deadline, err) == 0)
         return 0;
-    if (!printed->refused)
+    if (!output->refused)
         return -1;
     Pb__BootstrapParams parameters = PB__BOOTSTRAP_PARAMS__INIT;
     parameters.instance_id = (char *)shim->settings.id;
@@ -263,7 +263,7 @@ static int run_start(struct shim *shim, struct printed *printed, int64_t deadlin
     parameters.ttrpc_address = events_address(&arena, &shim->settings);
     parameters.grpc_address = daemon_address(&arena, &shim->settings);
     parameters.publish_binary = PUBLISH_BINARY;
-    return run_verb(shim, "start", message_pack(&arena, &parameters.base), printed, deadline, err);
+    return run_verb(shim, "start", message_pack(&arena, &parameters.base), output, deadline, err);
 }
 
 /* Shims from containerd 2.3 print the message itself. Older ones end with a line: the same in JSON, or the address. */
@@ -290,15 +290,15 @@ static Pb__BootstrapResult read_start_result(struct arena *arena, const struct b
     return result;
 }
 
-static int connect_as_printed(struct shim *shim, const struct printed *printed, struct error *err)
+static int connect_to_started(struct shim *shim, const struct shim_output *output, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    const Pb__BootstrapResult result = read_start_result(&arena, &printed->out);
+    const Pb__BootstrapResult result = read_start_result(&arena, &output->out);
     if (!starts_with(result.address, UNIX_SCHEME) || (*result.protocol && strcmp(result.protocol, "ttrpc") != 0))
         return fail(err, ERROR_SANDBOX_FAILED,
                     "the shim's `start` gave no ttrpc address, but \"%.500s%.300s\"; check that the class's path is a "
                     "containerd shim v2",
-                    buffer_text(&printed->errors), buffer_text(&printed->out));
+                    buffer_text(&output->errors), buffer_text(&output->out));
     const char *path = result.address + strlen(UNIX_SCHEME);
     shim->service = result.version == 3 ? "containerd.task.v3.Task" : "containerd.task.v2.Task";
     snprintf(shim->address, sizeof(shim->address), "%s", path);
@@ -311,15 +311,15 @@ int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t 
     *shim = (struct shim){*settings, .connection = -1, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
     AUTO_FREE char *log = xformat("%s/log", settings->bundle);
     CLEANUP(arena_free) struct arena arena = {0};
-    CLEANUP(printed_free) struct printed printed = {0};
+    CLEANUP(shim_output_free) struct shim_output output = {0};
     if ((mkfifo(log, 0600) < 0 && errno != EEXIST) || (shim->logs[0] = open(log, O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0)
         return fail_errno(err, "cannot make the shim's log %.300s", log);
     if (settings->syslog && (shim->logs[1] = unix_bind(settings->syslog, SOCK_DGRAM | SOCK_NONBLOCK)) < 0)
         return fail_errno(err, "cannot offer the shim a syslog socket at %s", settings->syslog);
     if (shim_events_listen(&shim->events, events_address(&arena, settings), err) < 0 ||
-        run_start(shim, &printed, deadline, err) < 0)
+        run_start(shim, &output, deadline, err) < 0)
         return -1;
-    return connect_as_printed(shim, &printed, err);
+    return connect_to_started(shim, &output, err);
 }
 
 int shim_join(struct shim *shim, const struct shim_settings *settings, const char *service, const char *address,
@@ -332,9 +332,9 @@ int shim_join(struct shim *shim, const struct shim_settings *settings, const cha
 
 int shim_clear_crashed(struct shim *shim, int64_t deadline, struct error *err)
 {
-    CLEANUP(printed_free) struct printed printed = {0};
+    CLEANUP(shim_output_free) struct shim_output output = {0};
     close_fd(&shim->connection);
-    return run_verb(shim, "delete", (ProtobufCBinaryData){0}, &printed, deadline, err);
+    return run_verb(shim, "delete", (ProtobufCBinaryData){0}, &output, deadline, err);
 }
 
 void shim_close(struct shim *shim)

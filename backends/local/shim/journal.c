@@ -61,7 +61,7 @@ static bool begins(struct span text, const char *prefix)
 }
 
 /* runtime-rs logs QEMU's fatal messages only at the level of information. */
-static bool tells_of_failure(struct span priority, struct span message)
+static bool reports_failure(struct span priority, struct span message)
 {
     return (priority.length == 1 && priority.start[0] <= '0' + LOG_ERR) ||
            (begins(message, "qemu stderr: ") && !memmem(message.start, message.length, "warning:", strlen("warning:")));
@@ -75,7 +75,7 @@ static _Noreturn void relay(int listener, int host)
         const struct span entry = {bytes, (size_t)got}, message = find_field(entry, "MESSAGE");
         if (host >= 0)
             send(host, entry.start, entry.length, MSG_NOSIGNAL);
-        if (copied == COPIED_LINES_MAX || !tells_of_failure(find_field(entry, "PRIORITY"), message))
+        if (copied == COPIED_LINES_MAX || !reports_failure(find_field(entry, "PRIORITY"), message))
             continue;
         /* A backtrace may follow the first line. */
         const char *newline = memchr(message.start, '\n', message.length);

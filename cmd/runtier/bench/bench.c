@@ -45,7 +45,7 @@ static int make_scratch(struct bench *bench, struct error *err)
     if (mount("tmpfs", path, "tmpfs", 0, "mode=755") < 0)
         return fail_errno(err, "cannot mount a tmpfs at %s", path);
     const char *search = getenv("PATH");
-    names_add(&bench->arena, &bench->own_env, arena_format(&bench->arena, "PATH=%s", search ? search : SYSTEM_PATH));
+    names_add(&bench->arena, &bench->helper_env, arena_format(&bench->arena, "PATH=%s", search ? search : SYSTEM_PATH));
     /* Every mount has a new id in the new namespace, so the table is read again. */
     return mount_table_read(&engine->arena, &engine->mounts, err);
 }
@@ -157,7 +157,7 @@ void bench_close(struct bench *bench)
         struct error unreported;
         /* `gc` also removes what a killed benchmark left. That must happen before its leases are deleted. */
         command_run(&(struct command){.argv = names_of(KEYS(bench->self, "gc", "--state-dir", bench->state_path)),
-                                      .env = bench->own_env,
+                                      .env = bench->helper_env,
                                       .directory = "/",
                                       .timeout = 60 * SECOND},
                     -1, &ignored, &unreported);
@@ -195,7 +195,7 @@ int bench_run_cli(struct bench *bench, const struct runner *runner, const char *
                   struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct command command = {.env = bench->own_env, .directory = "/", .timeout = 600 * SECOND};
+    struct command command = {.env = bench->helper_env, .directory = "/", .timeout = 600 * SECOND};
     for (const char *const *word = KEYS(bench->self, *arguments++, "--policy", bench->policy_path, "--state-dir",
                                         bench->state_path, "--role", role_for(&arena, "plain", runner));
          *word; word++)

@@ -51,7 +51,7 @@ struct bench {
     const char *scratch;      /* a tmpfs that only this process and its children see */
     const char *policy_path;  /* a file that holds `policy`, for `runtier run` and `serve` */
     const char *state_path;   /* their state directory, which keeps their records out of the real audit log */
-    struct names own_env;     /* the environment for them, and for runtimes and peers */
+    struct names helper_env;  /* the environment for them, and for runtimes and peers */
     struct lease peers_lease; /* owns the peers' cgroup; its id is empty until it is taken */
     int cancel, lock;
 };

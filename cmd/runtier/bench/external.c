@@ -45,7 +45,7 @@ int external_prepare(struct bench *bench, struct arena *arena, const struct runn
                      struct command *command, struct error *err)
 {
     const char *workspace = arena_format(arena, "%s" SANDBOX_WORKSPACE, bench->scratch);
-    *command = (struct command){.env = runner->wrap ? bench->own_env : plan->process.env,
+    *command = (struct command){.env = runner->wrap ? bench->helper_env : plan->process.env,
                                 .directory = workspace,
                                 .input = plan->process.input,
                                 .timeout = (int64_t)plan->sandbox.limits.value[LIMIT_TIMEOUT] * MILLISECOND,
@@ -118,7 +118,7 @@ static int prepare_bare(struct bench *bench, struct runner *runner, struct error
     struct timing timing;
     if (!backend_writes_bundles(runner->class->backend))
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime", runner->class->backend->name);
-    *bare = (struct command){.env = bench->own_env,
+    *bare = (struct command){.env = bench->helper_env,
                              .directory = arena_format(arena, "%s/bundle-%zu", bench->scratch, runner->number),
                              .timeout = 120 * SECOND};
     bool is_written = bench_run_cli(bench, runner, KEYS("bundle", "--json", "--to", bare->directory, "--", "/bin/true"),

@@ -42,7 +42,7 @@ static _Noreturn void exec_server(const struct server *server, pid_t parent)
         execve(bench->self,
                (char *const *)KEYS(bench->self, "serve", "--socket", server->socket_path, "--policy",
                                    bench->policy_path, "--state-dir", bench->state_path),
-               (char *const *)KEYS(bench->own_env.items[0]));
+               (char *const *)KEYS(bench->helper_env.items[0]));
     _exit(EXIT_CANNOT_RUN);
 }
 
