@@ -76,7 +76,7 @@ static void write_mounts(struct json *json, const struct config *config)
         if (strcmp(own->path, "/proc/meminfo") == 0 && launch->class->backend->kernel == KERNEL_USERSPACE &&
             !launch->limits_may_change && !config->standalone)
             continue;
-        struct config_mount mount = {own->path, own->type, own->type, {0}};
+        struct config_mount mount = {.path = own->path, .type = own->type, .source = own->type, .options = {0}};
         /* A virtual machine reaches the files through the links that guest_share has made. */
         if (strcmp(own->type, "bind") == 0)
             mount.source = arena_format(&arena, "%s%c%s", config->limit_files,

@@ -71,7 +71,7 @@ static int add_view(struct bundle_writer *writer, const struct view *view, struc
             "sockets; use runtier run, or a tier with its own kernel",
             view->source);
     struct config_mount *mount = ARENA_PUSH(arena, writer->config.mounts, writer->config.mount_count);
-    *mount = (struct config_mount){view->path, "bind", view->source, {0}};
+    *mount = (struct config_mount){.path = view->path, .type = "bind", .source = view->source, .options = {0}};
     if (needs_overlay && view->is_directory) {
         if (strpbrk(view->source, ",:\\") || strpbrk(writer->path, ",:\\"))
             return fail(err, ERROR_UNSUPPORTED,
@@ -131,7 +131,8 @@ static int write_limit_files(struct bundle_writer *writer, int dir, struct error
 int export_bundle(const struct launch *launch, const char *path, const struct buffer *job, struct arena *arena,
                   struct names *notes, struct error *err)
 {
-    struct bundle_writer writer = {arena, path, {.launch = launch, .standalone = true}, notes};
+    struct bundle_writer writer = {
+        .arena = arena, .path = path, .config = {.launch = launch, .standalone = true}, .notes = notes};
     struct views views;
     if (views_list(arena, launch->plan, launch->mounts, &views, err) < 0 ||
         make_reachable(&writer, arena_format(arena, "%s/rootfs", path), err) < 0)

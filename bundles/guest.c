@@ -67,7 +67,8 @@ int guest_share(struct arena *arena, const struct launch *launch, const struct g
             link_source(arena, name, arena_format(arena, "rootfs%s", path), err) < 0)
             return -1;
         struct config_mount *mount = ARENA_PUSH(arena, config->mounts, config->mount_count);
-        *mount = (struct config_mount){path, "bind", arena_format(arena, STAGE_ALIAS "/%s", name)};
+        *mount =
+            (struct config_mount){.path = path, .type = "bind", .source = arena_format(arena, STAGE_ALIAS "/%s", name)};
         for (const char *const *option = KEYS("rbind", "ro", "nosuid", "nodev"); *option; option++)
             names_add(arena, &mount->options, *option);
     }

@@ -188,8 +188,9 @@ struct owners image_owners(const struct launch *launch)
     const struct image_record *record = &launch->image->record;
     bool takes_over = record->uid != 0 || launch->plan->role->writable_root;
     /* A virtual machine has no user namespace, so it sees ids as the file server gives them. */
-    return (struct owners){launch->class->backend->kernel == KERNEL_GUEST ? 0 : launch->first_host_id,
-                           takes_over ? record->uid : SANDBOX_UID, takes_over ? record->gid : SANDBOX_GID};
+    return (struct owners){.first_host_id = launch->class->backend->kernel == KERNEL_GUEST ? 0 : launch->first_host_id,
+                           .uid = takes_over ? record->uid : SANDBOX_UID,
+                           .gid = takes_over ? record->gid : SANDBOX_GID};
 }
 
 static int collect_cache(const struct state *state, const struct cache *kind, size_t *removed, struct error *err)

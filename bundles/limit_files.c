@@ -232,7 +232,8 @@ int limit_files_begin(struct limit_files *files, int dir, const struct limits *l
     struct timespec uptime = {0};
     if (!own_kernel)
         clock_gettime(CLOCK_BOOTTIME, &uptime);
-    *files = (struct limit_files){dir, time(NULL) - uptime.tv_sec, clock_now(), *limits};
+    *files = (struct limit_files){
+        .dir = dir, .boot_time = time(NULL) - uptime.tv_sec, .made = clock_now(), .shown = *limits};
     if (make_directories(dir, "proc", 0755, err) < 0 || make_directories(dir, "sys", 0755, err) < 0)
         return -1;
     for (const char *const *path = KEYS("proc/meminfo", "proc/cpuinfo", "proc/stat"); *path; path++)

@@ -43,7 +43,7 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
         if (backend->kernel == KERNEL_USERSPACE)
             continue;
         struct config_mount *mount = ARENA_PUSH(arena, config->mounts, config->mount_count);
-        *mount = (struct config_mount){view->path, "bind", point};
+        *mount = (struct config_mount){.path = view->path, .type = "bind", .source = point};
         for (const char *const *option = KEYS("bind", "rslave", "ro", "nosuid", "nodev"); *option; option++)
             names_add(arena, &mount->options, *option);
     }

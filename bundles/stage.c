@@ -132,7 +132,10 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
         return -1;
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (launch->class->backend->kernel == KERNEL_GUEST)
-        return guest_share(arena, launch, &(struct guest_views){&views, sources, rootfs, mount_view}, config, err);
+        return guest_share(
+            arena, launch,
+            &(struct guest_views){.views = &views, .sources = sources, .rootfs = rootfs, .mount = mount_view}, config,
+            err);
     /*
      * The role's mounts are last in the list. They are left out here, because remount_views mounts them for each job.
      */

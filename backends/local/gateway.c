@@ -19,8 +19,8 @@
 enum { LOOPBACK = 1, BACKLOG = 512, TCP_SYN = 2, WATCHED_BYTES = 80 };
 
 /* If the two ends have different indexes, the kernel reports the link as up at once rather than within a second. */
-static const struct veth_end gateway_end = {"gateway", 3, {2, 0, 0, 0, 0, 1}},
-                             sandbox_end = {"eth0", 2, {2, 0, 0, 0, 0, 2}};
+static const struct veth_end gateway_end = {.name = "gateway", .index = 3, .hardware = {2, 0, 0, 0, 0, 1}},
+                             sandbox_end = {.name = "eth0", .index = 2, .hardware = {2, 0, 0, 0, 0, 2}};
 
 /* Every sandbox has the same addresses, since no two share a link. 198.18.0.0/15 is never routed. */
 static const struct family {
@@ -31,11 +31,24 @@ static const struct family {
 
 static int configure(struct mnl_socket *outside, struct mnl_socket *inside, const struct family *family)
 {
-    const struct route_entry default_route = {family->any,       family->gateway, 0,
-                                              sandbox_end.index, RT_TABLE_MAIN,   RTN_UNICAST},
-                             return_route = {family->sandbox,   NULL,           family->address_bits,
-                                             gateway_end.index, RT_TABLE_LOCAL, RTN_UNICAST},
-                             catch_all = {family->any, NULL, 0, LOOPBACK, RT_TABLE_LOCAL, RTN_LOCAL};
+    const struct route_entry default_route = {.destination = family->any,
+                                              .gateway = family->gateway,
+                                              .prefix_bits = 0,
+                                              .device = sandbox_end.index,
+                                              .table = RT_TABLE_MAIN,
+                                              .type = RTN_UNICAST},
+                             return_route = {.destination = family->sandbox,
+                                             .gateway = NULL,
+                                             .prefix_bits = family->address_bits,
+                                             .device = gateway_end.index,
+                                             .table = RT_TABLE_LOCAL,
+                                             .type = RTN_UNICAST},
+                             catch_all = {.destination = family->any,
+                                          .gateway = NULL,
+                                          .prefix_bits = 0,
+                                          .device = LOOPBACK,
+                                          .table = RT_TABLE_LOCAL,
+                                          .type = RTN_LOCAL};
     if (netlink_add_address(outside, gateway_end.index, family->gateway, family->link_bits) < 0 ||
         netlink_add_address(inside, sandbox_end.index, family->sandbox, family->link_bits) < 0 ||
         netlink_add_neighbour(outside, gateway_end.index, family->sandbox, sandbox_end.hardware) < 0 ||

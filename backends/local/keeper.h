@@ -3,7 +3,7 @@
  * there with a mount namespace of its own. So whatever the runtime starts or mounts cannot outlive the keeper, and
  * nothing has to be found by a pid that might have been reused.
  *
- * It holds one end of a socket, the keeper fd. When the other end closes, because the supervisor is done or because it
+ * It holds one end of a socket, `keeper_fd`. When the other end closes, because the supervisor is done or because it
  * was killed, the keeper ends every process and clears the lease. The caller does not wait for that.
  */
 #pragma once

@@ -68,8 +68,13 @@ static int start_task(struct driver *driver, struct error *err)
     const struct launch *launch = driver->launch;
     int64_t deadline = clock_now() + (int64_t)launch->class->start_timeout_ms * MILLISECOND;
     const char *syslog = access(SYSLOG, F_OK) == 0 ? NULL : SYSLOG;
-    struct shim_settings settings = {launch->program, launch->class->args, launch->id, STAGE_ALIAS, SOCKETS,
-                                     syslog,          launch->backend_fd};
+    struct shim_settings settings = {.program = launch->program,
+                                     .args = launch->class->args,
+                                     .id = launch->id,
+                                     .bundle = STAGE_ALIAS,
+                                     .sockets = SOCKETS,
+                                     .syslog = syslog,
+                                     .cancel = launch->backend_fd};
     if (shim_start(&driver->shim, &settings, deadline, err) < 0 || create_task(driver, deadline, err) < 0 ||
         shim_call(&driver->shim, "Start", &driver->task.base, NULL, deadline, err) < 0)
         return -1;

@@ -1,10 +1,10 @@
 /*
  * The broker is a sandbox's only way out. It runs in the host's network namespace, as a user of its own.
  *
- * Its first process answers DNS: each allowed name gets a fake address, without being looked up, and any other
- * does not exist. Connections come from the gateway's sockets or through the init, and the address that one
- * was made to tells which name it is for. Each gets a process of its own, which resolves the name, checks the address,
- * connects and copies. So that code can block, and a slow name or server holds up nothing else.
+ * Its main process answers DNS. Each allowed name gets a fake address, without being looked up, and any other name does
+ * not exist. Connections come from the gateway's sockets or through the init, and a connection's destination address
+ * tells which name it is for. Each connection gets a process of its own, which resolves the name, checks the address,
+ * connects and relays. That code can therefore block, and a slow name or server holds up nothing else.
  */
 #pragma once
 

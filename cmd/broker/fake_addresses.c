@@ -71,7 +71,9 @@ static void have_init_listen(const struct broker *broker, struct link *link, uin
         for (size_t earlier = 0; earlier < i && earlier < network->count; earlier++)
             repeated |= network->items[earlier].port == port;
         if (!repeated)
-            link_send(link, (struct frame){FRAME_LISTEN, CONTROL_CHANNEL, &(struct wire_address){address, port}});
+            link_send(link, (struct frame){.kind = FRAME_LISTEN,
+                                           .channel = CONTROL_CHANNEL,
+                                           .head = &(struct wire_address){address, port}});
     }
 }
 
@@ -109,5 +111,9 @@ void fake_address_answer(const struct broker *broker, struct link *link, const s
         return;
     enum dns_outcome outcome = decide(broker, link, &parsed, &address);
     dns_append_reply(&reply, query->body, &parsed, outcome, address);
-    link_send(link, (struct frame){FRAME_DATAGRAM, CONTROL_CHANNEL, query->head, reply.data, reply.length});
+    link_send(link, (struct frame){.kind = FRAME_DATAGRAM,
+                                   .channel = CONTROL_CHANNEL,
+                                   .head = query->head,
+                                   .body = reply.data,
+                                   .length = reply.length});
 }

@@ -134,8 +134,9 @@ static bool run(struct relay *relay, const struct client *client)
 bool pump(struct client *client, int server, const struct destination *target, bool inspected)
 {
     char address[48];
-    struct relay relay = {
-        {client->fd, server}, {server, client->fd}, {.host = inspected ? destination_host(address, target) : NULL}};
+    struct relay relay = {.up = {client->fd, server},
+                          .down = {server, client->fd},
+                          .inspector = {.host = inspected ? destination_host(address, target) : NULL}};
     relay.violation = inspect_client(&relay.inspector, client->unread.data, client->unread.length, &relay.up.pending);
     bool clean = !relay.violation && pipe(relay.up.pipe) == 0 && pipe(relay.down.pipe) == 0 &&
                  fcntl(client->fd, F_SETFL, O_NONBLOCK) == 0 && fcntl(server, F_SETFL, O_NONBLOCK) == 0 &&

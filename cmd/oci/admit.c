@@ -164,7 +164,8 @@ int admit(const struct invocation *invocation, const struct policy *policy, stru
           struct error *err)
 {
     const struct flags *globals = &invocation->cmdline.globals;
-    struct admission_context context = {invocation, invocation->cmdline.arena, admission};
+    struct admission_context context = {
+        .invocation = invocation, .arena = invocation->cmdline.arena, .admission = admission};
     struct container *container = &admission->container;
     struct container_spec *spec = &admission->spec;
     if (read_bundle(&context, err) < 0 || find_sandbox(&context, err) < 0)

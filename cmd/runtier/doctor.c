@@ -47,8 +47,8 @@ static const char *program_version(struct arena *arena, const char *program)
 /* The test job runs under the built-in settings, so that the outcome depends on the class and not on some role. */
 static void test_class(struct diagnosis *diagnosis, struct class_check *check)
 {
-    struct tier tier = {"doctor", .classes = &check->class, .class_count = 1, .settings.place = ""};
-    struct role role = {"doctor", &tier, {.place = ""}, .image = HOST_IMAGE};
+    struct tier tier = {.name = "doctor", .classes = &check->class, .class_count = 1, .settings.place = ""};
+    struct role role = {.name = "doctor", .tier = &tier, .settings = {.place = ""}, .image = HOST_IMAGE};
     struct policy policy = {.name = "", .default_role = &role, .built_in = diagnosis->policy.built_in};
     struct request request = {.argv = names_of(KEYS("echo", "ok")), .has_argv = true};
     CLEANUP(plan_free) struct plan plan;

@@ -120,7 +120,8 @@ static int ask_to_cancel(const char *server, const char *id, struct error *err)
     AUTO_BUFFER struct buffer url = {0};
     buffer_add(&url, "/v1/runs/");
     url_append(&url, id, false);
-    return server_call(&(struct client_request){server, "DELETE", url.data, .cancel = -1}, NULL, err);
+    return server_call(&(struct client_request){.server = server, .method = "DELETE", .path = url.data, .cancel = -1},
+                       NULL, err);
 }
 
 static int stream_reply(const struct client_request *call, const char *key, const struct job_io *io,
@@ -209,9 +210,13 @@ static int deliver_file(struct collector *collector, const struct node *file)
     struct wire_file head = {contents.length, {.mode = 0644, .has_mode = true}};
     if (attributes_read(MEMBER(&entry, "mode"), MEMBER(&entry, "mtime"), &head.attributes, &(struct error){0}) < 0)
         return -1;
-    if (collector_take(collector, &(struct frame){FRAME_FILE_BEGIN, 0, &head, path, strlen(path)}) < 0 ||
-        (contents.length && collector_take(collector, &(struct frame){FRAME_FILE_DATA, .body = contents.data,
-                                                                      .length = contents.length}) < 0))
+    if (collector_take(
+            collector,
+            &(struct frame){
+                .kind = FRAME_FILE_BEGIN, .channel = 0, .head = &head, .body = path, .length = strlen(path)}) < 0 ||
+        (contents.length &&
+         collector_take(collector, &(struct frame){
+                                       .kind = FRAME_FILE_DATA, .body = contents.data, .length = contents.length}) < 0))
         return -1;
     return collector_take(collector, &(struct frame){FRAME_FILE_END});
 }
@@ -220,7 +225,10 @@ static int deliver_directory(struct collector *collector, const struct node *dir
 {
     const char *path = node_text(directory, "path", "");
     struct attributes attributes = {.mode = (uint32_t)number_of(directory, "mode"), .has_mode = true};
-    return collector_take(collector, &(struct frame){FRAME_DIRECTORY, 0, &attributes, path, strlen(path)});
+    return collector_take(
+        collector,
+        &(struct frame){
+            .kind = FRAME_DIRECTORY, .channel = 0, .head = &attributes, .body = path, .length = strlen(path)});
 }
 
 static void deliver(const struct node *answer, const struct request *request, const struct job_io *io,
@@ -228,7 +236,10 @@ static void deliver(const struct node *answer, const struct request *request, co
 {
     static const struct mask no_mask;
     const struct node *files = node_get(answer, "files"), *directories = node_get(answer, "directories");
-    struct collection wanted = {request->collect, result->limits.value[LIMIT_DISK], io->files, result};
+    struct collection wanted = {.patterns = request->collect,
+                                .budget_bytes = result->limits.value[LIMIT_DISK],
+                                .destination = io->files,
+                                .result = result};
     struct collector collector;
     struct error err;
     int outcome = 0;
@@ -257,7 +268,12 @@ int remote_run(const struct invocation *invocation, const struct request *reques
     url_append(&url, session ? session : "", false);
     buffer_add(&url, "/run");
     if (request_write(&body, request, err) < 0 ||
-        stream_reply(&(struct client_request){option_server(invocation), "POST", url.data, &body, true, io->cancel},
+        stream_reply(&(struct client_request){.server = option_server(invocation),
+                                              .method = "POST",
+                                              .path = url.data,
+                                              .body = &body,
+                                              .streaming = true,
+                                              .cancel = io->cancel},
                      request->key, io, result, answer, err) < 0) {
         *answer = NULL;
         return -1;

@@ -50,7 +50,9 @@ static int test_class(struct verification *verification, const struct test_targe
                       struct error *err)
 {
     bool has_started = false;
-    *row = (struct row){target->plan->sandbox.role->name, target->plan->sandbox.tier->name, target->class->name};
+    *row = (struct row){.role = target->plan->sandbox.role->name,
+                        .tier = target->plan->sandbox.tier->name,
+                        .class = target->class->name};
     if (isatty(STDERR_FILENO))
         say("trying the role %s on %s", row->role, row->class);
     for (size_t promise = 0; promise < PROMISE_COUNT && !row->unavailable; promise++) {

@@ -105,7 +105,7 @@ int broker_config_read(struct broker_config *config, struct buffer *text, struct
     *config = (struct broker_config){.files = {-1, -1, -1, GATEWAY_CLOSED}};
     if (json_parse(&config->arena, text, &tree, err) < 0)
         return -1;
-    const struct document document = {"the broker's charter", ERROR_SYSTEM, &config->arena};
+    const struct document document = {.name = "the broker's charter", .code = ERROR_SYSTEM, .arena = &config->arena};
     struct field root = field_root(&document, tree), routes = field_get(&root, "routes");
     if (read_files(&root, &config->files, err) < 0)
         return -1;

@@ -105,7 +105,7 @@ int shim_send(struct shim *shim, struct shim_call *call, const char *method, con
     envelope.metadata = (Pb__KeyValue *[]){&namespace};
 
     shim->last_stream += shim->last_stream ? 2 : 1;
-    *call = (struct shim_call){shim->pending, method, shim->last_stream};
+    *call = (struct shim_call){.next = shim->pending, .method = method, .stream = shim->last_stream};
     ttrpc_append(&out, TTRPC_REQUEST, call->stream, &envelope.base);
     if (ttrpc_send(shim->connection, &out, deadline == INT64_MAX ? clock_now() + SEND_SECONDS * SECOND : deadline) <
         0) {
@@ -308,7 +308,7 @@ static int connect_to_started(struct shim *shim, const struct shim_output *outpu
 
 int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t deadline, struct error *err)
 {
-    *shim = (struct shim){*settings, .connection = -1, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
+    *shim = (struct shim){.settings = *settings, .connection = -1, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
     AUTO_FREE char *log = xformat("%s/log", settings->bundle);
     CLEANUP(arena_free) struct arena arena = {0};
     CLEANUP(shim_output_free) struct shim_output output = {0};
@@ -325,7 +325,7 @@ int shim_start(struct shim *shim, const struct shim_settings *settings, int64_t 
 int shim_join(struct shim *shim, const struct shim_settings *settings, const char *service, const char *address,
               struct error *err)
 {
-    *shim = (struct shim){*settings, service, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
+    *shim = (struct shim){.settings = *settings, .service = service, .logs = {-1, -1}, .events = SHIM_EVENTS_CLOSED};
     shim->connection = unix_connect(address, SOCK_STREAM | SOCK_NONBLOCK);
     return shim->connection < 0 ? fail_errno(err, "cannot connect to the shim at %.300s", address) : 0;
 }

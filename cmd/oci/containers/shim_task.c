@@ -58,11 +58,11 @@ static struct shim_settings settings_of(const struct container *container)
 {
     /* This descriptor is never closed: it gives the shim a path that is short enough for a socket's address. */
     int dir = open(container->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return (struct shim_settings){container->program,
-                                  container->class_args,
-                                  container->id,
-                                  shim_bundle(container),
-                                  arena_format(container->arena, "/proc/%d/fd/%d", getpid(), dir),
+    return (struct shim_settings){.program = container->program,
+                                  .args = container->class_args,
+                                  .id = container->id,
+                                  .bundle = shim_bundle(container),
+                                  .sockets = arena_format(container->arena, "/proc/%d/fd/%d", getpid(), dir),
                                   .cancel = -1};
 }
 

@@ -146,8 +146,9 @@ void runners_add_bare(struct bench *bench)
     for (size_t i = 1, classes_end = bench->runner_count; i < classes_end; i++) {
         struct runner bare = bench->runners[i];
         struct error err = {0};
-        bare.about =
-            (struct contender){arena_format(&bench->arena, "bare %s", bare.class->name), KIND_BARE, bare.about.backend};
+        bare.about = (struct contender){.name = arena_format(&bench->arena, "bare %s", bare.class->name),
+                                        .kind = KIND_BARE,
+                                        .backend = bare.about.backend};
         if (prepare_bare(bench, &bare, &err) == 0)
             bench->runners[bench->runner_count++] = bare;
         else

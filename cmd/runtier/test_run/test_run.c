@@ -25,8 +25,11 @@ static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int
     struct plan plan = plan_in_image(arena, prepared->plan, &prepared->image.record.env);
     for (size_t i = 0; i < plan.process.env.count; i++)
         names_add(arena, &run->env, arena_string(arena, plan.process.env.items[i]));
-    job_run(&prepared->supervisor,
-            &(struct job_request){plan.sandbox.limits, plan.process, &prepared->filter, io, &run->result});
+    job_run(&prepared->supervisor, &(struct job_request){.limits = plan.sandbox.limits,
+                                                         .process = plan.process,
+                                                         .filter = &prepared->filter,
+                                                         .io = io,
+                                                         .result = &run->result});
     struct sandbox_usage usage = sandbox_usage(sandbox, USAGE_CPU | USAGE_THROTTLING);
     run->idle_memory = sandbox->idle_memory;
     run->sandbox_cpu_ns = usage.cpu_ns;

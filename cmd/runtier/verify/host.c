@@ -46,8 +46,10 @@ int verifier_prepare(struct verifier *verifier, const struct policy *policy, str
     const char *probe = helper_path(arena, "runtier-probe");
     if (stat(probe, &status) < 0)
         return fail_errno(err, "install runtier again: cannot find %.300s", probe);
-    verifier->probe = (struct input_file){
-        "probe", {.length = (size_t)status.st_size}, probe, .attributes = {.mode = 0755, .has_mode = true}};
+    verifier->probe = (struct input_file){.path = "probe",
+                                          .contents = {.length = (size_t)status.st_size},
+                                          .host_path = probe,
+                                          .attributes = {.mode = 0755, .has_mode = true}};
     if (listener_start(&verifier->listener, 1, err) < 0)
         return -1;
     canaries_sweep();

@@ -273,7 +273,8 @@ int promise_test(struct verifier *verifier, const struct test_target *target, si
                  struct promise_result *result, struct error *err)
 {
     const struct plan *plan = target->plan;
-    struct promise_test test = {verifier, target, &verifier->arena, *plan->request, .result = result};
+    struct promise_test test = {
+        .verifier = verifier, .target = target, .arena = &verifier->arena, .request = *plan->request, .result = result};
     test.request.tier = plan->sandbox.tier->name;
     test.request.files = &verifier->probe;
     test.request.file_count = 1;
