@@ -10,22 +10,59 @@ static bool takes_slot(const struct admission_entry *entry)
     return entry->needs_slot && !entry->is_refusal;
 }
 
-/* What its running adds to the memory that is committed. A session's idle memory is counted already. */
+static bool takes_memory(const struct admission_entry *entry)
+{
+    return entry->needs_memory && !entry->is_refusal;
+}
+
+static enum request_class class_of(const struct admission_entry *entry)
+{
+    if (entry->is_long_lived)
+        return CLASS_LONG_LIVED;
+    return takes_slot(entry) ? CLASS_JOB : CLASS_BRIEF;
+}
+
+static uint64_t room_to_grow(const struct admission_session *session)
+{
+    return session->memory_limit - MIN(session->memory_limit, session->memory_held);
+}
+
+/* What its start would add to the memory that is committed. A session counts once, however much runs in it. */
 static uint64_t added_memory(const struct admission_entry *entry)
 {
-    const struct admission_session *session = entry->session;
-    if (entry->is_refusal || !entry->needs_memory)
+    if (!takes_memory(entry))
         return 0;
-    return session ? session->memory_limit - MIN(session->memory_limit, session->memory_held) : entry->memory;
+    return entry->session ? room_to_grow(entry->session) - entry->session->memory_added : entry->memory;
+}
+
+static void recount_session(struct admission *admission, struct admission_session *session)
+{
+    admission->added_by_sessions -= session->memory_added;
+    session->memory_added = session->running_with_memory ? room_to_grow(session) : 0;
+    admission->added_by_sessions += session->memory_added;
+}
+
+/* `change` is 1 or -1. */
+static void count_running(struct admission *admission, const struct admission_entry *entry, int change)
+{
+    struct admission_session *session = entry->session;
+    if (!entry->is_long_lived)
+        entry->share->running += (size_t)change;
+    if (!session)
+        return;
+    session->running[class_of(entry)] += (size_t)change;
+    if (takes_memory(entry))
+        session->running_with_memory += (size_t)change;
+    recount_session(admission, session);
 }
 
 struct load admission_load(const struct admission *admission)
 {
-    struct load load = {.memory = admission->held_by_sessions};
+    struct load load = {.memory = admission->held_by_sessions + admission->added_by_sessions};
     for (const struct admission_entry *entry = admission->running; entry; entry = entry->next) {
         load.running += takes_slot(entry);
         load.refusing += entry->is_refusal;
-        load.memory += added_memory(entry);
+        load.memory += entry->session ? 0 : added_memory(entry);
         load.result_bytes += entry->result_bytes;
     }
     for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next)
@@ -41,9 +78,7 @@ void admission_remove(struct admission *admission, struct admission_entry *entry
         entry->share->waiting_bytes -= entry->body_bytes;
     } else if (entry->state == ENTRY_RUNNING) {
         LIST_REMOVE(admission->running, entry);
-        entry->share->running--;
-        if (entry->session)
-            entry->session->running--;
+        count_running(admission, entry, -1);
     }
     entry->state = ENTRY_OUTSIDE;
 }
@@ -60,19 +95,26 @@ static void start(struct admission *admission, struct admission_entry *entry)
     entry->state = ENTRY_RUNNING;
     entry->next = admission->running;
     admission->running = entry;
-    entry->share->running++;
-    if (entry->session)
-        entry->session->running++;
+    count_running(admission, entry, 1);
     if (takes_slot(entry))
         entry->share->last_turn = ++admission->turns;
     admission->hooks->start(entry);
 }
 
-/* A session takes one request at a time, and its creation first. */
+static bool session_is_full(const struct admission_entry *entry)
+{
+    static const size_t most[CLASS_COUNT] = {
+        [CLASS_JOB] = SESSION_JOBS_MAX, [CLASS_BRIEF] = SESSION_BRIEF_MAX, [CLASS_LONG_LIVED] = SESSION_LONG_LIVED_MAX};
+    return entry->session && entry->session->running[class_of(entry)] >= most[class_of(entry)];
+}
+
+/* Until a session is open it takes only its creation, and only one request for that at a time. */
 static bool waits_for_session(const struct admission_entry *entry)
 {
     const struct admission_session *session = entry->session;
-    return session && (session->running > 0 || (!session->is_open && !entry->creates_session));
+    if (!session || session->is_open)
+        return session_is_full(entry);
+    return !entry->creates_session || session->running[CLASS_JOB] || session->running[CLASS_BRIEF];
 }
 
 static uint64_t free_bytes(const struct statvfs *disk)
@@ -169,6 +211,13 @@ bool admission_submit(struct admission *admission, struct admission_entry *entry
     static const struct error full = {ERROR_BUSY, "the server is full, and so is your queue; try again"};
     struct admission_share *share = entry->share;
     struct admission_entry **place = &admission->waiting;
+    if (entry->is_long_lived && session_is_full(entry)) {
+        struct error why;
+        error_set(&why, ERROR_BUSY, "the session has the maximum of %d open streams; close one",
+                  SESSION_LONG_LIVED_MAX);
+        refuse(admission, entry, &why);
+        return false;
+    }
     while (*place && (*place)->arrived <= entry->arrived)
         place = &(*place)->next;
     entry->next = *place;
@@ -204,15 +253,16 @@ void admission_set_memory_held(struct admission *admission, struct admission_ses
 {
     admission->held_by_sessions += bytes - session->memory_held;
     session->memory_held = bytes;
+    recount_session(admission, session);
 }
 
 void admission_end_session(struct admission *admission, struct admission_session *session, const struct error *why)
 {
+    session->running_with_memory = 0;
     admission_set_memory_held(admission, session, 0);
     for (struct admission_entry *entry = admission->running; entry; entry = entry->next)
         if (entry->session == session)
             entry->session = NULL;
-    session->running = 0;
     /* The hook may change the queue, so the search starts again after each. */
     for (struct admission_entry *entry = admission->waiting; entry;) {
         bool is_its_own = entry->session == session;

@@ -16,18 +16,29 @@ enum { REFUSALS_AT_ONCE = 8, UNREAD_REPLIES_PER_CALLER = 128 };
 
 /* What one caller is using. A zeroed one is new. */
 struct admission_share {
-    size_t running, waiting;
+    size_t running, waiting; /* the first leaves out those that are long-lived */
     uint64_t waiting_bytes, last_turn;
     /* Results that hold files until their clients have read them. With too many, the caller's next job waits. */
     size_t unread_replies;
     uint64_t unread_bytes;
 };
 
+/* A session runs so many requests of each class at once, so that a flood of one class holds up no other. */
+enum request_class {
+    CLASS_JOB,        /* more wait */
+    CLASS_BRIEF,      /* such as a transfer; more wait */
+    CLASS_LONG_LIVED, /* more are refused, since they might wait for ever */
+    CLASS_COUNT,
+};
+enum { SESSION_JOBS_MAX = 1, SESSION_BRIEF_MAX = 64, SESSION_LONG_LIVED_MAX = 256 };
+
+/* Set `memory_limit` and `is_open`, and zero the rest. */
 struct admission_session {
-    uint64_t memory_limit; /* what it counts as while something runs in it */
+    uint64_t memory_limit; /* what it counts as while a request that needs memory runs in it */
+    bool is_open;          /* its sandbox has started */
     uint64_t memory_held;  /* what it counts as otherwise; see admission_set_memory_held */
-    size_t running;
-    bool is_open; /* its sandbox has started */
+    uint64_t memory_added; /* the difference while that applies, or 0 */
+    size_t running[CLASS_COUNT], running_with_memory;
 };
 
 enum entry_state { ENTRY_OUTSIDE, ENTRY_WAITING, ENTRY_RUNNING };
@@ -39,7 +50,7 @@ struct admission_entry {
     int64_t arrived;
     struct admission_share *share;
     struct admission_session *session; /* NULL outside one, and once it has ended */
-    bool needs_slot, needs_memory, creates_session;
+    bool needs_slot, needs_memory, creates_session, is_long_lived;
     bool is_refusal;       /* it needs a worker only to be audited, so it does not wait behind jobs */
     bool is_blocked;       /* it keeps its place, but cannot start */
     uint64_t memory;       /* outside a session */
@@ -65,6 +76,7 @@ struct admission {
     struct admission_entry *waiting; /* oldest first */
     struct admission_entry *running;
     uint64_t held_by_sessions, held_by_pools; /* memory; the pools keep the second up to date */
+    uint64_t added_by_sessions;
     uint64_t turns;
 };
 
@@ -75,6 +87,7 @@ void admission_remove(struct admission *admission, struct admission_entry *entry
 /* Refuses what has waited too long, starts what may start, and returns the next deadline. */
 int64_t admission_tick(struct admission *admission);
 
+/* For a session with processes of its own, give its limit. */
 void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes);
 /* Refuses the entries that wait for it. Those that run in it no longer have a session. */
 void admission_end_session(struct admission *admission, struct admission_session *session, const struct error *why);

@@ -27,7 +27,7 @@ struct queued_request {
 
     /* Private to workers.c. */
     struct worker *worker;
-    bool may_change_worker;
+    bool may_change_worker, is_cancelled;
 };
 
 #define REQUEST_OF(admission_entry) OWNER_OF(admission_entry, struct queued_request, entry)

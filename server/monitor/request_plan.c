@@ -71,6 +71,7 @@ struct digest request_plan(struct queued_request *request)
     entry->share = &request->account->share;
     entry->needs_slot = needs->slot;
     entry->needs_memory = needs->memory;
+    entry->is_long_lived = needs->long_lived;
     entry->creates_session = needs->session == SESSION_CREATED;
     entry->is_refusal = plan(request, &head, &err) < 0;
     entry->result_bytes = needs->is_job && !entry->is_refusal ? largest_result_on_disk(request) : 0;

@@ -226,7 +226,7 @@ static int review(struct session *session, struct error *err)
     return 0;
 }
 
-/* If there has been a reload, reviews the session, and sends the policy to its worker if that is idle. */
+/* If there has been a reload, reviews the session, and sends the policy to its worker. */
 static void apply_new_policy(struct session *session)
 {
     struct error err;
@@ -236,7 +236,7 @@ static void apply_new_policy(struct session *session)
     if (review(session, &err) < 0) {
         error_prefix(&err, err.code, "a new policy does not allow it");
         end_session(session, err.message);
-    } else if (session->admission.running == 0) {
+    } else {
         session->worker_has_old_policy = false;
         if (worker_send_policy(session->worker) < 0)
             end_session(session, "its supervisor did not take a new policy");
@@ -251,7 +251,8 @@ void session_take_report(struct session *session, const struct worker_report *re
     }
     session->admission.is_open = true;
     session->spec.runtime = report->runtime;
-    admission_set_memory_held(queue_admission(), &session->admission, report->memory_held);
+    admission_set_memory_held(queue_admission(), &session->admission,
+                              report->has_processes ? session->admission.memory_limit : report->memory_held);
     apply_new_policy(session);
 }
 
@@ -279,7 +280,7 @@ void sessions_review(void)
 void sessions_end_all(bool busy_ones_too, const char *reason)
 {
     for (struct session *session = sessions; session; session = session->next)
-        if (busy_ones_too || session->admission.running == 0)
+        if (busy_ones_too || !(session->admission.running[CLASS_JOB] || session->admission.running[CLASS_BRIEF]))
             end_session(session, reason);
 }
 

@@ -34,6 +34,7 @@ void session_take_report(struct session *session, const struct worker_report *re
 void session_end_if_unwanted(struct session *session, const char *reason);
 /* After a reload, once the queue has been planned again: ends those that have something that is no longer allowed. */
 void sessions_review(void);
+/* A session is busy while it has a request that is not long-lived. */
 void sessions_end_all(bool busy_ones_too, const char *reason);
 /* Those that have a worker. */
 size_t sessions_count(void);

@@ -1,6 +1,8 @@
 #include "server/monitor/workers.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -24,13 +26,23 @@
 #define QUIET_AFTER_START (50 * MILLISECOND)
 #define QUIET_AFTER_END MILLISECOND
 
+/* A command for which the worker's socket had no room. It has its own copies of the descriptors. */
+struct unsent_command {
+    struct unsent_command *next;
+    struct buffer packet;
+    int fds[COMMAND_FD_COUNT];
+    size_t fd_count;
+};
+
 struct worker {
     struct worker *next;
     struct watch control;
-    struct pool_member *member; /* NULL outside a pool */
-    struct session *session;    /* NULL outside one */
-    size_t requests;            /* that it has been given, and has not reported on */
-    bool missed_command;        /* it never read a command that it was sent */
+    struct pool_member *member;    /* NULL outside a pool */
+    struct session *session;       /* NULL outside one */
+    size_t requests;               /* that it has been given, and has not reported on */
+    struct unsent_command *unsent; /* oldest first; admission bounds how many there can be */
+    bool is_dismissed;
+    bool missed_command; /* it never read a command that it was sent */
 };
 
 static struct worker *workers;
@@ -56,13 +68,68 @@ struct worker *worker_start_for_pool(struct pool_member *member, const char *rol
     return worker;
 }
 
-static int send_command(const struct worker *worker, const struct worker_command *command, struct bytes rest,
-                        const int *fds, size_t fd_count)
+static void watch_control(struct worker *worker)
+{
+    watch_remove(&worker->control);
+    watch_add(&worker->control, worker->unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+static void drop_first_unsent(struct worker *worker)
+{
+    struct unsent_command *first = worker->unsent;
+    worker->unsent = first->next;
+    for (size_t i = 0; i < first->fd_count; i++)
+        close_fd(&first->fds[i]);
+    buffer_free(&first->packet);
+    free(first);
+}
+
+/* If a command cannot be sent at all, the worker is made to exit, and its end settles its requests. */
+static void send_unsent(struct worker *worker)
+{
+    bool has_failed = false;
+    while (worker->unsent) {
+        const struct unsent_command *first = worker->unsent;
+        if (!has_failed && send_with_fds(worker->control.fd, first->packet.data, first->packet.length, first->fds,
+                                         first->fd_count) < 0) {
+            if (errno == EAGAIN)
+                return;
+            has_failed = true;
+        }
+        drop_first_unsent(worker);
+    }
+    watch_control(worker);
+    if (has_failed || worker->is_dismissed)
+        shutdown(worker->control.fd, SHUT_WR);
+}
+
+/* Takes the packet. */
+static void add_unsent(struct worker *worker, struct buffer *packet, const int *fds, size_t fd_count)
+{
+    struct unsent_command *command = xcalloc(1, sizeof(*command)), **end = &worker->unsent;
+    *command = (struct unsent_command){.packet = *packet, .fd_count = fd_count};
+    *packet = (struct buffer){0};
+    for (size_t i = 0; i < fd_count; i++)
+        command->fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
+    while (*end)
+        end = &(*end)->next;
+    *end = command;
+    if (command == worker->unsent)
+        watch_control(worker);
+}
+
+static int send_command(struct worker *worker, const struct worker_command *command, struct bytes rest, const int *fds,
+                        size_t fd_count)
 {
     AUTO_BUFFER struct buffer packet = {0};
     buffer_append(&packet, command, sizeof(*command));
     buffer_append(&packet, rest.data, rest.length);
-    return send_with_fds(worker->control.fd, packet.data, packet.length, fds, fd_count) < 0 ? -1 : 0;
+    if (!worker->unsent && send_with_fds(worker->control.fd, packet.data, packet.length, fds, fd_count) >= 0)
+        return 0;
+    if (!worker->unsent && errno != EAGAIN)
+        return -1;
+    add_unsent(worker, &packet, fds, fd_count);
+    return 0;
 }
 
 static void give(struct worker *worker, struct queued_request *request)
@@ -182,6 +249,8 @@ static void take_end(struct worker *worker)
             finish_request(request, &killed);
     if (worker->session)
         session_take_report(worker->session, &killed);
+    while (worker->unsent)
+        drop_first_unsent(worker);
     LIST_REMOVE(workers, worker);
     watch_close(&worker->control);
     free(worker);
@@ -192,6 +261,12 @@ static void receive_report(struct watch *control)
     struct worker *worker = OWNER_OF(control, struct worker, control);
     struct worker_report report;
     AUTO_CLOSE int receipt = -1;
+    if (worker->unsent) {
+        send_unsent(worker);
+        /* The event may have been only that there was room. */
+        if (poll(&(struct pollfd){.fd = control->fd, .events = POLLIN}, 1, 0) <= 0)
+            return;
+    }
     ssize_t got = receive_with_fds(control->fd, &report, sizeof(report), &receipt, 1);
     /* If it exited with a command unread, Linux says so once, ahead of any reports that it had sent. */
     if (got < 0 && errno == ECONNRESET)
@@ -212,6 +287,9 @@ int worker_send_policy(struct worker *worker)
 void workers_cancel_request(struct queued_request *request)
 {
     struct worker_command cancel = {.kind = COMMAND_CANCEL};
+    if (request->is_cancelled)
+        return;
+    request->is_cancelled = true;
     memcpy(cancel.id, request->command.id, sizeof(cancel.id));
     request->may_change_worker = false;
     send_command(request->worker, &cancel, (struct bytes){0}, NULL, 0);
@@ -225,7 +303,9 @@ void worker_dismiss(struct worker *worker)
         request->may_change_worker = false;
     worker->member = NULL;
     worker->session = NULL;
-    shutdown(worker->control.fd, SHUT_WR);
+    worker->is_dismissed = true;
+    if (!worker->unsent)
+        shutdown(worker->control.fd, SHUT_WR);
 }
 
 void workers_dismiss_all(void)

@@ -13,7 +13,7 @@ void workers_cancel_request(struct queued_request *request);
 
 /* Its reports go to pools_take_report until it is given a request or dismissed. NULL on failure. */
 struct worker *worker_start_for_pool(struct pool_member *member, const char *role, struct error *err);
-/* To an idle worker that holds a session. Sets errno. */
+/* To a worker that holds a session. Sets errno. */
 int worker_send_policy(struct worker *worker);
 /* It cancels its requests, ends its sandbox and exits. Its pool or session hears no more of it. */
 void worker_dismiss(struct worker *worker);

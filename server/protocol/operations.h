@@ -17,6 +17,9 @@ struct operation_needs {
     bool slot;   /* it counts against server.concurrency */
     bool memory; /* its sandbox's memory limit counts against server.memory while it runs */
     enum body_kind body;
+    /* It may last as long as its session, as a follower of output does. Such requests have a bound of their own, do
+     * not count in their caller's turns, and are cancelled when the session's lifetime ends. */
+    bool long_lived;
     bool is_job;           /* it has a result, can be cancelled by its id, and is counted in the metrics of runs */
     bool during_drain;     /* a server that is stopping still takes it */
     bool is_probe;         /* a refusal is an ordinary answer, and is not logged */

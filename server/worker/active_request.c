@@ -72,8 +72,11 @@ void active_request_refuse(struct active_request *request, const struct error *e
 
 void active_request_report(struct active_request *request, int attached)
 {
-    if (!request->has_reported)
-        worker_send_report(request->worker, &request->report, attached);
+    if (request->has_reported)
+        return;
+    if (request->worker->session)
+        session_update_report(request);
+    worker_send_report(request->worker, &request->report, attached);
     request->has_reported = true;
 }
 

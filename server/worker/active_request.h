@@ -10,7 +10,7 @@ struct active_request {
     struct buffer packed_head;
     int fds[COMMAND_FD_COUNT];
     struct worker_report report;
-    bool has_reported;
+    bool has_reported, has_session_state; /* the second is set by session_check */
     /* A worker's first request has no loop to run in yet, so it is cancelled through a descriptor. Any later one is an
      * operation in its session's loop, which sets the flag. */
     int cancel_fd;

@@ -11,7 +11,7 @@
 enum command_kind {
     COMMAND_REQUEST,    /* the request's head follows, and its descriptors are attached */
     COMMAND_CANCEL,     /* the request `id`, unless that has ended */
-    COMMAND_NEW_POLICY, /* to an idle session; the policy's path follows, and the one descriptor has its text */
+    COMMAND_NEW_POLICY, /* to a session; the policy's path follows, and the one descriptor has its text */
 };
 
 struct worker_command {
@@ -34,6 +34,7 @@ enum report_kind {
     REPORT_WAITING,     /* a pool's member is ready for a job */
     REPORT_DONE,        /* with the request `id` */
     REPORT_NOT_STARTED, /* from the spawner, which could not make the worker */
+    REPORT_SESSION,     /* only to say that `has_processes` has changed */
     REPORT_LEAVING,     /* its sandbox has ended or is due to; it still answers a request that is on its way */
 };
 
@@ -44,6 +45,7 @@ struct worker_report {
     enum status status;      /* of a job */
     bool ran, warm;
     bool session_lives;
+    bool has_processes;   /* something runs in its session that belongs to no request */
     uint64_t memory_held; /* by its idle sandbox */
     /* What the front holds in files for the reply. If that is not 0, a pipe is attached, which hangs up once the front
      * has closed them. */

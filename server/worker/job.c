@@ -30,6 +30,7 @@ struct served_job {
     /* Only in a session. */
     struct operation operation;
     struct execution execution;
+    struct reloaded_policy *policy;
     bool has_passed_on_cancel;
 };
 
@@ -84,7 +85,7 @@ static int make_plan(struct served_job *job, struct error *err)
     if (err->code != ERROR_NONE)
         return -1;
     if (worker->session)
-        return session_plan_job(worker, &job->request, &job->plan, err);
+        return session_plan_job(worker, &job->request, &job->plan, &job->policy, err);
     if (engine_plan(engine, &job->plan, worker->policy, &job->request, err) < 0)
         return -1;
     if (worker->has_sandbox && prepared_can_serve(&worker->prepared, &job->plan))
@@ -202,6 +203,7 @@ static void finish(struct served_job *job)
     result_free(&job->result);
     plan_free(&job->plan);
     request_free(&job->request);
+    session_release_policy(job->policy);
     free(job);
     if (active->worker->session) {
         session_end_request(active);

@@ -15,6 +15,7 @@ enum { CONTROL };
 struct reloaded_policy {
     struct policy policy;
     struct request_head head;
+    size_t users; /* the session while it is in force, and each job that was planned under it */
 };
 
 struct held_session {
@@ -26,7 +27,8 @@ struct held_session {
     struct active_request *requests;
     int64_t created, last_used;
     bool is_dismissed;
-    struct error ending; /* why it has ended; ERROR_NONE while it lives, and if the monitor ends it */
+    bool reported_processes; /* what the monitor was last told */
+    struct error ending;     /* why it has ended; ERROR_NONE while it lives, and if the monitor ends it */
 };
 
 static bool has_ended(const struct held_session *session)
@@ -34,35 +36,76 @@ static bool has_ended(const struct held_session *session)
     return session->ending.code != ERROR_NONE;
 }
 
-static int fail_as_ended(const struct held_session *session, struct error *err)
+static const struct error too_old = {ERROR_SESSION_ENDED, "it reached server.sessions.lifetime"};
+
+static int fail_as_ended(const struct error *why, struct error *err)
 {
     return fail(err, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
-                session->ending.message);
+                why->message);
 }
 
-int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err)
+static int64_t end_of_lifetime(const struct held_session *session)
+{
+    return session->created + (int64_t)session->worker->policy->server.session_lifetime_ms * MILLISECOND;
+}
+
+static bool has_processes(const struct held_session *session)
+{
+    (void)session;
+    return false;
+}
+
+int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan,
+                     struct reloaded_policy **policy, struct error *err)
 {
     const struct held_session *session = worker->session;
-    const struct request_head *head = session->reloaded ? &session->reloaded->head : &worker->head;
+    *policy = session->reloaded;
+    if (*policy)
+        (*policy)->users++;
+    const struct request_head *head = *policy ? &(*policy)->head : &worker->head;
     return session_job_plan(&session->spec, head, &worker->engine, request, plan, err);
+}
+
+void session_release_policy(struct reloaded_policy *policy)
+{
+    if (!policy || --policy->users > 0)
+        return;
+    request_head_free(&policy->head);
+    policy_free(&policy->policy);
+    free(policy);
+}
+
+static void describe_state(struct held_session *session, struct worker_report *report)
+{
+    report->session_lives = !has_ended(session);
+    report->has_processes = has_processes(session);
+    report->runtime = session->spec.runtime;
+    report->memory_held = sandbox_memory_held(&session->worker->prepared.supervisor.sandbox);
 }
 
 int session_check(struct active_request *request, struct error *err)
 {
     struct held_session *session = request->worker->session;
     struct supervisor *supervisor = &request->worker->prepared.supervisor;
-    struct worker_report *report = &request->report;
     if (!has_ended(session) && supervisor_ran_out_of_memory(supervisor))
         error_set(&session->ending, ERROR_SESSION_ENDED, "it ran out of memory");
     if (!has_ended(session) && supervisor_has_failed(supervisor))
         error_set(&session->ending, ERROR_SESSION_ENDED, "its sandbox failed");
-    report->session_lives = !has_ended(session);
-    report->runtime = session->spec.runtime;
-    report->memory_held = sandbox_memory_held(&supervisor->sandbox);
-    if (report->session_lives)
+    describe_state(session, &request->report);
+    request->has_session_state = true;
+    if (!has_ended(session))
         return 0;
-    report->note = session->ending;
-    return fail_as_ended(session, err);
+    request->report.note = session->ending;
+    return fail_as_ended(&session->ending, err);
+}
+
+void session_update_report(struct active_request *request)
+{
+    struct held_session *session = request->worker->session;
+    if (!request->has_session_state)
+        session_check(request, &(struct error){0});
+    /* A transfer may have been checked a while ago. */
+    session->reported_processes = request->report.has_processes = has_processes(session);
 }
 
 static int open_session(struct held_session *session, struct active_request *creation, struct error *err)
@@ -102,7 +145,6 @@ static void confirm_creation(struct active_request *creation)
     describe_session(&description, creation->command.id, &creation->worker->head);
     const struct outgoing_event event = {.kind = EVENT_SESSION,
                                          .payload = {.data = description.data, .length = description.length}};
-    session_check(creation, &(struct error){0});
     /* The report goes first, so that the monitor knows the session before its client can ask for it. */
     active_request_report(creation, -1);
     event_send(creation->fds[COMMAND_FD_REPLY], &event);
@@ -141,14 +183,13 @@ static void take_request(struct held_session *session, struct active_request *re
     struct error err;
     request->next = session->requests;
     session->requests = request;
-    if (has_ended(session)) {
-        (void)fail_as_ended(session, &err);
+    if (has_ended(session) || clock_now() >= end_of_lifetime(session)) {
+        (void)fail_as_ended(has_ended(session) ? &session->ending : &too_old, &err);
         active_request_refuse(request, &err);
         session_end_request(request);
     } else if (command->refusal.code != ERROR_NONE && !operation_needs(command->message.operation)->is_job) {
         /* A job's handler gets its refusal too, since that is audited. */
         active_request_refuse(request, &command->refusal);
-        session_check(request, &err);
         session_end_request(request);
     } else {
         active_request_start(request);
@@ -171,36 +212,34 @@ static void end_by_itself(struct held_session *session, const struct error *why)
     worker_report_leaving(session->worker, why);
 }
 
-static void free_reloaded(struct reloaded_policy *reloaded)
+static void end_for_policy(struct held_session *session, const struct error *cause)
 {
-    if (reloaded) {
-        request_head_free(&reloaded->head);
-        policy_free(&reloaded->policy);
-    }
-    free(reloaded);
+    struct error why;
+    error_set(&why, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause->message);
+    end_by_itself(session, &why);
 }
 
-/*
- * The monitor has checked the session against this policy, and sends it only while no request is running, since their
- * plans borrow from the old one. The first policy is never freed, because the sandbox borrows from it.
- */
+/* The monitor has checked the session against this policy. The first policy is never freed: the sandbox borrows it. */
 static void take_policy(struct held_session *session, int text, const char *path)
 {
     struct worker_state *worker = session->worker;
     struct reloaded_policy *next = xcalloc(1, sizeof(*next));
-    struct error cause, why;
+    struct error cause;
+    next->users = 1;
     if (shared_policy_read(&next->policy, text, path, &cause) < 0 ||
         session_spec_review(&session->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
-        free_reloaded(next);
-        error_set(&why, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause.message);
-        end_by_itself(session, &why);
+        session_release_policy(next);
+        end_for_policy(session, &cause);
         return;
     }
     prepared_change_policy(&worker->prepared, &next->policy);
     worker->policy = &next->policy;
     worker->engine.audit.settings = next->policy.audit;
-    free_reloaded(session->reloaded);
+    session_release_policy(session->reloaded);
     session->reloaded = next;
+    /* A job brings the broker's rules up to date as it starts, but these processes may never see another job. */
+    if (has_processes(session) && prepared_renew(&worker->prepared, &next->head.plan, &cause) < 0)
+        end_for_policy(session, &cause);
 }
 
 static void take_command(struct held_session *session)
@@ -222,23 +261,39 @@ static void take_command(struct held_session *session)
     active_request_end(received);
 }
 
-/* A request that is running when a deadline passes may finish, and it is the one to report a sandbox that fails. */
-static void check_idle_session(struct held_session *session)
+static bool has_brief_request(const struct held_session *session)
 {
-    static const struct error too_old = {ERROR_SESSION_ENDED, "it reached server.sessions.lifetime"};
+    for (const struct active_request *request = session->requests; request; request = request->next)
+        if (!operation_needs(request->command.message.operation)->long_lived)
+            return true;
+    return false;
+}
+
+static void report_processes(struct held_session *session)
+{
+    struct worker_report report = {.kind = REPORT_SESSION};
+    describe_state(session, &report);
+    worker_send_report(session->worker, &report, -1);
+    session->reported_processes = report.has_processes;
+    session->last_used = clock_now();
+}
+
+/* A job or a transfer that is running at the end of the lifetime may finish, and it reports a sandbox that fails. */
+static void check_deadlines(struct held_session *session)
+{
     static const struct error unused = {ERROR_SESSION_ENDED, "it was idle for server.sessions.idle_timeout"};
     const struct supervisor *supervisor = &session->worker->prepared.supervisor;
-    const struct server_settings *settings = &session->worker->policy->server;
-    int64_t lives_until = session->created + (int64_t)settings->session_lifetime_ms * MILLISECOND;
-    int64_t idles_until = session->last_used + (int64_t)settings->session_idle_ms * MILLISECOND;
+    int64_t idles_until = session->last_used + (int64_t)session->worker->policy->server.session_idle_ms * MILLISECOND;
+    if (session->requests || has_processes(session))
+        idles_until = NEVER;
     if (supervisor_has_failed(supervisor))
         end_by_itself(session, &supervisor->failure);
-    else if (clock_now() >= lives_until)
+    else if (clock_now() >= end_of_lifetime(session))
         end_by_itself(session, &too_old);
     else if (clock_now() >= idles_until)
         end_by_itself(session, &unused);
     else
-        operation_wake_at(&session->commands, MIN(lives_until, idles_until));
+        operation_wake_at(&session->commands, MIN(end_of_lifetime(session), idles_until));
 }
 
 static void advance_commands(struct operation *operation, const short ready[WATCHED_MAX])
@@ -251,8 +306,11 @@ static void advance_commands(struct operation *operation, const short ready[WATC
             operation_finish(operation);
         return;
     }
-    if (!session->requests && !has_ended(session))
-        check_idle_session(session);
+    if (!has_ended(session) && !has_brief_request(session)) {
+        if (session->reported_processes != has_processes(session))
+            report_processes(session);
+        check_deadlines(session);
+    }
     operation_watch(operation, CONTROL, session->worker->control, POLLIN);
 }
 

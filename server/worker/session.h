@@ -6,14 +6,24 @@
 
 #include "server/worker/active_request.h"
 
+struct reloaded_policy;
+
 /* The handler that creates it. It waits for the sandbox to start. */
 void start_session(struct active_request *creation);
 /* Runs the loop until the monitor has dismissed the worker and every request has ended. */
 void session_serve(struct worker_state *worker);
 
-/* Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. */
-int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan, struct error *err);
+/*
+ * Makes the plan of a job in the session, or refuses a job that asks for what the session has not got. The plan borrows
+ * from `*policy`, which stays through any reload until it is released. Release it whether or not this fails.
+ */
+int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan,
+                     struct reloaded_policy **policy, struct error *err);
+/* It may be NULL. */
+void session_release_policy(struct reloaded_policy *policy);
 /* Notes in the request's report how the session is. If it has ended, this fails with the error for the client. */
 int session_check(struct active_request *request, struct error *err);
+/* For active_request_report: calls session_check if nobody has, and brings the report up to date. */
+void session_update_report(struct active_request *request);
 /* In place of active_request_end, for a request in the session. */
 void session_end_request(struct active_request *request);

@@ -1,11 +1,15 @@
 #include "server/worker/state.h"
 
+#include <errno.h>
+
 #include "runtime/base/sockets.h"
 #include "runtime/policy/exposure.h"
 
 void worker_send_report(const struct worker_state *worker, const struct worker_report *report, int attached)
 {
-    send_with_fds(worker->control, report, sizeof(*report), &attached, attached >= 0);
+    /* The monitor waits for nobody, so a socket that a burst of reports has filled soon has room again. */
+    while (send_with_fds(worker->control, report, sizeof(*report), &attached, attached >= 0) < 0 && errno == EAGAIN)
+        poll(&(struct pollfd){.fd = worker->control, .events = POLLOUT}, 1, -1);
 }
 
 void worker_report_leaving(const struct worker_state *worker, const struct error *why)

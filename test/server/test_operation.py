@@ -82,12 +82,13 @@ class Admission(ServerTest):
         self.assert_refused(self.receive(waiting), 401, "unknown_caller")
 
     def test_so_does_a_transfer(self):
-        self.start(callers=TWO_CALLERS)
+        rest = {"role": {"limits": {"memory": "100Mi"}}, "server": {"memory": "150Mi"}}
+        self.start(callers=TWO_CALLERS, **rest)
         self.call("POST", "/v1/sessions", {"name": "s"}, uid=1001)
-        running = self.sleeper("/v1/sessions/s/run", uid=1001)
+        running = self.sleeper()
         path = "/v1/sessions/s/files/a"
         waiting = self.enqueue(b"late", 1001, path, "PUT")
-        self.reload(callers=[{**TWO_CALLERS[0], "uid": 1003}])
+        self.reload(callers=[{**TWO_CALLERS[0], "uid": 1003}], **rest)
         running.close()
         self.assert_refused(self.receive(waiting, "PUT", path), 401, "unknown_caller")
         self.assert_refused(self.call("GET", path, uid=1003), 404, "not_found", "no file")

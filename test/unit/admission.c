@@ -24,7 +24,7 @@ static struct server_settings settings = {.concurrency = 1,
 static struct admission_share alice, bob, carol;
 static struct fake_request requests[128];
 /* The names of those that have started, in order, and of those whose workers cannot be started. */
-static char started[256];
+static char started[512];
 static const char *unstartable = "";
 static struct admission admission;
 
@@ -236,20 +236,46 @@ Test(admission, pools_count_against_a_cgroups_limit_but_never_hold_up_the_only_j
     expect_text(started, "ab");
 }
 
-Test(admission, a_session_takes_its_creation_first_and_then_one_request_at_a_time)
+Test(admission, a_session_takes_its_creation_first)
 {
     struct admission_session session = {.memory_limit = MIB};
     settings.concurrency = 10;
     cr_assert(JOB('a', alice, .session = &session));
     JOB('c', alice, .session = &session, .creates_session = true);
-    cr_assert(JOB('b', alice, .session = &session));
+    cr_assert(JOB('d', alice, .session = &session, .creates_session = true));
     JOB('x', alice);
     expect_text(started, "cx");
+    end('d');
     session.is_open = true;
     end('c');
     expect_text(started, "cxa");
-    end('a');
-    expect_text(started, "cxab");
+}
+
+Test(admission, a_session_runs_so_many_of_each_class_and_counts_once)
+{
+    static struct fake_request flood[SESSION_JOBS_MAX + SESSION_BRIEF_MAX + SESSION_LONG_LIVED_MAX];
+    struct admission_session session;
+    settings.concurrency = 1000;
+    open_session(&session, 500, 100);
+    for (size_t i = 0; i < COUNT_OF(flood); i++) {
+        flood[i] =
+            (struct fake_request){.name = '.', .entry = {.share = &alice, .session = &session, .needs_memory = true}};
+        flood[i].entry.is_long_lived = i < SESSION_LONG_LIVED_MAX;
+        flood[i].entry.needs_slot = i >= SESSION_LONG_LIVED_MAX + SESSION_BRIEF_MAX;
+        cr_assert(!admission_submit(&admission, &flood[i].entry) && flood[i].entry.state == ENTRY_RUNNING);
+    }
+    struct load load = admission_load(&admission);
+    cr_assert(load.memory == 500 * MIB && load.running == SESSION_JOBS_MAX);
+    cr_assert(alice.running == SESSION_JOBS_MAX + SESSION_BRIEF_MAX);
+    cr_assert(JOB('j', alice, .session = &session) && REQUEST('b', alice, .session = &session));
+    cr_assert(!REQUEST('l', alice, .session = &session, .is_long_lived = true));
+    expect_refusal('l', ERROR_BUSY, "open streams");
+    memset(started, 0, sizeof(started));
+    for (size_t i = 0; i < COUNT_OF(flood); i++)
+        admission_remove(&admission, &flood[i].entry);
+    cr_assert(admission_load(&admission).memory == 100 * MIB);
+    admission_tick(&admission);
+    expect_text(started, "bj");
 }
 
 Test(admission, a_sessions_end_refuses_what_waits_for_it_and_what_runs_keeps_its_slot)
@@ -259,7 +285,7 @@ Test(admission, a_sessions_end_refuses_what_waits_for_it_and_what_runs_keeps_its
     JOB('a', alice, .session = &session);
     JOB('b', alice, .session = &session);
     JOB('m', bob);
-    REQUEST('g', alice, .session = &session);
+    REQUEST('g', alice, .session = &session, .is_blocked = true);
     admission_end_session(&admission, &session, &(struct error){ERROR_SESSION_ENDED, "it ended"});
     expect_refusal('b', ERROR_SESSION_ENDED, "it ended");
     expect_refusal('g', ERROR_SESSION_ENDED, "it ended");
@@ -364,7 +390,7 @@ Test(admission, no_sequence_of_arrivals_and_ends_passes_a_limit_or_strands_a_job
                 .session = random_below(3) ? NULL : &sessions[random_below(2)]);
         struct load load = admission_load(&admission);
         cr_assert(load.running <= 3 && load.memory <= settings.memory_bytes && load.waiting <= 12);
-        cr_assert(sessions[0].running <= 1 && sessions[1].running <= 1 && (load.running || !load.waiting));
+        cr_assert(load.running || !load.waiting);
         cr_assert(alice.running + bob.running + carol.running == load.running);
     }
 }
