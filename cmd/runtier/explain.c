@@ -34,6 +34,16 @@ static void add_limit_rows(struct explanation *explanation, const char *section,
                 LIMIT_TEXT(key, limits->value[key]), rules[key]);
 }
 
+static void add_ports_row(struct explanation *explanation, const struct role *role)
+{
+    struct arena *arena = &explanation->arena;
+    struct names ports = {0};
+    for (size_t i = 0; i < role->ports.count; i++)
+        names_add(arena, &ports, arena_format(arena, "%u", role->ports.items[i]));
+    add_row(explanation, "ports", role->ports.is_limited ? names_join(arena, &ports, ", ") : "any",
+            role->ports.is_limited ? arena_format(arena, "%sports", role->settings.place) : "built-in");
+}
+
 static void list_rows(struct explanation *explanation)
 {
     struct arena *arena = &explanation->arena;
@@ -64,6 +74,7 @@ static void list_rows(struct explanation *explanation)
     if (class && explanation->link)
         add_row(explanation, "network_link", explanation->link, arena_format(arena, "runtime_classes.%s", class->name));
     add_row(explanation, "secrets", names_join(arena, &plan->sandbox.secrets, ", "), plan->secrets_rule);
+    add_ports_row(explanation, plan->sandbox.role);
     add_row(explanation, "mounts", names_join(arena, &mounts, ", "),
             mounts.count ? arena_format(arena, "%smounts", plan->sandbox.role->settings.place) : "built-in");
     if (plan->sandbox.role->needs_approval)
@@ -104,6 +115,18 @@ static void write_paths(struct json *json, const struct plan *plan)
     json_strings(json, "collect", &plan->process.collect);
 }
 
+static void write_ports(struct json *json, const struct port_rule *ports)
+{
+    if (!ports->is_limited) {
+        json_null(json, "ports");
+        return;
+    }
+    json_list(json, "ports");
+    for (size_t i = 0; i < ports->count; i++)
+        json_integer(json, NULL, ports->items[i]);
+    json_list_end(json);
+}
+
 static void print_json(const struct explanation *explanation)
 {
     const struct plan *plan = explanation->plan;
@@ -122,6 +145,7 @@ static void print_json(const struct explanation *explanation)
     json_strings(&json, "network", &explanation->network);
     json_string(&json, "network_link", explanation->link);
     json_strings(&json, "secrets", &plan->sandbox.secrets);
+    write_ports(&json, &plan->sandbox.role->ports);
     json_bool(&json, "writable_root", plan->sandbox.role->writable_root);
     json_bool(&json, "approval", plan->sandbox.role->needs_approval);
     json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);

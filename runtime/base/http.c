@@ -94,7 +94,7 @@ static bool note_framing(struct http_body *body, const struct http_header *heade
     if (body->framed)
         return false;
     if (chunked) {
-        *body = (struct http_body){.state = BODY_SIZE, .framed = true, .chunked = true};
+        *body = HTTP_CHUNKED_BODY;
         return !is_1_0 && strcasecmp(header->value, "chunked") == 0;
     }
     size_t digits = strspn(header->value, "0123456789");
@@ -143,6 +143,17 @@ bool http_response_parse(const char *head, size_t length, struct http_response *
         if (!note_framing(&response->body, &header, response->is_1_0))
             return false;
     return found == 0;
+}
+
+struct http_header *http_response_headers(struct arena *arena, const char *head, size_t length, size_t *count)
+{
+    char *rest = arena_copy(arena, head, length);
+    struct http_header header, *headers = NULL;
+    *count = 0;
+    next_line(&rest);
+    while (next_header(&rest, &header) > 0)
+        *ARENA_PUSH(arena, headers, *count) = header;
+    return headers;
 }
 
 const char *http_header_value(const struct http_request *request, const char *name)
@@ -199,4 +210,11 @@ long http_body_take(struct http_body *body, const char *bytes, size_t length, st
             body->state = body->chunked ? BODY_END_CR : BODY_DONE;
     }
     return (long)at;
+}
+
+void http_chunk_append(struct buffer *out, const char *bytes, size_t length)
+{
+    buffer_format(out, "%zx\r\n", length);
+    buffer_append(out, bytes, length);
+    buffer_add(out, "\r\n");
 }

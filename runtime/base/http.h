@@ -23,6 +23,8 @@ struct http_body {
     uint64_t left; /* of the data, or of this chunk's */
 };
 
+#define HTTP_CHUNKED_BODY ((struct http_body){.state = BODY_SIZE, .framed = true, .chunked = true})
+
 struct http_request {
     const char *method, *target;
     const char *authority, *path; /* the target's parts; the first is NULL if it names no server */
@@ -51,9 +53,13 @@ const char *http_header_value(const struct http_request *request, const char *na
 /* The code in the status line at the start of the text, or 0 if there is no such line. */
 int http_response_status(const char *head);
 bool http_response_parse(const char *head, size_t length, struct http_response *response);
+/* The headers of a head that http_response_parse has accepted. */
+struct http_header *http_response_headers(struct arena *arena, const char *head, size_t length, size_t *count);
 
 /*
  * Takes bytes up to the body's end, and appends its contents to `data` unless that is NULL. Returns how many it took,
  * or -1 if the chunks are malformed or have trailers.
  */
 long http_body_take(struct http_body *body, const char *bytes, size_t length, struct buffer *data);
+/* Appends one chunk. With no bytes it is the last, and ends the body. */
+void http_chunk_append(struct buffer *out, const char *bytes, size_t length);

@@ -64,6 +64,13 @@ struct approval_rule {
     uint64_t timeout_ms;
 };
 
+/* Which of a session's ports its caller may reach. */
+struct port_rule {
+    bool is_limited; /* if not, any */
+    unsigned *items;
+    size_t count;
+};
+
 struct role {
     const char *name;
     const struct tier *tier;
@@ -74,6 +81,7 @@ struct role {
     struct host_mounts mounts;
     struct destinations network;
     struct names secrets;
+    struct port_rule ports;
     struct approval_rule approval;
     struct pool_settings pool;
     bool needs_approval, keep_code, keep_output;
@@ -153,3 +161,4 @@ const struct secret *policy_find_secret(const struct policy *policy, const char 
 /* Finds a language by its name or an alias, in any letter case. */
 const struct language *policy_find_language(const struct policy *policy, const char *name);
 struct names policy_language_names(struct arena *arena, const struct policy *policy);
+int role_check_port(const struct role *role, unsigned port, struct error *err);

@@ -107,6 +107,32 @@ static int read_keep(const struct field *field, struct role *role, struct error 
     return 0;
 }
 
+static int read_ports(struct policy *policy, const struct field *list, struct port_rule *ports, struct error *err)
+{
+    if (field_list(list, LIST_ENTRIES_MAX, err) < 0)
+        return -1;
+    ports->is_limited = field_present(list);
+    for (size_t i = 0; i < field_count(list); i++) {
+        struct field entry = field_at(list, i);
+        uint64_t port = 0;
+        if (field_unsigned(&entry, UINT16_MAX, &port, err) < 0 || port == 0)
+            return field_fail(&entry, err, "a port is a number from 1 to %d", UINT16_MAX);
+        *ARENA_PUSH(&policy->arena, ports->items, ports->count) = (unsigned)port;
+    }
+    return 0;
+}
+
+int role_check_port(const struct role *role, unsigned port, struct error *err)
+{
+    bool is_allowed = !role->ports.is_limited;
+    for (size_t i = 0; i < role->ports.count; i++)
+        is_allowed |= role->ports.items[i] == port;
+    if (is_allowed)
+        return 0;
+    return fail(err, ERROR_PORT_DENIED, "roles.%s.ports does not list %u; use a port that it lists, or add this one",
+                role->name, port);
+}
+
 static int check_image_entries(const struct field *field, const char *const *entries, size_t count, struct error *err)
 {
     for (size_t i = 0; i < count; i++)
@@ -154,13 +180,14 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
                   KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "approval", "pool", "keep", "writable_root"),
+                       "ports", "approval", "pool", "keep", "writable_root"),
                   err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
         read_images(entry, role, err) < 0 || read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
         destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
         read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
+        read_ports(policy, MEMBER(entry, "ports"), &role->ports, err) < 0 ||
         read_approval(policy, MEMBER(entry, "approval"), role, err) < 0 ||
         read_pool(policy, MEMBER(entry, "pool"), &role->pool, err) < 0 ||
         read_keep(MEMBER(entry, "keep"), role, err) < 0)

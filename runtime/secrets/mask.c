@@ -174,8 +174,10 @@ bool mask_file_name(const struct mask *mask, char *name)
 static void release(struct mask_stream *stream, bool is_end, struct buffer *out)
 {
     size_t decided = scan(stream, stream->held.data, stream->held.length, is_end);
-    if (out)
-        buffer_append(out, stream->held.data, decided);
+    size_t flushed = MIN(stream->flushed, decided);
+    if (out && decided > flushed)
+        buffer_append(out, stream->held.data + flushed, decided - flushed);
+    stream->flushed -= flushed;
     buffer_drop_front(&stream->held, decided);
     stream->covered -= MIN(stream->covered, decided);
 }
@@ -191,4 +193,13 @@ void mask_stream_finish(struct mask_stream *stream, struct buffer *out)
 {
     release(stream, true, out);
     buffer_free(&stream->held);
+}
+
+void mask_stream_flush(struct mask_stream *stream, struct buffer *out)
+{
+    struct mask_stream copy = *stream;
+    copy.held = (struct buffer){0};
+    buffer_append(&copy.held, stream->held.data, stream->held.length);
+    mask_stream_finish(&copy, out);
+    stream->flushed = stream->held.length;
 }

@@ -36,6 +36,7 @@ struct mask_stream {
     const struct mask *mask;
     struct buffer held;
     size_t covered; /* how many of the held bytes are already known to be hidden */
+    size_t flushed; /* how many of them have been passed on already */
     enum letter_case letter_case;
     uint64_t found; /* occurrences so far; those that overlap count as one */
 };
@@ -46,3 +47,8 @@ struct mask_stream {
  */
 void mask_stream_add(struct mask_stream *stream, const char *bytes, size_t length, struct buffer *out);
 void mask_stream_finish(struct mask_stream *stream, struct buffer *out);
+/*
+ * Passes on what is held back, for a reader that cannot wait. If those bytes turn out to begin an occurrence, the rest
+ * of it is still masked.
+ */
+void mask_stream_flush(struct mask_stream *stream, struct buffer *out);

@@ -11,6 +11,8 @@ unsigned status_label(enum error_code failure)
         [ERROR_SESSION_ENDED] = 410,
         [ERROR_TOO_LARGE] = 413,
         [ERROR_BUSY] = 429,
+        [ERROR_PORT_CLOSED] = 502,
+        [ERROR_PORT_FAILED] = 502,
         [ERROR_TIER_UNAVAILABLE] = 503,
         [ERROR_SERVER_UNAVAILABLE] = 503,
     };

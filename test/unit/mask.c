@@ -93,3 +93,17 @@ Test(mask, only_what_could_begin_a_secret_waits)
     mask_stream_finish(&stream, &out);
     expect_text(buffer_text(&out), "a line\nsec");
 }
+
+Test(mask, a_flush_passes_each_byte_on_once_and_the_rest_is_still_hidden)
+{
+    struct mask mask = {0};
+    struct mask_stream stream = {&mask};
+    AUTO_BUFFER struct buffer out = {0};
+    mask_add(&test_arena, &mask, "secret");
+    for (const char *const *piece = KEYS("a s", "ec", "ret, a sec", "ond"); *piece; piece++) {
+        mask_stream_add(&stream, *piece, strlen(*piece), &out);
+        mask_stream_flush(&stream, &out);
+    }
+    mask_stream_finish(&stream, &out);
+    expect_text(buffer_text(&out), "a sec***, a second");
+}

@@ -127,3 +127,17 @@ Test(policy, aliases_cannot_blow_up)
     cr_assert_null(read_policy(text.data));
     expect_contains(err.message, "maximum");
 }
+
+Test(policy, a_role_allows_the_ports_that_it_lists_or_else_any)
+{
+    const struct policy *policy =
+        read_policy("roles: {any: {tier: vm}, two: {tier: vm, ports: [80, 3000]}, none: {tier: vm, ports: []}}");
+    cr_assert(policy, "%s", err.message);
+    cr_assert(role_check_port(&policy->roles[0], 81, &err) == 0 && role_check_port(&policy->roles[1], 3000, &err) == 0);
+    cr_assert(role_check_port(&policy->roles[2], 80, &err) < 0 && role_check_port(&policy->roles[1], 81, &err) < 0);
+    expect_contains(err.message, "roles.two.ports does not list 81");
+    for (const char *const *ports = KEYS("[0]", "[65536]", "[http]", "[null]", "80"); *ports; ports++) {
+        cr_assert_null(read_policy(FORMAT("roles: {a: {tier: vm, ports: %s}}", *ports)));
+        expect_contains(err.message, "roles.a.ports");
+    }
+}
