@@ -140,6 +140,11 @@ static void give(struct worker *worker, struct queued_request *request)
         key_descriptors(request, &fds[COMMAND_FD_KEPT_RESULT]);
         fd_count = COMMAND_FD_COUNT;
     }
+    struct session *session = session_of(request);
+    if (session) {
+        worker->session = session;
+        session->worker = worker;
+    }
     request->worker = worker;
     request->may_change_worker = worker->member != NULL;
     worker->member = NULL;
@@ -155,22 +160,19 @@ static void give(struct worker *worker, struct queued_request *request)
     pools_put_off_refill(clock_now() + QUIET_AFTER_START);
 }
 
+/* A session with mounts needs them made again before each job, which a pool's member was not started to allow. */
 int workers_start_request(struct queued_request *request, struct error *err)
 {
     struct session *session = session_of(request);
     struct worker *worker = NULL;
-    if (session)
+    if (session && session->worker)
         worker = session->worker;
-    else if (!request->entry.is_refusal)
+    else if (!request->entry.is_refusal && !(session && session->spec.mounts.count))
         worker = pools_take(request->role, &request->pool_key);
     if (!worker)
         worker = start_worker(NULL, err);
     if (!worker)
         return -1;
-    if (session) {
-        worker->session = session;
-        session->worker = worker;
-    }
     give(worker, request);
     return 0;
 }
@@ -212,7 +214,9 @@ static void take_report(struct worker *worker, const struct worker_report *repor
         worker->requests--;
         queue_refuse(request, &report->note);
     }
-    if (worker->session)
+    /* A pool's member may announce the end of its sandbox just as it is given a session. It then starts another. */
+    bool is_about_pool = report->kind == REPORT_LEAVING && request && request->may_change_worker;
+    if (worker->session && !is_about_pool)
         session_take_report(worker->session, report);
     /* One that is leaving still answers a request that was on its way, so it is dismissed only once it has none. */
     if (report->kind == REPORT_LEAVING && worker->requests == 0)
@@ -229,6 +233,7 @@ static bool give_to_new_worker(struct queued_request *request)
     if (!next)
         return false;
     dead->requests--;
+    dead->session = NULL;
     give(next, request);
     return true;
 }

@@ -116,7 +116,7 @@ static int open_session(struct held_session *session, struct active_request *cre
         return -1;
     }
     if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
-        worker_start_sandbox(worker, creation->cancel_fd, SANDBOX_FOR_SESSION, err) < 0)
+        worker_start_session(worker, creation->cancel_fd, err) < 0)
         return -1;
     const struct runtime_class *class = worker->prepared.supervisor.sandbox.class;
     session_spec_make(&session->spec, &worker->head);

@@ -11,7 +11,7 @@ struct worker_state {
     struct error engine_failure; /* why it did not open; every request is then refused with this */
     struct remote_caller caller; /* whom the audit log names */
     int control;
-    struct request_head head; /* of its pool or session */
+    struct request_head pool_head, head; /* the second is its session's */
     struct prepared_sandbox prepared;
     bool has_sandbox;
     struct held_session *session; /* NULL unless it holds one */
@@ -21,6 +21,8 @@ struct worker_state {
 void worker_send_report(const struct worker_state *worker, const struct worker_report *report, int attached);
 void worker_report_leaving(const struct worker_state *worker, const struct error *why);
 
-/* Plans the worker's head, and starts a sandbox for that. Close the sandbox whether or not this fails. */
-int worker_start_sandbox(struct worker_state *worker, int cancel_fd, enum sandbox_use use, struct error *err);
+/* Both plan that head, and give the worker a sandbox for it. Close the sandbox whether or not they fail. */
+int worker_start_member(struct worker_state *worker, struct error *err);
+/* It takes over the pool's sandbox, if the worker has one that suits. */
+int worker_start_session(struct worker_state *worker, int cancel_fd, struct error *err);
 void worker_close_sandbox(struct worker_state *worker);

@@ -12,7 +12,7 @@
 
 static int start_member(struct worker_state *worker, struct error *warning, struct error *err)
 {
-    if (worker_start_sandbox(worker, worker->control, SANDBOX_FOR_POOL, err) < 0)
+    if (worker_start_member(worker, err) < 0)
         return -1;
     if (prepared_start_python(&worker->prepared, worker->control, warning, err) == 0)
         return 0;
@@ -22,8 +22,8 @@ static int start_member(struct worker_state *worker, struct error *warning, stru
     error_set(warning, err->code, "Python cannot be started ahead, so each job starts its own: %.900s", err->message);
     *err = (struct error){0};
     worker_close_sandbox(worker);
-    plan_free(&worker->head.plan);
-    return worker_start_sandbox(worker, worker->control, SANDBOX_FOR_POOL, err);
+    plan_free(&worker->pool_head.plan);
+    return worker_start_member(worker, err);
 }
 
 /* Returns once a command is waiting, or the sandbox has gone. */
@@ -32,7 +32,7 @@ static void wait_in_pool(struct worker_state *worker, const struct role *role)
     struct supervisor *supervisor = &worker->prepared.supervisor;
     struct worker_report report = {.kind = REPORT_WAITING};
     struct error err = {0};
-    request_head_of_role(&worker->head, role->name, role->pool.language);
+    request_head_of_role(&worker->pool_head, role->name, role->pool.language);
     if (start_member(worker, &report.note, &err) == 0) {
         sandbox_set_mode(&supervisor->sandbox, MODE_NORMAL);
         report.pool_key = prepared_pool_key(&worker->prepared);

@@ -1,9 +1,10 @@
-"""Several requests of one session at once."""
+"""Several requests of one session at once, and sessions that come from a pool."""
 
 import os
 import signal
+from pathlib import Path
 
-from serving import ServerTest, shell, until
+from serving import ServerTest, children_of, python, shell, until
 
 SESSION = "/v1/sessions/s"
 
@@ -33,3 +34,32 @@ class SideBySide(ServerTest):
         self.assertEqual(self.run_job(shell(""), f"{SESSION}/run")["limits"]["output_bytes"], 3 << 20)
         stalled.send(b"done")
         self.assertEqual(self.receive(stalled, "PUT", f"{SESSION}/files/stalled")[1]["bytes"], 8)
+
+
+class FromAPool(ServerTest):
+    def test_a_session_takes_a_member_and_is_like_any_other(self):
+        self.start({"pool": {"size": 1, "language": "python", "preload": ["decimal"]}})
+        (member,) = self.named("runtier-worker")
+        keepers = children_of(member)
+        self.call("POST", "/v1/sessions", {"name": "s", "keep_variables": True, "limits": {"pids": 40}})
+        self.output(python("import sys; kept = 'decimal' in sys.modules; open('f', 'w').write('x')"), f"{SESSION}/run")
+        result = self.run_job(python("print(kept, open('f').read())"), f"{SESSION}/run")
+        self.assertEqual((result["stdout"], result["limits"]["pids"]), ("False x\n", 40))
+        self.assertEqual(children_of(member), keepers)
+        self.call("DELETE", SESSION)
+        until(lambda: member not in self.named("runtier-worker"), "the end of the member with the session")
+
+        # A member that dies with the request unread does not take the session with it.
+        self.await_pools()
+        (member,) = self.named("runtier-worker")
+        os.kill(member, signal.SIGSTOP)
+        until(lambda: ") T " in Path(f"/proc/{member}/stat").read_text(), "its stop")
+        creation = self.send("POST", "/v1/sessions", {"name": "s"})
+        until(lambda: self.metric("running"), "the request's start")
+        os.kill(member, signal.SIGKILL)
+        self.assertEqual(self.receive(creation, path="/v1/sessions")[0], 200)
+        self.assertEqual(self.output(shell("echo in"), f"{SESSION}/run"), "in\n")
+
+
+class FromAPoolOnGvisor(FromAPool):
+    backend = "runsc"
