@@ -16,6 +16,11 @@
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
 enum { TOKEN_BYTES_MAX = 512, SESSION_NAME_MAX = 63, REQUEST_HEAD_MAX = 96 * 1024, REQUEST_TREE_MAX = 12 << 20 };
 
+/* How many may be open at once. The second is below what the TCP front takes from one address. */
+enum { PORT_CONNECTIONS_PER_SESSION = 100, PORT_CONNECTIONS_PER_CALLER = 200 };
+/* What a client names in the header Upgrade, for plain TCP to a port. */
+#define TCP_TUNNEL_PROTOCOL "runtier-tcp"
+
 /*
  * A request's head is those of its members that decide where it runs. It follows the message, and is all that the
  * monitor reads. The other members are in the body's file, which only the worker reads. Both are packed as in tree.h.

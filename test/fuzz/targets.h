@@ -15,6 +15,7 @@
     X(tree) \
     X(routes) \
     X(events) \
+    X(port_reply) \
     X(mcp) \
     X(dns) \
     X(proxy) \
