@@ -60,7 +60,8 @@ struct result {
     int exit_code, signal;
     struct output_stream streams[2];
     struct output_file *files;
-    struct spool contents; /* holds the contents of `files` */
+    struct spool contents;    /* holds `rich_output` and the contents of `files` */
+    struct bytes rich_output; /* see rich_output.h */
     struct skipped_file *skipped;
     struct output_directory *directories;
     size_t file_count, skipped_count, directory_count;

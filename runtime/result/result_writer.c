@@ -14,6 +14,7 @@ enum step {
     STEP_STDERR_TOTALS,
     STEP_OPEN_LISTS,
     STEP_ENTRIES,
+    STEP_RICH_OUTPUT,
     STEP_REST,
     STEP_DONE,
 };
@@ -61,8 +62,10 @@ bool result_entries_next(void *result_entries, struct result_entry *entry)
         return true;
     }
     index -= result->directory_count;
-    if (index >= result->skipped_count)
-        return false;
+    if (index >= result->skipped_count) {
+        *entry = (struct result_entry){.kind = ENTRY_RICH_OUTPUT, .path = "", .contents = result->rich_output};
+        return index == result->skipped_count && result->rich_output.length;
+    }
     const struct skipped_file *skipped = &result->skipped[index];
     *entry = (struct result_entry){.kind = ENTRY_SKIPPED,
                                    .path = skipped->path,
@@ -129,13 +132,27 @@ static bool write_next_entry(struct result_writer *writer)
     struct result_entry entry;
     if (writer->in_entry)
         json_object_end(writer->json);
-    if (writer->next_entry(writer->entries, &entry)) {
+    bool has_entry = writer->next_entry(writer->entries, &entry);
+    if (has_entry && entry.kind != ENTRY_RICH_OUTPUT) {
         open_entry(writer, &entry);
         return true;
     }
+    writer->rich_output.json = writer->json;
+    if (has_entry)
+        writer->rich_output.rest = entry.contents;
     advance_to_list(writer, ENTRY_SKIPPED);
     json_list_end(writer->json);
     return false;
+}
+
+/* False after the last. */
+static bool write_next_rich_item(struct result_writer *writer)
+{
+    struct rich_string string;
+    bool has_item = rich_output_step(&writer->rich_output, &string);
+    if (string.key)
+        open_string(writer, string.key, string.contents, string.is_binary);
+    return has_item;
 }
 
 static void write_rest(struct json *json, const struct result *result)
@@ -190,6 +207,10 @@ bool result_writer_step(struct result_writer *writer)
         break;
     case STEP_ENTRIES:
         if (write_next_entry(writer))
+            return true;
+        break;
+    case STEP_RICH_OUTPUT:
+        if (write_next_rich_item(writer))
             return true;
         break;
     case STEP_REST:

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "runtime/result/result.h"
+#include "runtime/result/rich_output.h"
 
 void result_write(struct json *json, const struct result *result);
 
 /* In the order of the result's lists. These numbers are stored. */
-enum result_entry_kind { ENTRY_FILE = 0, ENTRY_DIRECTORY = 1, ENTRY_SKIPPED = 2 };
+enum result_entry_kind { ENTRY_FILE = 0, ENTRY_DIRECTORY = 1, ENTRY_SKIPPED = 2, ENTRY_RICH_OUTPUT = 3 };
 
-/* An item of any of a result's three lists. */
+/* An item of any of a result's three lists, or its rich output, which has only `contents`. */
 struct result_entry {
     enum result_entry_kind kind;
     const char *path, *reason, *link;
@@ -18,7 +19,8 @@ struct result_entry {
     bool is_text; /* otherwise the contents are written as base64 */
 };
 
-/* Gives the files, then the directories, then the skipped files, and returns false after the last. */
+/* Gives the files, then the directories, then the skipped files, then any rich output, and returns false after the
+ * last. */
 typedef bool result_entry_source(void *context, struct result_entry *entry);
 
 /* The source for a result that has its lists in memory. */
@@ -39,8 +41,12 @@ struct result_writer {
     unsigned step;
     enum result_entry_kind list; /* the one that is open */
     bool in_string, in_base64, in_entry, was_utf8;
+    struct rich_output_writer rich_output;
     struct bytes rest; /* of the long string that is open */
 };
 
-/* Writes the next piece, which stands for at most BYTES_PIECE_MAX of the job's bytes. False once all is written. */
+/*
+ * Writes the next piece, which stands for at most BYTES_PIECE_MAX of the job's bytes, or for one JSON document that the
+ * job displayed. False once all is written.
+ */
 bool result_writer_step(struct result_writer *writer);

@@ -57,6 +57,29 @@ int job_output_take(struct job_output *output, int stream, const struct frame *f
     return outcome;
 }
 
+int job_output_take_rich(struct job_output *output, struct result *result, const struct frame *frame)
+{
+    struct mask_stream *mask = &output->rich_output_mask;
+    AUTO_BUFFER struct buffer masked = {0};
+    struct error err;
+    mask->mask = output->masks[0].mask;
+    if (frame) {
+        mask_stream_add(mask, frame->body, frame->length, &masked);
+    } else {
+        mask_stream_finish(mask, &masked);
+        result->streams[0].masked += mask->found;
+    }
+    /* Files are collected only afterwards, so the rich output is the beginning of the spool. */
+    uint64_t limit = result->streams[0].cap.limit, kept = result->rich_output.length;
+    size_t length = kept < limit ? MIN(masked.length, limit - kept) : 0;
+    if (length == 0 || output->lost.code != ERROR_NONE)
+        return 0;
+    if (spool_append(&result->contents, masked.data, length, &err) < 0)
+        return fail(&output->lost, ERROR_DELIVERY_FAILED, "the job's value and displays: %s", err.message);
+    result->rich_output = spool_part(&result->contents, 0, kept + length);
+    return 0;
+}
+
 void job_output_notify(struct job_output *output)
 {
     const struct output_watcher *watcher = &output->io->watcher;

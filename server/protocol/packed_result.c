@@ -142,7 +142,7 @@ bool result_reader_next(void *result_reader, struct result_entry *entry)
         return false;
     arena_free(&reader->entry_arena);
     struct record_reader record = record_open(&reader->entry_arena, &reader->entries);
-    entry->kind = (enum result_entry_kind)record_number_up_to(&record, ENTRY_SKIPPED);
+    entry->kind = (enum result_entry_kind)record_number_up_to(&record, ENTRY_RICH_OUTPUT);
     entry->path = record_text(&record);
     entry->reason = record_optional_text(&record);
     entry->link = record_optional_text(&record);

@@ -3,8 +3,8 @@
  * KEY_RECORD_VERSION. In order it has:
  *
  *   - one record with the verdict and all else that is small, and the lengths of the three spools;
- *   - the bytes of the spools: stdout, stderr, and the files' contents;
- *   - one record for each file, directory and skipped file.
+ *   - the bytes of the spools: stdout, stderr, and the rich output with the files' contents;
+ *   - one record for each file, directory and skipped file, and one for any rich output.
  *
  * The part of a spool that is in a file already can be left out, and that file attached to the event instead.
  */

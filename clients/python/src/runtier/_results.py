@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,6 +70,36 @@ class Result:
     def masked(self) -> int:
         """How many occurrences of a secret were masked in the output."""
         return int(self.raw.get("masked", 0))
+
+    @property
+    def value(self) -> dict[str, Any] | None:
+        """In a session that keeps variables: the last expression, by MIME type. Binary types are base64."""
+        return self.raw.get("value")
+
+    @property
+    def displays(self) -> list[dict[str, Any]]:
+        """What the code displayed, in order, figures included. Each is like `value`."""
+        return list(self.raw.get("displays", []))
+
+    @property
+    def exception(self) -> dict[str, str] | None:
+        """The `name`, `value` and `traceback` of the exception that ended a job in a session that keeps variables."""
+        return self.raw.get("exception")
+
+    @property
+    def text(self) -> str | None:
+        """The last expression as plain text."""
+        return (self.value or {}).get("text/plain")
+
+    @cached_property
+    def images(self) -> list[bytes]:
+        """The PNG and JPEG images among the displays and the value, each once."""
+        images: dict[bytes, None] = {}
+        for bundle in *self.displays, self.value or {}:
+            if isinstance(encoded := bundle.get("image/png", bundle.get("image/jpeg")), str):
+                with contextlib.suppress(ValueError):
+                    images[base64.b64decode(encoded)] = None
+        return list(images)
 
     @cached_property
     def entries(self) -> dict[str, File | Link]:
