@@ -21,7 +21,7 @@ static const struct {
 } generated_files[] = {
     {"etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/bash\n"
                    "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
-    {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:1000:\nnogroup:x:65534:\n"},
+    {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:1000:\n" SANDBOX_MARK_GROUPS "nogroup:x:65534:\n"},
     {"etc/hostname", SANDBOX_HOSTNAME "\n"},
     {"etc/hosts", "127.0.0.1 localhost " SANDBOX_HOSTNAME "\n::1 ip6-localhost ip6-loopback\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n"},

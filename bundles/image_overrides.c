@@ -83,6 +83,7 @@ static int put_accounts(struct override_writer *writer, struct error *err)
                      bash >= 0 ? SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/bash"
                                : SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/sh");
     accounts_add_job(&group, read_in_image(writer, "/etc/group"), "root:x:0:", SANDBOX_USER ":x:1000:");
+    buffer_add(&group, SANDBOX_MARK_GROUPS);
     if (put(writer, "/etc/passwd", AS_FILE, buffer_text(&passwd), err) < 0)
         return -1;
     return put(writer, "/etc/group", AS_FILE, buffer_text(&group), err);

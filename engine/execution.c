@@ -28,7 +28,7 @@ static int record_decision(struct execution *execution, struct error *err)
     const struct audit_log *audit = &prepared->engine->audit;
     const char *id = execution->result->id;
     if ((!execution->has_decision_record && audit_keep(audit, id, execution->plan, &execution->copies, err) < 0) ||
-        sandbox_note_open_run(sandbox, id, err) < 0)
+        sandbox_note_run(sandbox, id, true, err) < 0)
         return -1;
     execution->has_decision_record = true;
     return audit_decision(audit, id, execution->plan, sandbox->class, prepared->image.digest.hex, err);
@@ -51,6 +51,14 @@ static int record_while_starting(void *context, struct error *err)
     return 0;
 }
 
+/* Notes that the audit log is no longer waiting for a result from this sandbox. */
+static void close_run(void *context)
+{
+    struct execution *execution = context;
+    struct error ignored;
+    sandbox_note_run(&execution->prepared->supervisor.sandbox, execution->result->id, false, &ignored);
+}
+
 static void record_result(struct execution *execution)
 {
     const struct audit_log *audit = &execution->prepared->engine->audit;
@@ -66,7 +74,7 @@ static void record_result(struct execution *execution)
     }
     /* Otherwise the run stays open, to be marked as interrupted once the log can be written. */
     if (outcome == 0 || err.code == ERROR_AUDIT_NOT_FORWARDED || result->usage.wall_ns == 0)
-        prepared_close_run(execution->prepared);
+        close_run(execution);
 }
 
 void execution_end(struct execution *execution)
@@ -121,7 +129,7 @@ static void run_job(struct execution *execution, const struct error *failure)
 static void run_in_new_sandbox(struct execution *execution, struct engine *engine)
 {
     struct prepared_sandbox prepared;
-    struct start_hook hook = {record_while_starting, execution};
+    struct start_hook hook = {record_while_starting, execution, close_run};
     struct error err = {0};
     execution->prepared = &prepared;
     bool started = prepared_open(&prepared, engine, execution->plan, &err) == 0 &&
@@ -154,6 +162,8 @@ void execution_begin(struct execution *execution, struct prepared_sandbox *sessi
     struct error err;
     if (!begin(execution, session->engine, plan, io, result))
         return;
+    background_start(&session->background, &session->supervisor, &session->engine->audit);
+    background_record(&session->background);
     bool is_ready = take_waiting_sandbox(execution, session, &err) == 0 && record_decision(execution, &err) == 0;
     start_job(execution, is_ready ? NULL : &err);
 }
@@ -177,7 +187,7 @@ static void replace_member(struct execution *execution)
     const struct sandbox_plan *plan = &execution->plan->sandbox;
     struct result *result = execution->result;
     struct error err;
-    prepared_close_run(execution->prepared);
+    close_run(execution);
     supervisor_close(&execution->prepared->supervisor, TEARDOWN_WAIT);
     result->warm = result->broker_lost = false;
     result->runtime_class = result->backend = NULL;

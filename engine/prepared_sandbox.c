@@ -86,7 +86,8 @@ int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *h
             return ready ? 0 : -1;
         }
         add_reason(&reasons, class, err);
-        prepared_close_run(prepared);
+        if (hook && hook->undo)
+            hook->undo(hook->context);
         supervisor_close(&prepared->supervisor, TEARDOWN_WAIT);
     }
     return fail_tier(tier, &reasons, err);
@@ -173,12 +174,6 @@ int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, s
         return -1;
     prepared->broker_is_outdated = false;
     return renew_mounts(prepared, &plan->sandbox, err);
-}
-
-void prepared_close_run(struct prepared_sandbox *prepared)
-{
-    struct error ignored;
-    sandbox_note_open_run(&prepared->supervisor.sandbox, NULL, &ignored);
 }
 
 void prepared_close(struct prepared_sandbox *prepared, enum teardown teardown)

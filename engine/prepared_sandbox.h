@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bundles/image.h"
+#include "engine/background.h"
 #include "engine/engine.h"
 #include "runtime/policy/pool_key.h"
 #include "runtime/sandbox/warm_interpreter.h"
@@ -18,6 +19,7 @@ struct prepared_sandbox {
     struct secrets secrets;
     struct supervisor supervisor;
     struct warm_interpreter python;
+    struct background background; /* of a session */
     enum sandbox_use use;  /* set before it starts */
     struct digest sources; /* of its mounts, when it was opened */
     bool filter_is_outdated, broker_is_outdated;
@@ -27,6 +29,7 @@ struct prepared_sandbox {
 struct start_hook {
     int (*work)(void *context, struct error *err);
     void *context;
+    void (*undo)(void *context); /* before a sandbox that did not start is destroyed; may be NULL */
 };
 
 /* Gathers what a sandbox needs, and starts nothing. Close it whether or not this fails. */
@@ -42,8 +45,6 @@ bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct pl
 void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy);
 /* Before each job in a sandbox that was waiting: brings its secrets, filter, broker's rules and mounts up to date. */
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err);
-/* Notes that the audit log is waiting for no result from this sandbox. */
-void prepared_close_run(struct prepared_sandbox *prepared);
 void prepared_close(struct prepared_sandbox *prepared, enum teardown teardown);
 
 /* The first class of the tier whose program is there. Runs nothing. */

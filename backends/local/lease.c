@@ -37,11 +37,21 @@ int lease_take(struct lease *lease, const struct state *state, struct error *err
     return fail_errno(err, "cannot record the sandbox in %.300s/runs", state->path);
 }
 
-int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err)
+int lease_note_run(struct lease *lease, const char *run_id, bool is_open, struct error *err)
 {
-    /* Blanked rather than truncated, which would make ext4 flush the file. */
+    /* An id is blanked rather than cut off, which would make ext4 flush the file. */
     static const char none[RANDOM_ID_LENGTH] = {0};
-    if (pwrite(lease->file, run_id ? run_id : none, RANDOM_ID_LENGTH, 0) != RANDOM_ID_LENGTH)
+    const char *before = is_open ? none : run_id, *after = is_open ? run_id : none;
+    struct buffer *runs = &lease->open_runs;
+    size_t at = 0;
+    while (at < runs->length && memcmp(runs->data + at, before, RANDOM_ID_LENGTH) != 0)
+        at += RANDOM_ID_LENGTH;
+    if (at == runs->length && !is_open)
+        return 0;
+    if (at == runs->length)
+        buffer_append(runs, none, RANDOM_ID_LENGTH);
+    memcpy(runs->data + at, after, RANDOM_ID_LENGTH);
+    if (pwrite(lease->file, after, RANDOM_ID_LENGTH, (off_t)at) != RANDOM_ID_LENGTH)
         return fail_errno(err, "cannot record the run in %.300s/runs", lease->state_path);
     return 0;
 }
@@ -52,9 +62,10 @@ int lease_clear(const struct lease *lease, const struct mount_table *mounts, con
     if (cgroup_remove(mounts, lease->id, err) < 0)
         return -1;
     char run_id[RANDOM_ID_LENGTH + 1] = "";
-    bool interrupted = pread(lease->file, run_id, RANDOM_ID_LENGTH, 0) > 0 && is_hex(run_id, RANDOM_ID_LENGTH);
-    if (interrupted && audit_interruption(audit, run_id, err) < 0 && err->code != ERROR_AUDIT_NOT_FORWARDED)
-        return -1;
+    for (off_t at = 0; pread(lease->file, run_id, RANDOM_ID_LENGTH, at) == RANDOM_ID_LENGTH; at += RANDOM_ID_LENGTH)
+        if (is_hex(run_id, RANDOM_ID_LENGTH) && audit_interruption(audit, run_id, err) < 0 &&
+            err->code != ERROR_AUDIT_NOT_FORWARDED)
+            return -1;
     if (unlinkat(lease->runs, lease->id, 0) < 0 && errno != ENOENT)
         return fail_errno(err, "cannot remove %.300s/runs/%s", audit->state->path, lease->id);
     return 0;
@@ -65,6 +76,7 @@ void lease_close(struct lease *lease)
     close_fd(&lease->runs);
     close_fd(&lease->file);
     close_fd(&lease->id_block);
+    buffer_free(&lease->open_runs);
 }
 
 int leases_sweep(const struct mount_table *mounts, const struct audit_log *audit, size_t *cleared, struct error *err)

@@ -14,14 +14,15 @@ struct lease {
     int runs, file, id_block;
     uint32_t first_host_id;
     const char *state_path;
+    struct buffer open_runs; /* what the file holds: their ids, and zeros where one has been closed */
 };
 
 #define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
 
 int lease_take(struct lease *lease, const struct state *state, struct error *err);
-/* Notes the run whose result the audit log is waiting for; NULL once it has it. */
-int lease_note_open_run(const struct lease *lease, const char *run_id, struct error *err);
-/* Removes the cgroup and the lease, and records an open run as interrupted. No process may be left. */
+/* Notes whether the audit log is waiting for the result of that run. */
+int lease_note_run(struct lease *lease, const char *run_id, bool is_open, struct error *err);
+/* Removes the cgroup and the lease, and records each open run as interrupted. No process may be left. */
 int lease_clear(const struct lease *lease, const struct mount_table *mounts, const struct audit_log *audit,
                 struct error *err);
 void lease_close(struct lease *lease);

@@ -229,10 +229,10 @@ static int check_isolation(struct sandbox *sandbox, const struct kernel_identity
     return 0;
 }
 
-static int note_open_run(struct sandbox *sandbox, const char *run_id, struct error *err)
+static int note_run(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err)
 {
-    const struct local_sandbox *local = sandbox->state;
-    return local->lease.file < 0 ? 0 : lease_note_open_run(&local->lease, run_id, err);
+    struct local_sandbox *local = sandbox->state;
+    return local->lease.file < 0 ? 0 : lease_note_run(&local->lease, run_id, is_open, err);
 }
 
 static int renew_mounts(struct sandbox *sandbox, const struct sandbox_plan *plan, struct error *err)
@@ -315,7 +315,7 @@ const struct sandbox_operations local_operations = {
     .take_event = take_event,
     .usage = local_usage,
     .set_limits = local_set_limits,
-    .note_open_run = note_open_run,
+    .note_run = note_run,
     .kill = kill_processes,
     .destroy = destroy,
     .sweep = leases_sweep,

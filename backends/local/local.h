@@ -16,6 +16,7 @@ struct local_sandbox {
     int keeper_fd;
     int mount_namespace;       /* the runtime's, if its views are replaced between jobs */
     struct host_limits limits; /* in force; 0 where there is none yet */
+    struct host_limits usual;  /* without what a mode has added */
     bool is_in_background;
 };
 

@@ -57,6 +57,7 @@ int local_set_limits(struct sandbox *sandbox, const struct limits *limits, struc
     if (set_host_limits(local, host, err) < 0)
         return -1;
     sandbox->memory_limit = host.memory_bytes;
+    local->usual = (struct host_limits){host.memory_bytes, host.millicpus ? host.millicpus : local->usual.millicpus};
     return limit_files_show(&local->limit_files, limits, err);
 }
 
@@ -69,6 +70,9 @@ void local_set_mode(struct sandbox *sandbox, enum sandbox_mode mode)
         cgroup_set_background(&local->cgroup, local->is_in_background = mode == MODE_BACKGROUND);
     if (mode == MODE_NORMAL)
         stubs_restore(&local->stubs, &local->cgroup);
+    /* Only in a session can anything run after the job. */
+    if (mode == MODE_NORMAL && sandbox->use == SANDBOX_FOR_SESSION)
+        set_host_limits(local, local->usual, &ignored);
     if (mode == MODE_NORMAL || mode == MODE_BACKGROUND)
         return;
     /* Busy stubs would get the CPU ahead of the init, and use up the quota that it shares with them. */

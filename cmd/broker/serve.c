@@ -263,6 +263,13 @@ static void renew_config(struct server *server, int fd)
     tell_supervisor(server, BROKER_READY);
 }
 
+/* From the first job on, connections are taken at any time, since a session's processes may outlive their job. */
+static void begin_job(struct server *server)
+{
+    server->broker->shared->job += server->has_job;
+    server->has_job = true;
+}
+
 static void receive_from_supervisor(struct server *server)
 {
     char message;
@@ -270,7 +277,7 @@ static void receive_from_supervisor(struct server *server)
     if (receive_with_fds(server->broker->config.files.control, &message, 1, &fd, 1) != 1)
         _exit(0);
     if (message == BROKER_BEGIN_JOB)
-        server->has_job = true;
+        begin_job(server);
     else if (message == BROKER_RENEW)
         renew_config(server, fd);
     else
@@ -279,7 +286,6 @@ static void receive_from_supervisor(struct server *server)
 
 static void serve_once(struct server *server, struct pollfd *watched, size_t count)
 {
-    const struct broker *broker = server->broker;
     bool settling = server->settle_deadline != 0, unsettled = settling && has_undelivered(server);
     watched[FRAMES].events = (short)(POLLIN | (server->link.out.length ? POLLOUT : 0));
     watched[STREAMS].events = link_has_room(&server->link) ? POLLIN : 0;
@@ -287,8 +293,6 @@ static void serve_once(struct server *server, struct pollfd *watched, size_t cou
     int ready = poll(watched, count, settling ? settling_timeout : -1);
     if (settling && ((ready == 0 && !unsettled) || clock_now() >= server->settle_deadline)) {
         server->settle_deadline = 0;
-        server->has_job = false;
-        broker->shared->job++;
         tell_supervisor(server, BROKER_SETTLED);
     }
     if (ready <= 0)

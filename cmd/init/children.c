@@ -8,6 +8,7 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,12 +17,6 @@
 
 /* Bounded, or a job that makes orphans fast enough could keep the loop from its deadline. */
 enum { REAPED_AT_ONCE = 256 };
-
-struct process_status {
-    char state;
-    pid_t parent;
-    job_mark mark;
-};
 
 static struct {
     struct operation operation;
@@ -75,6 +70,8 @@ static bool reap_one(void)
         child->has_exited = true;
         child->wait_status = status;
         child->peak_resident_bytes = (uint64_t)usage.ru_maxrss * 1024;
+        timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
+        child->cpu_ns = (uint64_t)(usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000);
     }
     return true;
 }
@@ -159,18 +156,20 @@ static const char *status_value(const char *status, const char *key)
     return line ? line + strlen(key) + strspn(line + strlen(key), " \t") : "";
 }
 
-/* A process chooses its own name, which gVisor shows unescaped. But a name has only 15 bytes, so the search begins
- * at the last line that the name could imitate. */
-static struct process_status read_status(pid_t pid)
+struct process_status children_status_of(pid_t pid)
 {
     AUTO_FREE char *path = xformat("/proc/%d/status", pid);
-    char text[1024] = "";
+    char text[2048] = "", *end;
     read_line_file(AT_FDCWD, path, text, sizeof(text));
+    /* A process chooses its own name, which comes first and which gVisor shows unescaped. So that part is skipped. */
     const char *rest = text;
     for (const char *next; (next = strstr(rest + (*rest != '\0'), "\nState:"));)
         rest = next;
-    struct process_status status = {*status_value(rest, "\nState:"), (pid_t)strtol(status_value(rest, "\nPPid:"), NULL, 10)};
-    char *end;
+    struct process_status status = {
+        .state = *status_value(rest, "\nState:"),
+        .parent = (pid_t)strtol(status_value(rest, "\nPPid:"), NULL, 10),
+        .threads = strtoul(status_value(rest, "\nThreads:"), NULL, 10),
+    };
     for (const char *at = status_value(rest, "\nGroups:"); *at >= '0' && *at <= '9'; at = end + strspn(end, " ")) {
         unsigned long bit = strtoul(at, &end, 10) - SANDBOX_FIRST_MARK_GID;
         status.mark |= (job_mark)(bit < MARK_BITS ? 1U << bit : 0);
@@ -178,25 +177,56 @@ static struct process_status read_status(pid_t pid)
     return status;
 }
 
-char children_state_of(pid_t pid)
+/* A process whose first thread has ended shows as a zombie while its other threads run. */
+static bool is_alive(const struct process_status *status)
 {
-    return read_status(pid).state;
+    return status->state && (status->state != 'Z' || status->threads > 1);
 }
 
-/* Sends the signal to the processes with the mark, and returns whether there was one. */
-static bool signal_marked(job_mark mark, pid_t spared, int number)
+static struct names list_processes(struct arena *arena)
+{
+    struct names entries = {0}, processes = {0};
+    list_directory(arena, AT_FDCWD, "/proc", &entries);
+    for (size_t i = 0; i < entries.count; i++)
+        if (strtol(entries.items[i], NULL, 10) > 1)
+            names_add(arena, &processes, entries.items[i]);
+    return processes;
+}
+
+bool children_exist_beside(pid_t pid)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    struct names entries = {0};
+    struct names processes = list_processes(&arena);
+    for (size_t i = 0; i < processes.count; i++) {
+        pid_t other = (pid_t)strtol(processes.items[i], NULL, 10);
+        struct process_status status = other == pid ? (struct process_status){0} : children_status_of(other);
+        if (is_alive(&status))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Sends the signal to the processes with the mark, and returns whether there was one. One that the init has yet to reap
+ * counts too, since it may have forked after the listing was made.
+ */
+static bool signal_marked(job_mark mark, int number)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names processes = list_processes(&arena);
     bool found = false;
-    list_directory(&arena, AT_FDCWD, "/proc", &entries);
-    for (size_t i = 0; i < entries.count; i++) {
-        pid_t pid = (pid_t)strtol(entries.items[i], NULL, 10);
-        struct process_status status = pid > 1 && pid != spared ? read_status(pid) : (struct process_status){0};
-        if (!status.state || (mark != NO_MARK && status.mark != mark) || kill(pid, number) < 0)
-            continue;
-        /* The spared process's dead children stay until it reaps them. */
-        found |= status.state != 'Z' || status.parent != spared;
+    /* The newest come last in the list, and are the likeliest to be forking. */
+    for (size_t i = processes.count; i > 0; i--) {
+        pid_t pid = (pid_t)strtol(processes.items[i - 1], NULL, 10);
+        struct process_status status = children_status_of(pid);
+        if (status.state && status.mark == mark) {
+            /* A job's process groups hold only its own processes, and a signal to a group cannot be outrun by forking. */
+            pid_t group = getpgid(pid);
+            if (group > 1)
+                kill(-group, number);
+            kill(pid, number);
+            found |= is_alive(&status) || status.parent == 1;
+        }
     }
     return found;
 }
@@ -210,18 +240,18 @@ job_mark children_new_mark(void)
     }
     do
         has_wrapped |= ++children.last_mark == NO_MARK;
-    while (children.last_mark == NO_MARK || (has_wrapped && signal_marked(children.last_mark, 0, 0)));
+    while (children.last_mark == NO_MARK || (has_wrapped && signal_marked(children.last_mark, 0)));
     return children.last_mark;
 }
 
-bool children_kill(job_mark mark, pid_t spared)
+bool children_kill(job_mark mark)
 {
     if (!children.any_exist)
         return true;
-    if (mark == NO_MARK && !spared) {
+    if (mark == NO_MARK) {
         kill(-1, SIGKILL);
         reap_some();
         return !children.any_exist;
     }
-    return !signal_marked(mark, spared, SIGKILL);
+    return !signal_marked(mark, SIGKILL);
 }

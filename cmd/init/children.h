@@ -19,7 +19,7 @@ struct child {
     pid_t pid; /* 0 unless it is running */
     bool has_exited, was_continued;
     int wait_status;
-    uint64_t peak_resident_bytes;
+    uint64_t peak_resident_bytes, cpu_ns;
     struct spawn_failure *failure; /* see spawn.h */
 };
 
@@ -40,7 +40,16 @@ unsigned children_stop_requests(void);
 
 /* A mark that no process has. */
 job_mark children_new_mark(void);
-/* Kills the processes with the mark, but for `spared` if that is not 0. Call it again until it returns true: all are gone. */
-bool children_kill(job_mark mark, pid_t spared);
-/* The letter that /proc shows, or 0 if the process has gone. */
-char children_state_of(pid_t pid);
+/* Kills the processes with the mark. Call it again until it returns true: all are gone. */
+bool children_kill(job_mark mark);
+/* Whether any process but this one, and the init, is alive. */
+bool children_exist_beside(pid_t pid);
+
+struct process_status {
+    char state; /* the letter that /proc shows, or 0 if the process has gone */
+    pid_t parent;
+    job_mark mark;
+    unsigned long threads;
+};
+
+struct process_status children_status_of(pid_t pid);

@@ -42,7 +42,6 @@ int code_create(struct code *code, const char *name)
 {
     AUTO_CLOSE int fd = -1;
     const char *extension = strchrnul(name, '.');
-    code_remove(code);
     mkdir(SANDBOX_CODE, 0755);
     for (int number = 1; fd < 0; number++) {
         free(code->path);
@@ -51,7 +50,7 @@ int code_create(struct code *code, const char *name)
         if ((fd = open(code->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) < 0 && errno != EEXIST)
             return -1;
     }
-    code->enters_workspace = ends_with(name, ".sh") && job_may_enter_workspace();
+    code->enters_workspace = ends_with(name, ".sh") && !code->has_own_directory && job_may_enter_workspace();
     if (code->enters_workspace && write_all(fd, enter_workspace, strlen(enter_workspace)) < 0)
         return -1;
     return take_fd(&fd);

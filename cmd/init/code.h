@@ -10,6 +10,7 @@
 /* One job's file there. A zeroed one is none. */
 struct code {
     char *path;
+    bool has_own_directory; /* the job does, so it is not to be moved to the workspace */
     bool enters_workspace;
 };
 

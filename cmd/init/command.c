@@ -7,6 +7,8 @@ void command_take_frame(struct command *command, const struct frame *frame)
     struct arena *arena = &command->arena;
     if (frame->kind == FRAME_ARG || frame->kind == FRAME_ENV) {
         names_add(arena, frame->kind == FRAME_ARG ? &command->argv : &command->env, init_take_text(arena, frame));
+    } else if (frame->kind == FRAME_CWD) {
+        command->directory = init_take_text(arena, frame);
     } else if (frame->kind == FRAME_FILTER) {
         command->filter = arena_copy(arena, frame->body, frame->length);
         command->filter_bytes = frame->length;

@@ -14,7 +14,7 @@ struct command {
     const char *directory; /* where it starts, if not in the workspace */
 };
 
-/* Takes FRAME_ARG, FRAME_ENV, FRAME_FILTER or FRAME_START, and ignores any other frame. */
+/* Takes FRAME_ARG, FRAME_ENV, FRAME_CWD, FRAME_FILTER or FRAME_START, and ignores any other frame. */
 void command_take_frame(struct command *command, const struct frame *frame);
 /* NULL if it is not set. */
 const char *command_variable(const struct command *command, const char *name);

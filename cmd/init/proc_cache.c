@@ -8,7 +8,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "runtime/base/clock.h"
+#include "cmd/init/activity.h"
+#include "cmd/init/init.h"
 
 #define CHECK_INTERVAL (100 * MILLISECOND)
 
@@ -16,6 +17,7 @@
 enum { BYTES_PER_PROCESS = 200 << 10, MEMORY_SHARE = 16, PROCESSES_MIN = 8, CACHED_NAMES = 1000 };
 
 static struct {
+    struct operation operation;
     pid_t processes_allowed; /* between two flushes; 0 on another kernel */
     pid_t id_at_flush;       /* plus those that the init has taken since */
     int64_t next_check;
@@ -51,19 +53,11 @@ static pid_t take_next_id(void)
     return id;
 }
 
-void proc_cache_begin(const struct wire_start *start)
+static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
-    uint64_t fitting = start->memory_bytes / MEMORY_SHARE / BYTES_PER_PROCESS;
-    if (cache.processes_allowed || start->kernel != KERNEL_USERSPACE || fitting >= CACHED_NAMES)
+    (void)ready;
+    if (!activity_may_start_processes())
         return;
-    cache.processes_allowed = (pid_t)MAX(fitting, PROCESSES_MIN);
-    cache.next_check = clock_now() + CHECK_INTERVAL;
-}
-
-int64_t proc_cache_tend(void)
-{
-    if (!cache.processes_allowed)
-        return NEVER;
     if (clock_now() >= cache.next_check) {
         pid_t id = take_next_id();
         /* The ids start again once they have run out. */
@@ -73,5 +67,16 @@ int64_t proc_cache_tend(void)
         }
         cache.next_check = clock_now() + CHECK_INTERVAL;
     }
-    return cache.next_check;
+    operation_wake_at(operation, cache.next_check);
+}
+
+void proc_cache_begin(const struct wire_start *start)
+{
+    uint64_t fitting = start->memory_bytes / MEMORY_SHARE / BYTES_PER_PROCESS;
+    if (cache.processes_allowed || start->kernel != KERNEL_USERSPACE || fitting >= CACHED_NAMES)
+        return;
+    cache.processes_allowed = (pid_t)MAX(fitting, PROCESSES_MIN);
+    cache.next_check = clock_now() + CHECK_INTERVAL;
+    cache.operation.advance = advance;
+    operation_start(&cache.operation, &init.loop);
 }

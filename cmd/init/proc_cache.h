@@ -9,6 +9,5 @@
 
 #include "runtime/wire/frame.h"
 
+/* From then on the loop does this whenever processes are running. */
 void proc_cache_begin(const struct wire_start *start);
-/* Call it while a job runs. Returns when it is next due, which may be NEVER. */
-int64_t proc_cache_tend(void);

@@ -1,18 +1,18 @@
 #include "cmd/init/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
-#include <sys/statfs.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
+#include "cmd/init/activity.h"
 #include "cmd/init/code.h"
 #include "cmd/init/file_writer.h"
+#include "cmd/init/guest.h"
 #include "cmd/init/network.h"
 #include "cmd/init/proc_cache.h"
+#include "cmd/init/process_stdio.h"
 #include "cmd/init/resources.h"
 #include "cmd/init/session_interpreter.h"
 #include "cmd/init/warm_interpreter.h"
@@ -21,8 +21,18 @@
 #define OOM_CHECK_INTERVAL (100 * MILLISECOND)
 /* How long the job's last bytes get to leave through the network. */
 #define NETWORK_GRACE (3 * SECOND)
+/* How long a process that outlives the job gets to pass the job's output on, as `tee` does after `exec > >(tee log)`.
+ */
+#define OUTPUT_GRACE (20 * MILLISECOND)
 
-enum phase { PHASE_LOADING, PHASE_RUNNING, PHASE_KILLING, PHASE_DRAINING };
+enum phase {
+    PHASE_LOADING,
+    PHASE_QUEUED, /* for the session's interpreter */
+    PHASE_RUNNING,
+    PHASE_KILLING,
+    PHASE_DRAINING,
+    PHASE_OUTLIVED, /* its channel has closed, but processes that it left behind still have its output open */
+};
 
 struct process {
     struct operation operation;
@@ -32,14 +42,14 @@ struct process {
     struct command command;
     struct code code;
     struct file_writer files;
+    struct process_stdio stdio;
 
     struct child main; /* unused if the job runs in the session's interpreter */
+    bool has_interpreter;
     job_mark mark;
-    int pipes[3]; /* the init's ends, by the job's descriptor numbers */
-    struct buffer input;
-    bool input_has_ended;
+    bool kills_all; /* of its processes, when it ends */
 
-    int64_t started, deadline, next_oom_check;
+    int64_t started, ended, deadline, next_oom_check;
     uint64_t earlier_oom_kills;
     unsigned earlier_stop_requests;
     struct wire_exit exit;
@@ -48,13 +58,11 @@ struct process {
 static void process_free(struct process *process)
 {
     operation_finish(&process->operation);
-    for (int stream = 0; stream < 3; stream++)
-        close_fd(&process->pipes[stream]);
+    process_stdio_close(&process->stdio);
     child_forget(&process->main);
-    spawn_take_failure(&process->main);
+    spawn_take_failure(&process->main, NULL);
     file_writer_free(&process->files);
     code_remove(&process->code);
-    buffer_free(&process->input);
     arena_free(&process->command.arena);
     free(process);
 }
@@ -65,85 +73,85 @@ static void refuse(struct process *process, int cause, const char *reason)
     process_free(process);
 }
 
-/* Kata does not tell the host that its guest has killed a process for memory, so the init watches for that. */
-static uint64_t count_guest_oom_kills(const struct process *process)
+static struct child *main_of(struct process *process)
 {
-    AUTO_BUFFER struct buffer counters = {0};
-    struct error ignored;
-    if (process->command.start.kernel == KERNEL_GUEST)
-        read_file(AT_FDCWD, "/proc/vmstat", 1 << 20, &counters, &ignored);
-    const char *line = strstr(buffer_text(&counters), "\noom_kill ");
-    return line ? strtoull(line + strlen("\noom_kill "), NULL, 10) : 0;
-}
-
-/* A shim may rewrite the mounts that it is given. */
-static void check_disk_limit(uint64_t disk)
-{
-    static const char *const places[] = {SANDBOX_WORKSPACE, SANDBOX_HOME, "/tmp", "/dev/shm"};
-    for (size_t i = 0; disk && i < COUNT_OF(places); i++) {
-        struct statfs size;
-        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || (size.f_blocks - 1) * (uint64_t)size.f_bsize >= disk)
-            init_fail("the runtime has not kept the disk limit on %s, so no job can run on this class", places[i]);
-    }
+    return process->has_interpreter ? session_interpreter_child() : &process->main;
 }
 
 /* The first ending counts. */
 static void end_job(struct process *process, enum job_ending ending, int value)
 {
-    if (process->phase != PHASE_RUNNING)
+    if (process->phase != PHASE_QUEUED && process->phase != PHASE_RUNNING)
         return;
+    process->kills_all |= ending == ENDED_DEADLINE || ending == ENDED_KILLED;
+    /* One that never left the queue has no processes, and no mark to tell them by. */
+    process->kills_all &= process->phase == PHASE_RUNNING;
     process->phase = PHASE_KILLING;
+    process->ended = clock_now();
     process->exit.ending = (uint16_t)ending;
     process->exit.value = (uint32_t)value;
-    process->exit.wall_ns = (uint64_t)(clock_now() - process->started);
-    close_fd(&process->pipes[0]);
+    process->exit.wall_ns = (uint64_t)(process->ended - process->started);
+    process_stdio_end(&process->stdio);
 }
 
-static bool runs_in_session_interpreter(const struct process *process)
-{
-    return process->command.start.interpreter == INTERPRETER_SESSION;
-}
-
-static void start_main_process(struct process *process)
+static void spawn_main(struct process *process)
 {
     struct command *command = &process->command;
+    struct terminal *terminal = &process->stdio.terminal;
     int job_ends[3];
-    if (command->start.interpreter == INTERPRETER_WARM &&
-        warm_interpreter_release(command, &process->main, process->pipes))
-        return;
     resources_show(&command->start, 0);
     struct spawn spawn = {.command = command, .stdio = job_ends, .mark = process->mark};
-    if (spawn_make_pipes(process->pipes, job_ends) < 0)
+    spawn.terminal = command->start.terminal.columns ? terminal : NULL;
+    if (process_stdio_open(&process->stdio, &command->start, job_ends) < 0) {
         end_job(process, ENDED_EXEC_FAILED, errno);
-    else if (runs_in_session_interpreter(process))
-        session_interpreter_run(&spawn);
-    else
+    } else if (command->start.interpreter == INTERPRETER_SESSION) {
+        process->mark = session_interpreter_run(&spawn);
+        process->has_interpreter = true;
+    } else {
         spawn_child(&process->main, &spawn);
+    }
+    terminal_close_helper_end(terminal);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&job_ends[stream]);
+}
+
+static void leave_queue(struct process *process)
+{
+    struct command *command = &process->command;
+    if (command->start.interpreter == INTERPRETER_SESSION && !session_interpreter_is_free())
+        return;
+    code_prepare(&process->code, command);
+    process->exit.flags = session_interpreter_take_loss() ? EXIT_LOST_VARIABLES : 0;
+    process->mark = command->start.shares_sandbox ? children_new_mark() : NO_MARK;
+    process->kills_all = !command->start.shares_sandbox;
+    process->phase = PHASE_RUNNING;
+    children_take_peak();
+    if (command->start.interpreter != INTERPRETER_WARM ||
+        !warm_interpreter_release(command, &process->main, process->stdio.fds))
+        spawn_main(process);
+    struct wire_number pid = {(uint32_t)main_of(process)->pid};
+    if (command->start.reports_pid && pid.value)
+        link_send(&init.link, (struct frame){FRAME_STARTED, process->channel, &pid});
+    proc_cache_begin(&command->start);
 }
 
 static void start(struct process *process)
 {
     const struct wire_start *settings = &process->command.start;
-    check_disk_limit(settings->disk_to_check);
-    code_prepare(&process->code, &process->command);
-    process->exit.flags = session_interpreter_stop_guarding() ? 0 : EXIT_LOST_VARIABLES;
-    children_take_peak();
-    process->mark = settings->shares_sandbox ? children_new_mark() : NO_MARK;
-    process->earlier_oom_kills = count_guest_oom_kills(process);
+    guest_prepare(settings);
+    process->earlier_oom_kills = guest_oom_kills(settings);
     process->earlier_stop_requests = children_stop_requests();
-    process->phase = PHASE_RUNNING;
+    process->phase = PHASE_QUEUED;
     process->started = clock_now();
     process->deadline = process->started + (int64_t)settings->timeout_ms * MILLISECOND;
     process->next_oom_check = process->started + OOM_CHECK_INTERVAL;
-    start_main_process(process);
-    proc_cache_begin(settings);
+    leave_queue(process);
 }
 
 static void take_loading_frame(struct process *process, const struct frame *frame)
 {
     command_take_frame(&process->command, frame);
+    process->code.has_own_directory = process->command.directory != NULL;
     file_writer_take_frame(&process->files, frame);
     link_acknowledge(&init.link, process->channel, 0);
     if (frame->kind == FRAME_RESET)
@@ -154,6 +162,18 @@ static void take_loading_frame(struct process *process, const struct frame *fram
         start(process);
 }
 
+/* As from a terminal, it goes to the main process's group. SIGKILL ends all of the job's processes. */
+static void send_signal(struct process *process, int number)
+{
+    pid_t pid = process->phase == PHASE_RUNNING ? main_of(process)->pid : 0;
+    if (number == SIGKILL && process->phase <= PHASE_RUNNING) {
+        process->kills_all = true;
+        end_job(process, ENDED_SIGNALED, SIGKILL);
+    } else if (pid && kill(-pid, number) < 0) {
+        kill(pid, number);
+    }
+}
+
 static bool take_frame(struct operation *operation, const struct frame *frame)
 {
     struct process *process = OWNER_OF(operation, struct process, operation);
@@ -161,60 +181,22 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
         take_loading_frame(process, frame);
         return true;
     }
-    if (frame->kind == FRAME_DATA)
-        buffer_append(&process->input, frame->body, frame->length);
-    process->input_has_ended |= frame->kind == FRAME_END;
+    if (process->phase <= PHASE_RUNNING)
+        process_stdio_take_frame(&process->stdio, frame);
     process->is_reset |= frame->kind == FRAME_RESET;
     if (frame->kind == FRAME_KILL || frame->kind == FRAME_RESET)
         end_job(process, ENDED_KILLED, 0);
+    if (frame->kind == FRAME_SIGNAL)
+        send_signal(process, (int)FRAME_HEAD(frame, struct wire_number).value);
     return true;
-}
-
-static void feed_input(struct process *process)
-{
-    struct buffer *input = &process->input;
-    ssize_t written = input->length && process->pipes[0] >= 0 ? write(process->pipes[0], input->data, input->length) : 0;
-    if (written > 0) {
-        buffer_drop_front(input, (size_t)written);
-        link_acknowledge(&init.link, process->channel, input->length);
-    }
-    if ((written < 0 && errno == EPIPE) || (process->input_has_ended && input->length == 0))
-        close_fd(&process->pipes[0]);
-    operation_watch(&process->operation, 0, input->length ? process->pipes[0] : -1, POLLOUT);
-}
-
-/* Returns false if the pipe had nothing. */
-static bool forward_output(struct process *process, int stream)
-{
-    static char chunk[FRAME_CHUNK_BYTES];
-    ssize_t got = read(process->pipes[stream], chunk, sizeof(chunk));
-    if (got == 0)
-        close_fd(&process->pipes[stream]);
-    if (got > 0)
-        link_send(&init.link, (struct frame){stream == STDOUT_FILENO ? FRAME_DATA : FRAME_STDERR, process->channel,
-                                             .body = chunk, .length = (size_t)got});
-    return got > 0;
-}
-
-static void carry_output(struct process *process, const short ready[WATCHED_MAX])
-{
-    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
-        if (ready[stream] == POLLHUP)
-            close_fd(&process->pipes[stream]);
-        else if (ready[stream] && link_has_window(&init.link, process->channel))
-            forward_output(process, stream);
-    }
-    for (size_t stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
-        if (link_wants_data(&init.link, process->channel))
-            operation_watch(&process->operation, stream, process->pipes[stream], POLLIN);
 }
 
 static void take_exit_of(struct process *process, struct child *child)
 {
-    int cause = spawn_take_failure(child), status = child->wait_status;
-    process->exit.peak_resident_bytes = child->peak_resident_bytes;
+    enum job_ending failure;
+    int cause = spawn_take_failure(child, &failure), status = child->wait_status;
     if (cause)
-        end_job(process, ENDED_EXEC_FAILED, cause);
+        end_job(process, failure, cause);
     else if (WIFEXITED(status))
         end_job(process, ENDED_EXITED, WEXITSTATUS(status));
     else
@@ -223,86 +205,103 @@ static void take_exit_of(struct process *process, struct child *child)
 
 static void check_for_ending(struct process *process)
 {
-    struct child *main = runs_in_session_interpreter(process) ? session_interpreter_child() : &process->main;
-    int exit_code = runs_in_session_interpreter(process) ? session_interpreter_exit_code() : -1;
+    const struct wire_start *settings = &process->command.start;
     int64_t now = clock_now();
-    if (exit_code >= 0)
-        end_job(process, ENDED_EXITED, exit_code);
-    if (main->has_exited)
-        take_exit_of(process, main);
+    if (process->has_interpreter && session_interpreter_exit_code() >= 0)
+        end_job(process, ENDED_EXITED, session_interpreter_exit_code());
+    if (main_of(process)->has_exited)
+        take_exit_of(process, main_of(process));
     if (now >= process->deadline)
         end_job(process, ENDED_DEADLINE, 0);
     if (children_stop_requests() != process->earlier_stop_requests)
         end_job(process, ENDED_KILLED, 0);
-    operation_wake_at(&process->operation, MIN(process->deadline, proc_cache_tend()));
-    if (process->command.start.kernel != KERNEL_GUEST)
+    operation_wake_at(&process->operation, process->deadline);
+    if (settings->kernel != KERNEL_GUEST)
         return;
     if (now >= process->next_oom_check) {
-        if (count_guest_oom_kills(process) > process->earlier_oom_kills)
+        if (guest_oom_kills(settings) > process->earlier_oom_kills)
             end_job(process, ENDED_KILLED, 0);
         process->next_oom_check = now + OOM_CHECK_INTERVAL;
     }
     operation_wake_at(&process->operation, process->next_oom_check);
 }
 
-static void kill_processes(struct process *process)
+static void await_processes(struct process *process)
 {
-    pid_t spared = session_interpreter_pause();
-    if (!children_kill(process->mark, spared) || process->main.pid || !session_interpreter_is_paused()) {
+    bool are_gone = !process->kills_all || (children_kill(process->mark) && !main_of(process)->pid);
+    if (!are_gone || !session_interpreter_has_settled()) {
         operation_wake_at(&process->operation, clock_now() + MILLISECOND);
         return;
     }
-    process->exit.flags |= session_interpreter_start_guarding() ? 0 : EXIT_LOST_VARIABLES;
-    if (count_guest_oom_kills(process) > process->earlier_oom_kills)
+    process->exit.flags |= session_interpreter_take_loss() ? EXIT_LOST_VARIABLES : 0;
+    if (process->has_interpreter)
+        session_interpreter_release();
+    if (guest_oom_kills(&process->command.start) > process->earlier_oom_kills)
         process->exit.flags |= EXIT_SAW_OOM_KILL;
-    if (process->mark == NO_MARK)
-        process->exit.peak_resident_bytes = children_take_peak();
+    process->exit.cpu_ns = process->main.cpu_ns;
+    process->exit.peak_resident_bytes =
+        process->command.start.shares_sandbox ? process->main.peak_resident_bytes : children_take_peak();
     process->phase = PHASE_DRAINING;
-    process->deadline = clock_now() + NETWORK_GRACE;
 }
 
 /* Returns true once all that the job wrote has been sent. The host's acknowledgements bring the loop back here. */
 static bool drain(struct process *process)
 {
-    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
-        while (process->pipes[stream] >= 0) {
-            if (!link_wants_data(&init.link, process->channel))
-                return false;
-            if (!forward_output(process, stream))
-                close_fd(&process->pipes[stream]);
-        }
+    if (!process_stdio_drain(&process->stdio))
+        return false;
+    int64_t waited = clock_now() - process->ended;
+    bool others_run = process->command.start.shares_sandbox && activity_report();
+    bool awaits_output = others_run && process_stdio_is_open(&process->stdio) && waited < OUTPUT_GRACE;
+    /* While other processes run, the network may never be quiet. */
+    bool awaits_network = !others_run && waited < NETWORK_GRACE && network_has_unsent();
+    if (awaits_output || awaits_network)
+        operation_wake_at(&process->operation, clock_now() + MILLISECOND);
+    return !awaits_output && !awaits_network;
+}
+
+static void close_channel(struct process *process)
+{
+    if (process->is_reset) {
+        if (process->command.start.shares_sandbox)
+            activity_report();
+        link_close(&init.link, process->channel, ECANCELED, NULL);
+    } else {
+        link_send(&init.link, (struct frame){FRAME_EXIT, process->channel, &process->exit});
     }
-    if (clock_now() >= process->deadline || !network_has_unsent())
-        return true;
-    operation_wake_at(&process->operation, clock_now() + MILLISECOND);
-    return false;
+    /* What the job has left behind may still want to read its code, but the interpreter has that in memory. */
+    if (process->has_interpreter)
+        code_remove(&process->code);
+    arena_free(&process->command.arena);
+    process->phase = PHASE_OUTLIVED;
 }
 
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
+    static const short nothing_ready[WATCHED_MAX];
     struct process *process = OWNER_OF(operation, struct process, operation);
-    if (process->phase == PHASE_RUNNING)
+    bool was_outlived = process->phase == PHASE_OUTLIVED;
+    if (process->phase == PHASE_QUEUED)
+        leave_queue(process);
+    if (process->phase == PHASE_QUEUED || process->phase == PHASE_RUNNING)
         check_for_ending(process);
-    if (process->phase == PHASE_RUNNING) {
-        feed_input(process);
-        carry_output(process, ready);
-    }
+    if (process->phase == PHASE_RUNNING)
+        process_stdio_carry(&process->stdio, operation, ready);
     if (process->phase == PHASE_KILLING)
-        kill_processes(process);
-    if (process->phase != PHASE_DRAINING)
+        await_processes(process);
+    if (process->phase == PHASE_DRAINING && (process->is_reset || drain(process)))
+        close_channel(process);
+    if (process->phase != PHASE_OUTLIVED)
         return;
-    if (process->is_reset) {
-        refuse(process, ECANCELED, NULL);
-    } else if (drain(process)) {
-        link_send(&init.link, (struct frame){FRAME_EXIT, process->channel, &process->exit});
+    process_stdio_discard(&process->stdio, operation, was_outlived ? ready : nothing_ready);
+    if (process->kills_all || !children_exist() || !process_stdio_is_open(&process->stdio))
         process_free(process);
-    }
 }
 
 struct operation *process_open(uint32_t channel)
 {
     struct process *process = xcalloc(1, sizeof(*process));
-    *process = (struct process){.operation = {advance, take_frame}, .channel = channel, .pipes = {-1, -1, -1}};
+    *process = (struct process){.operation = {advance, take_frame}, .channel = channel};
+    process->stdio = process_stdio_make(channel);
     process->files = file_writer_make(&process->code);
     return &process->operation;
 }

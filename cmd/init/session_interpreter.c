@@ -22,9 +22,10 @@ static struct {
     struct child child;
     struct interpreter_socket socket;
     bool holds_variables; /* or did, and nobody has been told that they are lost */
-    bool is_in_job, is_guarded;
+    bool is_taken, is_in_job, is_paused;
+    job_mark mark;
     int exit_code;
-    int64_t stop_deadline; /* 0 unless it is being paused */
+    int64_t stop_deadline; /* 0 unless it is being checked for life */
 } interpreter = {.socket.fd = -1, .exit_code = -1};
 
 static bool is_stopped(void)
@@ -38,10 +39,12 @@ static bool is_stopped(void)
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
     struct interpreter_socket *socket = &interpreter.socket;
-    if (interpreter.is_guarded && interpreter.child.pid && (interpreter.child.was_continued || !is_stopped())) {
-        interpreter.child.was_continued = true;
-        kill(-1, SIGKILL);
+    /* A timer of its own, or another process, can send it SIGCONT. */
+    if (interpreter.is_paused && interpreter.child.was_continued && !is_stopped()) {
+        interpreter.is_paused = false;
+        loop_repeat(&init.loop);
     }
+    interpreter.child.was_continued = false;
     if (!interpreter.is_in_job)
         return;
     /* At the socket's end there is no exit code to take: the interpreter's own exit is the job's. */
@@ -67,27 +70,39 @@ static void start(struct spawn spawn)
     command->argv.count = command->start.script_index;
     names_add(&command->arena, &command->argv, SCRIPT);
     interpreter_socket_close(&interpreter.socket);
-    spawn_take_failure(&interpreter.child);
+    spawn_take_failure(&interpreter.child, NULL);
+    interpreter.mark = spawn.mark;
+    /* A job's directory is for that job alone. */
+    command->directory = NULL;
     interpreter_spawn(&interpreter.socket, &interpreter.child, spawn);
     interpreter.operation.advance = advance;
     if (!operation_is_running(&interpreter.operation))
         operation_start(&interpreter.operation, &init.loop);
 }
 
-void session_interpreter_run(const struct spawn *spawn)
+bool session_interpreter_is_free(void)
+{
+    return !interpreter.is_taken;
+}
+
+job_mark session_interpreter_run(const struct spawn *spawn)
 {
     const struct command *command = spawn->command;
     AUTO_BUFFER struct buffer message = {0};
     message_add_arguments(&message, command, command->start.script_index);
     for (size_t i = 0; i < command->env.count; i++)
         message_add(&message, command->env.items[i]);
-    if (interpreter.child.pid)
-        kill(interpreter.child.pid, SIGCONT);
-    else
+    if (!interpreter.child.pid)
         start(*spawn);
+    else if (interpreter.is_paused || interpreter.stop_deadline)
+        kill(interpreter.child.pid, SIGCONT);
     interpreter_send(&interpreter.socket, &message, spawn->stdio, 3);
-    interpreter.holds_variables = interpreter.is_in_job = true;
+    interpreter.holds_variables = interpreter.is_taken = interpreter.is_in_job = true;
+    interpreter.is_paused = false;
+    interpreter.stop_deadline = 0;
     interpreter.exit_code = -1;
+    loop_repeat(&init.loop);
+    return interpreter.mark;
 }
 
 struct child *session_interpreter_child(void)
@@ -100,50 +115,48 @@ int session_interpreter_exit_code(void)
     return interpreter.exit_code;
 }
 
-pid_t session_interpreter_pause(void)
+void session_interpreter_release(void)
 {
-    if (interpreter.is_in_job || !interpreter.child.pid)
-        return 0;
-    if (!interpreter.stop_deadline)
-        interpreter.stop_deadline = clock_now() + STOP_PATIENCE;
-    /* Every process is stopped, so that none can fork while the others are picked out and killed. */
-    kill(-1, SIGSTOP);
-    return interpreter.child.pid;
+    pid_t pid = interpreter.child.pid;
+    interpreter.is_taken = interpreter.is_in_job = false;
+    interpreter.is_paused = pid && children_status_of(pid).threads == 1 && kill(pid, SIGSTOP) == 0;
+    loop_repeat(&init.loop);
 }
 
-/* The job may have killed it just now. gVisor goes on reporting a stop until the killed process has run, so its state
- * has to agree. */
 bool session_interpreter_is_paused(void)
 {
-    return !interpreter.child.pid || clock_now() >= interpreter.stop_deadline ||
-           (is_stopped() && children_state_of(interpreter.child.pid) == 'T');
+    return interpreter.child.pid && interpreter.is_paused;
 }
 
-static bool has_kept_variables(void)
+bool session_interpreter_runs_by_itself(void)
+{
+    return interpreter.child.pid && !interpreter.is_paused && !interpreter.is_taken;
+}
+
+/*
+ * A process that stops is alive. gVisor goes on reporting a stop until a killed process has run, so the state in /proc
+ * has to agree.
+ */
+bool session_interpreter_has_settled(void)
+{
+    pid_t pid = interpreter.child.pid;
+    if (!pid || interpreter.is_taken)
+        return true;
+    if (!interpreter.stop_deadline) {
+        interpreter.stop_deadline = clock_now() + STOP_PATIENCE;
+        kill(pid, SIGSTOP);
+    }
+    if (clock_now() < interpreter.stop_deadline && !(is_stopped() && children_status_of(pid).state == 'T'))
+        return false;
+    interpreter.stop_deadline = 0;
+    if (!interpreter.is_paused)
+        kill(pid, SIGCONT);
+    return true;
+}
+
+bool session_interpreter_take_loss(void)
 {
     bool are_lost = interpreter.holds_variables && !interpreter.child.pid;
     interpreter.holds_variables &= !are_lost;
-    return !are_lost;
-}
-
-bool session_interpreter_start_guarding(void)
-{
-    interpreter.is_in_job = false;
-    interpreter.stop_deadline = 0;
-    if (interpreter.child.pid)
-        children_reap();
-    interpreter.child.was_continued = false;
-    interpreter.is_guarded = true;
-    return has_kept_variables();
-}
-
-bool session_interpreter_stop_guarding(void)
-{
-    if (interpreter.child.pid)
-        children_reap();
-    /* It has been killed, or is about to be, so this wait is short. */
-    while (interpreter.is_guarded && interpreter.child.was_continued && !children_kill(NO_MARK, 0))
-        clock_sleep(MILLISECOND);
-    interpreter.is_guarded = interpreter.child.was_continued = false;
-    return has_kept_variables();
+    return are_lost;
 }

@@ -1,24 +1,25 @@
 /*
- * The Python that keeps a session's variables (python/session_interpreter.py). It is the one process that outlasts a
- * job. Between jobs it is stopped, so that it uses nothing that no job is charged for.
+ * The Python that keeps a session's variables (python/session_interpreter.py). It runs one job at a time. Between jobs it
+ * is paused unless it has other threads, so that an idle session uses nothing that admission has not counted.
  */
 #pragma once
 
 #include "cmd/init/spawn.h"
 
-/* Gives it a job, and starts it first if need be. */
-void session_interpreter_run(const struct spawn *spawn);
+bool session_interpreter_is_free(void);
+/* Gives it a job, and starts it first if need be. Returns the mark that it and its children have. */
+job_mark session_interpreter_run(const struct spawn *spawn);
 /* Its process, whose end is also the end of the job that it is running. */
 struct child *session_interpreter_child(void);
 /* The job's exit code once it has finished the job by itself; -1 until then. */
 int session_interpreter_exit_code(void);
+/* When that job is over, however it ended. */
+void session_interpreter_release(void);
 
-/* When any job ends: stops it, and returns its pid, which is to be spared. 0 if it is gone or was interrupted. */
-pid_t session_interpreter_pause(void);
 bool session_interpreter_is_paused(void);
-/*
- * Between jobs it is killed if it runs again, since a timer of its own can send it SIGCONT. Both return false if
- * variables have been lost since the last call of either.
- */
-bool session_interpreter_start_guarding(void);
-bool session_interpreter_stop_guarding(void);
+/* Whether it is running although it has no job. */
+bool session_interpreter_runs_by_itself(void);
+/* After another job, which may have killed it: call this until it returns true, when that would be known. */
+bool session_interpreter_has_settled(void);
+/* True once for each time that its variables are lost. */
+bool session_interpreter_take_loss(void);

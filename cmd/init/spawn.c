@@ -29,6 +29,8 @@ struct spawn_failure {
     bool is_in_use;
 };
 
+static const char entering_directory[] = "enter the job's directory";
+
 struct child_start {
     const struct spawn *spawn;
     struct names candidates, argv, env; /* the last two end in NULL */
@@ -72,6 +74,8 @@ static int take_mark(job_mark mark)
 static const char *confine(const struct spawn *spawn)
 {
     const struct command *command = spawn->command;
+    if (spawn->terminal && terminal_take_control(spawn->terminal, spawn->stdio[0]) < 0)
+        return "give the job its terminal";
     if (take_mark(spawn->mark) < 0)
         return "mark the job's processes";
     for (int fd = 0; fd < 3; fd++)
@@ -80,7 +84,7 @@ static const char *confine(const struct spawn *spawn)
     if (spawn->control && (dup2(spawn->control, CONTROL_FD) < 0 || fcntl(CONTROL_FD, F_SETFD, 0) < 0))
         return "connect the interpreter";
     /* A new session would make the group an orphan, and gVisor hangs up such a group whenever a member is stopped. */
-    if (setpgid(0, 0) < 0)
+    if (!spawn->terminal && setpgid(0, 0) < 0)
         return "make a process group";
     if (set_limits(&command->start) < 0)
         return "set the resource limits";
@@ -93,7 +97,7 @@ static const char *confine(const struct spawn *spawn)
     if (setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) < 0 || setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0)
         return "become the job's user";
     if (command->directory && chdir(command->directory) < 0)
-        return "enter the directory of the job's code";
+        return entering_directory;
 
     sigset_t none;
     sigemptyset(&none);
@@ -184,7 +188,7 @@ void spawn_child(struct child *child, const struct spawn *spawn)
      * Sharing the init's memory until exec spares gVisor an address space. It is safe only while no other process
      * runs: one of the job's user could stop the child, and with it the init.
      */
-    bool forks = children_exist();
+    bool forks = children_exist() || spawn->terminal;
     struct child_start start = {
         .spawn = spawn,
         .candidates = list_candidates(&arena, spawn->command),
@@ -202,15 +206,17 @@ void spawn_child(struct child *child, const struct spawn *spawn)
     child->has_exited = true;
 }
 
-int spawn_take_failure(struct child *child)
+int spawn_take_failure(struct child *child, enum job_ending *ending)
 {
     if (!child->failure)
         return 0;
     struct spawn_failure failure = *child->failure;
     child->failure->is_in_use = false;
     child->failure = NULL;
+    if (ending)
+        *ending = failure.step == entering_directory ? ENDED_CWD_FAILED : ENDED_EXEC_FAILED;
     /* The process limit can also show when the child changes its user. That is the job's failure, not the sandbox's. */
-    if (failure.step && failure.cause != EAGAIN)
+    if (failure.step && failure.step != entering_directory && failure.cause != EAGAIN)
         init_fail("cannot %s: %s", failure.step, strerror(failure.cause));
     return failure.cause;
 }

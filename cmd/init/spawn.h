@@ -3,12 +3,15 @@
 
 #include "cmd/init/children.h"
 #include "cmd/init/command.h"
+#include "cmd/init/terminal.h"
 
 struct spawn {
     struct command *command;
     const int *stdio; /* the three that it is to have */
     int control;      /* if not 0, it becomes descriptor 3 */
     job_mark mark;
+    /* If set, its stdio is this terminal, and it becomes the leader of a session that is controlled by it. */
+    const struct terminal *terminal;
 };
 
 /* Sets errno. The init's ends do not block. */
@@ -16,7 +19,7 @@ int spawn_make_pipes(int own_ends[3], int job_ends[3]);
 /* Watches the new process as `child`. If none could be made, the child counts as one that has exited. */
 void spawn_child(struct child *child, const struct spawn *spawn);
 /*
- * For a child that has exited or is to be forgotten: why its program did not start, as an errno, or 0 if it did. If the
- * child could not be confined, this ends the sandbox.
+ * For a child that has exited or is to be forgotten: why its program did not start, as an errno, or 0 if it did. `ending`
+ * may be NULL. If the child could not be confined, this ends the sandbox.
  */
-int spawn_take_failure(struct child *child);
+int spawn_take_failure(struct child *child, enum job_ending *ending);

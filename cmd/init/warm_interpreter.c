@@ -119,11 +119,11 @@ static void finish(void)
 /* No job runs beside a warm interpreter, so every process of the sandbox is its own or a preload's. */
 static void dismiss(void)
 {
-    if (!children_kill(NO_MARK, 0)) {
+    if (!children_kill(NO_MARK)) {
         operation_wake_at(&warm.operation, clock_now() + MILLISECOND);
         return;
     }
-    int cause = spawn_take_failure(&warm.child);
+    int cause = spawn_take_failure(&warm.child, NULL);
     read_printed();
     remove_tree(AT_FDCWD, HOOK_DIRECTORY);
     link_close(&init.link, warm.channel, cause ? cause : ECHILD, cause ? strerror(cause) : buffer_text(&warm.printed));
@@ -168,12 +168,12 @@ bool warm_interpreter_release(const struct command *job, struct child *child, in
     resources_show(&job->start, pid);
     bool is_released = warm.state == WARM_WAITING && pid && interpreter_send(&warm.socket, &message, NULL, 0) == 0;
     child_forget(&warm.child);
-    spawn_take_failure(&warm.child);
+    spawn_take_failure(&warm.child, NULL);
     link_close(&init.link, warm.channel, is_released ? 0 : ECHILD, NULL);
     warm.state = WARM_RELEASED;
     if (!is_released) {
         /* It has died. What is left of it must be gone before the job's own process starts, and that is soon. */
-        while (!children_kill(NO_MARK, 0))
+        while (!children_kill(NO_MARK))
             clock_sleep(MILLISECOND);
         return false;
     }

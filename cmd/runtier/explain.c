@@ -113,6 +113,9 @@ static void write_paths(struct json *json, const struct plan *plan)
     }
     json_list_end(json);
     json_strings(json, "collect", &plan->process.collect);
+    json_string(json, "cwd", plan->process.cwd ? plan->process.cwd : SANDBOX_WORKSPACE);
+    if (plan->process.terminal.columns)
+        terminal_size_write(json, "tty", plan->process.terminal);
 }
 
 static void write_ports(struct json *json, const struct port_rule *ports)

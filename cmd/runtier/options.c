@@ -27,6 +27,9 @@ static const struct {
     [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory", SANDBOX_FLAGS},
     [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", SANDBOX_FLAGS},
     [OPTION_ENV] = {"--env", "K=V", "set a variable (repeatable)", GROUP_JOB},
+    [OPTION_CWD] = {"--cwd", "DIR", "where the job starts: absolute, or relative to the workspace", GROUP_JOB},
+    [OPTION_TTY] = {"-t", NULL, "give the job a terminal; -it works as in docker run", GROUP_JOB, "--tty"},
+    [OPTION_INTERACTIVE] = {"-i", NULL, "pass stdin on, which is the default", GROUP_JOB, "--interactive"},
     [OPTION_FILE] = {"--file", "SRC[:DEST]", "copy a file or directory into the workspace (repeatable)", GROUP_JOB},
     [OPTION_COLLECT] = {"--collect", "GLOB", "bring back the matching files (repeatable)", GROUP_JOB},
     [OPTION_INTO] = {"--into", "DIR", "write the collected files beneath DIR", GROUP_JOB},
@@ -86,6 +89,10 @@ static bool belongs(enum option option, unsigned groups)
 static void take_flag(struct invocation *invocation, unsigned groups, char ***arguments, struct error *err)
 {
     const char *word = *(*arguments)++;
+    if (strcmp(word, "-it") == 0 || strcmp(word, "-ti") == 0) {
+        names_add(&invocation->arena, &invocation->values[OPTION_INTERACTIVE], "");
+        word = "-t";
+    }
     const char *equals = word[1] == '-' ? strchr(word, '=') : NULL;
     const char *flag = equals ? arena_copy(&invocation->arena, word, (size_t)(equals - word)) : word;
     struct names known = {0};

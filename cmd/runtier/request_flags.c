@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cmd/runtier/host_files.h"
+#include "cmd/runtier/terminal.h"
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
 
@@ -139,7 +140,7 @@ static int take_value(struct request_builder *builder, enum option option, const
     struct field flag = field_of_text(&builder->flags, option_flag(option), text);
     const char **const names[OPTION_COUNT] = {
         [OPTION_ROLE] = &request->role,     [OPTION_TIER] = &request->tier, [OPTION_IMAGE] = &request->image,
-        [OPTION_LANG] = &request->language, [OPTION_KEY] = &request->key,
+        [OPTION_LANG] = &request->language, [OPTION_KEY] = &request->key,   [OPTION_CWD] = &request->cwd,
     };
     if (names[option])
         return field_name(&flag, names[option], err);
@@ -148,6 +149,9 @@ static int take_value(struct request_builder *builder, enum option option, const
         return limit_read(&flag, key, &request->limits.value[key], err);
     }
     switch (option) {
+    case OPTION_TTY:
+        request->tty = own_terminal_size();
+        return 0;
     case OPTION_ENV:
         return take_variable(builder, &flag, err);
     case OPTION_COLLECT:

@@ -11,6 +11,7 @@
 
 #include "cmd/runtier/decision.h"
 #include "cmd/runtier/remote.h"
+#include "cmd/runtier/terminal.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
 #include "runtime/base/files.h"
@@ -88,6 +89,19 @@ static int open_destination(const char *path, struct error *err)
                    : dir;
 }
 
+/* A job that needs approval gets no typed input, and its approver may need the terminal. */
+static void run_here(struct decision *decision, const struct job_io *io, struct result *result)
+{
+    struct job_io own_io = *io;
+    int resizes = -1;
+    if (decision->request.tty.columns && io->output[0] >= 0 && !decision->plan.sandbox.role->needs_approval) {
+        resizes = own_terminal_hand_over();
+        own_io.resizes = &resizes;
+    }
+    engine_run(&decision->engine, &decision->plan, &own_io, result);
+    own_terminal_take_back();
+}
+
 /* `answer` is NULL unless a server is to run the job. */
 static int execute(const struct invocation *invocation, struct decision *decision, struct job_io *io,
                    struct result *result, const struct node **answer, struct error *err)
@@ -101,7 +115,7 @@ static int execute(const struct invocation *invocation, struct decision *decisio
     if (!answer && io->files.in_result)
         result_use_disk(result, &decision->engine.state);
     if (!answer)
-        engine_run(&decision->engine, &decision->plan, io, result);
+        run_here(decision, io, result);
     else if (remote_run(invocation, &decision->request, io, result, answer, err) < 0)
         result_fail(result, err);
     close_fd(&io->files.dir);

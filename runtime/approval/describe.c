@@ -22,6 +22,10 @@ static void write_plan(struct json *json, const char *key, const struct plan *pl
     plan_write_mounts(json, &plan->sandbox);
     json_strings(json, "argv", &plan->process.argv);
     json_strings(json, "env", &plan->process.env);
+    if (plan->process.cwd)
+        json_string(json, "cwd", plan->process.cwd);
+    if (plan->process.terminal.columns)
+        terminal_size_write(json, "tty", plan->process.terminal);
     json_object_end(json);
 }
 
@@ -46,6 +50,8 @@ struct digest describe_digest(const struct plan *plan)
     add_list(&hash, &plan->process.argv);
     add_list(&hash, &plan->process.env);
     add_list(&hash, &plan->process.collect);
+    if (plan->process.cwd)
+        digest_add_text(&hash, plan->process.cwd);
     digest_add_bytes(&hash, plan->process.input);
     for (size_t i = 0; i < plan->process.file_count; i++) {
         const struct input_file *file = &plan->process.files[i];

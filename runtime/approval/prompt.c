@@ -140,6 +140,7 @@ void prompt_describe(struct buffer *out, const struct plan *plan, const struct d
         quote_text(&page, request->code, SIZE_MAX);
     }
     quote_list(&page, "Command", &plan->process.argv);
+    quote_list(&page, "Directory", &(struct names){(const char *[]){plan->process.cwd}, plan->process.cwd != NULL});
     quote_list(&page, "Variables", &variables);
     quote_list(&page, "Files to return", &request->collect);
     quote_list(&page, "Image", &(struct names){(const char *[]){plan->sandbox.image}, 1});

@@ -244,6 +244,14 @@ int audit_session_start(const struct audit_log *log, const struct plan *plan, co
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 
+int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "session_network", log->session);
+    connection_log_write(&json, holder->network, holder->broker_lost);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
 int audit_session_end(const struct audit_log *log, const char *reason, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};

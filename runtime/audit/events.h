@@ -39,5 +39,7 @@ int audit_interruption(const struct audit_log *log, const char *id, struct error
 /* These record events of the session that `log->session` names. */
 int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
                         const char *image_digest, struct error *err);
+/* What a session reached while it had no job. */
+int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err);
 int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);
 int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err);

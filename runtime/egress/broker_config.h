@@ -11,7 +11,7 @@ enum {
     BROKER_READY = 1,
     BROKER_SETTLE, /* the job has ended */
     BROKER_SETTLED,
-    BROKER_BEGIN_JOB, /* the broker accepts connections only from now until SETTLED */
+    BROKER_BEGIN_JOB, /* the broker takes no connection before the first, and looks names up again after each */
     BROKER_RENEW,     /* between jobs, with a memfd that holds a new configuration; answered with READY */
 };
 

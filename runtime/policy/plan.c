@@ -210,7 +210,7 @@ static int choose_limits(struct plan *plan, struct error *err)
         if (wanted) {
             plan->sandbox.limits.value[key] = wanted;
             plan->limit_rules[key] = "request";
-        } else if (plan->sandbox.limits.value[key] > max) {
+        } else if (plan->sandbox.limits.value[key] > max || request_defaults_to_maximum(plan->request, key)) {
             /* A default from an outer level is lowered to the maximum of an inner one. */
             plan->sandbox.limits.value[key] = max;
             plan->limit_rules[key] = plan->max_limit_rules[key];

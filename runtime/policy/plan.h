@@ -36,6 +36,8 @@ struct process_plan {
     struct input_file *files; /* the code first, and directories last */
     size_t file_count;
     bool code_is_outside; /* the code's file is outside the workspace */
+    const char *cwd;      /* NULL for the workspace */
+    struct terminal_size terminal;
     struct bytes input;
     struct names collect;
     uint64_t timeout_ms, output_bytes;

@@ -19,6 +19,8 @@ static struct variable base_variables[] = {
     {"PYTHONUNBUFFERED", "1"},
 };
 
+static struct variable terminal_variables[] = {{"TERM", "xterm"}};
+
 static bool sets(const struct variables *variables, const char *name)
 {
     for (size_t i = 0; i < variables->count; i++)
@@ -31,6 +33,7 @@ static void plan_environment(struct plan *plan)
 {
     const struct variables layers[] = {
         {base_variables, COUNT_OF(base_variables)},
+        {terminal_variables, plan->process.terminal.columns ? COUNT_OF(terminal_variables) : 0},
         plan->process.language ? plan->process.language->env : (struct variables){0},
         plan->request->env,
     };
@@ -44,7 +47,7 @@ static void plan_environment(struct plan *plan)
                 names_add(&plan->arena, &plan->process.env,
                           arena_format(&plan->arena, "%s=%s", variable->name, variable->value));
         }
-        if (layer == 0)
+        if (layer == 1)
             plan->process.default_env_count = plan->process.env.count;
     }
 }
@@ -175,6 +178,8 @@ int plan_program(struct plan *plan, struct error *err)
         add_arguments(plan, &request->argv);
     else if (plan_code(plan, err) < 0)
         return -1;
+    plan->process.cwd = request->cwd;
+    plan->process.terminal = request->tty;
     plan->process.input = request->input;
     plan->process.collect = request->collect;
     plan_files(plan);

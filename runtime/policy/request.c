@@ -226,6 +226,37 @@ int request_parse(struct request *request, struct buffer *text, struct error *er
     return request_read(request, tree, err);
 }
 
+int terminal_size_read(const struct field *field, struct terminal_size *size, struct error *err)
+{
+    uint64_t columns = DEFAULT_COLUMNS, rows = DEFAULT_ROWS;
+    if (!field_present(field))
+        return 0;
+    if (field_map(field, KEYS("cols", "rows"), err) < 0 ||
+        field_unsigned(MEMBER(field, "cols"), UINT16_MAX, &columns, err) < 0 ||
+        field_unsigned(MEMBER(field, "rows"), UINT16_MAX, &rows, err) < 0)
+        return -1;
+    if (columns == 0 || rows == 0)
+        return field_fail(field, err,
+                          "a terminal needs at least one column and one row, as in {\"cols\": 80, \"rows\": 24}");
+    *size = (struct terminal_size){(uint16_t)columns, (uint16_t)rows};
+    return 0;
+}
+
+void terminal_size_write(struct json *json, const char *key, struct terminal_size size)
+{
+    json_object(json, key);
+    json_integer(json, "cols", size.columns);
+    json_integer(json, "rows", size.rows);
+    json_object_end(json);
+}
+
+bool request_defaults_to_maximum(const struct request *request, enum limit_key key)
+{
+    if (request->tty.columns)
+        return key == LIMIT_TIMEOUT || key == LIMIT_OUTPUT;
+    return request->is_detached && key == LIMIT_TIMEOUT;
+}
+
 int request_read(struct request *request, const struct node *tree, struct error *err)
 {
     const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &request->arena};
@@ -235,13 +266,16 @@ int request_read(struct request *request, const struct node *tree, struct error 
             return field_fail(MEMBER(&root, limit_name(key)), err, "unknown field; it belongs inside \"limits\"");
     if (field_map(&root,
                   KEYS("role", "tier", "image", "language", "code", "filename", "args", "interpreter_args", "argv",
-                       "stdin", "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key"),
+                       "stdin", "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key", "cwd",
+                       "tty"),
                   err) < 0 ||
         field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
         field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
         field_name(MEMBER(&root, "image"), &request->image, err) < 0 ||
         field_name(MEMBER(&root, "language"), &request->language, err) < 0 ||
         field_name(MEMBER(&root, "key"), &request->key, err) < 0 ||
+        field_name(MEMBER(&root, "cwd"), &request->cwd, err) < 0 ||
+        terminal_size_read(MEMBER(&root, "tty"), &request->tty, err) < 0 ||
         field_name(MEMBER(&root, "filename"), &request->filename, err) < 0 ||
         (request->filename && strcmp(request->filename, FILENAME_OUTSIDE) != 0 &&
          clean_file_path(&request->arena, MEMBER(&root, "filename"), &request->filename, err) < 0) ||
@@ -309,6 +343,8 @@ int request_check(const struct request *request, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST, "%s", fault);
     if (request->key && strlen(request->key) > KEY_BYTES_MAX)
         return fail(err, ERROR_INVALID_REQUEST, "key: longer than the maximum of %d bytes", KEY_BYTES_MAX);
+    if (request->cwd && strlen(request->cwd) >= PATH_MAX)
+        return fail(err, ERROR_INVALID_REQUEST, "cwd: longer than the maximum of %d bytes", PATH_MAX - 1);
     return check_collisions(request, err);
 }
 

@@ -12,6 +12,8 @@ enum { REQUEST_BYTES_MAX = 256 << 20, REQUEST_FILES_MAX = 10000, REQUEST_DIRECTO
 /* This value of `filename` keeps the code out of the workspace. */
 #define FILENAME_OUTSIDE SANDBOX_CODE "/" SANDBOX_CODE_STEM ".*"
 
+enum { DEFAULT_COLUMNS = 80, DEFAULT_ROWS = 24 };
+
 struct input_file {
     const char *path; /* clean, and inside the workspace */
     /* Either the contents, or their length and a file on the host, which only the local command line can name. */
@@ -35,6 +37,8 @@ struct request {
     struct arena arena;
     const char *role, *tier, *image, *language, *key;
     const char *filename; /* for the code; a final ".*" stands for the language's extension */
+    const char *cwd;
+    struct terminal_size tty;
     struct bytes code, input;
     /* If this is set before reading, the tree holds references into this spool in place of contents. */
     const struct spool *contents;
@@ -48,6 +52,7 @@ struct request {
     /* An absent list of destinations or secrets means all that the role has, and an empty list means none. */
     bool has_args, has_argv, has_network, has_secrets;
     bool in_session;
+    bool is_detached; /* nobody waits for it, so like a terminal it runs for as long as its role allows by default */
 };
 
 /* Frees `text`. */
@@ -72,4 +77,9 @@ int variables_read(const struct field *field, struct variables *variables, struc
 
 /* Makes the checks that involve several fields. Call it once the request is complete. */
 int request_check(const struct request *request, struct error *err);
+/* Whether that limit, if the request leaves it out, is the role's maximum rather than its default. */
+bool request_defaults_to_maximum(const struct request *request, enum limit_key key);
+/* Reads `{"cols": N, "rows": N}`. */
+int terminal_size_read(const struct field *field, struct terminal_size *size, struct error *err);
+void terminal_size_write(struct json *json, const char *key, struct terminal_size size);
 void request_free(struct request *request);

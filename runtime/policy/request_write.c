@@ -104,6 +104,9 @@ int request_write(struct buffer *out, const struct request *request, struct erro
     write_name(&writer, "language", request->language);
     write_name(&writer, "filename", request->filename);
     write_name(&writer, "key", request->key);
+    write_name(&writer, "cwd", request->cwd);
+    if (request->tty.columns)
+        terminal_size_write(&writer.json, "tty", request->tty);
     if (request->code.data)
         write_text(&writer, "code", "code", request->code.data, request->code.length);
     if (request->input.data)

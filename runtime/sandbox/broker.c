@@ -16,6 +16,7 @@
 #include "runtime/wire/layout.h"
 
 #define RENEWAL_PATIENCE (20 * SECOND)
+#define LOCK_PATIENCE (5 * SECOND)
 
 bool broker_needs_proxy(const struct sandbox_plan *plan, bool has_veth)
 {
@@ -163,14 +164,29 @@ int broker_renew(struct broker_process *broker, const struct sandbox_plan *plan,
     return 0;
 }
 
+/* The broker's processes hold the same lock, briefly, while they add an entry. */
+static int lock_log(const struct broker_process *broker, short type)
+{
+    int64_t began = clock_now();
+    while (fcntl(broker->connection_log, F_SETLK, &(struct flock){.l_type = type, .l_len = 1}) < 0) {
+        if (clock_now() >= began + LOCK_PATIENCE)
+            return -1;
+        clock_back_off(began);
+    }
+    return 0;
+}
+
 void broker_take_log(struct broker_process *broker, const struct secrets *secrets, struct result *result)
 {
     if (broker->connection_log < 0)
         return;
     struct connection_log *log = arena_alloc(&result->arena, 1, sizeof(*log));
+    if (broker->control >= 0 && lock_log(broker, F_WRLCK) < 0)
+        broker_lose(broker);
     if (pread(broker->connection_log, log, sizeof(*log), 0) < 0 ||
         fallocate(broker->connection_log, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, sizeof(*log)) < 0)
         broker_lose(broker);
+    lock_log(broker, F_UNLCK);
     connection_log_clean(log, &secrets->mask);
     result->network = log;
     result->broker_lost = broker->control < 0;

@@ -19,7 +19,7 @@ enum {
     FEW_FILES = 8,
 };
 
-enum { CANCEL, INPUT, WATCHER, OUTPUT };
+enum { CANCEL, INPUT, RESIZES, WATCHER, OUTPUT };
 
 static struct link *link_of(const struct job *job)
 {
@@ -68,6 +68,8 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
     struct job *job = OWNER_OF(operation, struct job, operation);
     if (frame->kind == FRAME_DATA || frame->kind == FRAME_STDERR) {
         take_output(job, frame->kind == FRAME_STDERR, frame);
+    } else if (frame->kind == FRAME_STARTED) {
+        job->pid = FRAME_HEAD(frame, struct wire_number).value;
     } else if (frame->kind == FRAME_CLOSE) {
         if (FRAME_HEAD(frame, struct wire_close).error == 0)
             return false;
@@ -90,6 +92,8 @@ static void send_start(struct job *job)
     struct wire_start start = job_describe_start(sandbox_of(job)->class->backend, &request->limits, &request->process);
     struct error err;
     start.interpreter = request->io.interpreter;
+    start.shares_sandbox = sandbox_of(job)->use == SANDBOX_FOR_SESSION;
+    start.reports_pid = request->io.wants_pid;
     if (sandbox_set_limits(sandbox_of(job), &request->limits, &err) < 0) {
         supervisor_fail_with(job->supervisor, &err);
         return;
@@ -136,11 +140,67 @@ static void send_input_piece(struct job *job, const char *bytes, size_t length)
               (struct frame){length ? FRAME_DATA : FRAME_END, job->channel, .body = bytes, .length = length});
 }
 
+bool job_wants_input(const struct job *job)
+{
+    return job->fed_input.length < FRAME_CHUNK_BYTES && !job->fed_input_has_ended;
+}
+
+void job_write_input(struct job *job, const char *bytes, size_t length, bool is_last)
+{
+    if (!operation_is_running(&job->operation) || job->fed_input_has_ended)
+        return;
+    buffer_append(&job->fed_input, bytes, length);
+    job->fed_input_has_ended = is_last;
+    loop_repeat(&job->supervisor->loop);
+}
+
+static void send_fed_input(struct job *job)
+{
+    struct buffer *input = &job->fed_input;
+    while ((input->length || job->fed_input_has_ended) && link_wants_data(link_of(job), job->channel)) {
+        size_t length = MIN(input->length, FRAME_CHUNK_BYTES);
+        send_input_piece(job, input->data, length);
+        buffer_drop_front(input, length);
+        loop_repeat(&job->supervisor->loop);
+    }
+}
+
+static bool send_if_running(struct job *job, enum frame_kind kind, const void *head)
+{
+    bool is_running = operation_is_running(&job->operation) && job->phase == JOB_RUNNING;
+    if (is_running)
+        link_send(link_of(job), (struct frame){kind, job->channel, head});
+    return is_running;
+}
+
+bool job_signal(struct job *job, int number)
+{
+    return send_if_running(job, FRAME_SIGNAL, &(struct wire_number){(uint32_t)number});
+}
+
+bool job_resize(struct job *job, struct terminal_size size)
+{
+    return send_if_running(job, FRAME_RESIZE, &size);
+}
+
+static void follow_resizes(struct job *job, bool is_readable)
+{
+    const int *resizes = job->request.io.resizes;
+    struct terminal_size size;
+    if (is_readable && read(*resizes, &size, sizeof(size)) == (ssize_t)sizeof(size))
+        job_resize(job, size);
+    operation_watch(&job->operation, RESIZES, resizes ? *resizes : -1, POLLIN);
+}
+
 /* The window keeps this to the pace at which the job reads. */
 static void send_input(struct job *job, bool is_readable)
 {
     struct bytes *given = &job->request.process.input;
     int caller = bytes_are_present(*given) ? -1 : job->request.io.input;
+    if (job->request.io.is_fed && !bytes_are_present(*given)) {
+        send_fed_input(job);
+        return;
+    }
     while (caller < 0 && link_wants_data(link_of(job), job->channel)) {
         struct bytes piece = bytes_take(given);
         send_input_piece(job, piece.data, piece.length);
@@ -200,6 +260,11 @@ static void check_clocks(struct job *job)
         supervisor_fail(job->supervisor, "the sandbox stopped answering");
 }
 
+static bool has_company(const struct job *job)
+{
+    return job->supervisor->running_jobs > 1 || job->supervisor->has_background;
+}
+
 static void take_account(struct job *job)
 {
     struct result *result = job->request.result;
@@ -207,6 +272,7 @@ static void take_account(struct job *job)
     result->state_lost = job->exit.flags & EXIT_LOST_VARIABLES;
     if (supervisor_ran_out_of_memory(job->supervisor))
         job->stop = STOP_MEMORY;
+    job->meter.is_shared |= job->supervisor->jobs_started != job->number;
     meter_read(&job->meter, &job->exit, job->request.limits.value[LIMIT_MEMORY], &result->usage);
     take_output(job, 0, NULL);
     take_output(job, 1, NULL);
@@ -215,7 +281,8 @@ static void take_account(struct job *job)
 static void begin_settling(struct job *job)
 {
     job->phase = JOB_SETTLING;
-    if (!supervisor_has_failed(job->supervisor))
+    /* Beside other processes the network may never be quiet. The sandbox stays then, so nothing is lost. */
+    if (!supervisor_has_failed(job->supervisor) && !has_company(job))
         egress_settle(&job->supervisor->egress);
 }
 
@@ -229,7 +296,9 @@ static void end_process(struct job *job)
         begin_settling(job);
         return;
     }
-    sandbox_set_mode(sandbox_of(job), MODE_SENDING_FILES);
+    /* Other processes could take the extra memory, and then the limit could not be lowered again. */
+    if (!has_company(job))
+        sandbox_set_mode(sandbox_of(job), MODE_SENDING_FILES);
     download_start(&job->download, job->supervisor,
                    &(struct collection){.patterns = request->process.collect,
                                         .budget_bytes = request->limits.value[LIMIT_DISK],
@@ -254,6 +323,8 @@ static void finish(struct job *job)
     broker_take_log(&sandbox_of(job)->broker, job->supervisor->secrets, job->request.result);
     sandbox_set_mode(sandbox_of(job), MODE_NORMAL);
     job_loader_close(&job->loader);
+    buffer_free(&job->fed_input);
+    job->supervisor->running_jobs--;
     job_give_verdict(job);
     operation_finish(&job->operation);
 }
@@ -272,6 +343,7 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
         load(job);
     if (job->phase == JOB_RUNNING && !supervisor_has_failed(supervisor)) {
         send_input(job, ready[INPUT]);
+        follow_resizes(job, ready[RESIZES]);
         pass_output_on(job, ready);
     }
     if (job->phase == JOB_ENDED || (job->phase < JOB_ENDED && supervisor_has_failed(supervisor)))
@@ -335,7 +407,13 @@ void job_start(struct job *job, struct supervisor *supervisor, const struct job_
     if (supervisor->has_begun_a_job)
         sandbox_show_usage(sandbox);
     meter_begin(&job->meter, sandbox);
-    if (sandbox->use != SANDBOX_FOR_SESSION || sandbox_check_room(sandbox, process, &job->refusal) == 0)
+    job->meter.is_shared = supervisor_has_processes(supervisor);
+    job->number = ++supervisor->jobs_started;
+    supervisor->running_jobs++;
+    if (request->io.interpreter == INTERPRETER_SESSION && process->terminal.columns)
+        error_set(&job->refusal, ERROR_INVALID_REQUEST,
+                  "tty: code that keeps its variables has no terminal; run python3 as a command instead");
+    else if (sandbox->use != SANDBOX_FOR_SESSION || sandbox_check_room(sandbox, process, &job->refusal) == 0)
         open_channel(job);
 }
 

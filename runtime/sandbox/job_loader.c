@@ -13,6 +13,8 @@ void job_send_command(struct link *link, uint32_t channel, const struct process_
         link_send_text(link, FRAME_ARG, channel, plan->argv.items[i]);
     for (size_t i = 0; i < plan->env.count; i++)
         link_send_text(link, FRAME_ENV, channel, plan->env.items[i]);
+    if (plan->cwd)
+        link_send_text(link, FRAME_CWD, channel, plan->cwd);
     link_send(link, (struct frame){FRAME_FILTER, channel, .body = filter->data, .length = filter->length});
 }
 
@@ -100,6 +102,7 @@ struct wire_start job_describe_start(const struct backend *backend, const struct
         .memory_bytes = limits->value[LIMIT_MEMORY],
         .cpus = whole_cpus(limits->value[LIMIT_CPUS]),
         .kernel = backend->kernel,
+        .terminal = plan->terminal,
         .script_index = (uint32_t)plan->script_index,
     };
 }

@@ -67,5 +67,9 @@ void meter_read(struct meter *meter, const struct wire_exit *exit, uint64_t memo
     usage->cpu_ns = less(sandbox_usage(meter->sandbox, USAGE_CPU).cpu_ns, meter->earlier_cpu_ns);
     meter_sample(meter);
     uint64_t peak = peak_memory(meter, exit);
+    if (meter->is_shared && exit->peak_resident_bytes) {
+        usage->cpu_ns = MIN(usage->cpu_ns, exit->cpu_ns);
+        peak = exit->peak_resident_bytes;
+    }
     usage->peak_memory_bytes = MIN(peak, memory_limit);
 }

@@ -30,9 +30,9 @@ int sandbox_set_limits(struct sandbox *sandbox, const struct limits *limits, str
     return sandbox_operations(sandbox)->set_limits(sandbox, limits, err);
 }
 
-int sandbox_note_open_run(struct sandbox *sandbox, const char *run_id, struct error *err)
+int sandbox_note_run(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err)
 {
-    return sandbox->class ? sandbox_operations(sandbox)->note_open_run(sandbox, run_id, err) : 0;
+    return sandbox->class ? sandbox_operations(sandbox)->note_run(sandbox, run_id, is_open, err) : 0;
 }
 
 void sandbox_set_mode(struct sandbox *sandbox, enum sandbox_mode mode)

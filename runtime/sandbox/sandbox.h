@@ -76,7 +76,7 @@ struct sandbox_usage {
     uint64_t tasks, oom_kills;
 };
 
-/* How a sandbox competes for the CPU, and what its init gets beyond the job's limits until they are next set. */
+/* How a sandbox competes for the CPU, and what its init gets beyond the job's limits. */
 enum sandbox_mode {
     MODE_NORMAL,
     MODE_BACKGROUND,      /* nobody is waiting for it */
@@ -98,8 +98,8 @@ struct sandbox_operations {
     struct sandbox_usage (*usage)(struct sandbox *sandbox, unsigned wanted);
     /* Gives a job these limits. A `cpus` of 0 leaves that one as it is. A backend that cannot change them fails. */
     int (*set_limits)(struct sandbox *sandbox, const struct limits *limits, struct error *err);
-    /* Notes the run whose result the audit log is waiting for, or NULL. If its supervisor dies, that is recorded. */
-    int (*note_open_run)(struct sandbox *sandbox, const char *run_id, struct error *err);
+    /* Notes whether the audit log is waiting for that run's result. If the supervisor dies first, that is recorded. */
+    int (*note_run)(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err);
     /* Ends every process from outside, and waits for that. */
     void (*kill)(struct sandbox *sandbox);
     void (*destroy)(struct sandbox *sandbox, enum teardown teardown);
@@ -122,7 +122,7 @@ const struct sandbox_operations *sandbox_operations(const struct sandbox *sandbo
 struct sandbox_usage sandbox_usage(struct sandbox *sandbox, unsigned wanted);
 uint64_t sandbox_memory_held(struct sandbox *sandbox);
 int sandbox_set_limits(struct sandbox *sandbox, const struct limits *limits, struct error *err);
-int sandbox_note_open_run(struct sandbox *sandbox, const char *run_id, struct error *err);
+int sandbox_note_run(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err);
 void sandbox_set_mode(struct sandbox *sandbox, enum sandbox_mode mode);
 void sandbox_show_usage(struct sandbox *sandbox);
 void sandbox_destroy(struct sandbox *sandbox, enum teardown teardown);

@@ -19,6 +19,11 @@ enum {
 
 enum { OTHER_FD, FROM_INIT, TO_INIT, FIRST_EVENT_FD };
 
+bool supervisor_has_processes(const struct supervisor *supervisor)
+{
+    return supervisor->running_jobs > 0 || supervisor->has_background;
+}
+
 bool supervisor_has_failed(const struct supervisor *supervisor)
 {
     return supervisor->failure.code != ERROR_NONE;
@@ -105,6 +110,8 @@ static void take_unowned(struct supervisor *supervisor, const struct frame *fram
 {
     if (frame->kind == FRAME_HELLO)
         take_hello(supervisor, frame);
+    else if (frame->kind == FRAME_ACTIVITY)
+        supervisor->has_background = FRAME_HEAD(frame, struct wire_number).value != 0;
     else if (frame->kind == FRAME_FAILED)
         supervisor_fail(supervisor, "inside the sandbox: %.*s", (int)MIN(frame->length, 1024), frame->body);
     else if (frame->kind == FRAME_OPEN_EGRESS || frame->kind == FRAME_DATAGRAM)

@@ -23,6 +23,9 @@ struct supervisor {
     bool is_ready, ran_out_of_memory;
     bool was_waiting;     /* for its job, rather than started for it */
     bool has_begun_a_job; /* or may have: the frame that starts one was made */
+    bool has_background;  /* by the init's word, something runs that belongs to no running job */
+    size_t running_jobs;
+    uint64_t jobs_started;
     struct error failure; /* why the sandbox has been ended; ERROR_NONE while it works */
 };
 
@@ -35,6 +38,8 @@ int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct 
 /* Destroys the sandbox. Operations that are still running are dropped. */
 void supervisor_close(struct supervisor *supervisor, enum teardown teardown);
 
+/* Whether a job is running, or anything that one has left behind. */
+bool supervisor_has_processes(const struct supervisor *supervisor);
 bool supervisor_has_failed(const struct supervisor *supervisor);
 /* Ends the sandbox, with what its runtime has printed added to the reason. The first failure counts. */
 void supervisor_fail(struct supervisor *supervisor, const char *format, ...) PRINTF_LIKE(2);

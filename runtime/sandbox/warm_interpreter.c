@@ -93,8 +93,9 @@ int warm_interpreter_start(struct warm_interpreter *python, struct supervisor *s
     uint64_t bare = sandbox_memory_held(sandbox);
     python->own_bytes = growth(empty, bare);
     struct names secrets = secret_variables(&arena, plan);
-    link_send_text(link, FRAME_PRELOAD, python->channel,
-                   arena_format(&arena, "%s\n%s", names_join(&arena, preloads, " "), names_join(&arena, &secrets, " ")));
+    link_send_text(
+        link, FRAME_PRELOAD, python->channel,
+        arena_format(&arena, "%s\n%s", names_join(&arena, preloads, " "), names_join(&arena, &secrets, " ")));
     waiting = await_report(python, cancel_fd, warning, err);
     sandbox->interpreter_memory = waiting > 0 ? python->own_bytes : 0;
     if (waiting > 0 && preloads->count)
@@ -122,9 +123,11 @@ bool warm_interpreter_can_serve(const struct warm_interpreter *python, const str
     const struct plan *started = python->plan;
     const uint64_t *limits = plan->sandbox.limits.value;
     if (!python->is_waiting || plan->process.language != started->process.language ||
-        plan->request->interpreter_args.count || plan->request->filename || plan->process.code_is_outside ||
+        plan->request->interpreter_args.count || plan->request->filename || plan->process.cwd ||
+        plan->process.terminal.columns || plan->process.code_is_outside ||
         limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
-        (python->supervisor->sandbox.class->backend->init_limits_processes && limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
+        (python->supervisor->sandbox.class->backend->init_limits_processes &&
+         limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
         return false;
     bool has_native_code = strstr(python->facts.data, "\nnative code\n") != NULL;
     /* Native libraries size their thread pools when they are loaded. */

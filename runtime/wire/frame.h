@@ -64,7 +64,13 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(PATTERN, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
     X(COLLECT, sizeof(struct wire_collect), 0, NOT_WINDOWED) \
     X(DIRECTORY, sizeof(struct attributes), FRAME_TEXT_MAX, WINDOWED) \
-    X(SKIPPED, sizeof(struct wire_skipped), FRAME_TEXT_MAX, WINDOWED)
+    X(SKIPPED, sizeof(struct wire_skipped), FRAME_TEXT_MAX, WINDOWED) \
+    /* Sessions and terminals */ \
+    X(ACTIVITY, sizeof(struct wire_number), 0, NOT_WINDOWED) \
+    X(CWD, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
+    X(STARTED, sizeof(struct wire_number), 0, NOT_WINDOWED) \
+    X(SIGNAL, sizeof(struct wire_number), 0, NOT_WINDOWED) \
+    X(RESIZE, sizeof(struct terminal_size), 0, NOT_WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };
@@ -84,6 +90,10 @@ struct wire_hello {
 /* IPv4, in the host's byte order. */
 struct wire_address {
     uint32_t address, port;
+};
+
+struct wire_number {
+    uint32_t value;
 };
 
 struct wire_ack {
@@ -111,20 +121,26 @@ struct wire_start {
     uint32_t kernel;       /* enum kernel */
     uint32_t interpreter;  /* enum interpreter_use */
     uint32_t script_index; /* among the arguments */
-    /* Other jobs may run beside this one, so the init marks its processes, and kills only those. */
-    uint64_t shares_sandbox;
+    struct terminal_size terminal;
+    /*
+     * Other jobs may run beside this one. The init marks its processes and kills only those, and only if the job is
+     * stopped. Otherwise every process of the sandbox ends with the job.
+     */
+    uint16_t shares_sandbox;
+    uint16_t reports_pid; /* with FRAME_STARTED */
 };
 
-enum job_ending { ENDED_EXITED, ENDED_SIGNALED, ENDED_DEADLINE, ENDED_KILLED, ENDED_EXEC_FAILED, ENDED_END };
+enum job_ending { ENDED_EXITED, ENDED_SIGNALED, ENDED_DEADLINE, ENDED_KILLED, ENDED_EXEC_FAILED, ENDED_CWD_FAILED, ENDED_END };
 
 enum exit_flag { EXIT_SAW_OOM_KILL = 1, EXIT_LOST_VARIABLES = 2 };
 
 struct wire_exit {
     uint16_t ending;
     uint16_t flags;
-    uint32_t value; /* the exit code, the signal or exec's errno */
-    uint64_t peak_resident_bytes;
+    uint32_t value; /* the exit code, the signal or an errno */
     uint64_t wall_ns;
+    /* Of its main process and the children that this has waited for; 0 if not known. */
+    uint64_t peak_resident_bytes, cpu_ns;
 };
 
 /* The file's path follows it. */

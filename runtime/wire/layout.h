@@ -1,6 +1,8 @@
 /* What the host and the init agree on about the inside of a sandbox. */
 #pragma once
 
+#include <stdint.h>
+
 #define SANDBOX_WORKSPACE "/workspace"
 /* For code that must not be among the workspace's files. Only the init can write beneath /dev. */
 #define SANDBOX_CODE "/dev/job"
@@ -23,6 +25,11 @@
 /* On the sandbox's 127.0.0.1. The last two lie above the range that Linux gives to outgoing connections. */
 enum { LOCAL_DNS_PORT = 53, LOCAL_PROXY_PORT = 61080, LOCAL_FIRST_ROUTE_PORT = 61100 };
 
+/* In characters. A zeroed one stands for no terminal. */
+struct terminal_size {
+    uint16_t columns, rows;
+};
+
 /* What a job's system calls reach. */
 enum kernel {
     KERNEL_HOST,
@@ -37,6 +44,9 @@ enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536, SANDBOX
 
 /* The first of 16 groups that mark the processes of a job. Without root, a sandbox has only the ids below 1024. */
 enum { SANDBOX_FIRST_MARK_GID = 1008 };
+#define SANDBOX_MARK_GROUPS \
+    "job0:x:1008:\njob1:x:1009:\njob2:x:1010:\njob3:x:1011:\njob4:x:1012:\njob5:x:1013:\njob6:x:1014:\njob7:x:1015:\n" \
+    "job8:x:1016:\njob9:x:1017:\njob10:x:1018:\njob11:x:1019:\njob12:x:1020:\njob13:x:1021:\njob14:x:1022:\njob15:x:1023:\n"
 
 /* Exit codes that `runtier run` and the init of a written bundle share. */
 enum {

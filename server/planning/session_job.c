@@ -14,7 +14,7 @@ static int inherit_limits(const struct sandbox_plan *session, struct request *re
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t *wanted = &request->limits.value[key];
-        if (*wanted == 0)
+        if (*wanted == 0 && !request_defaults_to_maximum(request, key))
             *wanted = session->limits.value[key];
         if (*wanted != session->limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT) {
             AUTO_FREE char *field = xformat("limits.%s", limit_name(key));

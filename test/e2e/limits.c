@@ -14,6 +14,11 @@ ON_EACH_BACKEND(limits, the_job_gets_its_memory_and_little_more)
     expect_verdict(PYTHON("b'x' * (144 << 20)", "--memory", "128Mi"), "out_of_memory", 137);
 }
 
+ON_EACH_BACKEND(limits, one_allocation_of_many_times_the_limit_is_out_of_memory)
+{
+    expect_verdict(PYTHON("b'x' * (1 << 30)", "--memory", "32Mi"), "out_of_memory", 137);
+}
+
 ON_EACH_BACKEND(limits, a_small_job_reports_a_small_peak)
 {
     struct outcome run = BASH("true", "--memory", "8Mi");

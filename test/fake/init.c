@@ -48,7 +48,7 @@ job_mark children_new_mark(void)
     return last_mark = (job_mark)(last_mark % (JOBS_MAX - 1) + 1);
 }
 
-bool children_kill(job_mark mark, pid_t spared)
+bool children_kill(job_mark mark)
 {
     if (groups[mark])
         kill(-groups[mark], SIGKILL);
@@ -88,7 +88,7 @@ void spawn_child(struct child *child, const struct spawn *spawn)
 }
 
 /* clang-format off */
-int spawn_take_failure(struct child *child) { return 0; }
+int spawn_take_failure(struct child *child, enum job_ending *ending) { return 0; }
 uint64_t children_take_peak(void) { return 0; }
 unsigned children_stop_requests(void) { return 0; }
 void identity_use_job_user(void) {}
@@ -99,13 +99,17 @@ void code_prepare(const struct code *code, struct command *command) {}
 void code_remove(struct code *code) {}
 struct operation *warm_interpreter_open(uint32_t channel) { init_fail("there is no interpreter here"); }
 bool warm_interpreter_release(const struct command *job, struct child *child, int pipes[3]) { return false; }
-void session_interpreter_run(const struct spawn *spawn) { init_fail("there is no interpreter here"); }
+bool children_exist(void) { return false; }
+bool children_exist_beside(pid_t pid) { return false; }
+bool session_interpreter_is_free(void) { return true; }
+job_mark session_interpreter_run(const struct spawn *spawn) { init_fail("there is no interpreter here"); }
 struct child *session_interpreter_child(void) { return NULL; }
 int session_interpreter_exit_code(void) { return -1; }
-pid_t session_interpreter_pause(void) { return 0; }
-bool session_interpreter_is_paused(void) { return true; }
-bool session_interpreter_start_guarding(void) { return true; }
-bool session_interpreter_stop_guarding(void) { return true; }
+void session_interpreter_release(void) {}
+bool session_interpreter_is_paused(void) { return false; }
+bool session_interpreter_runs_by_itself(void) { return false; }
+bool session_interpreter_has_settled(void) { return true; }
+bool session_interpreter_take_loss(void) { return false; }
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */
 
@@ -117,6 +121,6 @@ int main(void)
     operation_start(&reaper, &init.loop);
     dispatch_serve(STDIN_FILENO, STDOUT_FILENO);
     for (size_t mark = 0; mark < JOBS_MAX; mark++)
-        children_kill((job_mark)mark, 0);
+        children_kill((job_mark)mark);
     return 0;
 }

@@ -58,9 +58,9 @@ static int set_limits(struct sandbox *sandbox, const struct limits *limits, stru
     return 0;
 }
 
-static int note_open_run(struct sandbox *sandbox, const char *run_id, struct error *err)
+static int note_run(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err)
 {
-    (void)sandbox, (void)run_id, (void)err;
+    (void)sandbox, (void)run_id, (void)is_open, (void)err;
     return 0;
 }
 
@@ -86,7 +86,7 @@ static const struct sandbox_operations operations = {
     .take_event = take_event,
     .usage = usage,
     .set_limits = set_limits,
-    .note_open_run = note_open_run,
+    .note_run = note_run,
     .kill = kill_processes,
     .destroy = destroy,
     .set_mode = set_mode,

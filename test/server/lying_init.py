@@ -39,7 +39,7 @@ def wait(wanted):
 
 
 def exit_with(code):
-    send("EXIT", struct.pack("<II16x", 0, code))
+    send("EXIT", struct.pack("<II24x", 0, code))
 
 
 def finish():

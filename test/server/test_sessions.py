@@ -39,7 +39,7 @@ class Sessions(SessionTest):
             python("import os, subprocess, sys\ndef fail(): 1 / 0\nx = 41; subprocess.Popen(['sleep', '500'])"), run
         )
         self.assertEqual(
-            self.output(shell("cat /proc/[0-9]*/cmdline | grep -c 's[l]eep'; echo 'y = 1' >m.py"), run), "0\n"
+            self.output(shell("cat /proc/[0-9]*/cmdline | grep -c 's[l]eep'; echo 'y = 1' >m.py"), run), "1\n"
         )
         request = python(
             "import m; print(x + m.y, sys.argv, input(), os.environ['A'])", args=["b"], stdin="c\n", env={"A": "d"}
@@ -182,28 +182,6 @@ class Rules(SessionTest):
             until(lambda: self.events("session_ended"), "its end")
             self.assert_refused(self.call("POST", run, shell("")), 410, "session_ended", key)
             self.stop()
-
-    def test_an_idle_session_cannot_keep_a_thread_running(self):
-        self.start()
-        run = self.create(keep_variables=True) + "/run"
-        self.output(python("import threading, time; threading.Thread(target=time.sleep, args=(500,)).start()"), run)
-        self.assertIn("T (stopped)", self.output(shell("grep -h State /proc/[0-9]*/status"), run))
-
-    def test_an_interpreter_that_wakes_between_jobs_is_ended(self):
-        self.start()
-        run, name = self.create(keep_variables=True) + "/run", os.urandom(7).hex()
-        self.output(python(f"x = open('kept', 'w'); print(file=open('/proc/self/comm', 'w'), end='{name}')"), run)
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with contextlib.suppress(OSError):
-                if f"({name}) T ".encode() in stat.read_bytes():
-                    break
-        else:
-            self.fail("the interpreter is not stopped")
-        os.kill(int(stat.parent.name), signal.SIGCONT)
-        until(lambda: f"({name}) Z " in stat.read_text(), "its end")
-        result = self.run_job(python("open('kept'); print('x' in globals())"), run)
-        self.assertEqual((result["stdout"], result["state_lost"]), ("False\n", True))
-        self.assertFalse(self.run_job(python(""), run)["state_lost"])
 
     def test_the_command_line_drives_them(self):
         self.start()

@@ -37,6 +37,8 @@ class Terms(TypedDict, total=False):
 class JobOptions(Terms, total=False):
     language: str | None
     filename: str | None
+    cwd: str | None
+    tty: Mapping[str, int] | None
     argv: Sequence[str] | None
     args: Sequence[str] | None
     stdin: str | bytes | None

@@ -1,0 +1,55 @@
+#include "cmd/init/activity.h"
+
+#include "cmd/init/session_interpreter.h"
+
+/* The init hears nothing of a process that ends unless it is the parent. */
+#define LOOK_INTERVAL SECOND
+
+static struct {
+    struct operation operation;
+    bool is_reported_active;
+    int64_t next_look;
+} activity;
+
+static bool is_active(void)
+{
+    if (!children_exist())
+        return false;
+    return !session_interpreter_is_paused() || children_exist_beside(session_interpreter_child()->pid);
+}
+
+static void report(bool active)
+{
+    if (active != activity.is_reported_active)
+        link_send(&init.link, (struct frame){FRAME_ACTIVITY, CONTROL_CHANNEL, &(struct wire_number){active}});
+    activity.is_reported_active = active;
+    activity.next_look = clock_now() + LOOK_INTERVAL;
+}
+
+static void advance(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    (void)ready;
+    bool is_paused = session_interpreter_is_paused();
+    if (!children_exist())
+        report(false);
+    else if (!activity.is_reported_active && session_interpreter_runs_by_itself())
+        report(true);
+    else if (activity.is_reported_active && is_paused && clock_now() >= activity.next_look)
+        report(is_active());
+    if (activity.is_reported_active && is_paused)
+        operation_wake_at(operation, activity.next_look);
+}
+
+bool activity_report(void)
+{
+    activity.operation.advance = advance;
+    if (!operation_is_running(&activity.operation))
+        operation_start(&activity.operation, &init.loop);
+    report(is_active());
+    return activity.is_reported_active;
+}
+
+bool activity_may_start_processes(void)
+{
+    return children_exist() && (activity.is_reported_active || init.link.count > 0);
+}

@@ -1,0 +1,9 @@
+/* Tells the host whether anything runs in a session beside its jobs, since only a session where nothing does is idle. */
+#pragma once
+
+#include <stdbool.h>
+
+/* When a job in a session ends, before its exit is sent. Returns whether anything is running. */
+bool activity_report(void);
+/* False while the sandbox is known to be idle: it has no job, and nothing else runs. */
+bool activity_may_start_processes(void);

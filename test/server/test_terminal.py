@@ -1,0 +1,27 @@
+"""Jobs with a terminal."""
+
+from serving import RUNTIER, ServerTest, shell
+from terminals import User, use_bash
+
+
+class Terminal(ServerTest):
+    def test_bash_without_a_server(self):
+        self.write_policy()
+        files = ["--policy", self.dir / "policy.json", "--state-dir", self.state]
+        use_bash(self, User(self, [RUNTIER, "run", *files, "-it", "--", "bash", "--norc"], env={}))
+
+    def test_a_request_with_a_terminal_and_its_input(self):
+        self.start({"max_limits": {"timeout": "9m"}})
+        # On gVisor a terminal never gives a reader the end of its input.
+        reader = "head -c1" if self.backend == "runsc" else "cat"
+        result = self.run_job(shell(f"{reader} >f; stty size >&2; cat f", tty={"cols": 7, "rows": 5}, stdin="a"))
+        self.assertEqual((result["stdout"], result["stderr"], result["exit_code"]), ("a5 7\r\na", "", 0))
+        self.assertEqual(result["limits"]["timeout_ms"], 540000)
+
+
+class TerminalOnGvisor(Terminal):
+    backend = "runsc"
+
+
+class TerminalOnShim(Terminal):
+    backend = "shim"
