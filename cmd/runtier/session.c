@@ -72,15 +72,12 @@ static void print_list(const struct node *sessions)
     }
 }
 
-int verb_session(struct invocation *invocation)
+static int call_and_print(struct invocation *invocation, enum action action)
 {
     AUTO_BUFFER struct buffer text = {0};
     const struct node *answer;
     struct error err;
-    bool removes = invocation->operands.count && strcmp(invocation->operands.items[0], "rm") == 0;
-    int action = choose_action(invocation, KEYS("create", "list", "rm"), removes, &err);
-    if (action < 0 || ask_server(invocation, (enum action)action, &text, &err) < 0 ||
-        json_parse(&invocation->arena, &text, &answer, &err) < 0)
+    if (ask_server(invocation, action, &text, &err) < 0 || json_parse(&invocation->arena, &text, &answer, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
     if (wants_json(invocation)) {
         struct json json = json_to_stream(stdout, JSON_INDENTED);
@@ -92,4 +89,43 @@ int verb_session(struct invocation *invocation)
         print_list(node_get(answer, "sessions"));
     }
     return 0;
+}
+
+static int session_create(struct invocation *invocation)
+{
+    return call_and_print(invocation, CREATE);
+}
+
+static int session_list(struct invocation *invocation)
+{
+    return call_and_print(invocation, LIST);
+}
+
+static int session_remove(struct invocation *invocation)
+{
+    return call_and_print(invocation, REMOVE);
+}
+
+static const struct {
+    const char *name;
+    int (*execute)(struct invocation *invocation);
+    size_t operands_max; /* after the action's name */
+} actions[] = {
+    {"create", session_create, 0},
+    {"list", session_list, 0},
+    {"rm", session_remove, 1},
+};
+
+int verb_session(struct invocation *invocation)
+{
+    const char *names[COUNT_OF(actions) + 1] = {0};
+    size_t operands_max = 0;
+    struct error err;
+    for (size_t i = 0; i < COUNT_OF(actions); i++) {
+        names[i] = actions[i].name;
+        if (invocation->operands.count && strcmp(invocation->operands.items[0], names[i]) == 0)
+            operands_max = actions[i].operands_max;
+    }
+    int action = choose_action(invocation, names, operands_max, &err);
+    return action < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : actions[action].execute(invocation);
 }
