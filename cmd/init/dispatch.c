@@ -7,6 +7,7 @@
 #include "cmd/init/download.h"
 #include "cmd/init/identity.h"
 #include "cmd/init/network.h"
+#include "cmd/init/port.h"
 #include "cmd/init/process.h"
 #include "cmd/init/upload.h"
 #include "cmd/init/warm_interpreter.h"
@@ -41,6 +42,9 @@ static void take_unowned(const struct frame *frame)
         break;
     case FRAME_OPEN_DOWNLOAD:
         opened = download_open(frame->channel);
+        break;
+    case FRAME_OPEN_PORT:
+        port_open(frame);
         break;
     default:
         network_take_frame(frame);

@@ -137,3 +137,18 @@ bool network_has_unsent(void)
     return network.events >= 0 &&
            (poll(&(struct pollfd){network.events, POLLIN, 0}, 1, 0) > 0 || streams_have_unread(&network.streams));
 }
+
+bool network_listens_on(uint16_t port)
+{
+    for (size_t i = 0; i < network.listener_count; i++) {
+        struct sockaddr_in local = {0};
+        if (network.listeners[i] == network.dns)
+            continue;
+        if (getsockname(network.listeners[i], (struct sockaddr *)&local, &(socklen_t){sizeof(local)}) < 0)
+            return true;
+        struct wire_address own = address_of(&local);
+        if (own.port == port && (own.address == INADDR_LOOPBACK || own.address == INADDR_ANY))
+            return true;
+    }
+    return false;
+}

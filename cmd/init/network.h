@@ -10,3 +10,5 @@
 void network_take_frame(const struct frame *frame);
 /* Whether something that a process has sent is still on its way to the host. */
 bool network_has_unsent(void);
+/* Whether a TCP connection to that port of 127.0.0.1 would reach the init itself. */
+bool network_listens_on(uint16_t port);

@@ -269,3 +269,34 @@ int audit_transfer(const struct audit_log *log, bool inward, const char *path, u
     json_integer(&json, "bytes", (int64_t)bytes);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
+
+int audit_port_open(const struct audit_log *log, unsigned port, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "port_open", log->session);
+    write_caller(&json, log);
+    json_integer(&json, "port", port);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_port_use(const struct audit_log *log, const struct port_use *uses, size_t count, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "port_use", log->session);
+    write_caller(&json, log);
+    json_list(&json, "ports");
+    for (const struct port_use *use = uses; use < uses + count; use++) {
+        json_object(&json, NULL);
+        if (use->port)
+            json_integer(&json, "port", use->port);
+        else
+            json_null(&json, "port");
+        json_integer(&json, "connections", (int64_t)use->connections);
+        json_integer(&json, "refused", (int64_t)use->refused);
+        json_integer(&json, "bytes_in", (int64_t)use->bytes_in);
+        json_integer(&json, "bytes_out", (int64_t)use->bytes_out);
+        json_object_end(&json);
+    }
+    json_list_end(&json);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}

@@ -43,3 +43,12 @@ int audit_session_start(const struct audit_log *log, const struct plan *plan, co
 int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err);
 int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);
 int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err);
+
+/* Sums over the connections to one port of a session. Port 0 stands for all those that have no row of their own. */
+struct port_use {
+    unsigned port;
+    uint64_t connections, refused, bytes_in, bytes_out;
+};
+
+int audit_port_open(const struct audit_log *log, unsigned port, struct error *err);
+int audit_port_use(const struct audit_log *log, const struct port_use *uses, size_t count, struct error *err);

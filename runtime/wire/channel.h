@@ -36,6 +36,7 @@ enum channel_state {
     DOWNLOAD_BETWEEN_FILES,
     DOWNLOAD_IN_FILE,
 
+    STREAM_CONNECTING,
     STREAM_OPEN,
 };
 

@@ -70,7 +70,10 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(CWD, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
     X(STARTED, sizeof(struct wire_number), 0, NOT_WINDOWED) \
     X(SIGNAL, sizeof(struct wire_number), 0, NOT_WINDOWED) \
-    X(RESIZE, sizeof(struct terminal_size), 0, NOT_WINDOWED)
+    X(RESIZE, sizeof(struct terminal_size), 0, NOT_WINDOWED) \
+    /* Ports */ \
+    X(OPEN_PORT, sizeof(struct wire_number), 0, NOT_WINDOWED) \
+    X(CONNECTED, 0, 0, NOT_WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };
@@ -130,7 +133,15 @@ struct wire_start {
     uint16_t reports_pid; /* with FRAME_STARTED */
 };
 
-enum job_ending { ENDED_EXITED, ENDED_SIGNALED, ENDED_DEADLINE, ENDED_KILLED, ENDED_EXEC_FAILED, ENDED_CWD_FAILED, ENDED_END };
+enum job_ending {
+    ENDED_EXITED,
+    ENDED_SIGNALED,
+    ENDED_DEADLINE,
+    ENDED_KILLED,
+    ENDED_EXEC_FAILED,
+    ENDED_CWD_FAILED,
+    ENDED_END
+};
 
 enum exit_flag { EXIT_SAW_OOM_KILL = 1, EXIT_LOST_VARIABLES = 2 };
 
