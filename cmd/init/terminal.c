@@ -1,12 +1,13 @@
 #include "cmd/init/terminal.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -57,15 +58,31 @@ static _Noreturn void send_signals(int requests, int job_end)
     _exit(0);
 }
 
+/*
+ * Two forks make the helper the init's child, so that the job finds none that it did not start. With CLONE_PARENT,
+ * gVisor would put the helper in the init's session. The first child sends no signal when it exits.
+ */
+static int start_helper(int requests, int job_end)
+{
+    int status = 0;
+    long first = syscall(SYS_clone, 0, 0, 0, 0, 0);
+    if (first == 0) {
+        long helper = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+        if (helper == 0)
+            send_signals(requests, job_end);
+        _exit(helper < 0 ? errno : 0);
+    }
+    if (first < 0 || waitpid((pid_t)first, &status, __WALL) < 0)
+        return -1;
+    errno = WEXITSTATUS(status);
+    return errno ? -1 : 0;
+}
+
 int terminal_take_control(const struct terminal *terminal, int job_end)
 {
     if (setsid() < 0 || ioctl(job_end, TIOCSCTTY, 0) < 0)
         return -1;
-    /* The helper is the init's child, so that the job finds none that it did not start. */
-    long helper = terminal->helper[1] < 0 ? 1 : syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
-    if (helper == 0)
-        send_signals(terminal->helper[1], job_end);
-    return helper < 0 ? -1 : 0;
+    return terminal->helper[1] < 0 ? 0 : start_helper(terminal->helper[1], job_end);
 }
 
 void terminal_close_helper_end(struct terminal *terminal)
