@@ -58,6 +58,7 @@ Test(bench, warm_figures_come_with_those_of_a_drained_pool)
     struct outcome run = BENCH("--rounds", "2", "--only", "warm");
     for (const char *const *row = KEYS("python-cold", "python-warm", "python-session", "python-kept"); *row; row++)
         expect_series(run, *row, "no sandbox", 2);
+    cr_assert(series_of(run, "session-cold", "class") && series_of(run, "session-warm", "class"));
     expect_series(run, "rate-1", "no sandbox", 6);
     cr_assert(node_get(series_of(run, "latency-1", "class"), "p99"));
     expect_contains(get_file("out/headline.svg"), "drained");

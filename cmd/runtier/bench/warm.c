@@ -12,6 +12,7 @@
 #include "cmd/runtier/bench/server.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/node_edit.h"
+#include "server/client/client.h"
 
 #define CODE "print(sum(range(1000)))"
 #define ANSWER "499500\n"
@@ -212,6 +213,37 @@ static int measure_mode(struct warm_measurement *warm, enum start_mode mode, str
                          err);
 }
 
+static int create_session(struct warm_measurement *warm, const char *role, int64_t *elapsed, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *session;
+    const char *settings = arena_format(&arena, "{\"role\": \"%s\"}", role);
+    if (server_await_idle(&warm->server, err) < 0 ||
+        server_post(&warm->server, &arena, "/v1/sessions", settings, &session, elapsed, err) < 0)
+        return -1;
+    const struct client_request end = {.server = warm->server.socket_path,
+                                       .method = "DELETE",
+                                       .path = arena_format(&arena, "/v1/sessions/%s", node_text(session, "id", "")),
+                                       .cancel = warm->server.bench->cancel};
+    return server_call(&end, NULL, err);
+}
+
+static int sample_creation(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
+                           struct error *err)
+{
+    static const struct row cold = {"session-cold", "Creating a session in a new sandbox", TOPIC_WARM, UNIT_MS};
+    static const struct row pooled = {"session-warm", "Creating a session from a full pool", TOPIC_WARM, UNIT_MS};
+    int64_t cold_ns, pooled_ns;
+    if (create_session(context, role_for(&bench->arena, "plain", runner), &cold_ns, err) < 0 ||
+        create_session(context, role_for(&bench->arena, "pooled", runner), &pooled_ns, err) < 0)
+        return -1;
+    if (is_counted) {
+        bench_record(bench, &cold, runner, NULL, milliseconds(cold_ns));
+        bench_record(bench, &pooled, runner, NULL, milliseconds(pooled_ns));
+    }
+    return 0;
+}
+
 static int measure_served(struct warm_measurement *warm, struct error *err)
 {
     struct bench *bench = warm->server.bench;
@@ -220,6 +252,14 @@ static int measure_served(struct warm_measurement *warm, struct error *err)
     for (enum start_mode mode = MODE_WARM; mode < MODE_COUNT; mode++)
         if (measure_mode(warm, mode, err) < 0)
             return -1;
+    const struct measurement creation = {.name = "session-warm",
+                                         .rounds = 15,
+                                         .quick_rounds = 6,
+                                         .kinds = 1 << KIND_CLASS,
+                                         .sample = sample_creation,
+                                         .context = warm};
+    if (bench_measure(bench, &creation, err) < 0)
+        return -1;
     warm->mode = MODE_WARM;
     for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {
         const char *name = arena_format(&bench->arena, "rate-%u", warm->clients);
