@@ -25,6 +25,8 @@ static const struct {
     {"etc/hostname", SANDBOX_HOSTNAME "\n"},
     {"etc/hosts", "127.0.0.1 localhost " SANDBOX_HOSTNAME "\n::1 ip6-localhost ip6-loopback\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n"},
+    /* The system's packages are read-only here, so pip installs into the job's home and can break nothing. */
+    {"etc/pip.conf", "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\n"},
     /* With no server named, resolvers ask 127.0.0.1, where the init answers if the job has a network. */
     {"etc/resolv.conf", ""},
     {"etc/shells", "/bin/sh\n/bin/bash\n"},

@@ -15,7 +15,7 @@ static bool is_active(void)
 {
     if (!children_exist())
         return false;
-    return !session_interpreter_is_paused() || children_exist_beside(session_interpreter_child()->pid);
+    return !session_interpreters_are_paused() || children_exist_beside(is_session_interpreter);
 }
 
 static void report(bool active)
@@ -29,10 +29,10 @@ static void report(bool active)
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
     (void)ready;
-    bool is_paused = session_interpreter_is_paused();
+    bool is_paused = session_interpreters_are_paused();
     if (!children_exist())
         report(false);
-    else if (!activity.is_reported_active && session_interpreter_runs_by_itself())
+    else if (!activity.is_reported_active && session_interpreters_run_by_themselves())
         report(true);
     else if (activity.is_reported_active && is_paused && clock_now() >= activity.next_look)
         report(is_active());
@@ -46,6 +46,11 @@ bool activity_report(void)
     if (!operation_is_running(&activity.operation))
         operation_start(&activity.operation, &init.loop);
     report(is_active());
+    return activity.is_reported_active;
+}
+
+bool activity_is_reported(void)
+{
     return activity.is_reported_active;
 }
 

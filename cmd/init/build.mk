@@ -1,7 +1,7 @@
 all: $(BUILD)/libexec/runtier/runtier-init $(BUILD)/libexec/runtier/runtier-compat.so
 
 $(BUILD)/plain/cmd/init/warm_interpreter.o: cmd/init/python/warm_interpreter.py
-$(BUILD)/plain/cmd/init/session_interpreter.o: cmd/init/python/session_interpreter.py
+$(BUILD)/plain/cmd/init/session_interpreter.o: $(wildcard cmd/init/notebook/*.*)
 $(BUILD)/plain/cmd/init/code.o: $(wildcard cmd/init/hooks/*.*)
 
 # Static, so that it runs in any image, and stripped, since every image cache and bundle holds a copy.

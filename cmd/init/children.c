@@ -17,6 +17,7 @@
 
 /* Bounded, or a job that makes orphans fast enough could keep the loop from its deadline. */
 enum { REAPED_AT_ONCE = 256 };
+enum { ANCESTORS_MAX = 32 };
 
 static struct {
     struct operation operation;
@@ -193,13 +194,13 @@ static struct names list_processes(struct arena *arena)
     return processes;
 }
 
-bool children_exist_beside(pid_t pid)
+bool children_exist_beside(bool (*is_excepted)(pid_t pid))
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct names processes = list_processes(&arena);
     for (size_t i = 0; i < processes.count; i++) {
         pid_t other = (pid_t)strtol(processes.items[i], NULL, 10);
-        struct process_status status = other == pid ? (struct process_status){0} : children_status_of(other);
+        struct process_status status = is_excepted(other) ? (struct process_status){0} : children_status_of(other);
         if (is_alive(&status))
             return true;
     }
@@ -220,7 +221,8 @@ static bool signal_marked(job_mark mark, int number)
         pid_t pid = (pid_t)strtol(processes.items[i - 1], NULL, 10);
         struct process_status status = children_status_of(pid);
         if (status.state && status.mark == mark) {
-            /* A job's process groups hold only its own processes, and a signal to a group cannot be outrun by forking. */
+            /* A job's process groups hold only its own processes, and a signal to a group cannot be outrun by forking.
+             */
             pid_t group = getpgid(pid);
             if (group > 1)
                 kill(-group, number);
@@ -254,4 +256,56 @@ bool children_kill(job_mark mark)
         return !children.any_exist;
     }
     return !signal_marked(mark, SIGKILL);
+}
+
+void pid_list_free(struct pid_list *list)
+{
+    arena_free(&list->arena);
+    *list = (struct pid_list){0};
+}
+
+void children_list_marked(job_mark mark, pid_t leader, struct pid_list *list)
+{
+    struct names processes = list_processes(&list->arena);
+    for (size_t i = 0; i < processes.count; i++) {
+        pid_t pid = (pid_t)strtol(processes.items[i], NULL, 10);
+        if (pid != leader && children_status_of(pid).mark == mark)
+            *ARENA_PUSH(&list->arena, list->items, list->count) = pid;
+    }
+}
+
+static bool is_listed(const struct pid_list *list, pid_t pid)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i] == pid)
+            return true;
+    return false;
+}
+
+/* An orphan has lost its ancestors, but may still be in the process group of one. */
+static bool descends_from(const struct pid_list *list, pid_t pid)
+{
+    for (int depth = 0; list->count && pid > 1 && depth < ANCESTORS_MAX; depth++) {
+        if (is_listed(list, pid) || is_listed(list, getpgid(pid)))
+            return true;
+        pid = children_status_of(pid).parent;
+    }
+    return false;
+}
+
+bool children_kill_newer(job_mark mark, pid_t leader, const struct pid_list *earlier)
+{
+    CLEANUP(pid_list_free) struct pid_list marked = {0};
+    bool found = false;
+    children_list_marked(mark, leader, &marked);
+    for (size_t i = marked.count; i > 0; i--) {
+        pid_t pid = marked.items[i - 1];
+        if (descends_from(earlier, pid))
+            continue;
+        struct process_status status = children_status_of(pid);
+        kill(pid, SIGKILL);
+        /* One that has gone since the listing may have forked first. */
+        found |= !status.state || is_alive(&status) || status.parent == 1;
+    }
+    return !found;
 }

@@ -5,10 +5,12 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "runtime/base/memory.h"
+
 /*
- * Where jobs share a sandbox, each has a mark of its own: a set of supplementary groups, one for each bit. Its processes
- * inherit those and cannot drop them, so the mark identifies them after setsid or a double fork too.
- * NO_MARK stands for every process of the sandbox.
+ * Where jobs share a sandbox, each has a mark of its own: a set of supplementary groups, one for each bit. Its
+ * processes inherit those and cannot drop them, so the mark identifies them after setsid or a double fork too. NO_MARK
+ * stands for every process of the sandbox.
  */
 typedef uint16_t job_mark;
 enum { NO_MARK = 0, MARK_BITS = 16 };
@@ -42,8 +44,24 @@ unsigned children_stop_requests(void);
 job_mark children_new_mark(void);
 /* Kills the processes with the mark. Call it again until it returns true: all are gone. */
 bool children_kill(job_mark mark);
-/* Whether any process but this one, and the init, is alive. */
-bool children_exist_beside(pid_t pid);
+/* Whether any process is alive but the init and those for which the function returns true. */
+bool children_exist_beside(bool (*is_excepted)(pid_t pid));
+
+/* A zeroed one is empty. */
+struct pid_list {
+    struct arena arena;
+    pid_t *items;
+    size_t count;
+};
+
+void pid_list_free(struct pid_list *list);
+/* Adds every process with the mark, except the `leader`. */
+void children_list_marked(job_mark mark, pid_t leader, struct pid_list *list);
+/*
+ * Like children_kill, for the jobs of one interpreter, which all have its mark. It spares the interpreter (`leader`),
+ * the `earlier` processes, and what those have started.
+ */
+bool children_kill_newer(job_mark mark, pid_t leader, const struct pid_list *earlier);
 
 struct process_status {
     char state; /* the letter that /proc shows, or 0 if the process has gone */

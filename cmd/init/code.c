@@ -125,7 +125,7 @@ void code_prepare(const struct code *code, struct command *command)
     } else if (ends_with(code->path, ".py") && command->start.interpreter == INTERPRETER_NONE) {
         write_hook(HOOK_DIRECTORY "/sitecustomize.py", python_hook);
         command_prepend_to_variable(command, "PYTHONPATH", HOOK_DIRECTORY, ':');
-    } else if (ends_with(code->path, ".js")) {
+    } else if (ends_with(code->path, ".js") && command->start.interpreter == INTERPRETER_NONE) {
         write_hook(NODE_HOOK, node_hook);
         command_prepend_to_variable(command, "NODE_OPTIONS", "--require=" NODE_HOOK, ' ');
     }

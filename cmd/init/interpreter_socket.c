@@ -7,7 +7,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 
-enum { READ_BYTES = 4096 };
+enum { READ_BYTES = 32 * 1024 };
 
 void interpreter_spawn(struct interpreter_socket *socket, struct child *child, struct spawn spawn)
 {

@@ -19,6 +19,7 @@
 #include "runtime/base/files.h"
 
 #define OOM_CHECK_INTERVAL (100 * MILLISECOND)
+#define INTERRUPT_CHECK_INTERVAL (5 * MILLISECOND)
 /* How long the job's last bytes get to leave through the network. */
 #define NETWORK_GRACE (3 * SECOND)
 /* How long a process that outlives the job gets to pass the job's output on, as `tee` does after `exec > >(tee log)`.
@@ -44,8 +45,10 @@ struct process {
     struct file_writer files;
     struct process_stdio stdio;
 
-    struct child main; /* unused if the job runs in the session's interpreter */
-    bool has_interpreter;
+    struct child main;                       /* unused if the job runs in the session's interpreter */
+    struct session_interpreter *interpreter; /* NULL until one has the job */
+    bool is_interrupted;
+    enum job_ending interruption;
     job_mark mark;
     bool kills_all; /* of its processes, when it ends */
 
@@ -75,7 +78,7 @@ static void refuse(struct process *process, int cause, const char *reason)
 
 static struct child *main_of(struct process *process)
 {
-    return process->has_interpreter ? session_interpreter_child() : &process->main;
+    return process->interpreter ? session_interpreter_child(process->interpreter) : &process->main;
 }
 
 /* The first ending counts. */
@@ -83,7 +86,6 @@ static void end_job(struct process *process, enum job_ending ending, int value)
 {
     if (process->phase != PHASE_QUEUED && process->phase != PHASE_RUNNING)
         return;
-    process->kills_all |= ending == ENDED_DEADLINE || ending == ENDED_KILLED;
     /* One that never left the queue has no processes, and no mark to tell them by. */
     process->kills_all &= process->phase == PHASE_RUNNING;
     process->phase = PHASE_KILLING;
@@ -94,6 +96,20 @@ static void end_job(struct process *process, enum job_ending ending, int value)
     process_stdio_end(&process->stdio);
 }
 
+/* A timeout or a cancel. Code in an interpreter is only interrupted, so that the session keeps its variables. */
+static void stop_job(struct process *process, enum job_ending ending)
+{
+    if (process->phase > PHASE_RUNNING || process->is_interrupted)
+        return;
+    if (process->interpreter) {
+        process->is_interrupted = true;
+        process->interruption = ending;
+        return;
+    }
+    process->kills_all = true;
+    end_job(process, ending, 0);
+}
+
 static void spawn_main(struct process *process)
 {
     struct command *command = &process->command;
@@ -102,11 +118,14 @@ static void spawn_main(struct process *process)
     resources_show(&command->start, 0);
     struct spawn spawn = {.command = command, .stdio = job_ends, .mark = process->mark};
     spawn.terminal = command->start.terminal.columns ? terminal : NULL;
-    if (process_stdio_open(&process->stdio, &command->start, job_ends) < 0) {
+    struct session_interpreter *interpreter = session_interpreter_for(&command->start);
+    int opened = interpreter ? session_interpreter_make_pipes(interpreter, process->stdio.fds, job_ends)
+                             : process_stdio_open(&process->stdio, &command->start, job_ends);
+    if (opened < 0) {
         end_job(process, ENDED_EXEC_FAILED, errno);
-    } else if (command->start.interpreter == INTERPRETER_SESSION) {
-        process->mark = session_interpreter_run(&spawn);
-        process->has_interpreter = true;
+    } else if (interpreter) {
+        process->mark = session_interpreter_run(interpreter, &spawn, process->channel);
+        process->interpreter = interpreter;
     } else {
         spawn_child(&process->main, &spawn);
     }
@@ -118,10 +137,11 @@ static void spawn_main(struct process *process)
 static void leave_queue(struct process *process)
 {
     struct command *command = &process->command;
-    if (command->start.interpreter == INTERPRETER_SESSION && !session_interpreter_is_free())
+    const struct session_interpreter *interpreter = session_interpreter_for(&command->start);
+    if (interpreter && !session_interpreter_is_free(interpreter))
         return;
     code_prepare(&process->code, command);
-    process->exit.flags = session_interpreter_take_loss() ? EXIT_LOST_VARIABLES : 0;
+    process->exit.flags = session_interpreters_take_loss() ? EXIT_LOST_VARIABLES : 0;
     process->mark = command->start.shares_sandbox ? children_new_mark() : NO_MARK;
     process->kills_all = !command->start.shares_sandbox;
     process->phase = PHASE_RUNNING;
@@ -185,7 +205,7 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
         process_stdio_take_frame(&process->stdio, frame);
     process->is_reset |= frame->kind == FRAME_RESET;
     if (frame->kind == FRAME_KILL || frame->kind == FRAME_RESET)
-        end_job(process, ENDED_KILLED, 0);
+        stop_job(process, ENDED_KILLED);
     if (frame->kind == FRAME_SIGNAL)
         send_signal(process, (int)FRAME_HEAD(frame, struct wire_number).value);
     return true;
@@ -203,24 +223,37 @@ static void take_exit_of(struct process *process, struct child *child)
         end_job(process, ENDED_SIGNALED, WTERMSIG(status));
 }
 
+static void check_for_own_ending(struct process *process)
+{
+    const struct interpreter_reply *reply =
+        process->interpreter ? session_interpreter_reply(process->interpreter) : NULL;
+    if (reply && reply->directory_error)
+        end_job(process, ENDED_CWD_FAILED, (uint8_t)reply->directory_error);
+    else if (reply)
+        end_job(process, ENDED_EXITED, reply->exit_code);
+    else if (main_of(process)->has_exited)
+        take_exit_of(process, main_of(process));
+}
+
 static void check_for_ending(struct process *process)
 {
     const struct wire_start *settings = &process->command.start;
     int64_t now = clock_now();
-    if (process->has_interpreter && session_interpreter_exit_code() >= 0)
-        end_job(process, ENDED_EXITED, session_interpreter_exit_code());
-    if (main_of(process)->has_exited)
-        take_exit_of(process, main_of(process));
+    if (!process->is_interrupted)
+        check_for_own_ending(process);
     if (now >= process->deadline)
-        end_job(process, ENDED_DEADLINE, 0);
+        stop_job(process, ENDED_DEADLINE);
     if (children_stop_requests() != process->earlier_stop_requests)
-        end_job(process, ENDED_KILLED, 0);
-    operation_wake_at(&process->operation, process->deadline);
+        stop_job(process, ENDED_KILLED);
+    if (process->is_interrupted && session_interpreter_interrupt(process->interpreter))
+        end_job(process, process->interruption, 0);
+    operation_wake_at(&process->operation,
+                      process->is_interrupted ? now + INTERRUPT_CHECK_INTERVAL : process->deadline);
     if (settings->kernel != KERNEL_GUEST)
         return;
     if (now >= process->next_oom_check) {
         if (guest_oom_kills(settings) > process->earlier_oom_kills)
-            end_job(process, ENDED_KILLED, 0);
+            stop_job(process, ENDED_KILLED);
         process->next_oom_check = now + OOM_CHECK_INTERVAL;
     }
     operation_wake_at(&process->operation, process->next_oom_check);
@@ -229,13 +262,13 @@ static void check_for_ending(struct process *process)
 static void await_processes(struct process *process)
 {
     bool are_gone = !process->kills_all || (children_kill(process->mark) && !main_of(process)->pid);
-    if (!are_gone || !session_interpreter_has_settled()) {
+    if (!are_gone || !session_interpreters_have_settled()) {
         operation_wake_at(&process->operation, clock_now() + MILLISECOND);
         return;
     }
-    process->exit.flags |= session_interpreter_take_loss() ? EXIT_LOST_VARIABLES : 0;
-    if (process->has_interpreter)
-        session_interpreter_release();
+    process->exit.flags |= session_interpreters_take_loss() ? EXIT_LOST_VARIABLES : 0;
+    if (process->interpreter)
+        session_interpreter_release(process->interpreter);
     if (guest_oom_kills(&process->command.start) > process->earlier_oom_kills)
         process->exit.flags |= EXIT_SAW_OOM_KILL;
     process->exit.cpu_ns = process->main.cpu_ns;
@@ -269,7 +302,7 @@ static void close_channel(struct process *process)
         link_send(&init.link, (struct frame){FRAME_EXIT, process->channel, &process->exit});
     }
     /* What the job has left behind may still want to read its code, but the interpreter has that in memory. */
-    if (process->has_interpreter)
+    if (process->interpreter)
         code_remove(&process->code);
     arena_free(&process->command.arena);
     process->phase = PHASE_OUTLIVED;
@@ -284,7 +317,9 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
         leave_queue(process);
     if (process->phase == PHASE_QUEUED || process->phase == PHASE_RUNNING)
         check_for_ending(process);
-    if (process->phase == PHASE_RUNNING)
+    if (process->phase == PHASE_RUNNING && process->is_reset)
+        process_stdio_discard(&process->stdio, operation, ready);
+    else if (process->phase == PHASE_RUNNING)
         process_stdio_carry(&process->stdio, operation, ready);
     if (process->phase == PHASE_KILLING)
         await_processes(process);

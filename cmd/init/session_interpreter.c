@@ -1,162 +1,342 @@
 #include "cmd/init/session_interpreter.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cmd/init/activity.h"
 #include "cmd/init/interpreter_socket.h"
 #include "runtime/base/embed.h"
 #include "runtime/base/files.h"
 
 /* Beneath /dev, where the init can write and the job cannot. */
-#define SCRIPT "/dev/.session.py"
+#define DIRECTORY "/dev/.session"
 /* A job can leave it with a dead first thread, which never shows as stopped. */
 #define STOP_PATIENCE (2 * SECOND)
+/* An interrupt is repeated, since it may come just before the code starts, or land in a bare `except`. */
+#define INTERRUPT_INTERVAL (500 * MILLISECOND)
+/* Together these are well within the time that the host allows for stopping a job. */
+#define INTERRUPT_GRACE (2 * SECOND)
+#define KILL_PATIENCE SECOND
 
-EMBED(session_interpreter_source, "cmd/init/python/session_interpreter.py");
+EMBED(python_main, "cmd/init/notebook/runtier_notebook.py");
+EMBED(python_display, "cmd/init/notebook/runtier_display.py");
+EMBED(python_imports, "cmd/init/notebook/runtier_imports.py");
+EMBED(python_magics, "cmd/init/notebook/runtier_magics.py");
+EMBED(node_main, "cmd/init/notebook/runtier_notebook.cjs");
 
-static struct {
+enum { SOURCES_MAX = 4 };
+
+struct source {
+    const char *path, *text;
+};
+
+struct session_interpreter {
+    struct source sources[SOURCES_MAX]; /* the first is the script */
+    bool needs_named_pipes;             /* since it cannot receive descriptors */
+
     struct operation operation;
     struct child child;
     struct interpreter_socket socket;
-    bool holds_variables; /* or did, and nobody has been told that they are lost */
-    bool is_taken, is_in_job, is_paused;
     job_mark mark;
-    int exit_code;
+    bool holds_variables; /* or did, and nobody has been told that they are lost */
+    bool is_paused;
     int64_t stop_deadline; /* 0 unless it is being checked for life */
-} interpreter = {.socket.fd = -1, .exit_code = -1};
 
-static bool is_stopped(void)
+    struct {
+        enum { JOB_NONE, JOB_AWAITING_REPLY, JOB_SENDING_RICH_OUTPUT, JOB_FINISHED } phase;
+        uint32_t channel;
+        struct interpreter_reply reply;
+        int held_ends[3]; /* of named pipes, which would otherwise seem closed until the interpreter opened them */
+        struct pid_list earlier_processes;
+        int64_t interrupted, next_interrupt;
+    } job;
+};
+
+static struct session_interpreter interpreters[] = {
+    {
+        .sources = {{DIRECTORY "/runtier_notebook.py", python_main},
+                    {DIRECTORY "/runtier_display.py", python_display},
+                    {DIRECTORY "/runtier_imports.py", python_imports},
+                    {DIRECTORY "/runtier_magics.py", python_magics}},
+        .socket.fd = -1,
+        .job.held_ends = {-1, -1, -1},
+    },
+    {
+        .sources = {{DIRECTORY "/runtier_notebook.cjs", node_main}},
+        .needs_named_pipes = true,
+        .socket.fd = -1,
+        .job.held_ends = {-1, -1, -1},
+    },
+};
+
+struct session_interpreter *session_interpreter_for(const struct wire_start *start)
+{
+    if (start->interpreter == INTERPRETER_SESSION_PYTHON)
+        return &interpreters[0];
+    return start->interpreter == INTERPRETER_SESSION_NODE ? &interpreters[1] : NULL;
+}
+
+static bool is_stopped(const struct session_interpreter *interpreter)
 {
     siginfo_t stopped = {0};
     /* Its stop is never taken, so that it can be looked at again and again. */
-    waitid(P_PID, (id_t)interpreter.child.pid, &stopped, WSTOPPED | WNOHANG | WNOWAIT);
-    return stopped.si_pid == interpreter.child.pid;
+    waitid(P_PID, (id_t)interpreter->child.pid, &stopped, WSTOPPED | WNOHANG | WNOWAIT);
+    return stopped.si_pid == interpreter->child.pid;
+}
+
+static bool is_in_job(const struct session_interpreter *interpreter)
+{
+    return interpreter->job.phase == JOB_AWAITING_REPLY || interpreter->job.phase == JOB_SENDING_RICH_OUTPUT;
+}
+
+static void send_rich_output(struct session_interpreter *interpreter)
+{
+    struct buffer *received = &interpreter->socket.received;
+    uint32_t channel = interpreter->job.channel, *left = &interpreter->job.reply.rich_output_bytes;
+    bool is_unwanted = link_find(&init.link, channel)->is_reset;
+    while (*left && received->length && (is_unwanted || link_wants_data(&init.link, channel))) {
+        size_t length = MIN(MIN(received->length, *left), FRAME_CHUNK_BYTES);
+        link_send(&init.link, (struct frame){FRAME_RICH_OUTPUT, channel, .body = received->data, .length = length});
+        buffer_drop_front(received, length);
+        *left -= (uint32_t)length;
+    }
+    if (*left)
+        return;
+    buffer_truncate(received, 0);
+    interpreter->job.phase = JOB_FINISHED;
+    loop_repeat(&init.loop);
 }
 
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
-    struct interpreter_socket *socket = &interpreter.socket;
+    struct session_interpreter *interpreter = OWNER_OF(operation, struct session_interpreter, operation);
+    struct interpreter_socket *socket = &interpreter->socket;
     /* A timer of its own, or another process, can send it SIGCONT. */
-    if (interpreter.is_paused && interpreter.child.was_continued && !is_stopped()) {
-        interpreter.is_paused = false;
+    if (interpreter->is_paused && interpreter->child.was_continued && !is_stopped(interpreter)) {
+        interpreter->is_paused = false;
         loop_repeat(&init.loop);
     }
-    interpreter.child.was_continued = false;
-    if (!interpreter.is_in_job)
+    interpreter->child.was_continued = false;
+    if (!is_in_job(interpreter))
         return;
-    /* At the socket's end there is no exit code to take: the interpreter's own exit is the job's. */
+    /* At the socket's end there is no reply to take: the interpreter's own exit is the job's. */
     if (ready[0] && (interpreter_flush(socket) < 0 || !interpreter_read(socket)))
         close_fd(&socket->fd);
-    if (socket->received.length) {
-        interpreter.exit_code = (unsigned char)socket->received.data[0];
-        interpreter.is_in_job = false;
-        buffer_truncate(&socket->received, 0);
-        loop_repeat(&init.loop);
-        return;
+    if (interpreter->job.phase == JOB_AWAITING_REPLY && socket->received.length >= sizeof(struct interpreter_reply)) {
+        memcpy(&interpreter->job.reply, socket->received.data, sizeof(struct interpreter_reply));
+        buffer_drop_front(&socket->received, sizeof(struct interpreter_reply));
+        interpreter->job.phase = JOB_SENDING_RICH_OUTPUT;
     }
-    operation_watch(operation, 0, socket->fd, POLLIN | (socket->unsent.length ? POLLOUT : 0));
+    if (interpreter->job.phase == JOB_SENDING_RICH_OUTPUT)
+        send_rich_output(interpreter);
+    bool awaits_window = interpreter->job.phase == JOB_SENDING_RICH_OUTPUT && socket->received.length;
+    if (is_in_job(interpreter) && !awaits_window)
+        operation_watch(operation, 0, socket->fd, POLLIN | (socket->unsent.length ? POLLOUT : 0));
 }
 
-static void start(struct spawn spawn)
+static void write_sources(const struct session_interpreter *interpreter)
 {
     struct error err;
+    mkdir(DIRECTORY, 0755);
+    for (const struct source *source = interpreter->sources; source < interpreter->sources + SOURCES_MAX; source++)
+        if (source->path && access(source->path, F_OK) < 0 &&
+            create_file(AT_FDCWD, source->path, 0644, source->text, strlen(source->text), &err) < 0)
+            init_fail("%s", err.message);
+}
+
+static void start(struct session_interpreter *interpreter, struct spawn spawn)
+{
     struct command *command = spawn.command;
-    if (access(SCRIPT, F_OK) < 0 &&
-        create_file(AT_FDCWD, SCRIPT, 0644, session_interpreter_source, strlen(session_interpreter_source), &err) < 0)
-        init_fail("%s", err.message);
+    write_sources(interpreter);
     command->argv.count = command->start.script_index;
-    names_add(&command->arena, &command->argv, SCRIPT);
-    interpreter_socket_close(&interpreter.socket);
-    spawn_take_failure(&interpreter.child, NULL);
-    interpreter.mark = spawn.mark;
+    names_add(&command->arena, &command->argv, interpreter->sources[0].path);
+    interpreter_socket_close(&interpreter->socket);
+    spawn_take_failure(&interpreter->child, NULL);
+    interpreter->mark = spawn.mark;
     /* A job's directory is for that job alone. */
     command->directory = NULL;
-    interpreter_spawn(&interpreter.socket, &interpreter.child, spawn);
-    interpreter.operation.advance = advance;
-    if (!operation_is_running(&interpreter.operation))
-        operation_start(&interpreter.operation, &init.loop);
+    interpreter_spawn(&interpreter->socket, &interpreter->child, spawn);
+    interpreter->operation.advance = advance;
+    if (!operation_is_running(&interpreter->operation))
+        operation_start(&interpreter->operation, &init.loop);
 }
 
-bool session_interpreter_is_free(void)
+bool session_interpreter_is_free(const struct session_interpreter *interpreter)
 {
-    return !interpreter.is_taken;
+    return interpreter->job.phase == JOB_NONE;
 }
 
-job_mark session_interpreter_run(const struct spawn *spawn)
+/* Each job gets new pipes, since what an earlier job left running may still have the old ones open. */
+static int make_named_pipe(const char *path, int *reader, int *writer)
 {
-    const struct command *command = spawn->command;
+    unlink(path);
+    if (mkfifo(path, 0666) < 0 || chmod(path, 0666) < 0)
+        return -1;
+    *reader = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    *writer = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return *reader < 0 || *writer < 0 ? -1 : 0;
+}
+
+int session_interpreter_make_pipes(struct session_interpreter *interpreter, int own_ends[3], int job_ends[3])
+{
+    if (!interpreter->needs_named_pipes)
+        return spawn_make_pipes(own_ends, job_ends);
+    job_ends[0] = job_ends[1] = job_ends[2] = -1;
+    mkdir(DIRECTORY, 0755);
+    if (make_named_pipe(DIRECTORY "/stdin", &job_ends[0], &own_ends[0]) < 0 ||
+        make_named_pipe(DIRECTORY "/stdout", &own_ends[1], &job_ends[1]) < 0)
+        return -1;
+    return make_named_pipe(DIRECTORY "/stderr", &own_ends[2], &job_ends[2]);
+}
+
+job_mark session_interpreter_run(struct session_interpreter *interpreter, const struct spawn *spawn, uint32_t channel)
+{
+    struct command *command = spawn->command;
     AUTO_BUFFER struct buffer message = {0};
+    message_add(&message, arena_format(&command->arena, "%" PRIu64, command->start.output_limit));
+    message_add(&message, command->directory ? command->directory : "");
     message_add_arguments(&message, command, command->start.script_index);
     for (size_t i = 0; i < command->env.count; i++)
         message_add(&message, command->env.items[i]);
-    if (!interpreter.child.pid)
-        start(*spawn);
-    else if (interpreter.is_paused || interpreter.stop_deadline)
-        kill(interpreter.child.pid, SIGCONT);
-    interpreter_send(&interpreter.socket, &message, spawn->stdio, 3);
-    interpreter.holds_variables = interpreter.is_taken = interpreter.is_in_job = true;
-    interpreter.is_paused = false;
-    interpreter.stop_deadline = 0;
-    interpreter.exit_code = -1;
+
+    /* In a session that was idle, the interpreter has no other processes. */
+    if (interpreter->child.pid && activity_is_reported())
+        children_list_marked(interpreter->mark, interpreter->child.pid, &interpreter->job.earlier_processes);
+    if (!interpreter->child.pid)
+        start(interpreter, *spawn);
+    else
+        kill(interpreter->child.pid, SIGCONT);
+    for (int stream = 0; interpreter->needs_named_pipes && stream < 3; stream++)
+        interpreter->job.held_ends[stream] = fcntl(spawn->stdio[stream], F_DUPFD_CLOEXEC, 0);
+    interpreter_send(&interpreter->socket, &message, spawn->stdio, interpreter->needs_named_pipes ? 0 : 3);
+
+    interpreter->holds_variables = true;
+    interpreter->is_paused = false;
+    interpreter->stop_deadline = 0;
+    interpreter->job.phase = JOB_AWAITING_REPLY;
+    interpreter->job.channel = channel;
+    interpreter->job.interrupted = interpreter->job.next_interrupt = 0;
     loop_repeat(&init.loop);
-    return interpreter.mark;
+    return interpreter->mark;
 }
 
-struct child *session_interpreter_child(void)
+struct child *session_interpreter_child(struct session_interpreter *interpreter)
 {
-    return &interpreter.child;
+    return &interpreter->child;
 }
 
-int session_interpreter_exit_code(void)
+const struct interpreter_reply *session_interpreter_reply(const struct session_interpreter *interpreter)
 {
-    return interpreter.exit_code;
+    return interpreter->job.phase == JOB_FINISHED ? &interpreter->job.reply : NULL;
 }
 
-void session_interpreter_release(void)
+bool session_interpreter_interrupt(struct session_interpreter *interpreter)
 {
-    pid_t pid = interpreter.child.pid;
-    interpreter.is_taken = interpreter.is_in_job = false;
-    interpreter.is_paused = pid && children_status_of(pid).threads == 1 && kill(pid, SIGSTOP) == 0;
+    pid_t pid = interpreter->child.pid;
+    int64_t now = clock_now();
+    if (!interpreter->job.interrupted)
+        interpreter->job.interrupted = now;
+    int64_t waited = now - interpreter->job.interrupted;
+    /* Processes that fork faster than they are found can be stopped only along with all the others. */
+    if (waited >= INTERRUPT_GRACE + KILL_PATIENCE)
+        return children_kill(interpreter->mark) && !interpreter->child.pid;
+
+    bool is_running = pid && is_in_job(interpreter);
+    if (is_running && now < interpreter->job.next_interrupt)
+        return false;
+    if (is_running) {
+        kill(pid, waited < INTERRUPT_GRACE ? SIGINT : SIGKILL);
+        interpreter->job.next_interrupt = now + INTERRUPT_INTERVAL;
+    }
+    /* The code may be waiting for one of these in a call that SIGINT does not end, such as os.system. */
+    return children_kill_newer(interpreter->mark, pid, &interpreter->job.earlier_processes) && !is_running;
+}
+
+void session_interpreter_release(struct session_interpreter *interpreter)
+{
+    /* The report of this job's own SIGCONT must not be taken for a wake-up from the pause that follows. */
+    children_reap();
+    interpreter->child.was_continued = false;
+    pid_t pid = interpreter->child.pid;
+    interpreter->is_paused = pid && !interpreter->job.reply.has_work && kill(pid, SIGSTOP) == 0;
+    interpreter->job.phase = JOB_NONE;
+    pid_list_free(&interpreter->job.earlier_processes);
+    for (int stream = 0; stream < 3; stream++)
+        close_fd(&interpreter->job.held_ends[stream]);
     loop_repeat(&init.loop);
 }
 
-bool session_interpreter_is_paused(void)
+bool is_session_interpreter(pid_t pid)
 {
-    return interpreter.child.pid && interpreter.is_paused;
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++)
+        if (interpreters[i].child.pid == pid)
+            return true;
+    return false;
 }
 
-bool session_interpreter_runs_by_itself(void)
+bool session_interpreters_are_paused(void)
 {
-    return interpreter.child.pid && !interpreter.is_paused && !interpreter.is_taken;
+    bool any_exist = false;
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++) {
+        if (interpreters[i].child.pid && !interpreters[i].is_paused)
+            return false;
+        any_exist |= interpreters[i].child.pid != 0;
+    }
+    return any_exist;
+}
+
+bool session_interpreters_run_by_themselves(void)
+{
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++)
+        if (interpreters[i].child.pid && !interpreters[i].is_paused && interpreters[i].job.phase == JOB_NONE)
+            return true;
+    return false;
 }
 
 /*
  * A process that stops is alive. gVisor goes on reporting a stop until a killed process has run, so the state in /proc
  * has to agree.
  */
-bool session_interpreter_has_settled(void)
+static bool has_settled(struct session_interpreter *interpreter)
 {
-    pid_t pid = interpreter.child.pid;
-    if (!pid || interpreter.is_taken)
+    pid_t pid = interpreter->child.pid;
+    if (!pid || interpreter->job.phase != JOB_NONE)
         return true;
-    if (!interpreter.stop_deadline) {
-        interpreter.stop_deadline = clock_now() + STOP_PATIENCE;
+    if (!interpreter->stop_deadline) {
+        interpreter->stop_deadline = clock_now() + STOP_PATIENCE;
         kill(pid, SIGSTOP);
     }
-    if (clock_now() < interpreter.stop_deadline && !(is_stopped() && children_status_of(pid).state == 'T'))
-        return false;
-    interpreter.stop_deadline = 0;
-    if (!interpreter.is_paused)
-        kill(pid, SIGCONT);
-    return true;
+    return clock_now() >= interpreter->stop_deadline ||
+           (is_stopped(interpreter) && children_status_of(pid).state == 'T');
 }
 
-bool session_interpreter_take_loss(void)
+bool session_interpreters_have_settled(void)
 {
-    bool are_lost = interpreter.holds_variables && !interpreter.child.pid;
-    interpreter.holds_variables &= !are_lost;
-    return are_lost;
+    bool have_settled = true;
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++)
+        have_settled &= has_settled(&interpreters[i]);
+    for (size_t i = 0; have_settled && i < COUNT_OF(interpreters); i++) {
+        if (interpreters[i].stop_deadline && interpreters[i].child.pid && !interpreters[i].is_paused)
+            kill(interpreters[i].child.pid, SIGCONT);
+        interpreters[i].stop_deadline = 0;
+    }
+    return have_settled;
+}
+
+bool session_interpreters_take_loss(void)
+{
+    bool are_any_lost = false;
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++) {
+        bool are_lost = interpreters[i].holds_variables && !interpreters[i].child.pid;
+        interpreters[i].holds_variables &= !are_lost;
+        are_any_lost |= are_lost;
+    }
+    return are_any_lost;
 }

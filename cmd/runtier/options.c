@@ -45,7 +45,7 @@ static const struct {
     [OPTION_SESSION] = {"--session", "ID", "run in this session of the server, by id or name", GROUP_JOB | GROUP_MCP},
     [OPTION_NAME] = {"--name", "NAME", "your own name for the session; if you have one so named, it is used",
                      GROUP_SESSION},
-    [OPTION_KEEP_VARIABLES] = {"--keep-variables", NULL, "keep Python's variables from job to job, as in a notebook",
+    [OPTION_KEEP_VARIABLES] = {"--keep-variables", NULL, "keep Python's and JavaScript's variables, as in a notebook",
                                GROUP_SESSION | GROUP_MCP},
     [OPTION_LISTEN] = {"--listen", "HOST:PORT", "also serve TCP, to callers with a token", GROUP_SERVE},
     [OPTION_TLS_CERT] = {"--tls-cert", "FILE", "a PEM certificate chain for --listen, needed off loopback",

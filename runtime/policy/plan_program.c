@@ -11,7 +11,7 @@
 enum { COMMAND_BYTES_MAX = 1 << 20, PAGE_BYTES = 4096 };
 
 static struct variable base_variables[] = {
-    {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+    {"PATH", SANDBOX_HOME "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
     {"HOME", SANDBOX_HOME},
     {"USER", SANDBOX_USER},
     {"LOGNAME", SANDBOX_USER},

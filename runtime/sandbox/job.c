@@ -56,6 +56,12 @@ static void take_output(struct job *job, int stream, const struct frame *frame)
         stop_job(job, STOP_CANCEL);
 }
 
+static void take_rich_output(struct job *job, const struct frame *frame)
+{
+    if (job_output_take_rich(&job->output, job->request.result, frame) < 0)
+        stop_job(job, STOP_CANCEL);
+}
+
 static bool exit_is_plausible(const struct wire_exit *exit)
 {
     if (exit->ending == ENDED_SIGNALED)
@@ -68,6 +74,8 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
     struct job *job = OWNER_OF(operation, struct job, operation);
     if (frame->kind == FRAME_DATA || frame->kind == FRAME_STDERR) {
         take_output(job, frame->kind == FRAME_STDERR, frame);
+    } else if (frame->kind == FRAME_RICH_OUTPUT) {
+        take_rich_output(job, frame);
     } else if (frame->kind == FRAME_STARTED) {
         job->pid = FRAME_HEAD(frame, struct wire_number).value;
     } else if (frame->kind == FRAME_CLOSE) {
@@ -276,6 +284,7 @@ static void take_account(struct job *job)
     meter_read(&job->meter, &job->exit, job->request.limits.value[LIMIT_MEMORY], &result->usage);
     take_output(job, 0, NULL);
     take_output(job, 1, NULL);
+    take_rich_output(job, NULL);
 }
 
 static void begin_settling(struct job *job)
@@ -410,9 +419,9 @@ void job_start(struct job *job, struct supervisor *supervisor, const struct job_
     job->meter.is_shared = supervisor_has_processes(supervisor);
     job->number = ++supervisor->jobs_started;
     supervisor->running_jobs++;
-    if (request->io.interpreter == INTERPRETER_SESSION && process->terminal.columns)
+    if (request->io.interpreter >= INTERPRETER_SESSION_PYTHON && process->terminal.columns)
         error_set(&job->refusal, ERROR_INVALID_REQUEST,
-                  "tty: code that keeps its variables has no terminal; run python3 as a command instead");
+                  "tty: code that keeps its variables has no terminal; run python3 or node as a command instead");
     else if (sandbox->use != SANDBOX_FOR_SESSION || sandbox_check_room(sandbox, process, &job->refusal) == 0)
         open_channel(job);
 }

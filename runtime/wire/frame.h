@@ -73,7 +73,9 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(RESIZE, sizeof(struct terminal_size), 0, NOT_WINDOWED) \
     /* Ports */ \
     X(OPEN_PORT, sizeof(struct wire_number), 0, NOT_WINDOWED) \
-    X(CONNECTED, 0, 0, NOT_WINDOWED)
+    X(CONNECTED, 0, 0, NOT_WINDOWED) \
+    /* Notebooks */ \
+    X(RICH_OUTPUT, 0, FRAME_CHUNK_BYTES, WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };
@@ -109,9 +111,11 @@ struct wire_close {
 };
 
 enum interpreter_use {
-    INTERPRETER_NONE,    /* the job is a new process, whatever its language */
-    INTERPRETER_WARM,    /* the job goes on in the interpreter that was started ahead of it */
-    INTERPRETER_SESSION, /* the job runs in the interpreter that keeps the variables of a session */
+    INTERPRETER_NONE, /* the job is a new process, whatever its language */
+    INTERPRETER_WARM, /* the job goes on in the interpreter that was started ahead of it */
+    /* The job runs in the interpreter that keeps a session's variables for its language. */
+    INTERPRETER_SESSION_PYTHON,
+    INTERPRETER_SESSION_NODE,
 };
 
 struct wire_start {

@@ -108,6 +108,13 @@ static bool accept_job(struct served_job *job)
     return false;
 }
 
+static enum interpreter_use session_interpreter_of(const struct language *language)
+{
+    if (strcasecmp(language->name, PYTHON_LANGUAGE) == 0)
+        return INTERPRETER_SESSION_PYTHON;
+    return strcasecmp(language->name, "javascript") == 0 ? INTERPRETER_SESSION_NODE : INTERPRETER_NONE;
+}
+
 static struct job_io make_io(struct served_job *job)
 {
     const struct language *language = job->plan.process.language;
@@ -116,8 +123,8 @@ static struct job_io make_io(struct served_job *job)
     io.files.in_result = true;
     if (job->active->command.message.streaming)
         io.watcher = output_events_watcher(&job->output);
-    if (job->active->worker->head.keeps_variables && language && strcasecmp(language->name, PYTHON_LANGUAGE) == 0)
-        io.interpreter = INTERPRETER_SESSION;
+    if (job->active->worker->head.keeps_variables && language)
+        io.interpreter = session_interpreter_of(language);
     return io;
 }
 

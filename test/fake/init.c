@@ -100,16 +100,20 @@ void code_remove(struct code *code) {}
 struct operation *warm_interpreter_open(uint32_t channel) { init_fail("there is no interpreter here"); }
 bool warm_interpreter_release(const struct command *job, struct child *child, int pipes[3]) { return false; }
 bool children_exist(void) { return false; }
-bool children_exist_beside(pid_t pid) { return false; }
-bool session_interpreter_is_free(void) { return true; }
-job_mark session_interpreter_run(const struct spawn *spawn) { init_fail("there is no interpreter here"); }
-struct child *session_interpreter_child(void) { return NULL; }
-int session_interpreter_exit_code(void) { return -1; }
-void session_interpreter_release(void) {}
-bool session_interpreter_is_paused(void) { return false; }
-bool session_interpreter_runs_by_itself(void) { return false; }
-bool session_interpreter_has_settled(void) { return true; }
-bool session_interpreter_take_loss(void) { return false; }
+bool children_exist_beside(bool (*is_excepted)(pid_t pid)) { return false; }
+struct session_interpreter *session_interpreter_for(const struct wire_start *start) { return NULL; }
+bool session_interpreter_is_free(const struct session_interpreter *interpreter) { return true; }
+int session_interpreter_make_pipes(struct session_interpreter *interpreter, int own_ends[3], int job_ends[3]) { return -1; }
+job_mark session_interpreter_run(struct session_interpreter *interpreter, const struct spawn *spawn, uint32_t channel) { return 0; }
+struct child *session_interpreter_child(struct session_interpreter *interpreter) { return NULL; }
+const struct interpreter_reply *session_interpreter_reply(const struct session_interpreter *interpreter) { return NULL; }
+bool session_interpreter_interrupt(struct session_interpreter *interpreter) { return true; }
+void session_interpreter_release(struct session_interpreter *interpreter) {}
+bool is_session_interpreter(pid_t pid) { return false; }
+bool session_interpreters_are_paused(void) { return false; }
+bool session_interpreters_run_by_themselves(void) { return false; }
+bool session_interpreters_have_settled(void) { return true; }
+bool session_interpreters_take_loss(void) { return false; }
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */
 

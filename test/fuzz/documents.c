@@ -6,6 +6,7 @@
 #include "runtime/base/yaml.h"
 #include "runtime/policy/placement.h"
 #include "runtime/policy/request_write.h"
+#include "runtime/result/result_writer.h"
 #include "seccomp/bpf.h"
 #include "seccomp/profile.h"
 #include "test/fuzz/targets.h"
@@ -132,4 +133,16 @@ void fuzz_seccomp(const char *bytes, size_t length)
         CHECK(bpf_evaluate(&program, seccomp_arch_native(), number, arguments) ==
               bpf_evaluate(&chained, seccomp_arch_native(), number, arguments));
     }
+}
+
+void fuzz_rich_output(const char *bytes, size_t length)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    AUTO_BUFFER struct buffer text = {0};
+    const struct node *root;
+    struct json json = json_to_buffer(&text, JSON_COMPACT);
+    result_write(&json, &(struct result){.rich_output = {.data = bytes, .length = length}});
+    json_finish(&json);
+    CHECK(json_parse(&arena, &text, &root, &(struct error){0}) == 0);
+    CHECK(node_get(root, "displays")->kind == NODE_LIST && node_get(root, "value") && node_get(root, "notes"));
 }

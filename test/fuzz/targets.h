@@ -17,6 +17,7 @@
     X(events) \
     X(port_reply) \
     X(mcp) \
+    X(rich_output) \
     X(dns) \
     X(proxy) \
     X(tls) \

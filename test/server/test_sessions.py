@@ -54,7 +54,7 @@ class Sessions(SessionTest):
         self.assertFalse(self.run_job(shell("sleep 500", limits={"timeout": "200ms"}), run)["state_lost"])
         self.assertEqual(self.output(python("print(x)"), run), "41\n")
 
-        for ending in python("while True: pass", limits={"timeout": "1s"}), python("import os; os._exit(3)"):
+        for ending in python("import os; os.kill(os.getpid(), 9)"), python("import os; os._exit(3)"):
             self.output(python("x = 1"), run)
             self.assertTrue(self.run_job(ending, run)["state_lost"], ending)
             self.assertEqual(self.output(python("import m; print('x' in globals())"), run), "False\n")
