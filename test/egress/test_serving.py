@@ -20,6 +20,17 @@ def get():
     return reply.status
 """
 GET = "print(get())"
+BACKGROUND = f"""
+import os, socket, time
+if os.fork() == 0:
+    os.closerange(0, 3)
+    while os.getppid() != 1:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    peer = socket.create_connection(('api.test', {ECHO}))
+    peer.send(b'x')
+    open('got', 'wb').write(peer.recv(1))
+"""
 PRELOAD = f"""
 import os, socket
 def reaches():
@@ -86,6 +97,21 @@ class OnRunc(ServingCase):
         self.give_route(methods=["POST"])
         self.reload()
         self.assertEqual(run(GET), "403\n")
+
+    def test_a_background_process_keeps_its_network_and_is_audited(self) -> None:
+        self.allow(f"api.test:{ECHO}")
+        self.serve()
+        session = self.ask("session", "create")["id"]
+        self.python(BACKGROUND, "--session", session)
+        log = self.lab.root / "state/audit.jsonl"
+
+        def records() -> list[str]:
+            return [line for line in log.read_text().splitlines() if "session_network" in line and session in line]
+
+        self.until(records)
+        self.assertEqual(json.loads(records()[0])["network"]["allowed"][0]["host"], "api.test")
+        result = self.python("print(open('got').read())", "--session", session)
+        self.assertEqual((result["stdout"], result["network"]["allowed"]), ("x\n", []))
 
     def test_a_pool_members_route_has_the_new_secret(self) -> None:
         (self.lab.root / "key").write_text("first-value")

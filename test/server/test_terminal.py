@@ -19,6 +19,14 @@ class Terminal(ServerTest):
         self.assertEqual(result["limits"]["timeout_ms"], 540000)
 
 
+class Secrets(ServerTest):
+    def test_a_terminals_line_ends_do_not_hide_one_from_the_mask(self):
+        (self.dir / "key").write_text("ab\nfirst-line\nsecond-line")
+        (self.dir / "key").chmod(0o600)
+        self.start({"secrets": ["key"]}, secrets={"key": {"file": str(self.dir / "key"), "env": "KEY"}})
+        self.assertNotIn("line", self.output(shell('echo "$KEY"', tty={})))
+
+
 class TerminalOnGvisor(Terminal):
     backend = "runsc"
 
