@@ -53,21 +53,28 @@ int remount_prepare(struct arena *arena, const struct views *views, struct confi
     return 0;
 }
 
-/* With a writable root, the job may have moved the mount point or put a symlink in its path. */
-static int replace_view(int directory, const struct view *view, int new_view, struct error *err)
+/* The empty mount is all that is there before the first job, and after a failure. */
+static bool has_view(int parent, const char *name, bool *is_mount_point)
 {
     struct statx top, stage;
+    /* AT_STATX_DONT_SYNC, because the old source may no longer exist on its file server. */
+    *is_mount_point = statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &top) == 0 &&
+                      (top.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    return *is_mount_point && (statx(AT_FDCWD, STAGE_PATH, 0, 0, &stage) < 0 ||
+                               top.stx_dev_major != stage.stx_dev_major || top.stx_dev_minor != stage.stx_dev_minor);
+}
+
+/* With a writable root, the job may have moved the mount point or put a symlink in its path. */
+static int replace_view(int directory, const struct view *view, int new_view, unsigned to_remove, struct error *err)
+{
     const char *name = basename(view->path);
     AUTO_CLOSE int parent = open_parent_beneath(directory, view->path + 1, 0);
-    /* AT_STATX_DONT_SYNC, because the old source may no longer exist on its file server. */
-    if (parent < 0 || statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &top) < 0 ||
-        !(top.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+    bool is_mount_point = false;
+    while (parent >= 0 && has_view(parent, name, &is_mount_point) && to_remove-- > 0)
+        if (fchdir(parent) < 0 || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) < 0)
+            return fail_errno(err, "cannot unmount %.300s", view->path);
+    if (!is_mount_point)
         return 0;
-    /* Before the first job, and after a failure, there is only the empty mount. */
-    bool is_empty = statx(AT_FDCWD, STAGE_PATH, 0, 0, &stage) == 0 && top.stx_dev_major == stage.stx_dev_major &&
-                    top.stx_dev_minor == stage.stx_dev_minor;
-    if (!is_empty && (fchdir(parent) < 0 || umount2(name, MNT_DETACH | UMOUNT_NOFOLLOW) < 0))
-        return fail_errno(err, "cannot unmount %.300s", view->path);
     if (mount_attach(new_view, parent, name) < 0)
         return fail(err, ERROR_SYSTEM, "cannot show %.300s to the job: %s; in a session it must stay a %s",
                     view->source, strerror(errno), view->is_directory ? "file" : "directory");
@@ -79,7 +86,7 @@ static int replace_view(int directory, const struct view *view, int new_view, st
  * some of the host's mounts.
  */
 static int remount(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan,
-                   struct error *err)
+                   unsigned to_remove, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct mount_table mounts;
@@ -100,13 +107,13 @@ static int remount(int mount_namespace, const struct backend *backend, const str
     if (directory < 0)
         return fail_errno(err, "cannot reach the sandbox's mounts");
     for (size_t i = 0; i < views.count; i++)
-        if (!views.items[i].nested && replace_view(directory, &views.items[i], new_view[i], err) < 0)
+        if (!views.items[i].nested && replace_view(directory, &views.items[i], new_view[i], to_remove, err) < 0)
             return -1;
     return 0;
 }
 
-int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan, int64_t deadline,
-                  struct error *err)
+int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan,
+                  unsigned to_remove, int64_t deadline, struct error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -116,7 +123,7 @@ int remount_views(int mount_namespace, const struct backend *backend, const stru
     if (child == 0) {
         struct error outcome = {0};
         umask(022);
-        _exit(remount(mount_namespace, backend, plan, &outcome) < 0 &&
+        _exit(remount(mount_namespace, backend, plan, to_remove, &outcome) < 0 &&
               write_all(ends[1], &outcome, sizeof(outcome)) == 0);
     }
     close_fd(&ends[1]);

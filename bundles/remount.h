@@ -13,6 +13,6 @@
  * to the supervisor.
  */
 int remount_prepare(struct arena *arena, const struct views *views, struct config *config, struct error *err);
-/* Call this only while no job is running. After a failure the sandbox is still usable. */
-int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan, int64_t deadline,
-                  struct error *err);
+/* Takes up to `to_remove` old views off each mount point, and adds a new one. A failure leaves the sandbox sound. */
+int remount_views(int mount_namespace, const struct backend *backend, const struct sandbox_plan *plan,
+                  unsigned to_remove, int64_t deadline, struct error *err);

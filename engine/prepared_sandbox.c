@@ -114,8 +114,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
                     LIMIT_TEXT(LIMIT_MEMORY, plan->sandbox.limits.value[LIMIT_MEMORY]));
     if (outcome < 0)
         return -1;
-    if (prepared->python.is_waiting &&
-        !warm_interpreter_can_serve(&prepared->python, in_image)) {
+    if (prepared->python.is_waiting && !warm_interpreter_can_serve(&prepared->python, in_image)) {
         error_set(warning, ERROR_SANDBOX_FAILED,
                   "Python cannot be started ahead, so each job starts its own: the role's memory is too small for it, "
                   "or a preload reads the variable of a secret, which comes only with the job");
@@ -155,7 +154,8 @@ static int renew_mounts(struct prepared_sandbox *prepared, const struct sandbox_
     /* A source that is a link may lead somewhere else by now. */
     if (exposure_check(plan->policy, plan->role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
-    return sandbox_operations(sandbox)->renew_mounts(sandbox, plan, err);
+    return sandbox_operations(sandbox)->renew_mounts(sandbox, plan, supervisor_has_processes(&prepared->supervisor),
+                                                     err);
 }
 
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)

@@ -161,7 +161,8 @@ static bool take_notice(struct sandbox *sandbox, struct sandbox_event *event)
     return false;
 }
 
-/* The sandbox is ready only once the runtime has left its cgroup, or the runtime's threads would count against the job. */
+/* The sandbox is ready only once the runtime has left its cgroup, or the runtime's threads would count against the job.
+ */
 static bool take_runtime_exit(struct sandbox *sandbox, struct sandbox_event *event)
 {
     struct keeper_report report = {0};
@@ -235,13 +236,17 @@ static int note_run(struct sandbox *sandbox, const char *run_id, bool is_open, s
     return local->lease.file < 0 ? 0 : lease_note_run(&local->lease, run_id, is_open, err);
 }
 
-static int renew_mounts(struct sandbox *sandbox, const struct sandbox_plan *plan, struct error *err)
+/* While processes run, an older view stays beneath the one that is replaced, so that they never find the mount empty.
+ */
+static int renew_mounts(struct sandbox *sandbox, const struct sandbox_plan *plan, bool has_processes, struct error *err)
 {
-    const struct local_sandbox *local = sandbox->state;
+    struct local_sandbox *local = sandbox->state;
     int64_t deadline = clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND;
-    return local->mount_namespace < 0
-               ? 0
-               : remount_views(local->mount_namespace, sandbox->class->backend, plan, deadline, err);
+    if (local->mount_namespace < 0)
+        return 0;
+    unsigned kept = has_processes && local->stacked_views > 0, to_remove = local->stacked_views - kept;
+    local->stacked_views = kept + 1;
+    return remount_views(local->mount_namespace, sandbox->class->backend, plan, kept ? to_remove : 2, deadline, err);
 }
 
 /* SIGKILL stays among a process's pending signals until it is gone, which for one of gVisor's stubs is much later. */

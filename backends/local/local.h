@@ -15,6 +15,7 @@ struct local_sandbox {
     pid_t keeper;
     int keeper_fd;
     int mount_namespace;       /* the runtime's, if its views are replaced between jobs */
+    unsigned stacked_views;    /* on each of those mount points */
     struct host_limits limits; /* in force; 0 where there is none yet */
     struct host_limits usual;  /* without what a mode has added */
     bool is_in_background;

@@ -111,7 +111,8 @@ struct sandbox_operations {
     /* Brings up to date what the job reads of its own use of memory and CPU time. */
     void (*show_usage)(struct sandbox *sandbox);
     /* Shows a session the present contents of its role's mounts. After a failure the sandbox is still sound. */
-    int (*renew_mounts)(struct sandbox *sandbox, const struct sandbox_plan *plan, struct error *err);
+    int (*renew_mounts)(struct sandbox *sandbox, const struct sandbox_plan *plan, bool has_processes,
+                        struct error *err);
     /* False if a process that a job would need has ended, or has been killed and is about to. */
     bool (*is_whole)(struct sandbox *sandbox);
 };

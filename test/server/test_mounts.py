@@ -52,6 +52,16 @@ class Mounts(ServerTest):
         count = shell("wc -l </proc/self/mountinfo")
         self.assertEqual(self.output(count, run), self.output(count, self.session()))
 
+    def test_a_background_process_never_finds_a_mount_empty(self):
+        self.start_with_mounts()
+        run, count = self.session(), shell("wc -l </proc/self/mountinfo")
+        self.output(shell("while test -e /data/rewritten; do :; done & echo $! >pid"), run)
+        before = self.output(count, run)
+        for _ in range(20):
+            self.assertEqual(self.output(count, run), before)
+        self.write("one/added", "newer")
+        self.assertEqual(self.output(shell("kill $(cat pid) && cat /data/added"), run), "newer")
+
     def test_a_renewed_mount_is_as_closed_as_the_first(self):
         self.start_with_mounts()
         run = self.session()
