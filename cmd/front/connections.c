@@ -47,6 +47,7 @@ void connection_notify(void *unused, struct MHD_Connection *http, void **context
     *connection->previous = connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
+    buffer_free(&connection->target);
     free(connection);
     count--;
 }
@@ -58,8 +59,11 @@ struct connection *connection_of(struct MHD_Connection *http)
 
 void *connection_request_begins(void *unused, const char *url, struct MHD_Connection *http)
 {
-    (void)unused, (void)url;
-    connection_of(http)->deadline = clock_now() + HEADERS_TIMEOUT;
+    (void)unused;
+    struct connection *connection = connection_of(http);
+    connection->deadline = clock_now() + HEADERS_TIMEOUT;
+    buffer_truncate(&connection->target, 0);
+    buffer_add(&connection->target, url ? url : "");
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/base/buffer.h"
 #include "runtime/base/clock.h"
 
 #define HEADERS_TIMEOUT (10 * SECOND)
@@ -14,8 +15,9 @@ struct connection {
     struct connection *next, **previous;
     struct MHD_Connection *http;
     int client;
-    int64_t deadline; /* for the client; 0 for none, as while it waits for the server */
-    int awaited;      /* the descriptor that it is suspended on, or -1 */
+    struct buffer target; /* of its latest request, as the client sent it */
+    int64_t deadline;     /* for the client; 0 for none, as while it waits for the server */
+    int awaited;          /* the descriptor that it is suspended on, or -1 */
     bool client_left;
     bool lingers; /* it was answered before its body was read; see lingering.h */
 };

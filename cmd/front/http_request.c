@@ -12,7 +12,6 @@
 #include "runtime/base/files.h"
 #include "runtime/policy/attribute_fields.h"
 
-#define BEARER "Bearer "
 /* libmicrohttpd cannot respond in the middle of a body, so up to this much of a refused one is read and dropped. */
 #define DISCARDED_BYTES_MAX (UINT64_C(8) << 30)
 
@@ -123,11 +122,7 @@ static void read_headers(struct http_request *request, const char *method, const
 {
     struct request_message *message = &request->message;
     struct response *response = &request->response;
-    const char *authorization = header(request, "Authorization");
-    /* Any other scheme counts as a wrong token, rather than as none. */
-    if (*authorization)
-        snprintf(message->token, sizeof(message->token), "%s",
-                 strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
+    submit_set_token(message, header(request, "Authorization"));
     response->renderer.wants_stream = strstr(header(request, "Accept"), "application/x-ndjson") != NULL;
     message->streaming = response->renderer.wants_stream;
     uint64_t declared = strtoull(header(request, "Content-Length"), NULL, 10);

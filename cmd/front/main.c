@@ -17,6 +17,9 @@
 #include "cmd/front/connections.h"
 #include "cmd/front/http_request.h"
 #include "cmd/front/lingering.h"
+#include "cmd/front/port_http.h"
+#include "cmd/front/port_proxy.h"
+#include "cmd/front/tunnel.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "runtime/policy/request.h"
@@ -31,10 +34,31 @@ enum { CONNECTIONS_MAX = 1024, CONNECTIONS_PER_ADDRESS = 256, CONNECTION_MEMORY 
 
 struct front {
     struct MHD_Daemon *daemon;
-    int epoll, lingering;
+    int epoll, lingering, tunnels;
     uint64_t connections_taken;
     int64_t idle_notice_at, exit_at; /* INT64_MAX for never */
 };
+
+static bool is_for_port(struct MHD_Connection *http)
+{
+    return is_port_url(buffer_text(&connection_of(http)->target));
+}
+
+static enum MHD_Result advance_request(void *unused, struct MHD_Connection *http, const char *url, const char *method,
+                                       const char *version, const char *data, size_t *length, void **context)
+{
+    if (is_for_port(http))
+        return port_proxy_advance(http, method, data, length, context);
+    return http_request_advance(unused, http, url, method, version, data, length, context);
+}
+
+static void end_request(void *unused, struct MHD_Connection *http, void **context, enum MHD_RequestTerminationCode code)
+{
+    if (is_for_port(http))
+        port_proxy_end(context);
+    else
+        http_request_end(unused, http, context, code);
+}
 
 static int start_daemon(struct front *front, const char *transport, struct error *err)
 {
@@ -57,10 +81,10 @@ static int start_daemon(struct front *front, const char *transport, struct error
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0);
-    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, http_request_advance, NULL, MHD_OPTION_ARRAY, options,
+    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, advance_request, NULL, MHD_OPTION_ARRAY, options,
                                      MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
-                                     connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, http_request_end,
-                                     NULL, MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
+                                     connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_request, NULL,
+                                     MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
     if (!front->daemon)
         return fail(err, ERROR_SYSTEM,
                     secure ? "cannot use --tls-cert and --tls-key; they must be a matching PEM pair"
@@ -69,6 +93,9 @@ static int start_daemon(struct front *front, const char *transport, struct error
     if ((front->epoll = epoll_create1(0)) < 0 || (front->lingering = lingering_setup()) < 0 ||
         epoll_ctl(front->epoll, EPOLL_CTL_ADD, front->lingering,
                   &(struct epoll_event){EPOLLIN, {.ptr = &front->lingering}}) < 0 ||
+        (front->tunnels = tunnels_setup()) < 0 ||
+        epoll_ctl(front->epoll, EPOLL_CTL_ADD, front->tunnels,
+                  &(struct epoll_event){.events = EPOLLIN, .data.ptr = &front->tunnels}) < 0 ||
         epoll_ctl(front->epoll, EPOLL_CTL_ADD, inner, &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) < 0 ||
         epoll_ctl(front->epoll, EPOLL_CTL_ADD, FRONT_CHANNEL_FD, &(struct epoll_event){EPOLLIN, {.ptr = front}}) < 0)
         return fail_errno(err, "cannot make an epoll set");
@@ -106,7 +133,8 @@ static int wait_ms(const struct front *front)
 {
     MHD_UNSIGNED_LONG_LONG own;
     int64_t deadline = connections_enforce_deadlines(), lingering = lingering_enforce_deadlines();
-    deadline = MIN(deadline, lingering);
+    int64_t tunnels = tunnels_enforce_deadlines();
+    deadline = MIN(deadline, MIN(lingering, tunnels));
     deadline = MIN(deadline, MIN(front->exit_at, connections_count() ? INT64_MAX : front->idle_notice_at));
     int ms = deadline == INT64_MAX ? -1 : clock_ms_until(deadline);
     return MHD_get_timeout(front->daemon, &own) == MHD_YES && (ms < 0 || own < (unsigned)ms) ? (int)own : ms;
@@ -123,6 +151,8 @@ static void serve(struct front *front)
                 take_connection(front);
             else if (events[i].data.ptr == &front->lingering)
                 lingering_read();
+            else if (events[i].data.ptr == &front->tunnels)
+                tunnels_pump();
             else if (events[i].data.ptr)
                 connection_wake(events[i].data.ptr);
         }

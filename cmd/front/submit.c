@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -9,6 +10,8 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/protocol/tree.h"
+
+#define BEARER "Bearer "
 
 enum { MONITOR_TIMEOUT_MS = 30000 };
 
@@ -82,4 +85,12 @@ int submit_json(struct request_message *message, struct request_reader *reader)
         return submit_refusal(message, &fault);
     }
     return submit(message, head.data, head.length, body->file);
+}
+
+void submit_set_token(struct request_message *message, const char *authorization)
+{
+    /* Any other scheme counts as a wrong token, rather than as none. */
+    if (*authorization)
+        snprintf(message->token, sizeof(message->token), "%s",
+                 strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
 }

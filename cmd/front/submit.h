@@ -9,3 +9,5 @@ int submit_plain(const struct request_message *message);
 int submit_json(struct request_message *message, struct request_reader *reader);
 /* A fault goes through the monitor, so that an unknown caller is told only that it is unknown. */
 int submit_refusal(struct request_message *message, const struct error *fault);
+/* `authorization` is the value of that header, or "". */
+void submit_set_token(struct request_message *message, const char *authorization);

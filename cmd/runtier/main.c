@@ -47,8 +47,9 @@ static const struct verb {
     {"serve", "Serve the HTTP API, with warm pools and sessions", "runtier serve --socket PATH [FLAGS]", verb_serve,
      GROUP_SERVE, false},
     {"session", "Create, list or end sessions on a server",
-     "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]", verb_session, GROUP_SESSION,
-     true},
+     "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]\n"
+     "       runtier session forward ID|NAME LOCAL:REMOTE [FLAGS]",
+     verb_session, GROUP_SESSION, true},
     {"k8s", "Write a RuntimeClass for each role, or turn existing ones into runtime classes",
      "runtier k8s manifests [FLAGS]\n       runtier k8s import FILE|- [FLAGS]", verb_k8s, GROUP_K8S, true},
     {"engine-config", "Print the configuration that registers runtier-oci with an engine",

@@ -1,6 +1,7 @@
 /* `runtier session`. */
 #include <string.h>
 
+#include "cmd/runtier/session_forward.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
@@ -114,6 +115,7 @@ static const struct {
     {"create", session_create, 0},
     {"list", session_list, 0},
     {"rm", session_remove, 1},
+    {"forward", session_forward, 2},
 };
 
 int verb_session(struct invocation *invocation)

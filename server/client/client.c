@@ -89,7 +89,11 @@ int http_begin(struct http_reply *reply, const struct client_request *request, s
         return fail(err, ERROR_INVALID_REQUEST, "RUNTIER_TOKEN has a line break in it; remove that");
     buffer_format(&head, "%s %s HTTP/1.1\r\nHost: ", request->method, request->path);
     server_append_host(&head, request->server);
-    buffer_format(&head, "\r\nConnection: close\r\nAccept: application/%s\r\nContent-Length: %zu\r\n",
+    if (request->upgrade)
+        buffer_format(&head, "\r\nConnection: Upgrade\r\nUpgrade: %s", request->upgrade);
+    else
+        buffer_add(&head, "\r\nConnection: close");
+    buffer_format(&head, "\r\nAccept: application/%s\r\nContent-Length: %zu\r\n",
                   request->streaming ? "x-ndjson" : "json", request->body ? request->body->length : 0);
     if (token && *token)
         buffer_format(&head, "Authorization: Bearer %s\r\n", token);
@@ -130,22 +134,35 @@ void error_from_result(const struct node *result, struct error *err)
               node_text(error, "message", "the server gave no reason"));
 }
 
+static int read_to_end(struct http_reply *reply, int cancel_fd, struct error *err)
+{
+    while (!reply->ended)
+        if (http_read(reply, cancel_fd, err) < 0)
+            return -1;
+    return 0;
+}
+
+int http_read_refusal(struct http_reply *reply, int cancel_fd, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *result = NULL;
+    if (read_to_end(reply, cancel_fd, err) < 0)
+        return -1;
+    if (json_parse(&arena, &reply->body, &result, err) < 0 || !node_get(result, "error"))
+        return fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply->status);
+    error_from_result(result, err);
+    return -1;
+}
+
 int server_call(const struct client_request *request, struct buffer *answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
-    CLEANUP(arena_free) struct arena arena = {0};
-    const struct node *result = NULL;
     if (http_begin(&reply, request, err) < 0)
         return -1;
-    while (!reply.ended)
-        if (http_read(&reply, request->cancel, err) < 0)
-            return -1;
-    if (reply.status != 200) {
-        if (json_parse(&arena, &reply.body, &result, err) < 0 || !node_get(result, "error"))
-            return fail(err, ERROR_SERVER_UNAVAILABLE, "the server's reply (HTTP %d) has no result", reply.status);
-        error_from_result(result, err);
+    if (reply.status != 200)
+        return http_read_refusal(&reply, request->cancel, err);
+    if (read_to_end(&reply, request->cancel, err) < 0)
         return -1;
-    }
     if (answer)
         buffer_append(answer, reply.body.data, reply.body.length);
     return 0;

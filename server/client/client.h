@@ -13,7 +13,8 @@ struct client_request {
     const char *method, *path;
     const struct buffer *body; /* NULL for none */
     bool streaming;
-    int cancel; /* once it is readable, a wait fails with ERROR_CANCELLED; -1 for none */
+    const char *upgrade; /* a protocol to switch to, or NULL */
+    int cancel;          /* once it is readable, a wait fails with ERROR_CANCELLED; -1 for none */
 };
 
 struct http_reply {
@@ -33,6 +34,8 @@ int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err
 int http_read(struct http_reply *reply, int cancel_fd, struct error *err);
 /* Takes what has come, for a later http_read. False once no more can come. */
 bool http_read_ahead(struct http_reply *reply);
+/* Reads the rest of a reply that is no success, and fails with the error that it carries. */
+int http_read_refusal(struct http_reply *reply, int cancel_fd, struct error *err);
 void http_close(struct http_reply *reply);
 
 /* One whole call. A status other than 200 is the error that it carries. `answer` may be NULL. */

@@ -21,6 +21,38 @@ static void submit(struct queued_request *request)
         queue_submit(request);
 }
 
+/* Ports have bounds of their own, so that they cannot use up a session's other streams or a front's connections. */
+static int check_port_request(const struct queued_request *request, struct error *err)
+{
+    size_t of_caller = 0, of_session = 0;
+    uint64_t port = request->command.message.port;
+    if (port == 0 || port > UINT16_MAX)
+        return fail(err, ERROR_INVALID_REQUEST, "a port is a number from 1 to %d", UINT16_MAX);
+    for (struct admission_entry *entry = queue_admission()->running; entry; entry = entry->next) {
+        const struct queued_request *other = REQUEST_OF(entry);
+        if (other->command.message.operation == API_CONNECT_PORT) {
+            of_caller += other->account == request->account;
+            of_session += entry->session == request->entry.session;
+        }
+    }
+    if (of_session >= PORT_CONNECTIONS_PER_SESSION)
+        return fail(err, ERROR_BUSY, "the session has the maximum of %d connections to its ports; close one",
+                    PORT_CONNECTIONS_PER_SESSION);
+    if (of_caller >= PORT_CONNECTIONS_PER_CALLER)
+        return fail(err, ERROR_BUSY, "you have the maximum of %d connections to your sessions' ports; close one",
+                    PORT_CONNECTIONS_PER_CALLER);
+    return 0;
+}
+
+static void connect_port(struct queued_request *request)
+{
+    struct error err;
+    if (check_port_request(request, &err) < 0)
+        queue_refuse(request, &err);
+    else
+        submit(request);
+}
+
 static struct queued_request *find_run(const struct account *account, const char *id, struct error *err)
 {
     for (struct admission_entry *entry = queue_admission()->running; entry; entry = entry->next) {

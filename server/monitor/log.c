@@ -58,6 +58,8 @@ void log_request(const struct queued_request *request, enum error_code failure, 
     /* A private server's only client has the reply already. */
     if (only_problems)
         return;
+    if (request_needs(request)->is_frequent && request->account)
+        return;
     AUTO_BUFFER struct buffer line = {0};
     unsigned label = status_label(failure);
     const char *event = request_needs(request)->log_event;

@@ -157,7 +157,8 @@ static void give(struct worker *worker, struct queued_request *request)
     }
     if (!request->may_change_worker)
         close_fd(&request->body);
-    pools_put_off_refill(clock_now() + QUIET_AFTER_START);
+    if (!request_needs(request)->is_frequent)
+        pools_put_off_refill(clock_now() + QUIET_AFTER_START);
 }
 
 /* A session with mounts needs them made again before each job, which a pool's member was not started to allow. */

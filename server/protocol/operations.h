@@ -23,6 +23,7 @@ struct operation_needs {
     bool is_job;           /* it has a result, can be cancelled by its id, and is counted in the metrics of runs */
     bool during_drain;     /* a server that is stopping still takes it */
     bool is_probe;         /* a refusal is an ordinary answer, and is not logged */
+    bool is_frequent;      /* it is logged only if its caller is unknown; the audit log sums up the rest */
     const char *log_event; /* for when a worker has carried it out */
 };
 
@@ -42,6 +43,8 @@ struct operation_needs {
       .session = SESSION_EXISTING, .body = BODY_STREAM, .log_event = "file_written") \
     X(API_GET_FILE,       submit,          start_download, .caller = true, \
       .session = SESSION_EXISTING, .log_event = "file_read") \
+    X(API_CONNECT_PORT,   connect_port,    start_port,     .caller = true, \
+      .session = SESSION_EXISTING, .body = BODY_STREAM, .long_lived = true, .is_frequent = true) \
     X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
     X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
     X(API_END_SESSION,    sessions_delete, NULL,           .caller = true) \

@@ -8,6 +8,7 @@
 #include "runtime/base/sockets.h"
 #include "server/protocol/events.h"
 #include "server/worker/job.h"
+#include "server/worker/port.h"
 #include "server/worker/session.h"
 #include "server/worker/transfer.h"
 

@@ -8,6 +8,7 @@
 #include "server/planning/describe.h"
 #include "server/planning/session_job.h"
 #include "server/protocol/events.h"
+#include "server/worker/port_tally.h"
 
 enum { CONTROL };
 
@@ -73,6 +74,12 @@ void session_release_policy(struct reloaded_policy *policy)
     request_head_free(&policy->head);
     policy_free(&policy->policy);
     free(policy);
+}
+
+const struct role *session_role(const struct worker_state *worker)
+{
+    const struct reloaded_policy *reloaded = worker->session->reloaded;
+    return (reloaded ? &reloaded->head : &worker->head)->plan.sandbox.role;
 }
 
 static void describe_state(struct held_session *session, struct worker_report *report)
@@ -237,6 +244,8 @@ static void take_policy(struct held_session *session, int text, const char *path
     worker->engine.audit.settings = next->policy.audit;
     session_release_policy(session->reloaded);
     session->reloaded = next;
+    /* Connections to ports check their role again. */
+    loop_repeat(session->commands.loop);
     /* A job brings the broker's rules up to date as it starts, but these processes may never see another job. */
     if (has_processes(session) && prepared_renew(&worker->prepared, &next->head.plan, &cause) < 0)
         end_for_policy(session, &cause);
@@ -321,6 +330,7 @@ void session_serve(struct worker_state *worker)
     session->commands.advance = advance_commands;
     operation_start(&session->commands, &supervisor->loop);
     supervisor_run(supervisor, &session->commands);
+    port_tally_write(worker);
     audit_session_end(&worker->engine.audit,
                       has_ended(session) ? session->ending.message : "it was ended by its caller or the server",
                       &(struct error){0});
