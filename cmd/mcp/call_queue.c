@@ -44,7 +44,7 @@ static int start_first(struct call_queue *queue)
 {
     if (!queue->first)
         return 0;
-    if (queue->needs_image_scan && queue->first->use.request.operation == TOOL_RUN) {
+    if (queue->needs_image_scan && tool_operation_is_job(queue->first->use.request.operation)) {
         struct call *scan = xcalloc(1, sizeof(*scan));
         *scan = (struct call){queue->first, .use.request.operation = TOOL_LIST_IMAGES};
         queue->first = scan;
@@ -117,13 +117,14 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
 {
     const struct tool_use *use = &call->use;
     const struct node *result;
-    bool ran = use->request.operation == TOOL_RUN || use->request.operation == TOOL_LIST_IMAGES;
+    bool ran = tool_operation_is_job(use->request.operation);
     if (answer->error.code != ERROR_NONE || (ran && json_parse(&call->arena, body, &result, &answer->error) < 0)) {
         describe_error(text, &answer->error);
         return false;
     }
     if (ran) {
         bool succeeded = describe_result(text, result);
+        attachments_add_displayed(attachments, &call->arena, result, text);
         /* Without a session, each job's images are new. */
         if (!node_get(queue->settings, "id"))
             buffer_free(&queue->seen_images.seen);

@@ -81,6 +81,40 @@ void seen_images_update(struct seen_images *seen_images, struct arena *arena, co
         buffer_format(text, "\nNor are %zu more.", unshown - UNSHOWN_LISTED_MAX);
 }
 
+static bool is_attached(const struct attachments *attachments, const char *bytes, size_t length)
+{
+    for (size_t i = 0; i < attachments->count; i++)
+        if (attachments->images[i].length == length && memcmp(attachments->images[i].bytes, bytes, length) == 0)
+            return true;
+    return false;
+}
+
+void attachments_add_displayed(struct attachments *attachments, struct arena *arena, const struct node *result,
+                               struct buffer *text)
+{
+    const struct node *displays = node_get(result, "displays");
+    size_t count = displays ? displays->count : 0, unshown = 0;
+    for (size_t i = 0; i <= count; i++) {
+        const struct node *bundle = i < count ? displays->members[i].value : node_get(result, "value");
+        const char *encoded = node_text(bundle, "image/png", node_text(bundle, "image/jpeg", NULL)), *bytes;
+        size_t length;
+        /* A figure that is the last expression is both the value and a display. */
+        if (!encoded || !(bytes = base64_to_bytes(arena, encoded, strlen(encoded), &length)) ||
+            is_attached(attachments, bytes, length))
+            continue;
+        if (image_type(bytes, length) && attachments->count < IMAGES_SHOWN_MAX)
+            attachments_add(attachments, bytes, length);
+        else
+            unshown++;
+    }
+    if (attachments->count)
+        buffer_format(text, "\nFigures attached: %zu.", attachments->count);
+    if (unshown)
+        buffer_format(text,
+                      "\nFigures not attached: %zu. Show at most %d in a call, each a PNG or JPEG of at most 3Mi.",
+                      unshown, IMAGES_SHOWN_MAX);
+}
+
 void attachments_write(struct json *json, const struct attachments *attachments)
 {
     for (size_t i = 0; i < attachments->count; i++) {

@@ -40,7 +40,8 @@ static const struct {
                    {"language", "string", "python by default"},
                    TIMEOUT}},
     [RUN_COMMAND] = {"run_command",
-                     "Run a command line with sh in the sandbox of run_code, and get its exit code and output.",
+                     "Run a command line in the sandbox of run_code, with bash if it has that and else sh, and get its "
+                     "exit code and output.",
                      {{"command", "string", "Such as: ls -l", true}, TIMEOUT}},
     [READ_FILE] = {"read_file",
                    "Read a file in the sandbox's workspace. An image comes back as an image, and a long file in parts.",
@@ -90,11 +91,19 @@ static void describe_sandbox(struct buffer *text, const struct node *settings)
     if (!has_workspace(settings))
         buffer_add(text, " Each call waits for approval, and starts in an empty " SANDBOX_WORKSPACE ".");
     else
-        buffer_format(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls; %s.",
-                      node_is_true(node_get(settings, "keep_variables"))
-                          ? "so do Python's variables, but background processes do not"
-                          : "variables and background processes do not");
+        buffer_add(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls.");
     buffer_add(text, " To see a plot, save it there as PNG or JPEG.");
+}
+
+static void describe_what_lasts(struct buffer *text, enum tool tool, const struct node *settings)
+{
+    if (tool == RUN_COMMAND)
+        buffer_add(text, " The current directory and exported variables last to the next command.");
+    else if (node_is_true(node_get(settings, "keep_variables")))
+        buffer_add(text, " Python and JavaScript run as in a notebook: variables last, the last expression's value and "
+                         "matplotlib's figures come back, and await works at the top level.");
+    else
+        buffer_add(text, " Variables do not last between calls.");
 }
 
 static void write_parameter(struct json *json, const struct parameter *parameter, const struct node *settings)
@@ -119,6 +128,8 @@ static void write_tool(struct json *json, enum tool tool, const struct node *set
         add_list(&description, " Languages: ", node_get(settings, "languages"));
     if (tool == RUN_CODE || tool == RUN_COMMAND)
         describe_sandbox(&description, settings);
+    if ((tool == RUN_CODE || tool == RUN_COMMAND) && has_workspace(settings))
+        describe_what_lasts(&description, tool, settings);
     json_object(json, NULL);
     json_string(json, "name", tools[tool].name);
     json_string(json, "description", description.data);
@@ -162,13 +173,13 @@ int tool_find(const struct node *settings, const char *name, struct error *err)
 
 static int read_job(enum tool tool, const struct field *root, struct tool_use *use, struct error *err)
 {
-    const char *code = "", *language = tool == RUN_CODE ? "python" : "sh";
+    const char *code = "", *language = "python";
     size_t length = 0;
     if (field_bytes(MEMBER(root, tools[tool].parameters[0].name), &code, &length, err) < 0 ||
         field_name(MEMBER(root, "language"), &language, err) < 0 ||
         limit_read(MEMBER(root, "timeout"), LIMIT_TIMEOUT, &use->request.timeout_ms, err) < 0)
         return -1;
-    use->request.operation = TOOL_RUN;
+    use->request.operation = tool == RUN_CODE ? TOOL_RUN : TOOL_RUN_COMMAND;
     snprintf(use->request.name, sizeof(use->request.name), "%.200s", language);
     buffer_append(&use->payload, code, length);
     return 0;

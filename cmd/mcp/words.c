@@ -34,6 +34,43 @@ static void add_escaped(struct buffer *text, const char *bytes, size_t length)
     }
 }
 
+/* Adds the first and the last `end` bytes, and ends the line. */
+static void add_both_ends(struct buffer *text, const char *bytes, size_t length, size_t end)
+{
+    size_t head = length > 2 * end ? character_start(bytes, end) : length;
+    size_t tail = length > 2 * end ? character_start(bytes, length - end) : length;
+    add_escaped(text, bytes, head);
+    if (tail > head)
+        buffer_format(text, "\n[... %zu bytes left out; print less, or write to a file and read parts ...]\n",
+                      tail - head);
+    add_escaped(text, bytes + tail, length - tail);
+    if (text->data[text->length - 1] != '\n')
+        buffer_add(text, "\n");
+}
+
+static void add_section(struct buffer *text, const char *name, const char *contents)
+{
+    if (!*contents)
+        return;
+    buffer_format(text, "\n%s:\n", name);
+    add_both_ends(text, contents, strlen(contents), END_BYTES);
+}
+
+static const char *text_of_bundle(const struct node *bundle)
+{
+    return node_text(bundle, "text/markdown", node_text(bundle, "text/plain", ""));
+}
+
+static void add_displays_and_value(struct buffer *text, const struct node *result)
+{
+    const struct node *displays = node_get(result, "displays");
+    AUTO_BUFFER struct buffer displayed = {0};
+    for (size_t i = 0; displays && i < displays->count; i++)
+        buffer_format(&displayed, "%s\n", text_of_bundle(displays->members[i].value));
+    add_section(text, "displayed", buffer_text(&displayed));
+    add_section(text, "value", text_of_bundle(node_get(result, "value")));
+}
+
 static void add_stream(struct buffer *text, const struct node *result, const char *name)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -52,15 +89,7 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
                       total);
     buffer_add(text, ":\n");
     size_t end = is_binary && memchr(bytes, '\0', length) ? BINARY_END_BYTES : END_BYTES;
-    size_t head = length > 2 * end ? character_start(bytes, end) : length;
-    size_t tail = length > 2 * end ? character_start(bytes, length - end) : length;
-    add_escaped(text, bytes, head);
-    if (tail > head)
-        buffer_format(text, "\n[... %zu bytes left out; print less, or write to a file and read parts ...]\n",
-                      tail - head);
-    add_escaped(text, bytes + tail, length - tail);
-    if (text->data[text->length - 1] != '\n')
-        buffer_add(text, "\n");
+    add_both_ends(text, bytes, length, end);
     if (total > length)
         buffer_format(text, "[... %" PRIu64 " more bytes were beyond the output limit, and are lost]\n",
                       total - length);
@@ -75,10 +104,12 @@ bool describe_result(struct buffer *text, const struct node *result)
     for (size_t i = 0; notes && i < notes->count; i++)
         if (notes->members[i].value->text)
             buffer_format(text, "%s\n", notes->members[i].value->text);
-    if (node_unsigned(node_get(result, "stdout_bytes"), 0) + node_unsigned(node_get(result, "stderr_bytes"), 0) == 0)
-        buffer_add(text, "It printed nothing.\n");
+    size_t before_output = text->length;
     add_stream(text, result, "stdout");
     add_stream(text, result, "stderr");
+    add_displays_and_value(text, result);
+    if (text->length == before_output)
+        buffer_add(text, "It printed nothing.\n");
     return strcmp(node_text(result, "exit_code", ""), "0") == 0;
 }
 

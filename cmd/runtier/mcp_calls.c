@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "cmd/runtier/mcp_shell.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/digest.h"
 #include "runtime/policy/limits.h"
@@ -72,7 +73,21 @@ int tool_client_open(struct tool_client *client, struct error *err)
     return 0;
 }
 
-static int write_job(struct buffer *out, const struct tool_client *client, const struct tool_request *tool_request,
+static void write_command(struct json *json, struct tool_client *client, const struct buffer *command,
+                          enum shell_state_use use)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    AUTO_BUFFER struct buffer script = {0};
+    const struct node *settings = NULL;
+    if (client->session_id && json_parse(&arena, &client->settings, &settings, &(struct error){0}) == 0) {
+        shell_write_script(&script, command, use, node_get(settings, "secrets"));
+        command = &script;
+    }
+    json_string(json, "language", client->lacks_bash ? "sh" : "bash");
+    json_bytes(json, "code", buffer_text(command), command->length);
+}
+
+static int write_job(struct buffer *out, struct tool_client *client, const struct tool_request *tool_request,
                      const struct buffer *code, struct error *err)
 {
     if (tool_request->timeout_ms > client->timeout_ms)
@@ -84,6 +99,8 @@ static int write_job(struct buffer *out, const struct tool_client *client, const
     if (tool_request->operation == TOOL_LIST_IMAGES) {
         struct names argv = names_of(KEYS("true"));
         json_strings(&json, "argv", &argv);
+    } else if (tool_request->operation == TOOL_RUN_COMMAND) {
+        write_command(&json, client, code, SHELL_RESTORES_AND_SAVES);
     } else {
         json_string(&json, "language", tool_request->name);
         json_bytes(&json, "code", buffer_text(code), code->length);
@@ -128,8 +145,8 @@ static int call(const struct client_request *request, uint64_t offset, size_t ma
     return 0;
 }
 
-static int run(const struct tool_client *client, const struct tool_request *tool_request, const struct buffer *code,
-               int cancel_fd, struct buffer *body, struct error *err)
+static int run_once(struct tool_client *client, const struct tool_request *tool_request, const struct buffer *code,
+                    int cancel_fd, struct buffer *body, struct error *err)
 {
     AUTO_BUFFER struct buffer job = {0};
     AUTO_FREE char *url = client->session_id ? xformat("/v1/sessions/%s/run", client->session_id) : NULL;
@@ -147,6 +164,29 @@ static int run(const struct tool_client *client, const struct tool_request *tool
                     "the job ran, but its output and the workspace's images are too large to return; remove the "
                     "largest images");
     return 0;
+}
+
+static bool has_found_no_bash(const struct tool_request *tool_request, struct buffer *answer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *result;
+    const char *code = error_code_name(ERROR_COMMAND_NOT_FOUND);
+    /* The search spares nearly every answer from being parsed here. */
+    return tool_request->operation == TOOL_RUN_COMMAND && strstr(buffer_text(answer), code) &&
+           json_parse(&arena, answer, &result, &(struct error){0}) == 0 &&
+           strcmp(node_text(node_get(result, "error"), "code", ""), code) == 0;
+}
+
+static int run(struct tool_client *client, const struct tool_request *tool_request, const struct buffer *code,
+               int cancel_fd, struct buffer *body, struct error *err)
+{
+    if (run_once(client, tool_request, code, cancel_fd, body, err) < 0)
+        return -1;
+    if (client->lacks_bash || !has_found_no_bash(tool_request, body))
+        return 0;
+    client->lacks_bash = true;
+    buffer_free(body);
+    return run_once(client, tool_request, code, cancel_fd, body, err);
 }
 
 static int transfer(const struct tool_client *client, const struct tool_request *tool_request,
@@ -169,7 +209,7 @@ static int transfer(const struct tool_client *client, const struct tool_request 
 void tool_client_execute(struct tool_client *client, const struct tool_request *tool_request,
                          const struct buffer *payload, int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
-    bool is_another = false, runs = tool_request->operation == TOOL_RUN || tool_request->operation == TOOL_LIST_IMAGES;
+    bool is_another = false, runs = tool_operation_is_job(tool_request->operation);
     if (client->session_id && join_session(client, cancel_fd, &is_another, &answer->error) < 0)
         return;
     answer->workspace_was_lost = is_another;

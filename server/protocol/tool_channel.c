@@ -22,3 +22,8 @@ int tool_receive(int channel, void *head, size_t head_size, size_t rest_max, str
     buffer_commit(rest, length);
     return 0;
 }
+
+bool tool_operation_is_job(uint64_t operation)
+{
+    return operation == TOOL_RUN || operation == TOOL_RUN_COMMAND || operation == TOOL_LIST_IMAGES;
+}

@@ -23,6 +23,7 @@ enum {
 
 enum tool_operation {
     TOOL_RUN,         /* the code follows; a result comes back, with the workspace's images */
+    TOOL_RUN_COMMAND, /* the same for a command line, in the directory and with the variables that the last one left */
     TOOL_LIST_IMAGES, /* the same for a job that does nothing */
     TOOL_WRITE,       /* the contents follow */
     TOOL_READ,        /* the contents from `offset` on come back */
@@ -40,6 +41,9 @@ struct tool_answer {
     struct error error;
 };
 
-/* `head` is an order or an answer, whose `length` this sets. These wait, and fail once the other end has gone. */
+/* Whether the answer to it is a job's result. */
+bool tool_operation_is_job(uint64_t operation);
+
+/* `head` is a request or an answer, whose `length` this sets. These wait, and fail once the other end has gone. */
 int tool_send(int channel, void *head, size_t head_size, const struct buffer *rest);
 int tool_receive(int channel, void *head, size_t head_size, size_t rest_max, struct buffer *rest);

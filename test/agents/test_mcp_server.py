@@ -11,7 +11,9 @@ from support import (
     ON_GVISOR,
     PATIENCE,
     PNG,
+    POLICY,
     RUNTIER,
+    SECRET,
     Case,
     children_of,
     has_ended,
@@ -323,6 +325,26 @@ class Roles(Case):
         with Peer("--role", "coder", "--keep-variables") as peer:
             self.assertIn("stdout:\nTrue", peer.text("run_code", code=f"kept = 41; {ON_GVISOR}"))
             self.assertIn("stdout:\n42", peer.text("run_code", code="print(kept + 1)"))
+            code = f"class Figure:\n def _repr_png_(self): return {PNG!r}\nf = Figure(); display('shown', f); f"
+            text, image = peer.call("run_code", code=code)["content"]
+            self.assertRegex(text["text"], r"(?s)displayed:\n'shown'\n.*value:\n<__main__.Figure.*Figures attached: 1")
+            self.assertEqual(base64.b64decode(image["data"]), PNG)
+
+    def test_commands_share_a_directory_and_exported_variables(self):
+        policy = self.root / "without-bash.json"
+        policy.write_text(json.dumps({**POLICY, "languages": {"bash": {"command": ["absent"], "extension": "sh"}}}))
+        for flags, shell in ([], "bash"), (["--policy", str(policy)], "sh"):
+            with Peer("--role", "trusted", *flags) as peer:
+                first = "set -eu; mkdir 'a b'; cd 'a b'; export A=\"it's\ntwo\" B=1; C=local; exit 3"
+                self.assertIn("code 3", peer.text("run_command", fails=True, command=first))
+                self.assertIn(
+                    "line 2" if shell == "bash" else "2:", peer.text("run_command", command=":\nnone; unset B")
+                )
+                check = 'echo "$PWD $A $B$C ${#KEY} ${BASH:+ba}sh"; ! grep KEY /tmp/.runtier-shell && rmdir "$PWD"'
+                self.assertIn(
+                    f"/workspace/a b it's\ntwo  {len(SECRET)} {shell}\n", peer.text("run_command", command=check)
+                )
+                self.assertIn("stdout:\n/workspace\n", peer.text("run_command", command="pwd"))
 
     def test_running_out_of_memory_gives_a_new_workspace(self):
         with Peer("--role", "small") as peer:

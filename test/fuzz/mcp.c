@@ -17,7 +17,8 @@ static void check_tool_call(const struct node *params)
     if (tool < 0 || tool_read_arguments((enum tool)tool, node_get(params, "arguments"), &use, &err) < 0)
         check_refusal(&err);
     else
-        CHECK(use.request.operation == TOOL_RUN || !path_workspace_fault(use.request.name));
+        CHECK((use.request.operation != TOOL_READ && use.request.operation != TOOL_WRITE) ||
+              !path_workspace_fault(use.request.name));
     buffer_free(&use.payload);
 }
 
