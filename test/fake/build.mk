@@ -5,7 +5,7 @@ $(BUILD)/test/fuzzer: $(call objects,fuzzed,test/fake/sandbox.c)
 $(BUILD)/test/unit: | $(BUILD)/test/fake-init
 
 $(BUILD)/test/fake-init: $(call objects,sanitized,test/fake/init.c \
-		$(patsubst %,cmd/init/%.c,activity command dispatch download file_writer guest init network proc_cache process \
+		$(patsubst %,cmd/init/%.c,activity command dispatch download file_writer guest init network port proc_cache process \
 			process_stdio terminal upload)) \
 		$(call archives,sanitized,runtime)
 	$(call link,$(CC) $(SANITIZERS))
