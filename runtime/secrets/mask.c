@@ -85,6 +85,9 @@ static long match(const struct mask_pattern *pattern, enum letter_case letter_ca
         unsigned char wanted = (unsigned char)pattern->text[i];
         for (size_t gap = 0; gap < GAP_MAX && at < length && is_gap(pattern->encoding, i, text[at]); gap++)
             at++;
+        /* A terminal puts a carriage return before each line feed. */
+        if (wanted == '\n' && i > 0 && at < length && text[at] == '\r')
+            at++;
         if (at == length)
             return UNDECIDED;
         long taken =
