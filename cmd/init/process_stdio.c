@@ -8,6 +8,8 @@
 #include "cmd/init/spawn.h"
 #include "runtime/base/files.h"
 
+#define LINE_CHECK_INTERVAL (50 * MILLISECOND)
+
 /* The most that a job can make a pipe hold. */
 enum { PIPE_BYTES_MAX = 1 << 20 };
 
@@ -15,7 +17,8 @@ static char chunk[FRAME_CHUNK_BYTES];
 
 struct process_stdio process_stdio_make(uint32_t channel)
 {
-    return (struct process_stdio){.channel = channel, .fds = {-1, -1, -1}, .terminal = TERMINAL_CLOSED, .last_typed = '\n'};
+    return (struct process_stdio){
+        .channel = channel, .fds = {-1, -1, -1}, .terminal = TERMINAL_CLOSED, .last_typed = '\n'};
 }
 
 int process_stdio_open(struct process_stdio *stdio, const struct wire_start *start, int job_ends[3])
@@ -26,7 +29,8 @@ int process_stdio_open(struct process_stdio *stdio, const struct wire_start *sta
     bool is_open = job_end >= 0;
     for (int stream = 0; stream < 3; stream++) {
         job_ends[stream] = is_open ? fcntl(job_end, F_DUPFD_CLOEXEC, 0) : -1;
-        stdio->fds[stream] = is_open && stream != STDERR_FILENO ? fcntl(stdio->terminal.master, F_DUPFD_CLOEXEC, 0) : -1;
+        stdio->fds[stream] =
+            is_open && stream != STDERR_FILENO ? fcntl(stdio->terminal.master, F_DUPFD_CLOEXEC, 0) : -1;
         is_open = job_ends[stream] >= 0 && (stream == STDERR_FILENO || stdio->fds[stream] >= 0);
     }
     return is_open ? 0 : -1;
@@ -86,6 +90,8 @@ static void watch_output(struct process_stdio *stdio, struct operation *operatio
 
 void process_stdio_carry(struct process_stdio *stdio, struct operation *operation, const short ready[WATCHED_MAX])
 {
+    if (terminal_check_line(&stdio->terminal, &stdio->input))
+        operation_wake_at(operation, clock_now() + LINE_CHECK_INTERVAL);
     feed_input(stdio);
     if (stdio->echo.length && link_has_window(&init.link, stdio->channel)) {
         link_send(&init.link,

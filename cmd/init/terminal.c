@@ -15,6 +15,9 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 
+/* As on Linux, which drops the rest of a longer line. */
+enum { LINE_BYTES_MAX = 4095 };
+
 static void set_size(const struct terminal *terminal, struct terminal_size size)
 {
     ioctl(terminal->master, TIOCSWINSZ, &(struct winsize){.ws_row = size.rows, .ws_col = size.columns});
@@ -41,8 +44,13 @@ int terminal_open(struct terminal *terminal, struct terminal_size size, enum ker
     identity_use_job_user();
     int job_end = open_both_ends(terminal);
     identity_use_own();
-    if (job_end >= 0)
-        set_size(terminal, size);
+    struct termios modes;
+    if (job_end < 0 || tcgetattr(job_end, &modes) < 0)
+        return job_end;
+    /* So that Backspace erases a whole character. */
+    modes.c_iflag |= IUTF8;
+    tcsetattr(job_end, TCSANOW, &modes);
+    set_size(terminal, size);
     return job_end;
 }
 
@@ -114,31 +122,118 @@ static int signal_of_key(const struct termios *modes, unsigned char key)
     return key == modes->c_cc[VSUSP] ? SIGTSTP : 0;
 }
 
-void terminal_type(const struct terminal *terminal, const char *bytes, size_t length, struct buffer *input,
-                   struct buffer *echo)
+/*
+ * The init has shown the line already, so the terminal's own echo is turned off meanwhile. The line has no end yet, and
+ * so no reader wakes and finds that setting.
+ */
+static void release_line(struct terminal *terminal, const struct termios *modes, struct buffer *input)
 {
-    struct termios modes = {0};
-    if (terminal->helper[0] >= 0)
-        tcgetattr(terminal->master, &modes);
-    size_t start = 0;
-    for (size_t at = 0; (modes.c_lflag & ISIG) && at < length; at++) {
-        int number = signal_of_key(&modes, (unsigned char)bytes[at]);
-        if (!number)
-            continue;
-        /* As on Linux, the input that is still waiting is dropped. */
-        buffer_truncate(input, 0);
-        start = at + 1;
-        if (modes.c_lflag & ECHO)
-            buffer_format(echo, "^%c", bytes[at] ^ 0x40);
-        signal_foreground(terminal, number);
+    struct buffer *line = &terminal->line;
+    struct termios silent = *modes;
+    ssize_t written = 0;
+    silent.c_lflag &= ~(tcflag_t)ECHO;
+    if (line->length && input->length == 0 && (modes->c_lflag & ICANON)) {
+        tcsetattr(terminal->master, TCSANOW, &silent);
+        written = write(terminal->master, line->data, line->length);
+        tcsetattr(terminal->master, TCSANOW, modes);
     }
-    buffer_append(input, bytes + start, length - start);
+    buffer_drop_front(line, written > 0 ? (size_t)written : 0);
+    buffer_append(input, line->data, line->length);
+    buffer_truncate(line, 0);
 }
 
-void terminal_end_input(const struct terminal *terminal, char last, struct buffer *input)
+static void erase_character(struct buffer *line, struct buffer *shown)
+{
+    size_t length = line->length - 1;
+    while (length > 0 && (line->data[length] & 0xC0) == 0x80)
+        length--;
+    buffer_truncate(line, length);
+    buffer_add(shown, "\b \b");
+}
+
+static bool ends_in_space(const struct buffer *line)
+{
+    return line->data[line->length - 1] == ' ';
+}
+
+/* Returns false if the key is not one that erases. */
+static bool edit_line(struct buffer *line, const struct termios *modes, unsigned char key, struct buffer *shown)
+{
+    bool erases_word = key == modes->c_cc[VWERASE], erases_line = key == modes->c_cc[VKILL];
+    if (key == _POSIX_VDISABLE || (key != modes->c_cc[VERASE] && !erases_word && !erases_line))
+        return false;
+    while (erases_word && line->length && ends_in_space(line))
+        erase_character(line, shown);
+    while (line->length && (erases_line || (erases_word && !ends_in_space(line))))
+        erase_character(line, shown);
+    if (line->length && !erases_word)
+        erase_character(line, shown);
+    return true;
+}
+
+static void type_key(struct terminal *terminal, const struct termios *modes, char key, struct buffer *input,
+                     struct buffer *shown)
+{
+    int number = signal_of_key(modes, (unsigned char)key);
+    if (number) {
+        /* As on Linux, the input that is still waiting is dropped. */
+        buffer_truncate(input, 0);
+        buffer_truncate(&terminal->line, 0);
+        buffer_format(shown, "^%c", key ^ 0x40);
+        signal_foreground(terminal, number);
+    } else if (!(modes->c_lflag & ICANON) || key == '\n' || key == '\r' || (unsigned char)key == modes->c_cc[VEOF]) {
+        release_line(terminal, modes, input);
+        buffer_append(input, &key, 1);
+    } else if (!edit_line(&terminal->line, modes, (unsigned char)key, shown) &&
+               terminal->line.length < LINE_BYTES_MAX) {
+        buffer_append(&terminal->line, &key, 1);
+        buffer_append(shown, &key, 1);
+    }
+}
+
+/* The length of a finished line at the start that needs no editing, and so can be left to the terminal. Otherwise 0. */
+static size_t plain_line_length(const char *bytes, size_t length)
+{
+    size_t at = 0;
+    while (at < length && ((unsigned char)bytes[at] >= ' ' || bytes[at] == '\t') && bytes[at] != '\x7f')
+        at++;
+    return at < length && (bytes[at] == '\n' || bytes[at] == '\r') ? at + 1 : 0;
+}
+
+void terminal_type(struct terminal *terminal, const char *bytes, size_t length, struct buffer *input,
+                   struct buffer *echo)
+{
+    struct termios modes;
+    if (terminal->helper[0] < 0 || tcgetattr(terminal->master, &modes) < 0) {
+        buffer_append(input, bytes, length);
+        return;
+    }
+    AUTO_BUFFER struct buffer shown = {0};
+    for (size_t at = 0; at < length;) {
+        bool starts_line = (modes.c_lflag & ICANON) && terminal->line.length == 0;
+        size_t plain = starts_line ? plain_line_length(bytes + at, length - at) : 0;
+        buffer_append(input, bytes + at, plain);
+        at += plain;
+        if (!plain)
+            type_key(terminal, &modes, bytes[at++], input, &shown);
+    }
+    if (modes.c_lflag & ECHO)
+        buffer_append(echo, shown.data, shown.length);
+}
+
+bool terminal_check_line(struct terminal *terminal, struct buffer *input)
+{
+    struct termios modes;
+    if (terminal->line.length && tcgetattr(terminal->master, &modes) == 0 && !(modes.c_lflag & ICANON))
+        release_line(terminal, &modes, input);
+    return terminal->line.length > 0;
+}
+
+void terminal_end_input(struct terminal *terminal, char last, struct buffer *input)
 {
     struct termios modes = {.c_cc[VEOF] = CEOF};
     tcgetattr(terminal->master, &modes);
+    release_line(terminal, &modes, input);
     /* In the middle of a line, the first one only hands that line over. */
     if (last != '\n' && last != '\r')
         buffer_append(input, &modes.c_cc[VEOF], 1);
@@ -148,6 +243,7 @@ void terminal_end_input(const struct terminal *terminal, char last, struct buffe
 void terminal_close(struct terminal *terminal)
 {
     close_fd(&terminal->master);
+    buffer_free(&terminal->line);
     close_fd(&terminal->helper[0]);
     close_fd(&terminal->helper[1]);
 }
