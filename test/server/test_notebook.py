@@ -144,7 +144,8 @@ class Bounds(NotebookTest):
         self.start()
         self.open_notebook()
         self.output(shell(BUILD_WHEEL), self.path)
-        code = "%pip install -q --no-index --no-compile /tmp/tiny-1-py3-none-any.whl\nimport tiny, edited\n!tiny\ntiny.V, edited.V"
+        code = "%pip install -q --no-index --no-compile /tmp/tiny-1-py3-none-any.whl\n"
+        code += "import tiny, edited\n!tiny\ntiny.V, edited.V"
         result = self.cell(code)
         self.assertEqual((result["stdout"], result["value"]), ("tiny program\n", {"text/plain": "(5, 6)"}), result)
 
@@ -158,7 +159,8 @@ CELLS = [
     "if x:\n    x",
     "'''\n!not a command\n%nor a magic'''",
     "class T:\n  def __repr__(self): return 'T'\n  def _repr_html_(self): return '<b>t</b>', {}\n"
-    "  def _repr_json_(self): return {'a': [1]}\n  def _repr_png_(self): return b'\\x89PNG'\n  def _repr_latex_(self): pass",
+    "  def _repr_json_(self): return {'a': [1]}\n  def _repr_png_(self): return b'\\x89PNG'\n"
+    "  def _repr_latex_(self): pass",
     "display(T(), 1); T()",
     "class M(T):\n  def _repr_mimebundle_(self, **_): return {'text/html': 'm', 'application/x+json': [2]}\nM()",
     "display({'text/markdown': '# a'}, raw=True)",

@@ -42,7 +42,7 @@ def warn(text: str) -> None:
 
 
 def encode(mime_type: str, data: object) -> "tuple[int, bytes]":
-    if isinstance(data, (bytes, bytearray)):
+    if isinstance(data, (bytes, bytearray)):  # noqa: UP038
         return TEXT if mime_type.startswith("text/") or mime_type.endswith("+xml") else BINARY, bytes(data)
     if isinstance(data, str):
         return TEXT, data.encode(errors="backslashreplace")
@@ -128,9 +128,9 @@ def pack(kind: int, bundle: "Bundle") -> bytes:
 class RichOutput:
     """One job's. All of it together must fit in the job's output limit, since the host drops what is beyond that."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, pid: int) -> None:
         self.limit = min(limit, 2**32 - 1)
-        self.pid = os.getpid()
+        self.pid = pid
         self.displays: list[bytes] = []
         self.display_bytes = 0
         self.value: Bundle = {}
@@ -180,9 +180,9 @@ class RichOutput:
 current: "RichOutput | None" = None
 
 
-def begin_job(limit: int) -> RichOutput:
+def begin_job(limit: int, pid: int) -> RichOutput:
     global current
-    current = RichOutput(limit)
+    current = RichOutput(limit, pid)
     return current
 
 
@@ -217,7 +217,7 @@ def show_figures(*_: object, **__: object) -> None:
 
 
 def use_inline_backend(matplotlib: "Any") -> None:
-    """The backend is Agg with another `show`. MPLBACKEND would select it too, but child processes would inherit that."""
+    """The backend is Agg with another `show`. MPLBACKEND could select it, but child processes would inherit that."""
     agg = importlib.import_module("matplotlib.backends.backend_agg")
     backend = sys.modules[INLINE_BACKEND] = types.ModuleType(INLINE_BACKEND)
     vars(backend).update(FigureCanvas=agg.FigureCanvasAgg, show=show_figures)

@@ -24,7 +24,8 @@ class AfterImport:
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             return None
-        execute = spec.loader.exec_module
+        loader: Any = spec.loader
+        execute = loader.exec_module
 
         def execute_and_adapt(module: object) -> None:
             execute(module)
@@ -33,7 +34,7 @@ class AfterImport:
             except Exception:  # the job has a module of its own by that name
                 pass
 
-        spec.loader.exec_module = execute_and_adapt
+        loader.exec_module = execute_and_adapt
         return spec
 
 

@@ -14,7 +14,7 @@ THIS_MODULE = f"__import__({__name__!r})"
 
 
 def parse(source: bytes, parse_python: "Callable[[bytes | str], Any]") -> "Any":
-    """Only lines that Python's parser rejects are translated, so valid Python, and any string in it, is never changed."""
+    """Only lines that Python's parser rejects are translated, so valid Python and its strings are never changed."""
     code: bytes | str = source
     while True:
         try:
@@ -158,6 +158,12 @@ def write_file(arguments: str, body: str) -> None:
     print("Appending to" if appends else "Writing", path)
 
 
+def time_cell(_: str, body: str) -> None:
+    started = time.monotonic()
+    exec(compile(body, "<timed>", "exec"), vars(sys.modules["__main__"]))
+    print_time(started, None)
+
+
 def run_script(program: str, body: str) -> None:
     run([program, "-c", body], check=True)
 
@@ -172,5 +178,6 @@ LINE_MAGICS: "dict[str, Callable[[str], object]]" = {
 CELL_MAGICS: "dict[str, Callable[[str, str], None]]" = {
     "bash": lambda _, body: run_script("bash", body),
     "sh": lambda _, body: run_script("sh", body),
+    "time": time_cell,
     "writefile": write_file,
 }

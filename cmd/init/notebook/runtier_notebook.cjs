@@ -10,6 +10,8 @@ const net = require("net");
 const { Writable } = require("stream");
 const util = require("util");
 const vm = require("vm");
+// A job may declare variables with these names.
+const { Buffer, process, setImmediate, setTimeout } = globalThis;
 
 const [SAME_BUNDLE, DISPLAY, VALUE, EXCEPTION] = [0, 1, 2, 3];
 const [TEXT, BINARY, JSON_TEXT] = [0, 1, 2];
@@ -107,7 +109,7 @@ function display(value, { raw = false } = {}) {
 
 function reportException(error) {
   const isError = util.types.isNativeError(error);
-  const isOwnFrame = (line) => /^\s+at /.test(line) && (line.includes(__filename) || /node:(inspector|vm)|evalmachine|new Promise/.test(line));
+  const isOwnFrame = (line) => /^\s+at .*(runtier_notebook|node:(inspector|vm)|evalmachine|new Promise)/.test(line);
   const lines = (isError ? util.inspect(error) : `Uncaught ${util.inspect(error)}`).split("\n");
   const traceback = lines.filter((line) => !isOwnFrame(line)).join("\n") + "\n";
   process.stderr.write(traceback);
@@ -131,7 +133,8 @@ function translateImport(text) {
   const [, listed] = /\{(.*)\}/s.exec(names) || [];
   const [first] = /^[\w$]+/.exec(names) || [];
   const parts = [first && `default: ${first}`, listed && listed.replace(/\s+as\s+/g, ": ").replace(/\n/g, " ")];
-  const statement = `const {${parts.filter(Boolean).join(", ")}} = ${module};${whole ? ` const ${whole} = ${module};` : ""}`;
+  let statement = `const {${parts.filter(Boolean).join(", ")}} = ${module};`;
+  if (whole) statement += ` const ${whole} = ${module};`;
   return statement + "\n".repeat(text.split("\n").length - 1);
 }
 
@@ -173,7 +176,8 @@ function evaluate(source) {
 
 function reply(exitCode, directoryError) {
   const { bundles, isCut, previousDirectory, stdin } = job;
-  if (isCut) process.stderr.write(`[runtier: the value and displays were cut to fit limits.output and ${DISPLAYS_MAX} displays]\n`);
+  if (isCut)
+    process.stderr.write(`[runtier: the value and displays were cut to fit limits.output and ${DISPLAYS_MAX} displays]\n`);
   if (stdin) stdin.pause();
   if (previousDirectory && fs.existsSync(previousDirectory)) process.chdir(previousDirectory);
   job = null;

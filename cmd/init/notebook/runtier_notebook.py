@@ -5,13 +5,13 @@ and the reply. This must work on any Python 3.6 or later, with nothing but the s
 """
 
 import _ast
+import _signal  # type: ignore[import-not-found]  # the module `signal` adds slow conversions to enums
 import _thread
 import array
 import builtins
 import importlib.machinery
 import linecache
 import os
-import signal
 import socket
 import sys
 import time
@@ -32,11 +32,13 @@ if TYPE_CHECKING:
 
 ALLOW_TOP_LEVEL_AWAIT = getattr(_ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 IS_COROUTINE = 0x80
+READ_BYTES = 1 << 15
 # The bits of a code object's flags that `from __future__` imports set.
 FUTURE_FLAGS = 0x1FE0000 if sys.version_info >= (3, 8) else 0x1FE000  # noqa: UP036
 
 control = socket.socket(fileno=os.dup(3))
 os.close(3)
+null_device = os.open(os.devnull, os.O_RDWR)
 
 
 def receive() -> "tuple[list[str], list[int]]":
@@ -54,8 +56,17 @@ def reply(exit_code: int, has_work: bool, directory_error: int, rich_output: byt
 def attach(streams: "list[int]") -> None:
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-    for stream in set(streams):
-        os.close(stream)
+
+
+def read_file(path: str) -> bytes:
+    """open() would make twice as many system calls, which are slow on gVisor."""
+    file, pieces = os.open(path, os.O_RDONLY), [b""]
+    try:
+        while len(pieces) == 1 or len(pieces[-1]) == READ_BYTES:
+            pieces.append(os.read(file, READ_BYTES))
+    finally:
+        os.close(file)
+    return b"".join(pieces)
 
 
 def flush() -> None:
@@ -204,9 +215,7 @@ class Notebook:
     def run_code(self, output: runtier_display.RichOutput) -> None:
         try:
             self.is_running_code = True
-            with open(sys.argv[0], "rb") as script:
-                parts = self.compile(script.read())
-            value = self.evaluate(parts)
+            value = self.evaluate(self.compile(read_file(sys.argv[0])))
             if value is not None:
                 vars(builtins)["_"] = value
                 output.value = runtier_display.bundle_of(value)
@@ -250,24 +259,26 @@ class Notebook:
     def serve_one_job(self) -> None:
         (output_limit, directory, count, *rest), streams = receive()
         attach(streams)
+        for stream in streams:
+            os.close(stream)
         sys.stdin = open(0, closefd=False)  # noqa: SIM115
         sys.argv = rest[: int(count)]
         self.main.__file__ = sys.argv[0]
         last, self.variables = self.variables, dict(variable.split("=", 1) for variable in rest[int(count) :])
         change_variables(last, self.variables)
         importlib.invalidate_caches()
-        if signal.getsignal(signal.SIGINT) != self.interrupt:
-            signal.signal(signal.SIGINT, self.interrupt)
+        if _signal.getsignal(_signal.SIGINT) != self.interrupt:
+            _signal.signal(_signal.SIGINT, self.interrupt)
         self.job_count += 1
 
-        output = runtier_display.begin_job(int(output_limit))
+        output = runtier_display.begin_job(int(output_limit), self.pid)
         exit_code, directory_error = self.execute_in(directory, output)
         rich_output = output.finish()
         flush()
         # The code has forked, and this is the child.
         if os.getpid() != self.pid:
             os._exit(exit_code)
-        attach([os.open(os.devnull, os.O_RDWR)] * 3)
+        attach([null_device] * 3)
         reply(exit_code, _thread._count() > 0 or self.event_loop.has_work(), directory_error, rich_output)
 
 
