@@ -33,6 +33,8 @@ REPR_METHODS = {
 }
 INLINE_BACKEND = "runtier_inline"
 
+current: "RichOutput | None" = None  # that of the job that is running
+
 
 def warn(text: str) -> None:
     try:  # noqa: SIM105
@@ -175,9 +177,6 @@ class RichOutput:
         if self.is_cut:
             warn(f"[runtier: the value and displays were cut to fit limits.output and {DISPLAYS_MAX} displays]\n")
         return b"".join(self.displays) + value + self.exception
-
-
-current: "RichOutput | None" = None
 
 
 def begin_job(limit: int, pid: int) -> RichOutput:

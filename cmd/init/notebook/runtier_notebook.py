@@ -36,7 +36,7 @@ READ_BYTES = 1 << 15
 # The bits of a code object's flags that `from __future__` imports set.
 FUTURE_FLAGS = 0x1FE0000 if sys.version_info >= (3, 8) else 0x1FE000  # noqa: UP036
 
-control = socket.socket(fileno=os.dup(3))
+control = socket.socket(socket.AF_UNIX, fileno=os.dup(3))
 os.close(3)
 null_device = os.open(os.devnull, os.O_RDWR)
 
