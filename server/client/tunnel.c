@@ -68,17 +68,20 @@ static bool copy_to_local(struct tunnel *tunnel)
 static bool copy_both_ways(struct tunnel *tunnel)
 {
     const struct buffer *to_local = &tunnel->reply.body, *to_server = &tunnel->to_server;
+    bool has_hung_up = false;
     while (copy_to_server(tunnel) && copy_to_local(tunnel)) {
         if (tunnel->server_has_closed && to_local->length == 0)
             return tunnel->local_knows_of_end;
         short on_local = (to_server->length || tunnel->local_has_ended ? 0 : POLLIN) | (to_local->length ? POLLOUT : 0);
         short on_server = (to_local->length ? 0 : POLLIN) | (to_server->length ? POLLOUT : 0);
-        /* A local socket that is shut both ways reports a hang-up for ever, and that is no failure. */
-        bool watches_local = on_local || !tunnel->local_knows_of_end;
+        bool watches_local = on_local || !has_hung_up;
         struct pollfd watched[] = {{.fd = watches_local ? tunnel->local : -1, .events = on_local},
                                    {.fd = on_server ? tunnel->reply.fd : -1, .events = on_server}};
-        if (poll(watched, COUNT_OF(watched), -1) > 0 && !on_local && watched[0].revents)
+        poll(watched, COUNT_OF(watched), -1);
+        if (!on_local && (watched[0].revents & POLLERR))
             return false;
+        /* That is reported for ever, but is no failure: what the program sent before is still to be passed on. */
+        has_hung_up |= (watched[0].revents & POLLHUP) != 0;
     }
     return false;
 }

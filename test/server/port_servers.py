@@ -88,7 +88,7 @@ class Web(http.server.BaseHTTPRequestHandler):
 
 
 class Plain(socketserver.BaseRequestHandler):
-    """The first byte says what to do."""
+    """The first byte says what to do: echo, collect (with h, after a half-close), or reset."""
 
     def handle(self):
         peer = self.request
@@ -98,8 +98,9 @@ class Plain(socketserver.BaseRequestHandler):
                 while piece := peer.recv(65536):
                     peer.sendall(piece)
                 peer.sendall(b"end")
-            elif order == b"h":
-                peer.shutdown(socket.SHUT_WR)
+            elif order in (b"h", b"c"):
+                if order == b"h":
+                    peer.shutdown(socket.SHUT_WR)
                 heard.put(hashlib.file_digest(peer.makefile("rb"), "sha256").hexdigest())
             elif order == b"r":
                 peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import re
+import select
 import socket
 import ssl
 import subprocess
@@ -139,14 +140,25 @@ class OnRunc(PortTest):
     def test_http_websocket_and_tcp_reach_the_job_but_not_the_init(self):
         (self.dir / "token").write_text("route-secret")
         (self.dir / "token").chmod(0o600)
-        route = {"file": str(self.dir / "token"), "route": {"url": "https://api.invalid", "env": "API"}}
-        self.open_session({"secrets": ["api"]}, secrets={"api": route})
+        outside = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        port = outside.getsockname()[1]
+        route = {"file": str(self.dir / "token"), "route": {"url": f"https://api.test:{port}", "env": "API"}}
+        role = {"secrets": ["api"], "network": [f"api.test:{port}"]}
+        self.open_session(role, secrets={"api": route}, hosts={"api.test": "127.0.0.1"})
+        # Where there is no veth, this makes the init listen for that name.
+        proxy = self.output(
+            shell('getent hosts api.test >/dev/null && printf %s "$http_proxy"'),
+            f"{self.session}/run",
+            headers=AUTHORIZED,
+        )
         self.assertEqual(self.seen("/a%2Fb/../c?d=%20&e", "PROPFIND")["line"], "PROPFIND /a%2Fb/../c?d=%20&e HTTP/1.1")
         self.assertEqual(self.seen("", port=8001)["headers"]["Host"], "localhost:8001")
         self.assert_fails(self.fetch("/", port=8002), 502, "port_closed", "nothing in the session listens on port 8002")
         self.assert_fails(self.fetch("/", port=61100), 403, "port_denied", "runtier's own")
         self.assertEqual(self.tunnel(61100)[1], 403)
-        self.assertEqual(self.tunnel(53)[1], 502)
+        self.assertEqual([self.tunnel(own)[1] for own in (53, 443, port)], [502] * 3)
+        self.assertEqual(self.tunnel(61080)[1], 403 if proxy else 502)
+        self.assertEqual(select.select([outside], [], [], 0)[0], [])
         self.check_bodies_stream()
         self.check_a_websocket()
         self.check_plain_tcp()
@@ -290,6 +302,8 @@ class Guards(PortTest):
         for peer in unread:
             peer.close()
         until(lambda: self.fetch("/")[0] == 200, "room for a connection")
+        self.dial(self.forward(f"{self.dir}/forwarded:9000")[1], b"c" + DATA).close()
+        self.assertEqual(self.fetch("/heard")[1].decode(), hashlib.sha256(DATA).hexdigest())
         self.assertEqual(stalled[0].read(5 << 20), bytes(5 << 20))
         self.call("DELETE", self.session, headers=AUTHORIZED)
         with self.assertRaises(http.client.IncompleteRead), contextlib.closing(stalled[1]):
