@@ -6,11 +6,11 @@
 #include <sys/epoll.h>
 #include <sys/param.h>
 
+#include "cmd/front/file_query.h"
 #include "cmd/front/response.h"
 #include "cmd/front/routes.h"
 #include "cmd/front/submit.h"
 #include "runtime/base/files.h"
-#include "runtime/policy/attribute_fields.h"
 
 /* libmicrohttpd cannot respond in the middle of a body, so up to this much of a refused one is read and dropped. */
 #define DISCARDED_BYTES_MAX (UINT64_C(8) << 30)
@@ -22,8 +22,6 @@ enum {
     ARRIVING_BYTES_MAX = 3 * REQUEST_BYTES_MAX,
     ARRIVING_MEMORY_MAX = 64 << 20,
     SLOWEST_BYTES_PER_SECOND = 64 * 1024,
-    MODE_TEXT_MAX = 15,
-    MTIME_TEXT_MAX = 47,
 };
 
 enum stage { STAGE_AWAITING_PROCEED, STAGE_READING, STAGE_AWAITING_RESPONSE };
@@ -75,45 +73,16 @@ static bool has_streamed_body(const struct http_request *request)
     return operation_needs(request->message.operation)->body == BODY_STREAM && request->fault.code == ERROR_NONE;
 }
 
-struct file_parameters {
-    struct document query;
-    struct field mode, mtime;
-    struct error *fault;
-};
-
-static enum MHD_Result take_file_parameter(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
-{
-    (void)kind;
-    struct file_parameters *parameters = context;
-    bool is_mode = strcmp(name, "mode") == 0;
-    if (!is_mode && strcmp(name, "mtime") != 0)
-        error_set(parameters->fault, ERROR_INVALID_REQUEST, "unknown parameter \"%.100s\"; choose from: mode, mtime",
-                  name);
-    else if (!value || !*value || strlen(value) > (is_mode ? MODE_TEXT_MAX : MTIME_TEXT_MAX))
-        error_set(parameters->fault, ERROR_INVALID_REQUEST, "%s: give a number, as in ?mode=0755&mtime=1700000000",
-                  name);
-    else
-        *(is_mode ? &parameters->mode : &parameters->mtime) = field_of_text(&parameters->query, name, value);
-    return MHD_YES;
-}
-
-static int read_file_parameters(struct http_request *request, struct error *err)
-{
-    CLEANUP(arena_free) struct arena arena = {0};
-    struct file_parameters parameters = {.query = {.code = ERROR_INVALID_REQUEST, .arena = &arena}, .fault = err};
-    MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_file_parameter,
-                              &parameters);
-    if (err->code != ERROR_NONE)
-        return -1;
-    return attributes_read(&parameters.mode, &parameters.mtime, &request->message.attributes, err);
-}
-
 static int read_url(struct http_request *request, const char *method, const char *url, uint64_t declared_bytes)
 {
     if (route_find(method, url, &request->message, &request->response.allowed_methods, &request->fault) < 0)
         return -1;
+    uint32_t operation = request->message.operation;
+    if ((operation == API_GET_FILE || operation == API_PUT_FILE || operation == API_CHANGE_FILE) &&
+        file_query_read(request->response.connection->http, method, &request->message, &request->fault) < 0)
+        return -1;
     if (has_streamed_body(request))
-        return read_file_parameters(request, &request->fault);
+        return 0;
     return declared_bytes > REQUEST_BYTES_MAX ? too_large(&request->fault) : 0;
 }
 

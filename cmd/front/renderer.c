@@ -51,6 +51,11 @@ static int take_error(struct renderer *renderer)
         return -1;
     struct error err = {.code = (enum error_code)header->number};
     snprintf(err.message, sizeof(err.message), "%s", buffer_text(&renderer->event.payload.tail));
+    if (renderer->state == AWAITING_ENTRIES) {
+        renderer->state = RENDERED;
+        renderer->is_cut_short = true;
+        return entries_end(&renderer->entries, &err, &renderer->body);
+    }
     renderer_set_error(renderer, header->run_id, &err);
     return 0;
 }
@@ -158,6 +163,8 @@ static int step_bytes(struct renderer *renderer)
 static int take_data(struct renderer *renderer)
 {
     const struct buffer *data = &renderer->event.payload.tail;
+    if (renderer->state == AWAITING_ENTRIES)
+        return entries_add(&renderer->entries, data, &renderer->body);
     if (data->length > renderer->file_bytes_left)
         return -1;
     buffer_append(&renderer->body, data->data, data->length);
@@ -172,6 +179,19 @@ static int take_file(struct renderer *renderer)
     begin_body(renderer, HTTP_OK, "application/octet-stream", AWAITING_DATA);
     renderer->length = renderer->file_bytes_left = renderer->event.header.number;
     return take_data(renderer);
+}
+
+static int take_entries(struct renderer *renderer)
+{
+    const char *content_type = entries_begin(&renderer->entries, renderer->event.header.number, &renderer->body);
+    begin_body(renderer, HTTP_OK, content_type, AWAITING_ENTRIES);
+    return content_type ? take_data(renderer) : -1;
+}
+
+static int take_end_of_entries(struct renderer *renderer)
+{
+    renderer->state = RENDERED;
+    return entries_end(&renderer->entries, NULL, &renderer->body);
 }
 
 static void begin_stream(struct renderer *renderer, const char *run_id)
@@ -305,8 +325,10 @@ static const struct {
     [EVENT_KEPT_RESULT] = {take_kept_result, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_KEPT_JSON] = {take_kept_json, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_FILE] = {take_file, IN(AWAITING_FIRST)},
-    [EVENT_DATA] = {take_data, IN(AWAITING_DATA)},
-    [EVENT_ERROR] = {take_error, IN(AWAITING_FIRST)},
+    [EVENT_DATA] = {take_data, IN(AWAITING_DATA) | IN(AWAITING_ENTRIES)},
+    [EVENT_ERROR] = {take_error, IN(AWAITING_FIRST) | IN(AWAITING_ENTRIES)},
+    [EVENT_ENTRIES] = {take_entries, IN(AWAITING_FIRST)},
+    [EVENT_END] = {take_end_of_entries, IN(AWAITING_ENTRIES)},
     [EVENT_DONE] = {take_done, IN(AWAITING_FIRST)},
     [EVENT_STORED] = {take_stored, IN(AWAITING_FIRST)},
     [EVENT_ROLE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
@@ -348,6 +370,7 @@ void renderer_free(struct renderer *renderer)
         json_finish(&renderer->json);
     result_reader_close(&renderer->reader);
     event_free(&renderer->event);
+    entries_free(&renderer->entries);
     buffer_free(&renderer->body);
     buffer_free(&renderer->partial_characters[0]);
     buffer_free(&renderer->partial_characters[1]);

@@ -2,6 +2,7 @@
  * but to read the files that come with events. */
 #pragma once
 
+#include "cmd/front/entries.h"
 #include "server/protocol/packed_result.h"
 
 #define LENGTH_UNKNOWN UINT64_MAX
@@ -13,6 +14,7 @@ enum renderer_state {
     AWAITING_FIRST,
     AWAITING_OUTPUT,
     AWAITING_DATA,
+    AWAITING_ENTRIES,
     /* It has the last event, and more of the body to make from it. */
     RENDERING_OUTPUT,
     RENDERING_RESULT,
@@ -33,6 +35,7 @@ struct renderer {
     const char *content_type;
     uint64_t length;
     bool is_stream;
+    bool is_cut_short; /* it failed after its status was sent, which the client learns from how the connection ends */
 
     struct event event; /* its user receives each event into this */
     struct bytes rest;  /* of its payload */
@@ -42,6 +45,7 @@ struct renderer {
     struct result_reader reader;
     struct result_writer writer;
     struct json json;
+    struct entries entries;
 };
 
 bool renderer_needs_event(const struct renderer *renderer);

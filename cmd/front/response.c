@@ -66,7 +66,7 @@ static ssize_t read_body(void *context, uint64_t position, char *out, size_t siz
     while (response->sent == renderer->body.length) {
         buffer_truncate(&renderer->body, response->sent = 0);
         if (renderer->state == RENDERED)
-            return MHD_CONTENT_READER_END_OF_STREAM;
+            return renderer->is_cut_short ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
         if (renderer_needs_event(renderer)) {
             int got = receive_event(response);
             if (got == 0)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* In a pattern, `*` is one part of the path and `+` all the rest. */
+/* In a pattern, `*` is one part of the path and `+` all the rest. So is `~`, which may also be empty. */
 static const struct {
     const char *method, *pattern;
     uint32_t operation;
@@ -14,8 +14,10 @@ static const struct {
     {"GET", "/v1/sessions", API_LIST_SESSIONS},
     {"DELETE", "/v1/sessions/*", API_END_SESSION},
     {"POST", "/v1/sessions/*/run", API_SESSION_RUN},
-    {"GET", "/v1/sessions/*/files/+", API_GET_FILE},
-    {"PUT", "/v1/sessions/*/files/+", API_PUT_FILE},
+    {"GET", "/v1/sessions/*/files/~", API_GET_FILE},
+    {"PUT", "/v1/sessions/*/files/~", API_PUT_FILE},
+    {"POST", "/v1/sessions/*/files/~", API_CHANGE_FILE},
+    {"DELETE", "/v1/sessions/*/files/~", API_CHANGE_FILE},
     {"GET", "/v1/roles/*", API_DESCRIBE_ROLE},
     {"GET", "/metrics", API_METRICS},
     {"GET", "/readyz", API_READY},
@@ -40,7 +42,9 @@ static bool matches(const char *pattern, const char *url, struct request_message
     for (; fits && *pattern; pattern++) {
         if (*pattern == '*')
             fits = take_part(&url, strcspn(url, "/"), message->target, sizeof(message->target));
-        else if (*pattern == '+')
+        else if (*pattern == '~' && !*url)
+            continue;
+        else if (*pattern == '+' || *pattern == '~')
             fits = take_part(&url, strlen(url), message->path, sizeof(message->path));
         else
             fits = *url++ == *pattern;

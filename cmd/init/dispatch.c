@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cmd/init/download.h"
+#include "cmd/init/file_request.h"
 #include "cmd/init/identity.h"
 #include "cmd/init/network.h"
 #include "cmd/init/port.h"
@@ -39,6 +40,9 @@ static void take_unowned(const struct frame *frame)
         break;
     case FRAME_OPEN_UPLOAD:
         opened = upload_open(frame->channel);
+        break;
+    case FRAME_OPEN_FILES:
+        opened = file_request_open(frame->channel);
         break;
     case FRAME_OPEN_DOWNLOAD:
         opened = download_open(frame->channel);

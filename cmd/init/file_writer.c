@@ -2,43 +2,24 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cmd/init/identity.h"
+#include "cmd/init/paths.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
+#include "runtime/base/tree_walk.h"
 
-enum { LINKS_FOLLOWED_MAX = 40, TEMPORARY_NAMES_TRIED = 100 };
+enum { TEMPORARY_NAMES_TRIED = 100 };
 
-static char *parent_of(struct arena *arena, const char *path)
-{
-    return arena_copy(arena, path, (size_t)(strrchr(path, '/') - path) + 1);
-}
-
-/* The last link is read rather than opened, since one into /proc could otherwise reach the init's own descriptors. */
 static int open_parent_through_links(struct file_writer *writer, const char *path)
 {
-    struct arena *arena = &writer->arena;
-    char target[PATH_MAX];
-    struct error ignored;
-    path = arena_format(arena, "./%s", path);
-    ssize_t length;
-    for (int followed = 0; (length = readlink(path, target, sizeof(target))) > 0; followed++) {
-        if (followed == LINKS_FOLLOWED_MAX) {
-            errno = ELOOP;
-            return -1;
-        }
-        path = arena_format(arena, "%s%.*s", target[0] == '/' ? "" : parent_of(arena, path), (int)length, target);
-    }
-    const char *parent = path_clean(arena, parent_of(arena, path));
-    parent = *parent ? parent : ".";
-    writer->name = basename(path);
-    if (make_directories(AT_FDCWD, parent, 0755, &ignored) < 0)
-        return -1;
-    return open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct location location;
+    if (path_locate(&writer->arena, path, LAST_LINK_FOLLOWED, 0755, &location) == 0)
+        writer->name = location.name;
+    return location.parent;
 }
 
 static int open_parent(struct file_writer *writer, const char *path)
@@ -66,6 +47,10 @@ static int create_entry(struct file_writer *writer)
         return 0;
     if (errno != EEXIST || fstatat(writer->parent, writer->name, &old, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
+    if (S_ISDIR(old.st_mode)) {
+        errno = EISDIR;
+        return -1;
+    }
     if (S_ISREG(old.st_mode) && !attributes->has_mode) {
         attributes->mode = old.st_mode & PERMISSION_BITS;
         attributes->has_mode = true;
@@ -97,7 +82,7 @@ static int make_directory(struct file_writer *writer)
 {
     if (mkdirat(writer->parent, writer->name, 0755) < 0 && errno != EEXIST)
         return -1;
-    writer->fd = openat(writer->parent, writer->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    writer->fd = open_directory_nofollow(writer->parent, writer->name);
     return writer->fd < 0 ? -1 : attributes_apply(&writer->file.attributes, writer->fd);
 }
 
@@ -141,7 +126,8 @@ static void begin_file(struct file_writer *writer, const struct frame *frame)
 {
     writer->file = FRAME_HEAD(frame, struct wire_file);
     writer->path = init_take_text(&writer->arena, frame);
-    if (path_workspace_fault(writer->path) || (writer->file.type == FILE_CODE && !writer->code))
+    if ((!writer->file.follows_links && path_workspace_fault(writer->path)) ||
+        (writer->file.type == FILE_CODE && !writer->code))
         init_fail("the init got a bad file name");
     use_identity_for(&writer->file);
     writer->file_cause = begin_entry(writer, writer->path) < 0 ? errno : 0;
@@ -157,7 +143,8 @@ static void end_file(struct file_writer *writer)
     } else if (!writer->cause) {
         writer->cause = writer->file_cause;
         writer->fault = xformat("cannot write %s%s: %s; remove what is in the way, or make room", writer->path,
-                                writer->file.type == FILE_CODE ? "" : " in the workspace", strerror(writer->cause));
+                                writer->file.type == FILE_CODE || writer->path[0] == '/' ? "" : " in the workspace",
+                                strerror(writer->cause));
     }
     forget_file(writer);
 }

@@ -48,6 +48,8 @@ static const struct verb {
      GROUP_SERVE, false},
     {"session", "Create, list or end sessions on a server",
      "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]\n"
+     "       runtier session cp PATH ID:PATH [FLAGS]\n"
+     "       runtier session cp ID:PATH PATH [FLAGS]\n"
      "       runtier session forward ID|NAME LOCAL:REMOTE [FLAGS]",
      verb_session, GROUP_SESSION, true},
     {"k8s", "Write a RuntimeClass for each role, or turn existing ones into runtime classes",

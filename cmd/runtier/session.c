@@ -1,6 +1,7 @@
 /* `runtier session`. */
 #include <string.h>
 
+#include "cmd/runtier/session_copy.h"
 #include "cmd/runtier/session_forward.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/node_edit.h"
@@ -112,10 +113,8 @@ static const struct {
     int (*execute)(struct invocation *invocation);
     size_t operands_max; /* after the action's name */
 } actions[] = {
-    {"create", session_create, 0},
-    {"list", session_list, 0},
-    {"rm", session_remove, 1},
-    {"forward", session_forward, 2},
+    {"create", session_create, 0}, {"list", session_list, 0},       {"rm", session_remove, 1},
+    {"cp", session_copy, 2},       {"forward", session_forward, 2},
 };
 
 int verb_session(struct invocation *invocation)

@@ -260,13 +260,19 @@ int audit_session_end(const struct audit_log *log, const char *reason, struct er
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
-int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err)
+int audit_file(const struct audit_log *log, const struct audited_file *file, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct json json = begin_event(&body, inward ? "file_put" : "file_get", log->session);
+    struct json json = begin_event(&body, file->event, log->session);
     write_caller(&json, log);
-    json_string(&json, "path", path);
-    json_integer(&json, "bytes", (int64_t)bytes);
+    if (file->operation)
+        json_string(&json, "op", file->operation);
+    json_string(&json, "path", file->path);
+    if (file->new_path)
+        json_string(&json, "to", file->new_path);
+    json_integer(&json, "bytes", (int64_t)file->bytes);
+    if (file->failure != ERROR_NONE)
+        json_string(&json, "failure", error_code_name(file->failure));
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 

@@ -42,7 +42,16 @@ int audit_session_start(const struct audit_log *log, const struct plan *plan, co
 /* What a session reached while it had no job. */
 int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err);
 int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);
-int audit_transfer(const struct audit_log *log, bool inward, const char *path, uint64_t bytes, struct error *err);
+
+/* What a session's caller has done to a file. */
+struct audited_file {
+    const char *event, *path;
+    const char *operation, *new_path; /* either may be NULL */
+    uint64_t bytes;
+    enum error_code failure; /* of an operation that may have been done in part */
+};
+
+int audit_file(const struct audit_log *log, const struct audited_file *file, struct error *err);
 
 /* Sums over the connections to one port of a session. Port 0 stands for all those that have no row of their own. */
 struct port_use {

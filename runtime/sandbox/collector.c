@@ -52,8 +52,7 @@ static int begin_file(struct collector *collector, const struct frame *frame)
     struct wire_file head = FRAME_HEAD(frame, struct wire_file);
     char *path = frame_text(&result->arena, frame);
     if (!path || path_workspace_fault(path) || !(glob_test(&collector->request.patterns, path) & GLOB_MATCHES) ||
-        head.size > collector->request.budget_bytes ||
-        collector->files_seen++ == (collector->request.destination.stream ? 1 : COLLECT_FILES_MAX))
+        head.size > collector->request.budget_bytes || collector->files_seen++ == COLLECT_FILES_MAX)
         return -1;
     collector->request.budget_bytes -= head.size;
     collector->received = 0;
@@ -83,8 +82,7 @@ static int add_data(struct collector *collector, const struct frame *frame)
 {
     if (frame->length == 0 || frame->length > collector->file.size - collector->received)
         return -1;
-    mask_stream_add(&collector->search, frame->body, frame->length,
-                    collector->search.found ? NULL : collector->request.destination.stream);
+    mask_stream_add(&collector->search, frame->body, frame->length, NULL);
     if (collector->search.found) {
         drop_temporary(collector);
         drop_contents(collector);
@@ -140,7 +138,7 @@ static int end_file(struct collector *collector)
     struct result *result = collector->request.result;
     if (collector->received != collector->file.size)
         return -1;
-    mask_stream_finish(&collector->search, collector->search.found ? NULL : collector->request.destination.stream);
+    mask_stream_finish(&collector->search, NULL);
     bool has_secret = collector->search.found > 0;
     if (!has_secret && collector->fd >= 0 && (apply_attributes(collector) < 0 || put_in_place(collector) < 0))
         give_up_on_file(collector);

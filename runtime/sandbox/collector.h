@@ -14,11 +14,6 @@ struct file_destination {
     const char *name; /* of the directory, for messages */
     bool overwrite;
     bool in_result;
-    /*
-     * For a single file: its contents are appended here, up to any secret in it, and no faster than they are taken out.
-     * NULL for none.
-     */
-    struct buffer *stream;
 };
 
 struct collection {

@@ -1,7 +1,5 @@
 #include "runtime/sandbox/download.h"
 
-#include <sys/param.h>
-
 void download_cancel(struct download *download)
 {
     link_close(&download->supervisor->link, download->channel, 0, NULL);
@@ -23,16 +21,9 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     (void)ready;
     struct download *download = OWNER_OF(operation, struct download, operation);
     struct supervisor *supervisor = download->supervisor;
-    const struct buffer *stream = download->collector.request.destination.stream;
-    size_t unread = stream ? stream->length : 0;
-    /* Time that the stream's reader takes is not the init's. */
-    if (unread || download->is_held_up)
-        download->deadline =
-            MAX(download->deadline, supervisor_answer_deadline(supervisor, download->collector.file.size, 0));
-    download->is_held_up = unread > 0;
     if (!download->is_complete && clock_now() >= download->deadline)
         supervisor_fail(supervisor, "the sandbox stopped answering");
-    link_acknowledge(&supervisor->link, download->channel, unread);
+    link_acknowledge(&supervisor->link, download->channel, 0);
     operation_wake_at(operation, download->deadline);
     if (download->is_complete || supervisor_has_failed(supervisor))
         download_cancel(download);

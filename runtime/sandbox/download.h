@@ -1,5 +1,4 @@
-/* Taking files out of a sandbox, as an operation of its supervisor: a job's, or one that a session's caller asks for.
- */
+/* Taking a job's files out of its sandbox, as an operation of the supervisor. */
 #pragma once
 
 #include "runtime/sandbox/collector.h"
@@ -11,7 +10,6 @@ struct download {
     struct collector collector;
     uint32_t channel;
     int64_t deadline;
-    bool is_held_up;  /* by the reader of the stream */
     bool is_complete; /* otherwise, once it has finished, it was cancelled or the sandbox has failed */
 };
 

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "runtime/sandbox/file_operation.h"
+
 void upload_cancel(struct upload *upload)
 {
     link_close(&upload->supervisor->link, upload->channel, 0, NULL);
@@ -16,8 +18,9 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
     upload->deadline = NEVER;
     if (frame->kind != FRAME_CLOSE)
         return true;
-    if (FRAME_HEAD(frame, struct wire_close).error)
-        error_set(&upload->outcome, ERROR_CONFLICT, "%.*s", (int)frame->length, frame->body);
+    int cause = (int)FRAME_HEAD(frame, struct wire_close).error;
+    if (cause)
+        error_set(&upload->outcome, file_error_code(cause), "%.*s", (int)frame->length, frame->body);
     else if (!upload->is_sent)
         return false;
     upload_cancel(upload);
@@ -31,7 +34,8 @@ static void send_unsent(struct upload *upload)
     size_t sent = 0;
     while (sent < unsent->length && link_wants_data(link, upload->channel)) {
         size_t length = MIN(unsent->length - sent, FRAME_CHUNK_BYTES);
-        link_send(link, (struct frame){FRAME_FILE_DATA, upload->channel, .body = unsent->data + sent, .length = length});
+        link_send(link,
+                  (struct frame){FRAME_FILE_DATA, upload->channel, .body = unsent->data + sent, .length = length});
         sent += length;
     }
     buffer_drop_front(unsent, sent);
@@ -63,9 +67,10 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     }
 }
 
-void upload_start(struct upload *upload, struct supervisor *supervisor, const char *path, struct attributes attributes)
+void upload_start(struct upload *upload, struct supervisor *supervisor, const char *path, enum file_type type,
+                  struct attributes attributes)
 {
-    struct wire_file file = {.attributes = attributes, .type = FILE_REGULAR, .follows_links = true};
+    struct wire_file file = {.attributes = attributes, .type = type, .follows_links = true};
     *upload = (struct upload){
         .operation = {advance, take_frame},
         .supervisor = supervisor,

@@ -14,8 +14,12 @@ struct upload {
     struct error outcome;
 };
 
-/* A link in the path is followed. What the file replaces stays until it has arrived whole. */
-void upload_start(struct upload *upload, struct supervisor *supervisor, const char *path, struct attributes attributes);
+/*
+ * `type` is FILE_REGULAR or FILE_TREE. A link in the path is followed. What a file replaces stays until it has arrived
+ * whole.
+ */
+void upload_start(struct upload *upload, struct supervisor *supervisor, const char *path, enum file_type type,
+                  struct attributes attributes);
 /* While this is false, the caller is to be held up. */
 bool upload_wants_data(const struct upload *upload);
 void upload_write(struct upload *upload, const char *bytes, size_t length, bool is_last);

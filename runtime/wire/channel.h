@@ -37,6 +37,9 @@ enum channel_state {
     DOWNLOAD_IN_FILE,
 
     STREAM_CONNECTING,
+    FILES_ASKING,
+    FILES_ANSWERING,
+
     STREAM_OPEN,
 };
 

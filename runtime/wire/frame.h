@@ -9,6 +9,7 @@
 
 #include "runtime/base/attributes.h"
 #include "runtime/base/buffer.h"
+#include "runtime/wire/files.h"
 #include "runtime/wire/kernel.h"
 #include "runtime/wire/layout.h"
 
@@ -75,7 +76,11 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(OPEN_PORT, sizeof(struct wire_number), 0, NOT_WINDOWED) \
     X(CONNECTED, 0, 0, NOT_WINDOWED) \
     /* Notebooks */ \
-    X(RICH_OUTPUT, 0, FRAME_CHUNK_BYTES, WINDOWED)
+    X(RICH_OUTPUT, 0, FRAME_CHUNK_BYTES, WINDOWED) \
+    /* A session's files */ \
+    X(OPEN_FILES, 0, 0, NOT_WINDOWED) \
+    X(FILE_REQUEST, sizeof(struct wire_file_request), FRAME_TEXT_MAX, NOT_WINDOWED) \
+    X(ENTRY, sizeof(struct wire_entry), 2 * (size_t)FRAME_TEXT_MAX, WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };

@@ -37,8 +37,8 @@ enum kernel {
     KERNEL_GUEST,     /* Linux in a virtual machine. The host sees neither its use of memory nor its OOM kills */
 };
 
-/* What a job is given. A link's contents are its target, and FILE_CODE lies in SANDBOX_CODE. */
-enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_LINK, FILE_CODE };
+/* What a sandbox is given. A link's contents are its target, a tree's are a tar, and FILE_CODE lies in SANDBOX_CODE. */
+enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_LINK, FILE_CODE, FILE_TREE };
 
 enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536, SANDBOX_CPUS_MAX = 8192 };
 
@@ -46,7 +46,8 @@ enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536, SANDBOX
 enum { SANDBOX_FIRST_MARK_GID = 1008 };
 #define SANDBOX_MARK_GROUPS \
     "job0:x:1008:\njob1:x:1009:\njob2:x:1010:\njob3:x:1011:\njob4:x:1012:\njob5:x:1013:\njob6:x:1014:\njob7:x:1015:\n" \
-    "job8:x:1016:\njob9:x:1017:\njob10:x:1018:\njob11:x:1019:\njob12:x:1020:\njob13:x:1021:\njob14:x:1022:\njob15:x:1023:\n"
+    "job8:x:1016:\njob9:x:1017:\njob10:x:1018:\njob11:x:1019:\njob12:x:1020:\njob13:x:1021:\njob14:x:1022:\njob15:x:" \
+    "1023:\n"
 
 /* Exit codes that `runtier run` and the init of a written bundle share. */
 enum {

@@ -48,6 +48,24 @@ static int send_all(int fd, const struct buffer *bytes, int cancel_fd, struct er
     return 0;
 }
 
+/* It stops once the server has stopped listening, whose reply then says why. */
+static int send_chunks(int fd, const struct client_request *request, struct error *err)
+{
+    for (bool is_last = false; !is_last && poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) == 0;) {
+        AUTO_BUFFER struct buffer piece = {0}, size = {0};
+        if (poll(&(struct pollfd){request->cancel, POLLIN, 0}, 1, 0) > 0)
+            return fail(err, ERROR_CANCELLED, "cancelled");
+        if (request->read_body(request->body_source, &piece, err) < 0)
+            return -1;
+        is_last = piece.length == 0;
+        buffer_format(&size, "%zx\r\n", piece.length);
+        buffer_add(&piece, "\r\n");
+        if (send_all(fd, &size, request->cancel, err) < 0 || send_all(fd, &piece, request->cancel, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 bool http_read_ahead(struct http_reply *reply)
 {
     ssize_t got = recv(reply->fd, buffer_reserve(&reply->raw, READ_BYTES), READ_BYTES, MSG_DONTWAIT);
@@ -93,13 +111,17 @@ int http_begin(struct http_reply *reply, const struct client_request *request, s
         buffer_format(&head, "\r\nConnection: Upgrade\r\nUpgrade: %s", request->upgrade);
     else
         buffer_add(&head, "\r\nConnection: close");
-    buffer_format(&head, "\r\nAccept: application/%s\r\nContent-Length: %zu\r\n",
-                  request->streaming ? "x-ndjson" : "json", request->body ? request->body->length : 0);
+    buffer_format(&head, "\r\nAccept: application/%s\r\n", request->streaming ? "x-ndjson" : "json");
+    if (request->read_body)
+        buffer_add(&head, "Transfer-Encoding: chunked\r\n");
+    else
+        buffer_format(&head, "Content-Length: %zu\r\n", request->body ? request->body->length : 0);
     if (token && *token)
         buffer_format(&head, "Authorization: Bearer %s\r\n", token);
     buffer_add(&head, "\r\n");
     if (send_all(reply->fd, &head, request->cancel, err) < 0 ||
-        (request->body && send_all(reply->fd, request->body, request->cancel, err) < 0))
+        (request->body && send_all(reply->fd, request->body, request->cancel, err) < 0) ||
+        (request->read_body && send_chunks(reply->fd, request, err) < 0))
         return -1;
     reply->request_is_sent = true;
     return http_read_headers(reply, request->cancel, err);
@@ -157,11 +179,9 @@ int http_read_refusal(struct http_reply *reply, int cancel_fd, struct error *err
 int server_call(const struct client_request *request, struct buffer *answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
-    if (http_begin(&reply, request, err) < 0)
-        return -1;
-    if (reply.status != 200)
-        return http_read_refusal(&reply, request->cancel, err);
-    if (read_to_end(&reply, request->cancel, err) < 0)
+    if (http_begin(&reply, request, err) < 0 ||
+        (reply.status != 200 && http_read_refusal(&reply, request->cancel, err) < 0) ||
+        read_to_end(&reply, request->cancel, err) < 0)
         return -1;
     if (answer)
         buffer_append(answer, reply.body.data, reply.body.length);

@@ -15,6 +15,9 @@ struct client_request {
     bool streaming;
     const char *upgrade; /* a protocol to switch to, or NULL */
     int cancel;          /* once it is readable, a wait fails with ERROR_CANCELLED; -1 for none */
+    /* In place of `body`, for a long one: appends its next piece, or nothing at its end. */
+    int (*read_body)(void *source, struct buffer *out, struct error *err);
+    void *body_source;
 };
 
 struct http_reply {

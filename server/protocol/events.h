@@ -20,6 +20,9 @@ enum event_kind {
     EVENT_STDOUT,
     EVENT_STDERR,
     EVENT_FILE, /* the first bytes of a file that has `number` in all */
+    /* The first of the ENTRY and FILE_DATA frames that the file action `number` yields. EVENT_DATA brings more, up to
+     * an EVENT_END or an EVENT_ERROR. */
+    EVENT_ENTRIES,
 
     /* To the front, as the last event of a reply. */
     EVENT_RESULT,      /* see packed_result.h */

@@ -41,10 +41,12 @@ struct operation_needs {
       .session = SESSION_EXISTING, .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
     X(API_PUT_FILE,       submit,          start_upload,   .caller = true, .memory = true, \
       .session = SESSION_EXISTING, .body = BODY_STREAM, .log_event = "file_written") \
-    X(API_GET_FILE,       submit,          start_download, .caller = true, \
+    X(API_GET_FILE,       submit,          start_reading,  .caller = true, \
       .session = SESSION_EXISTING, .log_event = "file_read") \
     X(API_CONNECT_PORT,   connect_port,    start_port,     .caller = true, \
       .session = SESSION_EXISTING, .body = BODY_STREAM, .long_lived = true, .is_frequent = true) \
+    X(API_CHANGE_FILE,    submit,          start_change,   .caller = true, \
+      .session = SESSION_EXISTING, .log_event = "file_changed") \
     X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
     X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
     X(API_END_SESSION,    sessions_delete, NULL,           .caller = true) \

@@ -11,6 +11,7 @@
 #include "runtime/base/digest.h"
 #include "runtime/base/field.h"
 #include "runtime/base/path.h"
+#include "runtime/wire/files.h"
 #include "server/protocol/operations.h"
 
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
@@ -31,6 +32,16 @@ enum { PORT_CONNECTIONS_PER_SESSION = 100, PORT_CONNECTIONS_PER_CALLER = 200 };
 /* In place of an operation: the front has had no connection for a while, so the monitor may end it. */
 enum { FRONT_IS_IDLE = API_OPERATION_COUNT };
 
+enum { WATCH_SECONDS_DEFAULT = 300, WATCH_SECONDS_MAX = 3600 };
+
+/* What to do with a session's file. Only the worker reads this, and checks it. */
+struct file_arguments {
+    uint64_t watch_seconds;
+    uint32_t action; /* enum file_action */
+    uint16_t is_recursive, follows_link;
+    char second_path[WORKSPACE_PATH_MAX + 1];
+};
+
 struct request_message {
     uint32_t operation;
     uint16_t streaming; /* the client wants a job's output as it comes */
@@ -43,6 +54,7 @@ struct request_message {
         uint64_t connections_taken; /* FRONT_IS_IDLE */
     };
     struct attributes attributes; /* for a file that is put */
+    struct file_arguments file;
     char token[TOKEN_BYTES_MAX + 1];
     char target[SESSION_NAME_MAX + 1]; /* the run, session or role that it is about */
     char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, or the key of the run to cancel */

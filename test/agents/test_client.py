@@ -1,6 +1,7 @@
 """The Python clients, without a server and with one."""
 
 import asyncio
+import io
 import os
 import random
 import subprocess
@@ -122,12 +123,46 @@ class WithoutServer(Case):
             again.run("open('out', 'wb').write(data[:3])")
             self.assertEqual(session.get_file("out"), b"\0\xff\0")
             self.assertEqual([each.id for each in self.client.sessions()], [session.id])
-            self.assertRaisesRegex(runtier.InvalidError, "no file", session.get_file, "absent")
+            self.assertRaisesRegex(runtier.InvalidError, "No such file", session.get_file, "absent")
             self.assertRaisesRegex(runtier.InvalidError, "8Mi", session.put_file, "big", bytes(9 << 20))
             self.assertRaises(runtier.DeniedError, session.run, "", memory="32Mi")
             self.assertTrue(session.run("b'x' * (1 << 28)").state_lost)
             self.assertRaises(runtier.SessionEndedError, session.run, "")
         self.assertEqual(self.client.sessions(), [])
+
+    def test_a_sessions_files_and_trees(self):
+        source, back = self.directory(), self.directory() / "back"
+        (source / "d").mkdir()
+        (source / "d/f").write_bytes(data := os.urandom(1500000))
+        (source / "d/f").chmod(0o700)
+        (source / "link").symlink_to("d/f")
+        with self.client.session(role="small") as session:
+            session.put_tree("t", source)
+            self.assertEqual([entry.path for entry in session.list_dir("t", recursive=True)], ["d", "d/f", "link"])
+            self.assertEqual((session.stat("t/link").link, session.stat("t/link", follow=True).mode), ("d/f", 0o700))
+            self.assertEqual(next(changes := session.watch("t")).event, "ready")
+            session.mkdir("t/new", 0o700)
+            session.rename("t/new", "t/re named&")
+            self.assertEqual(next(changes), runtier.Change("created", "new", True))
+            changes.close()
+            session.run("import os; os.mkfifo('t/fifo')")
+            self.assertEqual(session.get_tree("t", back), {"fifo": "special"})
+            self.assertEqual(((back / "link").read_bytes(), (back / "re named&").stat().st_mode), (data, 0o40700))
+            self.assertEqual((back / "d/f").stat().st_mtime_ns, (source / "d/f").stat().st_mtime_ns)
+            with self.assertRaises(runtier.InvalidError) as caught:
+                session.get_tree("t/link", back)
+            self.assertEqual(caught.exception.code, "not_directory")
+
+        async def through_a_tar():
+            async with runtier.AsyncClient(**self.settings) as client, client.session(role="small") as session:
+                await session.put_tree("/tmp/a", source)
+                await session.get_tree("/tmp/a", tar := io.BytesIO())
+                await session.put_tree(".", io.BytesIO(tar.getvalue()))
+                await session.remove("d", recursive=True)
+                self.assertEqual([entry.path for entry in await session.list_dir()], ["link"])
+                self.assertEqual([change.event async for change in session.watch(timeout=0)], ["ready"])
+
+        asyncio.run(through_a_tar())
 
     def test_threads_share_a_client(self):
         with ThreadPoolExecutor(4) as pool:

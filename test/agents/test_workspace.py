@@ -5,8 +5,9 @@ import contextlib
 import os
 import resource
 import shutil
+from unittest import mock
 
-from runtier import DeniedError
+from runtier import DeniedError, Session
 from runtier._workspace import Workspace
 from support import SECRET, Case, is_running, unique_seconds, wait_until
 
@@ -45,6 +46,18 @@ class Mirrored(MirrorCase):
             (self.work / "given").write_text("changed")
             (self.work / "withdrawn").unlink()
             self.assertEqual(self.sh("cat given; test ! -e withdrawn"), (0, "changed"))
+
+    def test_only_what_changed_comes_back(self):
+        self.open()
+        self.give(**{f"old/{number}": "same" for number in range(20)})
+        self.sh("true")
+        with (
+            mock.patch.object(Session, "get_file", autospec=True, side_effect=Session.get_file) as files,
+            mock.patch.object(Session, "get_tree", autospec=True, side_effect=Session.get_tree) as trees,
+        ):
+            self.sh("printf diff >new; touch -r old/1 new; mv new old/1; mkdir many; touch $(seq -f many/%g 10)")
+        self.assertEqual([call.args[1] for call in files.call_args_list + trees.call_args_list], ["old/1", "many"])
+        self.assertEqual((self.texts()["old/1"], len(self.texts())), ("diff", 30))
 
     def test_blocks_stop_at_the_first_failure(self):
         self.open()

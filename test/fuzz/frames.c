@@ -10,6 +10,7 @@
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
 #include "runtime/result/result_writer.h"
+#include "runtime/sandbox/file_operation.h"
 #include "runtime/sandbox/upload.h"
 #include "runtime/sandbox/warm_interpreter.h"
 #include "runtime/wire/streams.h"
@@ -20,7 +21,7 @@
 
 enum { DISK_BYTES = 4096, OUTPUT_BYTES = 64, PEERS_MAX = 16 };
 /* The bits of the input's first byte. */
-enum { WITH_BROKER = 1, WITH_INTERPRETER = 2, WITH_TRANSFERS = 4, WITH_CANCEL = 8 };
+enum { WITH_BROKER = 1, WITH_INTERPRETER = 2, WITH_TRANSFERS = 4, WITH_CANCEL = 8, FILE_ACTION_SHIFT = 4 };
 
 /* Plays the init by sending the input a frame at a time, and a broker that takes everything. */
 struct peers {
@@ -109,7 +110,7 @@ static void start_interpreter(struct supervisor *supervisor, struct warm_interpr
 static void run_operations(struct supervisor *supervisor, unsigned scenario)
 {
     CLEANUP(result_free) struct result result = {0}, listing = {0};
-    AUTO_BUFFER struct buffer stream = {0};
+    CLEANUP(file_operation_free) struct file_operation files = {0};
     struct input_file file = {.path = "in", .contents = {"data", 4}};
     struct job_request request = fake_job_request(KEYS("cat"), &result);
     struct warm_interpreter python = {0};
@@ -128,11 +129,14 @@ static void run_operations(struct supervisor *supervisor, unsigned scenario)
         start_interpreter(supervisor, &python, &request);
     job_start(&job, supervisor, &request);
     if (scenario & WITH_TRANSFERS) {
-        upload_start(&upload, supervisor, "put", (struct attributes){0});
+        upload_start(&upload, supervisor, "put", FILE_REGULAR, (struct attributes){0});
         upload_write(&upload, "data", 4, true);
-        download_start(
-            &download, supervisor,
-            &(struct collection){request.process.collect, DISK_BYTES, {.dir = -1, .stream = &stream}, &listing});
+        download_start(&download, supervisor,
+                       &(struct collection){request.process.collect, DISK_BYTES, {.dir = -1}, &listing});
+        const struct wire_file_request asked = {.file_bytes_max = DISK_BYTES,
+                                                .action = (scenario >> FILE_ACTION_SHIFT) % FILES_WRITE};
+        file_operation_start(&files, supervisor,
+                             &(struct file_order){.request = asked, .path = "a", .second_path = ""});
         supervisor_run(supervisor, &upload.operation);
     }
     if (scenario & WITH_CANCEL)
@@ -143,7 +147,8 @@ static void run_operations(struct supervisor *supervisor, unsigned scenario)
     CHECK(supervisor_idle(supervisor, -1, NEVER, &(struct error){0}) < 0);
     check_refusal(&supervisor->failure);
     CHECK(job.has_exited || (result.status != STATUS_EXITED && result.status != STATUS_SIGNALED));
-    CHECK(stream.length <= DISK_BYTES && !memmem(buffer_text(&stream), stream.length, SECRET, strlen(SECRET)));
+    struct bytes released = file_operation_peek(&files);
+    CHECK(!operation_is_running(&files.operation) && !memmem(released.data, released.length, SECRET, strlen(SECRET)));
     check_result(&result);
     buffer_free(&python.facts);
 }

@@ -23,6 +23,7 @@
     X(tls) \
     X(layers) \
     X(archive) \
+    X(tar) \
     X(manifest)
 
 /* The bytes end where their allocation does, with no NUL after them. */

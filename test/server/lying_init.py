@@ -52,6 +52,10 @@ def begin_file(path, size):
     send("FILE_BEGIN", struct.pack("<QqIHH8x", size, 0, 0o644, 1, 1) + path)
 
 
+def entry(path, size=0):
+    send("ENTRY", struct.pack("<QQqIHHHHI", size, 0, 0, 0o644, 1, 1, 0, 0, len(path)) + path)
+
+
 def close(error=0):
     send("CLOSE", struct.pack("<I", error))
 

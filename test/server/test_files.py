@@ -116,7 +116,7 @@ class Files(SessionTest):
         self.output(python("kept = b'x' * (80 << 20)"), session + "/run")
         data = b"x" * (80 << 20)
         for body in data, iter([data]):
-            self.assert_refused(self.call("PUT", session + "/files/big", body), 409, "conflict", "room for only")
+            self.assert_refused(self.call("PUT", session + "/files/big", body), 409, "no_space", "room for only")
         request = python("", files=[{"path": "big", "text": data.decode()}])
         self.assert_refused(self.call("POST", session + "/run", request), 409, "conflict", "room for only")
         self.assertEqual(
@@ -135,7 +135,7 @@ class Files(SessionTest):
         for n in range(1000):
             if (reply := self.call("PUT", f"{session}/files/small/{n}", b"x" * 60000))[0] != 200:
                 break
-        self.assert_refused(reply, 409, "conflict", "room for only")
+        self.assert_refused(reply, 409, "no_space", "room for only")
         self.assertEqual(self.output(shell("rm -r small; cat kept"), run), "kept\n")
 
     def test_put_keeps_the_mode_and_writes_through_links(self):
@@ -151,8 +151,13 @@ class Files(SessionTest):
         )
         for path in "two", "dir/new/g?mode=600&mtime=1000000000.25":
             self.assertEqual(self.call("PUT", f"{session}/files/{path}", b"new\n")[0], 200)
-        for path in "loop", "outside", "channel", "d":
-            self.assert_refused(self.call("PUT", f"{session}/files/{path}", b"x"), 409, "conflict", path)
+        for path, status, code in (
+            ("loop", 409, "conflict"),
+            ("outside", 403, "not_permitted"),
+            ("channel", 403, "not_permitted"),
+            ("d", 409, "is_directory"),
+        ):
+            self.assert_refused(self.call("PUT", f"{session}/files/{path}", b"x"), status, code, path)
         for query in "mode=888", "mode=4755", "mtime=soon", "mode=", "mdoe=644":
             self.assert_refused(self.call("PUT", f"{session}/files/x?{query}", b"x"), 400, "invalid_request")
         self.assertEqual(

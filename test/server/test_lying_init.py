@@ -27,11 +27,14 @@ ABOUT_A_JOB = [
     "finish(); begin_file(b'out/cut', 9); send('FILE_DATA', b'half'); close()",
 ]
 ABOUT_A_GET = [
-    "wait('COLLECT'); begin_file(b'other', 0); send('FILE_END'); close()",
-    "wait('COLLECT'); begin_file(b'a', 1 << 60)",
-    "wait('COLLECT'); begin_file(b'a', 0); send('FILE_END'); begin_file(b'a', 0); send('FILE_END'); close()",
-    "wait('COLLECT'); exit_with(0)",
+    "wait('FILE_REQUEST'); entry(b'other'); send('FILE_END'); close()",
+    "wait('FILE_REQUEST'); entry(b'', 1 << 60)",
+    "wait('FILE_REQUEST'); entry(b''); send('FILE_END'); entry(b''); send('FILE_END'); close()",
+    "wait('FILE_REQUEST'); entry(b'', 9); send('FILE_DATA', b'half'); close()",
+    "wait('FILE_REQUEST'); send('FILE_DATA', b'unannounced')",
+    "wait('FILE_REQUEST'); exit_with(0)",
 ]
+ABOUT_A_LIST = [f"wait('FILE_REQUEST'); entry({path}); close()" for path in (b"../escaped", b"/escaped")]
 ABOUT_A_PUT = ["wait('FILE_BEGIN'); send('DATA', b'x')", "wait('END'); begin_file(b'a', 0)"]
 
 
@@ -86,6 +89,12 @@ class LyingInit(ServerTest):
                     session = self.open_session(lie)
                     self.assert_refused(self.call(method, f"{session}/files/a", body), 410, "session_ended")
                     self.assert_has_ended(session)
+        for lie in ABOUT_A_LIST:
+            with self.subTest(lie):
+                path = self.open_session(lie) + "/files/a"
+                self.assert_refused(
+                    self.receive(self.send("GET", path + "?op=list"), "GET", path), 410, "session_ended"
+                )
         self.assertEqual(self.run_job(request, f"{honest}/run")["files"][0]["text"], "ok")
 
     def test_an_idle_session(self):

@@ -81,16 +81,17 @@ class Sessions(SessionTest):
         self.assertEqual(
             self.output(shell("cat a*/* | wc -c; ln -s /etc/passwd link; : >empty"), session + "/run"), "5242880\n"
         )
-        self.assert_refused(self.call("PUT", path, b"x" * (4 << 20)), 409, "conflict", "No space")
+        self.assert_refused(self.call("PUT", path, b"x" * (4 << 20)), 409, "no_space", "No space")
         self.assert_refused(self.call("PUT", path, b"x" * (9 << 20)), 413, "too_large")
         self.send("PUT", path, b"half", headers={"Content-Length": "100000"}).close()
         self.assertEqual(self.call("GET", path), (200, data))
         self.assertEqual(self.call("GET", session + "/files/empty"), (200, b""))
         self.send("GET", path).close()
-        for name in "absent", "link", "a%20dir":
-            self.assert_refused(self.call("GET", f"{session}/files/{name}"), 404, "not_found")
-        for name in "../x", "%2e%2e/x", "/etc/x", "a%00b":
-            self.assert_refused(self.call("PUT", f"{session}/files/{name}", b"x"), 400, "invalid_request")
+        self.assert_refused(self.call("GET", f"{session}/files/absent"), 404, "not_found")
+        self.assertIn(b"agent", self.call("GET", f"{session}/files/link")[1])
+        for name in "../x", "%2e%2e/x", "/etc/x":
+            self.assert_refused(self.call("PUT", f"{session}/files/{name}", b"x"), 403, "not_permitted")
+        self.assert_refused(self.call("PUT", f"{session}/files/a%00b", b"x"), 400, "invalid_request")
         self.assertEqual(self.output(shell("ls -A a*"), session + "/run"), "[x]*.bin\n")
 
     def test_running_out_of_memory_ends_it(self):

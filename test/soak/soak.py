@@ -38,6 +38,7 @@ VICTIMS = {
     "front": r"runtier-front\n",
     "server, worker and keeper": r"runtier(-worker|-keeper)?\n\S+ serve ",
 }
+FILE = b"contents" * 50000
 SERVED = list(VICTIMS)[6:]
 JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
 
@@ -75,6 +76,11 @@ def runtier(*arguments):
 class Soak:
     def __init__(self, directory):
         self.state, self.socket = directory / "state", directory / "socket"
+        self.tree, self.copied = directory / "tree", directory / "copied"
+        self.tree.mkdir()
+        self.copied.mkdir()
+        for number in range(20):
+            (self.tree / f"file{number}").write_bytes(FILE)
         roles = {name: {"tier": name} for name in CLASSES}
         roles |= {f"{name}-net": {"tier": name, "network": ["a.test:443"]} for name in CLASSES}
         roles["crun"]["pool"] = {"size": 1}
@@ -142,6 +148,14 @@ class Soak:
         assert Path("/proc/mounts").read_text() == self.mounts, "a mount is left"
         self.check_bystander()
 
+    def start_copies(self, role):
+        """A tree goes into a session and comes out of it at the same time."""
+        flags = ["--socket", self.socket]
+        session = runtier("session", "create", "--role", role, *flags).decode().strip()
+        runtier("session", "cp", self.tree, f"{session}:first", *flags)
+        ways = (self.tree, f"{session}:second"), (f"{session}:first", self.copied)
+        return [start("session", "cp", *way, *flags) for way in ways]
+
     def round(self):
         victim, backend = self.random.choice(list(VICTIMS)), self.random.choice(["runc", "crun", *CLASSES])
         role = f"{backend}-net" if victim == "broker" or self.random.random() < 0.2 else backend
@@ -150,10 +164,16 @@ class Soak:
         server = start("serve", "--socket", self.socket) if victim in SERVED else None
         if server:
             assert b"listening" in server.stderr.readline()
+        copies = self.start_copies(role) if server and self.random.random() < 0.3 else []
         run = start("run", "--role", role, *(["--socket", self.socket] if server else []), "--request", "-", *JOB)
         run.stdin.write(b"{}")
         run.stdin.close()
         self.kill_during_run(victim, run, delay)
+        for copy in copies:
+            assert copy.wait(PATIENCE) in (0, 125), (victim, role, copy.stderr.read())
+        assert not list(self.copied.rglob(".runtier*")), "a copy left a temporary file"
+        for file in self.copied.rglob("file*"):
+            assert file.read_bytes() == FILE, "a copy left a file half written"
         run.wait(PATIENCE)
         if run.returncode >= 0:
             result = json.load(run.stdout)

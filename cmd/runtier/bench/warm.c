@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "cmd/runtier/bench/server.h"
+#include "cmd/runtier/bench/tree.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/node_edit.h"
 #include "server/client/client.h"
@@ -259,6 +260,8 @@ static int measure_served(struct warm_measurement *warm, struct error *err)
                                          .sample = sample_creation,
                                          .context = warm};
     if (bench_measure(bench, &creation, err) < 0)
+        return -1;
+    if (bench_tree(&warm->server, err) < 0)
         return -1;
     warm->mode = MODE_WARM;
     for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {

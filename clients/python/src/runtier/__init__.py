@@ -6,15 +6,18 @@ from ._endpoint import Connection
 from ._errors import DeniedError, InvalidError, RuntierError, SandboxError, SessionEndedError
 from ._files import File, Link
 from ._results import Output, Result
+from ._session_files import Change, Entry
 from ._sync import Client, Session, Stream
 
 __all__ = [
     "AsyncClient",
     "AsyncSession",
     "AsyncStream",
+    "Change",
     "Client",
     "Connection",
     "DeniedError",
+    "Entry",
     "File",
     "InvalidError",
     "JobOptions",

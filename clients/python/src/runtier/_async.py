@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
 
-from . import _calls
+from . import _calls, _session_files
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import TIMEOUT_SECONDS, Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
 from ._results import Output, Result
+from ._session_files import Change, Entry, Tree
 
 
 class _Transport:
@@ -21,14 +22,16 @@ class _Transport:
         self._socket: socket.socket | None = None
         self._reading = False
 
-    async def _round_trip_tcp(self, address: tuple[str, int], data: bytes) -> bytes:
+    async def _round_trip_tcp(self, address: tuple[str, int]) -> bytes:
         if not self._streams:
             opening = asyncio.open_connection(*address, ssl=self._endpoint.tls)
             self._streams = await asyncio.wait_for(opening, TIMEOUT_SECONDS)
-        self._streams[1].write(data)
+        while data := self.exchange.outgoing():
+            self._streams[1].write(data)
+            await self._streams[1].drain()
         return await self._streams[0].read(READ_BYTES)
 
-    async def _round_trip_unix(self, data: bytes) -> bytes:
+    async def _round_trip_unix(self) -> bytes:
         """Uses a bare socket, since setting up streams would cost more than the rest of a call."""
         loop = asyncio.get_running_loop()
         if not self._socket:
@@ -37,17 +40,17 @@ class _Transport:
             # This blocks, because asyncio mistakes a full backlog for a connection. It normally takes no time.
             self._socket = self._endpoint.connect()
             self._socket.setblocking(False)
-        if data:
-            # If the server stops reading, its reply says why.
-            with contextlib.suppress(ConnectionError):
+        # If the server stops reading, its reply says why.
+        with contextlib.suppress(ConnectionError):
+            while data := self.exchange.outgoing():
                 await loop.sock_sendall(self._socket, data)
         return await loop.sock_recv(self._socket, READ_BYTES)
 
     async def advance(self) -> None:
-        address, data = self._endpoint.tcp, self.exchange.outgoing()
+        address = self._endpoint.tcp
         self._reading = True
         try:
-            self.exchange.feed(await (self._round_trip_tcp(address, data) if address else self._round_trip_unix(data)))
+            self.exchange.feed(await (self._round_trip_tcp(address) if address else self._round_trip_unix()))
         except OSError as error:
             raise self._endpoint.failure(error) from error
         finally:
@@ -182,6 +185,51 @@ class AsyncSession(_Runner):
 
     async def get_file(self, path: str) -> bytes:
         return await _send(self._endpoint, _calls.get_file(self.id, path))
+
+    async def stat(self, path: str, *, follow: bool = False) -> Entry:
+        """Describes a link itself, unless `follow` is set. Paths are absolute, or relative to the workspace."""
+        call = _session_files.call("GET", self.id, path, op="stat", follow=follow)
+        return _session_files.entry_of(path, await _send(self._endpoint, call))
+
+    async def list_dir(self, path: str = ".", *, recursive: bool = False) -> list[Entry]:
+        """The entries are sorted, and their paths start inside that directory."""
+        call = _session_files.call("GET", self.id, path, op="list", recursive=recursive)
+        return _session_files.entries_of(await _send(self._endpoint, call))
+
+    async def mkdir(self, path: str, mode: int | None = None) -> None:
+        """Like `mkdir -p`."""
+        await _send(self._endpoint, _session_files.mkdir(self.id, path, mode))
+
+    async def rename(self, path: str, to: str) -> None:
+        await _send(self._endpoint, _session_files.call("POST", self.id, path, op="rename", to=to))
+
+    async def remove(self, path: str, *, recursive: bool = False) -> None:
+        await _send(self._endpoint, _session_files.call("DELETE", self.id, path, recursive=recursive))
+
+    async def put_tree(self, path: str, source: Tree) -> None:
+        """Copies what is in a directory of this machine, or in a tar, into that directory of the session."""
+        with _session_files.scratch() as tar:
+            await asyncio.to_thread(_session_files.pack, source, tar)
+            await _send(self._endpoint, _session_files.call("PUT", self.id, path, op="tree")._replace(source=tar))
+
+    async def get_tree(self, path: str, into: Tree) -> dict[str, str]:
+        """Copies what is in that directory into one on this machine, or a tar. Returns what it left out, and why."""
+        with _session_files.scratch() as tar:
+            with _session_files.explaining_a_cut(tar):
+                await _send(self._endpoint, _session_files.call("GET", self.id, path, op="tree")._replace(sink=tar))
+            return await asyncio.to_thread(_session_files.unpack, tar, into)
+
+    async def watch(
+        self, path: str = ".", *, recursive: bool = False, timeout: int | None = None
+    ) -> AsyncGenerator[Change, None]:
+        """Yields `ready`, and then each change in that directory, for `timeout` seconds or until it is closed."""
+        call = _session_files.call("GET", self.id, path, op="watch", recursive=recursive, timeout=timeout)
+        with contextlib.closing(_Transport(self._endpoint, call)) as transport:
+            while (line := transport.exchange.line()) != b"":
+                if line is None:
+                    await transport.advance()
+                else:
+                    yield Change.from_line(line)
 
     async def close(self) -> None:
         await _send_if_found(self._endpoint, _calls.end_session(self.id))

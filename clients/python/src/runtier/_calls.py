@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import IO, Any, NamedTuple, TypedDict
 from urllib.parse import quote, urlencode
 
 from ._errors import invalid
@@ -53,6 +53,8 @@ class Call(NamedTuple):
     path: str
     body: bytes = b""
     streams: bool = False
+    source: IO[bytes] | None = None  # in place of `body`, for a long one; it must be seekable
+    sink: IO[bytes] | None = None  # gets the reply's body as it arrives, unless that is a refusal
 
 
 def _as_file(contents: str | bytes | Path | File) -> File:
@@ -61,7 +63,7 @@ def _as_file(contents: str | bytes | Path | File) -> File:
     return contents if isinstance(contents, File) else File(contents)
 
 
-def _attributes(mode: int | None, mtime: float | None) -> dict[str, object]:
+def attributes(mode: int | None, mtime: float | None) -> dict[str, object]:
     """The values are text, because a URL needs text and a float would lose the time's nanoseconds."""
     if not isinstance(mode, int | None):
         raise invalid(f"a file's mode is an int such as 0o644, not {type(mode).__name__}")
@@ -72,10 +74,10 @@ def _attributes(mode: int | None, mtime: float | None) -> dict[str, object]:
 def _directory_entries(path: str, directory: Path) -> Iterator[dict[str, object]]:
     try:
         status = directory.stat()
-        yield {"path": path, "directory": True} | _attributes(status.st_mode & 0o777, seconds_of(status.st_mtime_ns))
+        yield {"path": path, "directory": True} | attributes(status.st_mode & 0o777, seconds_of(status.st_mtime_ns))
         for child in sorted(directory.iterdir()):
             if child.is_symlink():
-                mtime = _attributes(None, seconds_of(child.lstat().st_mtime_ns))
+                mtime = attributes(None, seconds_of(child.lstat().st_mtime_ns))
                 yield {"path": f"{path}/{child.name}", "link": os.readlink(child), **mtime}
             else:
                 yield from _file_entries(f"{path}/{child.name}", child)
@@ -92,13 +94,13 @@ def _file_entries(path: str, contents: Contents) -> Iterator[dict[str, object]]:
         yield from (entry for entry in entries if entry["path"] != ".")
     elif path.endswith("/"):
         mode = contents.mode if isinstance(contents, File) else None
-        yield {"path": path.rstrip("/"), "directory": True, **_attributes(mode, None)}
+        yield {"path": path.rstrip("/"), "directory": True, **attributes(mode, None)}
     elif isinstance(contents, Link):
         yield {"path": path, "link": contents.target}
     else:
         file = _as_file(contents)
         encoded = base64.b64encode(bytes_of(file.data)).decode()
-        yield {"path": path, "base64": encoded, **_attributes(file.mode, file.mtime)}
+        yield {"path": path, "base64": encoded, **attributes(file.mode, file.mtime)}
 
 
 def _encode(fields: Mapping[str, Any]) -> bytes:
@@ -160,7 +162,7 @@ def put_file(session: str, path: str, contents: Contents) -> Call:
     if isinstance(contents, Link):
         raise invalid("put_file writes a regular file; give a Link in a job's files")
     file = _as_file(contents)
-    query = urlencode(_attributes(file.mode, file.mtime))
+    query = urlencode(attributes(file.mode, file.mtime))
     return Call("PUT", get_file(session, path).path + (f"?{query}" if query else ""), bytes_of(file.data))
 
 

@@ -4,9 +4,11 @@ import contextlib
 import errno
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from ._files import File, Link, bytes_of, nanoseconds_of, read_file
 
@@ -31,9 +33,11 @@ def scan(directory: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat
             yield from scan(entry.path, f"{prefix}{entry.name}/")
 
 
-def _fill(fd: int, file: File, old: os.stat_result | None) -> None:
+def _fill(fd: int, file: File, old: os.stat_result | None, more: IO[bytes] | None) -> None:
     with open(fd, "wb", closefd=False) as stream:
         stream.write(bytes_of(file.data))
+        if more:
+            shutil.copyfileobj(more, stream)
     if old and stat.S_ISREG(old.st_mode):
         # These may fail: only root can keep another user as the owner, and some file systems have no modes.
         with contextlib.suppress(OSError):
@@ -102,7 +106,7 @@ class HostTree:
         root = Path(os.path.realpath(self.root))
         return Path(os.path.realpath(os.path.normpath((root / path).parent / target))).is_relative_to(root)
 
-    def stage(self, path: str, entry: File | Link) -> str:
+    def stage(self, path: str, entry: File | Link, more: IO[bytes] | None = None) -> str:
         """Writes the entry under a temporary name in the nearest existing parent of `path`, and returns that name."""
         nearest = next((f"{parent}/" for parent in reversed(parents_of(path)) if self.is_directory(parent)), "")
         staged, old = f"{nearest}.runtier-{secrets.token_hex(8)}", self.status(path)
@@ -115,7 +119,7 @@ class HostTree:
                 mode = old.st_mode if old and stat.S_ISREG(old.st_mode) else 0o666
             fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777, dir_fd=directory)
             try:
-                _fill(fd, entry, old)
+                _fill(fd, entry, old, more)
             except BaseException:
                 os.unlink(name, dir_fd=directory)
                 raise
@@ -141,9 +145,20 @@ class HostTree:
         with self._parent_of(path) as (directory, name):
             os.rmdir(name, dir_fd=directory)
 
-    def write(self, path: str, entry: File | Link) -> None:
+    def make_directory(self, path: str, mode: int) -> None:
+        """One that is there already keeps its mode."""
+        if not self.is_directory(path):
+            with self._parent_of(path, create=True) as (directory, name):
+                os.mkdir(name, mode & 0o777 | stat.S_IRWXU, dir_fd=directory)
+
+    def set_time(self, path: str, seconds: float) -> None:
+        with self._parent_of(path) as (directory, name):
+            os.utime(name, ns=(nanoseconds_of(seconds),) * 2, dir_fd=directory, follow_symlinks=False)
+
+    def write(self, path: str, entry: File | Link, more: IO[bytes] | None = None) -> None:
+        """`more` has the rest of a file that is too long to hold in memory."""
         self.root.mkdir(parents=True, exist_ok=True)
-        staged = self.stage(path, entry)
+        staged = self.stage(path, entry, more)
         try:
             self.commit(staged, path)
         finally:

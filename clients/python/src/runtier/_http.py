@@ -5,14 +5,16 @@ its job.
 """
 
 import json
+import os
 from typing import Any
 
 from ._calls import Call
-from ._errors import raise_if_refused, unavailable
+from ._errors import InvalidError, raise_if_refused, unavailable
 from ._files import ExactFloat
 from ._results import Output, Result
 
 READ_BYTES = 1 << 16
+_SENT_PIECE_BYTES = 1 << 18
 _HEAD_MAX = 1 << 14
 # A larger body is sent only after "100 Continue". Otherwise an early refusal would be lost in a broken pipe.
 _IMMEDIATE_BODY_MAX = 1 << 16
@@ -22,24 +24,30 @@ class Exchange:
     """Send what `outgoing` gives, `feed` what arrives, and repeat."""
 
     def __init__(self, call: Call, host: str, token: str | None) -> None:
-        expects_continue = len(call.body) > _IMMEDIATE_BODY_MAX
+        length = call.source.seek(0, os.SEEK_END) if call.source else len(call.body)
+        expects_continue = bool(call.source) or length > _IMMEDIATE_BODY_MAX
         head = (
             f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n"
-            f"Accept: application/{'x-ndjson' if call.streams else 'json'}\r\nContent-Length: {len(call.body)}\r\n"
+            f"Accept: application/{'x-ndjson' if call.streams else 'json'}\r\nContent-Length: {length}\r\n"
             + (f"Authorization: Bearer {token}\r\n" if token else "")
             + ("Expect: 100-continue\r\n\r\n" if expects_continue else "\r\n")
         ).encode()
         self._outgoing, self._withheld = (head, call.body) if expects_continue else (head + call.body, b"")
+        self._call, self._may_read_source = call, False
         self._raw, self._body = bytearray(), bytearray()
         self._status = self._remaining = self._scanned = 0
         self._chunked = self.ended = False
 
     def outgoing(self) -> bytes:
+        """Call this until it returns nothing."""
+        if self._may_read_source and self._call.source:
+            return self._call.source.read(_SENT_PIECE_BYTES)
         data, self._outgoing = self._outgoing, b""
         return data
 
     def feed(self, data: bytes) -> None:
         if not data:
+            self._explain_early_end()
             raise unavailable("the server closed the connection before it had answered; see its log")
         self._raw += data
         try:
@@ -47,6 +55,28 @@ class Exchange:
                 pass
         except (ValueError, IndexError):
             raise unavailable("what answered is not `runtier serve`") from None
+        if self._call.sink and self._status == 200:
+            self._call.sink.write(self._body)
+            self._body.clear()
+
+    def _explain_early_end(self) -> None:
+        """Once a reply about files has begun, the server can report a failure only by cutting it short."""
+        if self._status != 200 or "/files/" not in self._call.path or self._call.sink:
+            return
+        if "?" not in self._call.path:
+            reason = "the file was cut short: it changed while it was being read, or the session ended"
+            raise InvalidError(reason, "file_changed")
+        last_line = self._body.rstrip().rpartition(b"\n")[2]
+        if last_line.startswith(b'{"status"'):
+            raise_if_refused(parse(last_line))
+
+    def line(self) -> bytes | None:
+        """The next line of a reply's body, b"" at its end, or None if more must arrive first."""
+        if self._status == 200 and (end := self._body.find(b"\n")) >= 0:
+            line = bytes(self._body[: end + 1])
+            del self._body[: end + 1]
+            return line
+        return self.body() if self.ended else None
 
     def _take_head(self) -> bool:
         end = self._raw.find(b"\r\n\r\n")
@@ -58,6 +88,9 @@ class Exchange:
         del self._raw[: end + 4]
         if (status := int(first.split()[1])) == 100:
             self._outgoing, self._withheld = self._withheld, b""
+            if self._call.source:
+                self._call.source.seek(0)
+                self._may_read_source = True
             return True
         headers = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
         self._status, self._chunked = status, headers.get("transfer-encoding") == "chunked"

@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from ._errors import InvalidError, invalid
 from ._files import File, Link, bytes_of, nanoseconds_of
 from ._host_tree import HostTree, parents_of, scan
 from ._results import Result
+from ._session_files import Entry
 
 WORKSPACE = "/workspace"
 _OTHER_WRITABLE_DIRECTORIES = "/tmp/", "/var/tmp/", "/dev/shm/", "/home/agent/"
@@ -84,6 +85,7 @@ class Mirror:
         """Resets the state for a new, empty sandbox."""
         self._synced: dict[str, _Synced] = {}
         self._directories: set[str] = set()
+        self._fetched: dict[str, tuple[str, _Version]] = {}  # each file's version in a listing, and what it then held
         self._sending: dict[str, _Synced | None] = {}  # None is a directory; a cancelled job may have got any of them
         self._sandbox_only: set[_SandboxOnly] = set()
         self._kept: set[str] = set()  # gone from the sandbox, but still on the host
@@ -257,14 +259,26 @@ class Mirror:
 
         return {path for path in gone if not could_be_one_of(path, holders if path in self._kept else fresh)}
 
-    def apply_result(self, result: Result, find_existing: _FindExisting) -> list[str]:
+    def is_current(self, entry: Entry) -> bool:
+        """Whether the host already has what this file of the sandbox holds."""
+        synced = self._synced.get(entry.path)
+        return synced is not None and self._fetched.get(entry.path) == (entry.version, synced.in_sandbox)
+
+    def apply_result(self, result: Result, find_existing: _FindExisting, listing: Sequence[Entry] = ()) -> list[str]:
         """Applies a job's collected workspace to the host, and returns a line for each thing that was not done.
 
-        `find_existing` says which of some paths lead to something in the sandbox.
+        `find_existing` says which of some paths lead to something in the sandbox. With a `listing` of the workspace,
+        the result lacks the files that are current.
         """
+        current = {entry.path: self._synced[entry.path].in_sandbox for entry in listing if self.is_current(entry)}
         if result.status != "cancelled":
             self._note_received()
-        versions = {path: _version(entry) for path, entry in result.entries.items()}
+        versions = current | {path: _version(entry) for path, entry in result.entries.items()}
+        self._fetched = {
+            entry.path: (entry.version, versions[entry.path])
+            for entry in listing
+            if entry.type == "file" and entry.path in versions
+        }
         sandbox_only, unchanged = self._read_skipped(result)
         present, gone = versions.keys() | result.skipped_files.keys() | unchanged, set()
         # If a job timed out and no file is listed, its files may simply not have been collected.
@@ -278,7 +292,7 @@ class Mirror:
         arriving = {
             path: version
             for path, version in versions.items()
-            if path not in self._synced or self._synced[path].in_sandbox != version
+            if path not in current and (path not in self._synced or self._synced[path].in_sandbox != version)
         }
         self._host.directory_modes = {entry["path"]: entry["mode"] for entry in result.raw.get("directories", ())}
         kept = self._apply(result, arriving, gone, sandbox_only)

@@ -1,13 +1,14 @@
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Self, Unpack
 
-from . import _calls
+from . import _calls, _session_files
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
 from ._results import Output, Result
+from ._session_files import Change, Entry, Tree
 
 
 class _Transport:
@@ -20,9 +21,9 @@ class _Transport:
 
     def advance(self) -> None:
         try:
-            if data := self.exchange.outgoing():
-                # If the server stops reading, its reply says why.
-                with contextlib.suppress(ConnectionError):
+            # If the server stops reading, its reply says why.
+            with contextlib.suppress(ConnectionError):
+                while data := self.exchange.outgoing():
                     self._socket.sendall(data)
             self.exchange.feed(self._socket.recv(READ_BYTES))
         except OSError as error:
@@ -126,6 +127,51 @@ class Session(_Runner):
 
     def get_file(self, path: str) -> bytes:
         return _send(self._endpoint, _calls.get_file(self.id, path))
+
+    def stat(self, path: str, *, follow: bool = False) -> Entry:
+        """Describes a link itself, unless `follow` is set. Paths are absolute, or relative to the workspace."""
+        call = _session_files.call("GET", self.id, path, op="stat", follow=follow)
+        return _session_files.entry_of(path, _send(self._endpoint, call))
+
+    def list_dir(self, path: str = ".", *, recursive: bool = False) -> list[Entry]:
+        """The entries are sorted, and their paths start inside that directory."""
+        call = _session_files.call("GET", self.id, path, op="list", recursive=recursive)
+        return _session_files.entries_of(_send(self._endpoint, call))
+
+    def mkdir(self, path: str, mode: int | None = None) -> None:
+        """Like `mkdir -p`."""
+        _send(self._endpoint, _session_files.mkdir(self.id, path, mode))
+
+    def rename(self, path: str, to: str) -> None:
+        _send(self._endpoint, _session_files.call("POST", self.id, path, op="rename", to=to))
+
+    def remove(self, path: str, *, recursive: bool = False) -> None:
+        _send(self._endpoint, _session_files.call("DELETE", self.id, path, recursive=recursive))
+
+    def put_tree(self, path: str, source: Tree) -> None:
+        """Copies what is in a directory of this machine, or in a tar, into that directory of the session."""
+        with _session_files.scratch() as tar:
+            _session_files.pack(source, tar)
+            _send(self._endpoint, _session_files.call("PUT", self.id, path, op="tree")._replace(source=tar))
+
+    def get_tree(self, path: str, into: Tree) -> dict[str, str]:
+        """Copies what is in that directory into one on this machine, or a tar. Returns what it left out, and why."""
+        with _session_files.scratch() as tar:
+            with _session_files.explaining_a_cut(tar):
+                _send(self._endpoint, _session_files.call("GET", self.id, path, op="tree")._replace(sink=tar))
+            return _session_files.unpack(tar, into)
+
+    def watch(
+        self, path: str = ".", *, recursive: bool = False, timeout: int | None = None
+    ) -> Generator[Change, None, None]:
+        """Yields `ready`, and then each change in that directory, for `timeout` seconds or until it is closed."""
+        call = _session_files.call("GET", self.id, path, op="watch", recursive=recursive, timeout=timeout)
+        with contextlib.closing(_Transport(self._endpoint, call)) as transport:
+            while (line := transport.exchange.line()) != b"":
+                if line is None:
+                    transport.advance()
+                else:
+                    yield Change.from_line(line)
 
     def close(self) -> None:
         _send_if_found(self._endpoint, _calls.end_session(self.id))

@@ -14,6 +14,7 @@ from . import _text
 from ._calls import Contents, JobOptions, Terms
 from ._endpoint import Connection, StrPath
 from ._errors import DeniedError, InvalidError, RuntierError, SessionEndedError, invalid
+from ._fetch import with_changed_files
 from ._files import File
 from ._host_tree import parents_of
 from ._mirror import WORKSPACE, Mirror
@@ -199,7 +200,7 @@ class Workspace:
             return result, _text.notes_of(result)
 
         files = self._files_for(block, mirror)
-        job |= {"files": files, "collect": ["**"]}
+        job |= {"files": files, "collect": None if session else ["**"]}
         try:
             result = self._stream(block, job, cancellation)
         except InvalidError as error:
@@ -207,7 +208,10 @@ class Workspace:
                 raise
             _remove_obstacles(session, [path for path in (*files, block.path) if path])
             result = self._stream(block, job, cancellation)
-        return result, _text.notes_of(result) + mirror.apply_result(result, lambda paths: _existing(session, paths))
+        result, listing = with_changed_files(session, result, mirror.is_current) if session else (result, [])
+        return result, _text.notes_of(result) + mirror.apply_result(
+            result, lambda paths: _existing(session, paths), listing
+        )
 
     def _run_block(self, block: _Block, cancellation: _Cancellation) -> Outcome:
         notes = []
