@@ -10,6 +10,7 @@ struct engine {
     struct mount_table mounts;
     struct state state;
     struct audit_log audit;
+    bool gives_up_privilege; /* before its first job starts, after which it can start no other sandbox */
 };
 
 /* Only looks at the host. Close the engine whether or not this fails. */

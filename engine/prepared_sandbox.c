@@ -65,6 +65,7 @@ static int launch_on(struct prepared_sandbox *prepared, const struct runtime_cla
         .secrets = &prepared->secrets,
         .mounts = &prepared->engine->mounts,
         .audit = &prepared->engine->audit,
+        .is_last = prepared->engine->gives_up_privilege,
     };
     if (image_check_backend(request.plan, class->backend, err) < 0 ||
         class->backend->probe(&prepared->arena, class, &request.program, err) < 0)
@@ -154,8 +155,7 @@ static int renew_mounts(struct prepared_sandbox *prepared, const struct sandbox_
     /* A source that is a link may lead somewhere else by now. */
     if (exposure_check(plan->policy, plan->role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
-    return sandbox_operations(sandbox)->renew_mounts(sandbox, plan, supervisor_has_processes(&prepared->supervisor),
-                                                     err);
+    return sandbox_operations(sandbox)->renew_mounts(sandbox, supervisor_has_processes(&prepared->supervisor), err);
 }
 
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)

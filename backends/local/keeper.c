@@ -17,9 +17,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bundles/remount.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
+#include "runtime/base/sockets.h"
 #include "runtime/wire/layout.h"
 
 /*
@@ -108,13 +110,26 @@ static void kill_everything(void)
     while (waitpid(-1, NULL, __WALL) > 0);
 }
 
-/* Returns once the supervisor has closed its end of `keeper_fd`. */
-static void watch(int keeper_fd, int signals, pid_t runtime)
+/* The supervisor has given up the privilege for this. The mounts are those of the launch, so it cannot name others. */
+static void renew_mounts(const struct keeper_duties *duties, int mount_namespace, unsigned to_remove)
 {
+    const struct launch *launch = duties->launch;
+    struct keeper_report outcome = {.event = KEEPER_MOUNTS_RENEWED};
+    int64_t deadline = clock_now() + (int64_t)launch->class->start_timeout_ms * MILLISECOND;
+    if (launch->remounts && remount_views(mount_namespace, launch->class->backend, launch->plan, to_remove, deadline,
+                                          &outcome.failure) == 0)
+        outcome.failure.code = ERROR_NONE;
+    report(duties->keeper_fd, outcome);
+}
+
+/* Returns once the supervisor has closed its end of `keeper_fd`. */
+static void watch(const struct keeper_duties *duties, int signals, pid_t runtime)
+{
+    int keeper_fd = duties->keeper_fd;
     for (;;) {
         struct pollfd watched[] = {{keeper_fd, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo received;
-        char request;
+        struct keeper_request request = {0};
         int status;
         if (poll(watched, COUNT_OF(watched), -1) < 0)
             continue;
@@ -125,8 +140,13 @@ static void watch(int keeper_fd, int signals, pid_t runtime)
                 report(keeper_fd, (struct keeper_report){KEEPER_RUNTIME_EXITED, status});
         if (!watched[0].revents)
             continue;
-        if (recv(keeper_fd, &request, 1, 0) <= 0)
+        AUTO_CLOSE int passed = -1;
+        if (receive_with_fds(keeper_fd, &request, sizeof(request), &passed, 1) <= 0)
             return;
+        if (request.action == KEEPER_RENEW_MOUNTS) {
+            renew_mounts(duties, passed, request.views_to_remove);
+            continue;
+        }
         kill_everything();
         report(keeper_fd, (struct keeper_report){KEEPER_ALL_KILLED, 0});
     }
@@ -179,7 +199,7 @@ static _Noreturn void keeper_main(const struct keeper_duties *duties)
                         duties->audit->state->fd,
                         duties->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
-    watch(duties->keeper_fd, signals, runtime);
+    watch(duties, signals, runtime);
     await_backend_cleanup(duties->backend_fd, signals);
 
     /* If this fails the lease stays, and `runtier gc` reports why. */

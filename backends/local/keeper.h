@@ -13,10 +13,16 @@
 #include "backends/local/runtime.h"
 #include "runtime/sandbox/broker.h"
 
-/* Any message from the supervisor makes the keeper kill every process. The keeper sends these reports back. */
+/* The supervisor sends requests, and the keeper sends reports. */
+struct keeper_request {
+    enum { KEEPER_KILL_ALL, KEEPER_RENEW_MOUNTS } action; /* the second comes with the runtime's mount namespace */
+    unsigned views_to_remove;
+};
+
 struct keeper_report {
-    enum { KEEPER_RUNTIME_EXITED, KEEPER_ALL_KILLED } event;
+    enum { KEEPER_RUNTIME_EXITED, KEEPER_ALL_KILLED, KEEPER_MOUNTS_RENEWED } event;
     int wait_status;
+    struct error failure; /* to renew the mounts */
 };
 
 struct keeper_duties {

@@ -13,7 +13,6 @@
 #include "backends/local/gateway.h"
 #include "backends/local/keeper.h"
 #include "backends/local/local.h"
-#include "bundles/remount.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
@@ -238,15 +237,36 @@ static int note_run(struct sandbox *sandbox, const char *run_id, bool is_open, s
 
 /* While processes run, an older view stays beneath the one that is replaced, so that they never find the mount empty.
  */
-static int renew_mounts(struct sandbox *sandbox, const struct sandbox_plan *plan, bool has_processes, struct error *err)
+static int renew_mounts(struct sandbox *sandbox, bool has_processes, struct error *err)
 {
     struct local_sandbox *local = sandbox->state;
-    int64_t deadline = clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND;
+    struct keeper_report report;
     if (local->mount_namespace < 0)
         return 0;
     unsigned kept = has_processes && local->stacked_views > 0, to_remove = local->stacked_views - kept;
+    const struct keeper_request request = {.action = KEEPER_RENEW_MOUNTS, .views_to_remove = kept ? to_remove : 2};
     local->stacked_views = kept + 1;
-    return remount_views(local->mount_namespace, sandbox->class->backend, plan, kept ? to_remove : 2, deadline, err);
+    /* The keeper keeps to the class's start_timeout itself. */
+    int64_t deadline =
+        clock_now() + (int64_t)sandbox->class->start_timeout_ms * MILLISECOND + KEEPER_WAIT_SECONDS * SECOND;
+    if (send_with_fds(local->keeper_fd, &request, sizeof(request), &local->mount_namespace, 1) < 0 ||
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){local->keeper_fd, POLLIN, 0}, 1, clock_ms_until(deadline))) <= 0 ||
+        recv(local->keeper_fd, &report, sizeof(report), 0) != (ssize_t)sizeof(report) ||
+        report.event != KEEPER_MOUNTS_RENEWED)
+        return fail(err, ERROR_SANDBOX_FAILED, "the sandbox's keeper did not renew the role's mounts");
+    *err = report.failure;
+    return err->code == ERROR_NONE ? 0 : -1;
+}
+
+static void add_needs(const struct sandbox *sandbox, struct privilege_needs *needs)
+{
+    const struct local_sandbox *local = sandbox->state;
+    for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+        privilege_need_writes_beneath(needs, local->cgroup.dirs[i]);
+    privilege_need_writes_beneath(needs, local->limit_files.dir);
+    /* For stubs_demote. */
+    if (sandbox->class->backend->kernel == KERNEL_USERSPACE)
+        privilege_need_capability(needs, CAP_SYS_NICE);
 }
 
 /* SIGKILL stays among a process's pending signals until it is gone, which for one of gVisor's stubs is much later. */
@@ -293,7 +313,8 @@ static void kill_processes(struct sandbox *sandbox)
 {
     const struct local_sandbox *local = sandbox->state;
     sandbox->event_fds[KEEPER_FD] = -1;
-    if (local->keeper > 0 && send(local->keeper_fd, "k", 1, MSG_NOSIGNAL) == 1)
+    if (local->keeper > 0 && send(local->keeper_fd, &(struct keeper_request){KEEPER_KILL_ALL},
+                                  sizeof(struct keeper_request), MSG_NOSIGNAL) > 0)
         wait_for_keeper(local, true);
 }
 
@@ -328,4 +349,5 @@ const struct sandbox_operations local_operations = {
     .show_usage = local_show_usage,
     .renew_mounts = renew_mounts,
     .is_whole = is_whole,
+    .add_needs = add_needs,
 };

@@ -112,6 +112,7 @@ static int execute(const struct invocation *invocation, struct decision *decisio
         (io->files.name && (io->files.dir = open_destination(io->files.name, err)) < 0))
         return -1;
     io->input = decision->stdin_is_used ? -1 : STDIN_FILENO;
+    decision->engine.gives_up_privilege = true;
     if (!answer && io->files.in_result)
         result_use_disk(result, &decision->engine.state);
     if (!answer)

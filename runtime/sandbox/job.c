@@ -102,7 +102,8 @@ static void send_start(struct job *job)
     start.interpreter = request->io.interpreter;
     start.shares_sandbox = sandbox_of(job)->use == SANDBOX_FOR_SESSION;
     start.reports_pid = request->io.wants_pid;
-    if (sandbox_set_limits(sandbox_of(job), &request->limits, &err) < 0) {
+    if (sandbox_set_limits(sandbox_of(job), &request->limits, &err) < 0 ||
+        supervisor_drop_privilege(job->supervisor, request->io.files.dir, &err) < 0) {
         supervisor_fail_with(job->supervisor, &err);
         return;
     }

@@ -8,6 +8,7 @@
 #include "runtime/base/mount_table.h"
 #include "runtime/policy/backend.h"
 #include "runtime/sandbox/broker.h"
+#include "runtime/sandbox/privilege.h"
 #include "runtime/wire/kernel.h"
 
 enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION };
@@ -22,6 +23,7 @@ struct sandbox_request {
     const struct secrets *secrets; /* for the broker alone */
     const struct mount_table *mounts;
     const struct audit_log *audit;
+    bool is_last; /* once it has a job, this process starts no other sandbox or program */
 };
 
 enum { SANDBOX_EVENT_FDS = 3 };
@@ -111,10 +113,11 @@ struct sandbox_operations {
     /* Brings up to date what the job reads of its own use of memory and CPU time. */
     void (*show_usage)(struct sandbox *sandbox);
     /* Shows a session the present contents of its role's mounts. After a failure the sandbox is still sound. */
-    int (*renew_mounts)(struct sandbox *sandbox, const struct sandbox_plan *plan, bool has_processes,
-                        struct error *err);
+    int (*renew_mounts)(struct sandbox *sandbox, bool has_processes, struct error *err);
     /* False if a process that a job would need has ended, or has been killed and is about to. */
     bool (*is_whole)(struct sandbox *sandbox);
+    /* Adds the privilege that the other operations, but for `create` and `sweep`, need once the sandbox is ready. */
+    void (*add_needs)(const struct sandbox *sandbox, struct privilege_needs *needs);
 };
 
 /* Each calls the backend's operation, if the sandbox has been created and the backend has it. */

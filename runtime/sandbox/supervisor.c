@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "runtime/base/files.h"
 
@@ -293,6 +295,8 @@ int supervisor_open(struct supervisor *supervisor, const struct sandbox_request 
 {
     *supervisor = SUPERVISOR_CLOSED;
     supervisor->secrets = request->secrets;
+    supervisor->audit = request->audit;
+    supervisor->has_privilege_to_drop = request->is_last;
     supervisor->link = link_make(SIDE_HOST);
     if (sandbox_create(&supervisor->sandbox, request, err) < 0)
         return -1;
@@ -326,6 +330,35 @@ int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct 
         broker_await(&sandbox->broker, supervisor->start_deadline, err) < 0)
         return -1;
     egress_start(&supervisor->egress, &sandbox->broker, &supervisor->link, &supervisor->loop);
+    return 0;
+}
+
+int supervisor_drop_privilege(struct supervisor *supervisor, int files_dir, struct error *err)
+{
+    const struct sandbox *sandbox = &supervisor->sandbox;
+    const struct audit_log *audit = supervisor->audit;
+    if (!supervisor->has_privilege_to_drop)
+        return 0;
+    struct privilege_needs needs = {.unix_streams = audit->settings.syslog_socket || audit->settings.journald_socket};
+    struct stat state;
+    privilege_need_writes_beneath(&needs, audit->state->fd);
+    privilege_need_writes_beneath(&needs, files_dir);
+    /* The files' directory, the state directory and a log's socket may all belong to another user. */
+    if (files_dir >= 0 || needs.unix_streams || fstat(audit->state->fd, &state) < 0 || state.st_uid != geteuid())
+        privilege_need_capability(&needs, CAP_DAC_OVERRIDE);
+    /* A file that is replaced keeps its owner. */
+    if (files_dir >= 0) {
+        privilege_need_capability(&needs, CAP_CHOWN);
+        privilege_need_capability(&needs, CAP_FOWNER);
+    }
+    /* A session reads its secrets and profiles again, and checks its mounts' sources. */
+    if (sandbox->use == SANDBOX_FOR_SESSION)
+        privilege_need_capability(&needs, CAP_DAC_READ_SEARCH);
+    if (sandbox_operations(sandbox)->add_needs)
+        sandbox_operations(sandbox)->add_needs(sandbox, &needs);
+    if (privilege_drop(&needs, err) < 0)
+        return -1;
+    supervisor->has_privilege_to_drop = false;
     return 0;
 }
 

@@ -12,6 +12,8 @@
 struct supervisor {
     struct sandbox sandbox;
     const struct secrets *secrets;
+    const struct audit_log *audit;
+    bool has_privilege_to_drop;
     struct link link;
     struct loop loop;
     struct egress egress;
@@ -35,6 +37,11 @@ struct supervisor {
 int supervisor_open(struct supervisor *supervisor, const struct sandbox_request *request, struct error *err);
 /* Waits until the init is ready for a job, and checks that it is on the kernel that its class promises. */
 int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct error *err);
+/*
+ * If this is the process's last sandbox, gives up all privilege that supervising it does not need. `files_dir` is where
+ * a job's files go, or -1. It does nothing a second time, unless it has failed.
+ */
+int supervisor_drop_privilege(struct supervisor *supervisor, int files_dir, struct error *err);
 /* Destroys the sandbox. Operations that are still running are dropped. */
 void supervisor_close(struct supervisor *supervisor, enum teardown teardown);
 

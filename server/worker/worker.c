@@ -65,6 +65,7 @@ void worker_main(const struct policy *policy, const char *state_path, int contro
     set_up_process(control);
     if (engine_survey(&worker.engine, state_path, &err) < 0 || engine_open(&worker.engine, policy, &err) < 0)
         worker.engine_failure = err;
+    worker.engine.gives_up_privilege = true;
     if (pool_role)
         wait_in_pool(&worker, pool_role);
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,7 +68,7 @@ const char *__lsan_default_suppressions(void)
 /* The search for leaks needs ptrace and /proc. */
 int __lsan_is_turned_off(void)
 {
-    return is_confined;
+    return is_confined || prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
 }
 
 const char *__ubsan_default_options(void)
