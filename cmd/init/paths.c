@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
-#include "runtime/wire/layout.h"
 
 enum { LINKS_FOLLOWED_MAX = 40 };
 
@@ -15,7 +14,9 @@ enum { LINKS_FOLLOWED_MAX = 40 };
 static int resolve(struct arena *arena, const char *path, enum last_link last_link, struct buffer *resolved)
 {
     char target[PATH_MAX];
-    char *rest = arena_format(arena, "%s/%s", path[0] == '/' ? "" : SANDBOX_WORKSPACE, path);
+    if (path[0] != '/' && !getcwd(target, sizeof(target)))
+        return errno;
+    char *rest = arena_format(arena, "%s/%s", path[0] == '/' ? "" : target, path);
     int followed = 0;
     buffer_reserve(resolved, 0);
     for (const char *name; (name = strsep(&rest, "/"));) {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/sandbox/file_operation.h"
 #include "runtime/sandbox/upload.h"
 #include "test/fake/sandbox.h"
 #include "test/unit/support.h"
@@ -90,21 +91,19 @@ Test(init_loop, a_refusal_ends_only_its_own_channel)
 
 Test(init_loop, transfers_go_on_while_a_job_runs_and_a_reader_stalls)
 {
-    CLEANUP(result_free) struct result listing = {0};
-    AUTO_BUFFER struct buffer never_read = {0};
     struct bytes text = long_text();
     struct job_request request = fake_job_request(KEYS("sh", "-c", "until [ -e go ]; do sleep 0.01; done"), &result);
     struct job job;
     struct upload upload;
-    struct download stalled;
+    CLEANUP(file_operation_free) struct file_operation stalled;
     cr_assert_eq(create_file(AT_FDCWD, "big", 0644, text.data, text.length, &err), 0);
+    cr_assert_eq(truncate("big", 4 << 20), 0);
     job_start(&job, supervisor, &request);
-    download_start(
-        &stalled, supervisor,
-        &(struct collection){names_of(KEYS("big")), text.length, {.dir = -1, .stream = &never_read}, &listing});
+    const struct wire_file_request read = {.file_bytes_max = UINT32_MAX, .action = FILES_READ};
+    file_operation_start(&stalled, supervisor, &(struct file_order){.request = read, .path = "big", .second_path = ""});
     for (const char *const *path = KEYS("first", "go"); *path; path++) {
         cr_assert(operation_is_running(&job.operation));
-        upload_start(&upload, supervisor, *path, (struct attributes){0});
+        upload_start(&upload, supervisor, *path, FILE_REGULAR, (struct attributes){0});
         upload_write(&upload, text.data, text.length, true);
         supervisor_run(supervisor, &upload.operation);
         cr_assert(upload.outcome.code == ERROR_NONE && strcmp(file_text(*path), text.data) == 0);
@@ -112,15 +111,14 @@ Test(init_loop, transfers_go_on_while_a_job_runs_and_a_reader_stalls)
     supervisor_run(supervisor, &job.operation);
     cr_assert(result.status == STATUS_EXITED && result.exit_code == 0);
     cr_assert(operation_is_running(&stalled.operation));
-    cr_assert(never_read.length > 0 && never_read.length <= CHANNEL_WINDOW_BYTES + FRAME_CHUNK_BYTES);
-    download_cancel(&stalled);
+    cr_assert(stalled.released > 0 && stalled.released <= CHANNEL_WINDOW_BYTES + FRAME_CHUNK_BYTES);
 }
 
 Test(init_loop, a_cancelled_upload_leaves_the_old_file_and_nothing_else)
 {
     struct upload upload;
     cr_assert_eq(create_file(AT_FDCWD, "a", 0644, "old", 3, &err), 0);
-    upload_start(&upload, supervisor, "a", (struct attributes){0});
+    upload_start(&upload, supervisor, "a", FILE_REGULAR, (struct attributes){0});
     upload_write(&upload, "new", 3, false);
     cr_assert_eq(supervisor_await_whole(supervisor, supervisor_ping(supervisor), -1, &err), 0);
     cr_assert_not_null(file_text(".runtier-upload-0"));
