@@ -111,7 +111,7 @@ static void warn_of_weaker_fallback(struct policy *policy, const struct field *e
 {
     for (size_t i = 1; i < tier->class_count; i++) {
         struct error note;
-        if (!tier->classes[i - 1]->backend->kernel != KERNEL_HOST || tier->classes[i]->backend->kernel != KERNEL_HOST)
+        if (tier->classes[i - 1]->backend->kernel == KERNEL_HOST || tier->classes[i]->backend->kernel != KERNEL_HOST)
             continue;
         field_error(entry, &note, "if %s fails, its jobs run on %s, which shares the host's kernel",
                     tier->classes[i - 1]->name, tier->classes[i]->name);
