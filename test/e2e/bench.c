@@ -60,6 +60,7 @@ Test(bench, warm_figures_come_with_those_of_a_drained_pool)
         expect_series(run, *row, "no sandbox", 2);
     cr_assert(series_of(run, "session-cold", "class") && series_of(run, "session-warm", "class"));
     cr_assert(series_of(run, "tree-put", "class") && series_of(run, "tree-tar", "class"));
+    cr_assert(series_of(run, "port-added", "class"));
     expect_series(run, "rate-1", "no sandbox", 6);
     cr_assert(node_get(series_of(run, "latency-1", "class"), "p99"));
     expect_contains(get_file("out/headline.svg"), "drained");

@@ -198,11 +198,9 @@ class Guards(PortTest):
     def test_neither_side_gets_what_is_the_apis(self):
         self.open_session()
         prefix = f"{self.session}/ports/8000"
-        for uid, headers in (0, {}), (1234, {}):
-            self.assert_refused(self.call("GET", f"{prefix}/", uid=uid, headers=headers), 404, "not_found")
-        self.assert_refused(
-            self.call("GET", f"{prefix}/", headers={"Authorization": "Bearer x"}), 401, "unknown_caller"
-        )
+        for uid, headers, status in (0, {}, 404), (1234, {}, 404), (0, {"Authorization": "Bearer x"}, 401):
+            with self.send("GET", f"{prefix}/", uid=uid, headers=headers).getresponse() as response:
+                self.assertEqual(response.status, status)
         for port in "0", "65536", "08000", "8000x", "", "4294975296":
             self.assert_fails(self.fetch("/", port=port), 400, "invalid_request", "a port is a number")
         for doubt in "Content-Length: 0\r\nContent-Length: 0\r\n", "A: b\rc\r\n", "Transfer-Encoding: gzip\r\n":

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cmd/runtier/bench/port.h"
 #include "cmd/runtier/bench/server.h"
 #include "cmd/runtier/bench/tree.h"
 #include "runtime/base/clock.h"
@@ -262,6 +263,8 @@ static int measure_served(struct warm_measurement *warm, struct error *err)
     if (bench_measure(bench, &creation, err) < 0)
         return -1;
     if (bench_tree(&warm->server, err) < 0)
+        return -1;
+    if (measure_port(&warm->server, err) < 0)
         return -1;
     warm->mode = MODE_WARM;
     for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {
