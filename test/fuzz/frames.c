@@ -11,6 +11,7 @@
 #include "runtime/base/text.h"
 #include "runtime/result/result_writer.h"
 #include "runtime/sandbox/file_operation.h"
+#include "runtime/sandbox/port.h"
 #include "runtime/sandbox/upload.h"
 #include "runtime/sandbox/warm_interpreter.h"
 #include "runtime/wire/streams.h"
@@ -22,6 +23,8 @@
 enum { DISK_BYTES = 4096, OUTPUT_BYTES = 64, PEERS_MAX = 16 };
 /* The bits of the input's first byte. */
 enum { WITH_BROKER = 1, WITH_INTERPRETER = 2, WITH_TRANSFERS = 4, WITH_CANCEL = 8, FILE_ACTION_SHIFT = 4 };
+/* Without transfers, the bits of their action are free. */
+enum { WITH_PORT = 1 << FILE_ACTION_SHIFT };
 
 /* Plays the init by sending the input a frame at a time, and a broker that takes everything. */
 struct peers {
@@ -107,6 +110,22 @@ static void start_interpreter(struct supervisor *supervisor, struct warm_interpr
         warm_interpreter_can_serve(python, &plan);
 }
 
+static void use_port(struct supervisor *supervisor)
+{
+    CLEANUP(port_close) struct port_connection connection;
+    port_connect(&connection, supervisor, 80);
+    while (operation_is_running(&connection.operation)) {
+        if (port_wants_data(&connection))
+            port_write(&connection, "data", 4, true);
+        supervisor_idle(supervisor, -1, 0, &(struct error){0});
+    }
+    const struct buffer *received = &connection.received;
+    CHECK(connection.outcome.code != ERROR_NONE || connection.has_received_end);
+    CHECK(connection.is_connected || received->length == 0);
+    CHECK(!memmem(buffer_text(received), received->length, SECRET, strlen(SECRET)));
+    port_consume(&connection, received->length);
+}
+
 static void run_operations(struct supervisor *supervisor, unsigned scenario)
 {
     CLEANUP(result_free) struct result result = {0}, listing = {0};
@@ -139,6 +158,8 @@ static void run_operations(struct supervisor *supervisor, unsigned scenario)
                              &(struct file_order){.request = asked, .path = "a", .second_path = ""});
         supervisor_run(supervisor, &upload.operation);
     }
+    if ((scenario & (WITH_PORT | WITH_TRANSFERS)) == WITH_PORT)
+        use_port(supervisor);
     if (scenario & WITH_CANCEL)
         job_cancel(&job);
     supervisor_run(supervisor, &job.operation);
