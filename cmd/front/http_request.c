@@ -5,8 +5,10 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 
 #include "cmd/front/file_query.h"
+#include "cmd/front/process_arguments.h"
 #include "cmd/front/response.h"
 #include "cmd/front/routes.h"
 #include "cmd/front/submit.h"
@@ -22,6 +24,8 @@ enum {
     ARRIVING_BYTES_MAX = 3 * REQUEST_BYTES_MAX,
     ARRIVING_MEMORY_MAX = 64 << 20,
     SLOWEST_BYTES_PER_SECOND = 64 * 1024,
+    /* A job's stdin may be silent for as long as somebody leaves a terminal open. */
+    INPUT_SILENCE_SECONDS = 24 * 3600,
 };
 
 enum stage { STAGE_AWAITING_PROCEED, STAGE_READING, STAGE_AWAITING_RESPONSE };
@@ -34,6 +38,7 @@ struct http_request {
     size_t body_bytes, body_memory;
     struct error fault;
     uint64_t discarded;
+    int input; /* the stdin of a job, for a body of that kind; otherwise -1 */
 };
 
 static size_t arriving_bytes, arriving_memory;
@@ -73,10 +78,28 @@ static bool has_streamed_body(const struct http_request *request)
     return operation_needs(request->message.operation)->body == BODY_STREAM && request->fault.code == ERROR_NONE;
 }
 
+static bool is_for_stdin(const struct http_request *request)
+{
+    return operation_needs(request->message.operation)->body == BODY_INPUT && request->fault.code == ERROR_NONE;
+}
+
+static enum MHD_Result take_process_parameter(void *context, enum MHD_ValueKind kind, const char *name,
+                                              const char *value)
+{
+    (void)kind;
+    struct http_request *request = context;
+    return process_parameter_read(&request->message, name, value, &request->fault) < 0 ? MHD_NO : MHD_YES;
+}
+
 static int read_url(struct http_request *request, const char *method, const char *url, uint64_t declared_bytes)
 {
     if (route_find(method, url, &request->message, &request->response.allowed_methods, &request->fault) < 0)
         return -1;
+    if (takes_process_parameters(&request->message)) {
+        MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_process_parameter,
+                                  request);
+        return request->fault.code == ERROR_NONE ? 0 : -1;
+    }
     uint32_t operation = request->message.operation;
     if ((operation == API_GET_FILE || operation == API_PUT_FILE || operation == API_CHANGE_FILE) &&
         file_query_read(request->response.connection->http, method, &request->message, &request->fault) < 0)
@@ -99,7 +122,7 @@ static void read_headers(struct http_request *request, const char *method, const
     bool is_sound = read_url(request, method, url, declared) == 0;
 
     request->stage = STAGE_AWAITING_PROCEED;
-    if (has_streamed_body(request)) {
+    if (has_streamed_body(request) || is_for_stdin(request)) {
         message->declared_bytes = declared;
         response->socket = submit_plain(message);
     } else if (!is_large) {
@@ -158,6 +181,34 @@ static size_t keep_body(struct http_request *request, const char *data, size_t l
     return length;
 }
 
+/* It goes at the pace at which the job reads, and has no deadline. */
+static enum MHD_Result write_stdin(struct http_request *request, const char *data, size_t *length)
+{
+    ssize_t sent = send(request->input, data, *length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent >= 0) {
+        *length -= (size_t)sent;
+    } else if (errno == EAGAIN) {
+        connection_wait(request->response.connection, request->input, EPOLLOUT);
+    } else {
+        error_set(&request->fault, ERROR_CONFLICT, "stdin has been closed, or its job has ended");
+        request->discarded += *length;
+        *length = 0;
+    }
+    return MHD_YES;
+}
+
+static void finish_stdin(struct http_request *request)
+{
+    struct renderer *renderer = &request->response.renderer;
+    if (request->fault.code != ERROR_NONE) {
+        renderer_set_error(renderer, "", &request->fault);
+        return;
+    }
+    if (request->message.process.closes_stdin)
+        shutdown(request->input, SHUT_WR);
+    renderer_set_done(renderer);
+}
+
 static enum MHD_Result take_body(struct http_request *request, const char *data, size_t *length)
 {
     struct connection *connection = request->response.connection;
@@ -180,11 +231,16 @@ static bool finish_reading(struct http_request *request)
         return response->connection->awaited < 0;
     }
     close_fd(&response->socket);
-    if (request->fault.code != ERROR_NONE)
+    enum body_kind body = operation_needs(request->message.operation)->body;
+    if (request->input >= 0)
+        finish_stdin(request);
+    else if (request->fault.code != ERROR_NONE)
         response->socket = submit_refusal(&request->message, &request->fault);
     else if (request->message.operation == API_OPENAPI)
         response_set_openapi(response);
-    else if (operation_needs(request->message.operation)->body == BODY_DOCUMENT)
+    else if (body == BODY_SIGNAL || body == BODY_TERMINAL_SIZE)
+        response->socket = submit_arguments(&request->message, &request->body);
+    else if (body == BODY_DOCUMENT)
         response->socket = submit_json(&request->message, &request->body);
     else
         response->socket = submit_plain(&request->message);
@@ -201,7 +257,13 @@ static enum MHD_Result await_proceed(struct http_request *request)
         response->connection->lingers = true;
         return response_send(response);
     }
-    if (progress == RESPONSE_PROCEED) {
+    if (progress == RESPONSE_PROCEED && is_for_stdin(request) && event->file_count) {
+        request->input = take_fd(&event->files[0]);
+        response->connection->deadline = 0;
+        MHD_set_connection_option(response->connection->http, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  (unsigned)INPUT_SILENCE_SECONDS);
+        request->stage = STAGE_READING;
+    } else if (progress == RESPONSE_PROCEED) {
         if (event->file_count)
             request->body.contents = spool_on_file(take_fd(&event->files[0]), 0);
         response->connection->deadline = clock_now() + HEADERS_TIMEOUT;
@@ -218,6 +280,7 @@ enum MHD_Result http_request_advance(void *unused, struct MHD_Connection *http, 
     if (!request) {
         request = *context = xcalloc(1, sizeof(*request));
         request->response = (struct response){.connection = connection_of(http), .socket = -1};
+        request->input = -1;
         requests_in_progress++;
         read_headers(request, method, url);
         if (request->stage == STAGE_READING)
@@ -228,6 +291,8 @@ enum MHD_Result http_request_advance(void *unused, struct MHD_Connection *http, 
         return MHD_NO;
     if (request->stage == STAGE_AWAITING_PROCEED)
         return await_proceed(request);
+    if (*length && is_for_stdin(request))
+        return write_stdin(request, data, length);
     if (*length)
         return take_body(request, data, length);
     if (request->stage == STAGE_READING && !finish_reading(request))
@@ -245,6 +310,7 @@ void http_request_end(void *unused, struct MHD_Connection *http, void **context,
     request->response.connection->deadline = clock_now() + IDLE_TIMEOUT;
     drop_body(request);
     response_free(&request->response);
+    close_fd(&request->input);
     free(request);
     *context = NULL;
     requests_in_progress--;

@@ -1,6 +1,7 @@
 #include "cmd/front/renderer.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "runtime/base/text.h"
 #include "server/protocol/descriptions.h"
@@ -60,9 +61,14 @@ static int take_error(struct renderer *renderer)
     return 0;
 }
 
-static int take_done(struct renderer *renderer)
+void renderer_set_done(struct renderer *renderer)
 {
     renderer_set_json(renderer, "{\"ok\":true}\n");
+}
+
+static int take_done(struct renderer *renderer)
+{
+    renderer_set_done(renderer);
     return 0;
 }
 
@@ -80,7 +86,6 @@ static int take_stored(struct renderer *renderer)
 
 static void write_description(struct json *json, const struct description *description)
 {
-    json_object(json, NULL);
     if (description->session_id) {
         json_string(json, "id", description->session_id);
         json_string(json, "name", description->session_name);
@@ -104,7 +109,32 @@ static void write_description(struct json *json, const struct description *descr
     json_list_end(json);
     json_strings(json, "mounts", &description->mounts);
     json_bool(json, "approval", description->needs_approval);
+}
+
+static void write_time(struct json *json, const char *key, int64_t epoch_ms)
+{
+    struct tm parts = {0};
+    char text[64];
+    gmtime_r(&(time_t){epoch_ms / 1000}, &parts);
+    size_t length = strftime(text, 48, "%Y-%m-%dT%H:%M:%S", &parts);
+    snprintf(text + length, sizeof(text) - length, ".%03dZ", (int)(epoch_ms % 1000));
+    json_string(json, key, text);
+}
+
+static int add_session_state(struct renderer *renderer, struct arena *arena)
+{
+    struct json *json = &renderer->json;
+    struct session_state state;
+    if (session_state_unpack(arena, &renderer->rest, &state) < 0)
+        return -1;
+    json_string(json, "state", "running");
+    write_time(json, "created", state.created_ms);
+    write_time(json, "expires", state.expires_ms);
+    json_object(json, "usage");
+    json_integer(json, "memory_bytes", (int64_t)state.memory_bytes);
+    json_bool(json, "has_processes", state.has_processes);
     json_object_end(json);
+    return 0;
 }
 
 static int add_next_description(struct renderer *renderer)
@@ -113,7 +143,48 @@ static int add_next_description(struct renderer *renderer)
     struct description description;
     if (description_unpack(&arena, &renderer->rest, &description) < 0)
         return -1;
+    json_object(&renderer->json, NULL);
     write_description(&renderer->json, &description);
+    if (renderer->event.header.kind == EVENT_SESSION_STATE && add_session_state(renderer, &arena) < 0)
+        return -1;
+    json_object_end(&renderer->json);
+    return 0;
+}
+
+/* Leaves the object open. */
+static int open_next_process(struct renderer *renderer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct json *json = &renderer->json;
+    struct process_description process;
+    if (process_description_unpack(&arena, &renderer->rest, &process) < 0)
+        return -1;
+    json_object(json, NULL);
+    json_string(json, "id", process.id);
+    if (process.pid)
+        json_integer(json, "pid", process.pid);
+    else
+        json_null(json, "pid");
+    json_string(json, "command", process.command);
+    write_time(json, "started", process.started_ms);
+    json_integer(json, "offset", (int64_t)process.output_offset);
+    json_string(json, "state", process.has_ended ? "ended" : "running");
+    if (process.has_ended) {
+        result_write_verdict(
+            json, &(struct result){.status = process.status, .exit_code = process.exit_code, .signal = process.signal});
+        return 0;
+    }
+    json_null(json, "status");
+    json_null(json, "exit_code");
+    json_null(json, "signal");
+    return 0;
+}
+
+static int add_next_process(struct renderer *renderer)
+{
+    if (open_next_process(renderer) < 0)
+        return -1;
+    json_object_end(&renderer->json);
     return 0;
 }
 
@@ -124,19 +195,20 @@ static int take_description(struct renderer *renderer)
     return add_next_description(renderer);
 }
 
-static int take_sessions(struct renderer *renderer)
+static int take_list(struct renderer *renderer)
 {
-    begin_body(renderer, HTTP_OK, JSON, RENDERING_SESSIONS);
+    begin_body(renderer, HTTP_OK, JSON, RENDERING_LIST);
     renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
     json_object(&renderer->json, NULL);
-    json_list(&renderer->json, "sessions");
+    json_list(&renderer->json, renderer->event.header.kind == EVENT_PROCESSES ? "processes" : "sessions");
     return 0;
 }
 
-static int step_sessions(struct renderer *renderer)
+static int step_list(struct renderer *renderer)
 {
     if (renderer->rest.length)
-        return add_next_description(renderer);
+        return renderer->event.header.kind == EVENT_PROCESSES ? add_next_process(renderer)
+                                                              : add_next_description(renderer);
     json_list_end(&renderer->json);
     json_object_end(&renderer->json);
     buffer_add(&renderer->body, "\n");
@@ -225,17 +297,59 @@ static void add_output_line(struct renderer *renderer, int stream, struct bytes 
     json_bytes(&json, "text", piece.data, piece.length);
     if (!utf8_is_valid(piece.data, piece.length))
         json_base64(&json, "base64", piece.data, piece.length);
+    if (renderer->state == AWAITING_PROCESS_OUTPUT)
+        json_integer(&json, "offset", (int64_t)renderer->offset);
     json_object_end(&json);
     json_finish(&json);
     buffer_add(&renderer->body, "\n");
     renderer->output_rendered[stream] += piece.length;
 }
 
-/* An event may end inside a character, whose start then waits for the next one. */
+static int take_following(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, NDJSON, AWAITING_PROCESS_OUTPUT);
+    begin_stream(renderer, renderer->event.header.run_id);
+    renderer->offset = renderer->event.header.number;
+    return 0;
+}
+
+/* For EVENT_DROPPED and EVENT_END. */
+static int take_offset(struct renderer *renderer)
+{
+    const struct event_header *header = &renderer->event.header;
+    if (header->number < renderer->offset)
+        return -1;
+    struct json json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "event", header->kind == EVENT_END ? "end" : "dropped");
+    if (header->kind == EVENT_DROPPED)
+        json_integer(&json, "bytes", (int64_t)(header->number - renderer->offset));
+    json_integer(&json, "offset", (int64_t)header->number);
+    json_object_end(&json);
+    json_finish(&json);
+    buffer_add(&renderer->body, "\n");
+    renderer->offset = header->number;
+    if (header->kind == EVENT_END)
+        renderer->state = RENDERED;
+    return 0;
+}
+
+static int take_end(struct renderer *renderer)
+{
+    return renderer->state == AWAITING_ENTRIES ? take_end_of_entries(renderer) : take_offset(renderer);
+}
+
+/* A job's event may end inside a character, whose start then waits for the next one. */
 static int take_output(struct renderer *renderer)
 {
     int stream = renderer->event.header.kind == EVENT_STDERR;
     struct buffer *text = &renderer->partial_characters[stream];
+    if (renderer->state == AWAITING_PROCESS_OUTPUT) {
+        const struct buffer *piece = &renderer->event.payload.tail;
+        renderer->offset = renderer->event.header.number;
+        add_output_line(renderer, stream, (struct bytes){.data = piece->data, .length = piece->length});
+        return 0;
+    }
     buffer_append(text, renderer->event.payload.tail.data, renderer->event.payload.tail.length);
     size_t whole = utf8_whole_characters(buffer_text(text), text->length);
     add_output_line(renderer, stream, (struct bytes){.data = text->data, .length = whole});
@@ -260,16 +374,11 @@ static int step_output(struct renderer *renderer)
     return 0;
 }
 
-static int take_result(struct renderer *renderer)
+static int open_result(struct renderer *renderer)
 {
     struct result_reader *reader = &renderer->reader;
-    if (result_reader_open(reader, &renderer->event) < 0)
+    if (result_reader_open(reader, &renderer->event, renderer->rest) < 0)
         return -1;
-    if (renderer->is_stream)
-        renderer->state = RENDERING_OUTPUT;
-    else
-        begin_body(renderer, status_label(result_failure(&reader->result)), JSON, RENDERING_RESULT);
-    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
     renderer->writer = (struct result_writer){
         .json = &renderer->json,
         .result = &reader->result,
@@ -280,9 +389,41 @@ static int take_result(struct renderer *renderer)
     return 0;
 }
 
+static int take_result(struct renderer *renderer)
+{
+    if (open_result(renderer) < 0)
+        return -1;
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    if (renderer->state == AWAITING_FIRST)
+        begin_body(renderer, status_label(result_failure(&renderer->reader.result)), JSON, RENDERING_RESULT);
+    else
+        renderer->state = renderer->state == AWAITING_OUTPUT ? RENDERING_OUTPUT : RENDERING_RESULT;
+    return 0;
+}
+
+static int take_process(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, JSON, RENDERING_RESULT);
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    if (open_next_process(renderer) < 0)
+        return -1;
+    if (renderer->rest.length) {
+        /* The key of the result that is written next. */
+        json_string(&renderer->json, NULL, "result");
+        return open_result(renderer);
+    }
+    json_null(&renderer->json, "result");
+    json_object_end(&renderer->json);
+    buffer_add(&renderer->body, "\n");
+    renderer->state = RENDERED;
+    return 0;
+}
+
 static int step_result(struct renderer *renderer)
 {
     if (!result_writer_step(&renderer->writer)) {
+        if (renderer->event.header.kind == EVENT_PROCESS)
+            json_object_end(&renderer->json);
         buffer_add(&renderer->body, "\n");
         renderer->state = RENDERED;
     }
@@ -319,28 +460,34 @@ static const struct {
     bool may_be_in_file;
 } event_rules[EVENT_KIND_COUNT] = {
     [EVENT_STARTED] = {take_started, IN(AWAITING_FIRST)},
-    [EVENT_STDOUT] = {take_output, IN(AWAITING_OUTPUT)},
-    [EVENT_STDERR] = {take_output, IN(AWAITING_OUTPUT)},
-    [EVENT_RESULT] = {take_result, IN(AWAITING_FIRST) | IN(AWAITING_OUTPUT), .may_be_in_file = true},
+    [EVENT_STDOUT] = {take_output, IN(AWAITING_OUTPUT) | IN(AWAITING_PROCESS_OUTPUT)},
+    [EVENT_STDERR] = {take_output, IN(AWAITING_OUTPUT) | IN(AWAITING_PROCESS_OUTPUT)},
+    [EVENT_RESULT] = {take_result, IN(AWAITING_FIRST) | IN(AWAITING_OUTPUT) | IN(AWAITING_PROCESS_OUTPUT),
+                      .may_be_in_file = true},
     [EVENT_KEPT_RESULT] = {take_kept_result, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_KEPT_JSON] = {take_kept_json, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_FILE] = {take_file, IN(AWAITING_FIRST)},
     [EVENT_DATA] = {take_data, IN(AWAITING_DATA) | IN(AWAITING_ENTRIES)},
     [EVENT_ERROR] = {take_error, IN(AWAITING_FIRST) | IN(AWAITING_ENTRIES)},
     [EVENT_ENTRIES] = {take_entries, IN(AWAITING_FIRST)},
-    [EVENT_END] = {take_end_of_entries, IN(AWAITING_ENTRIES)},
+    [EVENT_END] = {take_end, IN(AWAITING_ENTRIES) | IN(AWAITING_PROCESS_OUTPUT)},
     [EVENT_DONE] = {take_done, IN(AWAITING_FIRST)},
     [EVENT_STORED] = {take_stored, IN(AWAITING_FIRST)},
     [EVENT_ROLE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_SESSION] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
-    [EVENT_SESSIONS] = {take_sessions, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SESSIONS] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SESSION_STATE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_PROCESS] = {take_process, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_PROCESSES] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_FOLLOWING] = {take_following, IN(AWAITING_FIRST)},
+    [EVENT_DROPPED] = {take_offset, IN(AWAITING_PROCESS_OUTPUT)},
     [EVENT_METRICS] = {take_metrics, IN(AWAITING_FIRST), .may_be_in_file = true},
 };
 
 static int (*const steps[RENDERER_STATE_COUNT])(struct renderer *renderer) = {
     [RENDERING_OUTPUT] = step_output,
     [RENDERING_RESULT] = step_result,
-    [RENDERING_SESSIONS] = step_sessions,
+    [RENDERING_LIST] = step_list,
     [RENDERING_BYTES] = step_bytes,
 };
 

@@ -15,10 +15,11 @@ enum renderer_state {
     AWAITING_OUTPUT,
     AWAITING_DATA,
     AWAITING_ENTRIES,
+    AWAITING_PROCESS_OUTPUT,
     /* It has the last event, and more of the body to make from it. */
     RENDERING_OUTPUT,
     RENDERING_RESULT,
-    RENDERING_SESSIONS,
+    RENDERING_LIST,
     RENDERING_BYTES,
     RENDERED,
     RENDERER_STATE_COUNT,
@@ -40,6 +41,7 @@ struct renderer {
     struct event event; /* its user receives each event into this */
     struct bytes rest;  /* of its payload */
     uint64_t file_bytes_left;
+    uint64_t offset; /* that a process's output has reached */
     uint64_t output_rendered[2];
     struct buffer partial_characters[2];
     struct result_reader reader;
@@ -56,5 +58,6 @@ int renderer_step(struct renderer *renderer);
 
 /* Each makes the whole response, in place of anything so far. `run_id` may be empty. */
 void renderer_set_error(struct renderer *renderer, const char *run_id, const struct error *err);
+void renderer_set_done(struct renderer *renderer);
 void renderer_set_json(struct renderer *renderer, const char *text);
 void renderer_free(struct renderer *renderer);

@@ -2,18 +2,32 @@
 
 #include <string.h>
 
-/* In a pattern, `*` is one part of the path and `+` all the rest. So is `~`, which may also be empty. */
+/* In a pattern, `*` and `%` are each one part of the path, and `+` all the rest. So is `~`, which may also be empty. */
 static const struct {
     const char *method, *pattern;
     uint32_t operation;
+    bool interactive;
 } routes[] = {
     {"POST", "/v1/run", API_RUN},
+    {"POST", "/v1/run/interactive", API_RUN, .interactive = true},
+    {"POST", "/v1/runs/*/stdin", API_RUN_STDIN},
+    {"POST", "/v1/runs/*/resize", API_RESIZE_RUN},
     {"DELETE", "/v1/runs/*", API_CANCEL},
     {"DELETE", "/v1/keys/+", API_CANCEL},
     {"POST", "/v1/sessions", API_CREATE_SESSION},
     {"GET", "/v1/sessions", API_LIST_SESSIONS},
+    {"GET", "/v1/sessions/*", API_GET_SESSION},
     {"DELETE", "/v1/sessions/*", API_END_SESSION},
     {"POST", "/v1/sessions/*/run", API_SESSION_RUN},
+    {"POST", "/v1/sessions/*/run/interactive", API_SESSION_RUN, .interactive = true},
+    {"POST", "/v1/sessions/*/processes", API_START_PROCESS},
+    {"GET", "/v1/sessions/*/processes", API_LIST_PROCESSES},
+    {"GET", "/v1/sessions/*/processes/%", API_GET_PROCESS},
+    {"DELETE", "/v1/sessions/*/processes/%", API_KILL_PROCESS},
+    {"GET", "/v1/sessions/*/processes/%/output", API_PROCESS_OUTPUT},
+    {"POST", "/v1/sessions/*/processes/%/stdin", API_PROCESS_STDIN},
+    {"POST", "/v1/sessions/*/processes/%/signal", API_SIGNAL_PROCESS},
+    {"POST", "/v1/sessions/*/processes/%/resize", API_RESIZE_PROCESS},
     {"GET", "/v1/sessions/*/files/~", API_GET_FILE},
     {"PUT", "/v1/sessions/*/files/~", API_PUT_FILE},
     {"POST", "/v1/sessions/*/files/~", API_CHANGE_FILE},
@@ -42,6 +56,8 @@ static bool matches(const char *pattern, const char *url, struct request_message
     for (; fits && *pattern; pattern++) {
         if (*pattern == '*')
             fits = take_part(&url, strcspn(url, "/"), message->target, sizeof(message->target));
+        else if (*pattern == '%')
+            fits = take_part(&url, strcspn(url, "/"), message->path, sizeof(message->path));
         else if (*pattern == '~' && !*url)
             continue;
         else if (*pattern == '+' || *pattern == '~')
@@ -59,6 +75,8 @@ int route_find(const char *method, const char *url, struct request_message *mess
         if (!matches(routes[i].pattern, url, message))
             continue;
         message->operation = routes[i].operation;
+        message->interactive = routes[i].interactive;
+        message->streaming |= routes[i].interactive;
         if (strcmp(method, routes[i].method) == 0)
             return 0;
         buffer_format(allowed, "%s%s", allowed->length ? ", " : "", routes[i].method);

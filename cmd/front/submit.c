@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "cmd/front/process_arguments.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/protocol/tree.h"
@@ -55,6 +56,8 @@ static int split_request(struct request_message *message, struct request_reader 
         return -1;
     if (tree->kind != NODE_MAP)
         return fail(err, ERROR_INVALID_REQUEST, "a request is a JSON object, such as {\"argv\": [\"true\"]}");
+    if (message->interactive && (node_text(tree, "stdin", NULL) || node_text(tree, "stdin_base64", NULL)))
+        return fail(err, ERROR_INVALID_REQUEST, "stdin: an interactive run gets it from POST /v1/runs/ID/stdin");
     if (node_text(tree, "key", NULL))
         message->digest = tree_digest(tree, &reader->contents);
     const struct node *patterns = node_get(tree, "collect");
@@ -66,6 +69,18 @@ static int split_request(struct request_message *message, struct request_reader 
         return fail(err, ERROR_TOO_LARGE, "the request's names, limits, network and secrets are more than %d KiB",
                     REQUEST_HEAD_MAX >> 10);
     return 0;
+}
+
+int submit_arguments(struct request_message *message, struct request_reader *reader)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &arena};
+    const struct node *tree;
+    struct error fault;
+    if (request_reader_finish(reader, &arena, &tree, &fault) < 0)
+        return submit_refusal(message, &fault);
+    struct field body = field_root(&document, tree);
+    return process_arguments_read(message, &body, &fault) < 0 ? submit_refusal(message, &fault) : submit_plain(message);
 }
 
 int submit_json(struct request_message *message, struct request_reader *reader)

@@ -46,8 +46,10 @@ static const struct verb {
      verb_image, 0, true},
     {"serve", "Serve the HTTP API, with warm pools and sessions", "runtier serve --socket PATH [FLAGS]", verb_serve,
      GROUP_SERVE, false},
-    {"session", "Create, list or end sessions on a server",
-     "runtier session create|list [FLAGS]\n       runtier session rm ID|NAME [FLAGS]\n"
+    {"session", "Create, list, work in or end sessions on a server",
+     "runtier session create|list [FLAGS]\n       runtier session rm|ps ID|NAME [FLAGS]\n"
+     "       runtier session inspect ID|NAME [PROCESS] [FLAGS]\n"
+     "       runtier session logs|kill ID|NAME PROCESS [FLAGS]\n"
      "       runtier session cp PATH ID:PATH [FLAGS]\n"
      "       runtier session cp ID:PATH PATH [FLAGS]\n"
      "       runtier session forward ID|NAME LOCAL:REMOTE [FLAGS]",

@@ -5,10 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/table.h"
 #include "cmd/runtier/remote_cancel.h"
+#include "cmd/runtier/remote_input.h"
 #include "cmd/runtier/request_flags.h"
 #include "runtime/base/files.h"
 #include "runtime/base/nonblocking_output.h"
@@ -18,7 +20,43 @@
 #include "runtime/result/wording.h"
 #include "server/client/client.h"
 
-int remote_prepare(struct request *request, const struct invocation *invocation, struct error *err)
+enum { READ_AHEAD_BYTES = 64 * 1024 };
+
+/* Reads what has come already, and returns whether that is all. A short input then needs no request of its own. */
+static bool read_ahead(struct buffer *input)
+{
+    while (input->length < READ_AHEAD_BYTES && poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0) {
+        ssize_t got = read(STDIN_FILENO, buffer_reserve(input, READ_AHEAD_BYTES), READ_AHEAD_BYTES);
+        if (got <= 0)
+            return got == 0;
+        buffer_commit(input, (size_t)got);
+    }
+    return false;
+}
+
+static int read_stdin(const struct request *request, const struct invocation *invocation, struct buffer *input,
+                      bool *is_interactive, struct error *err)
+{
+    bool is_asked_for = option_value(invocation, OPTION_INTERACTIVE) != NULL;
+    struct stat status;
+    if (!is_interactive && !is_asked_for)
+        return 0;
+    if (isatty(STDIN_FILENO)) {
+        if (is_interactive)
+            *is_interactive = !request->key && (is_asked_for || request->tty.columns);
+        return 0;
+    }
+    /* A key stands for the whole request, stdin included. */
+    bool is_small_file =
+        fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode) && status.st_size <= REQUEST_BYTES_MAX / 2;
+    if (!is_interactive || request->key || is_small_file)
+        return read_fd(STDIN_FILENO, "stdin", REQUEST_BYTES_MAX, input, err);
+    *is_interactive = !read_ahead(input);
+    return 0;
+}
+
+int remote_prepare(struct request *request, const struct invocation *invocation, bool *is_interactive,
+                   struct error *err)
 {
     CLEANUP(policy_free) struct policy built_in = {0};
     AUTO_BUFFER struct buffer text = {0}, input = {0};
@@ -36,9 +74,9 @@ int remote_prepare(struct request *request, const struct invocation *invocation,
         request_from_flags(request, invocation, &built_in, &stdin_is_used, err) < 0 || request_check(request, err) < 0)
         return -1;
     request->language = request->language ? arena_string(&request->arena, request->language) : NULL;
-    if (stdin_is_used || request->input.data || isatty(STDIN_FILENO))
+    if (stdin_is_used || request->input.data)
         return 0;
-    if (read_fd(STDIN_FILENO, "stdin", REQUEST_BYTES_MAX, &input, err) < 0)
+    if (read_stdin(request, invocation, &input, is_interactive, err) < 0)
         return -1;
     if (input.length)
         request->input = (struct bytes){arena_copy(&request->arena, input.data, input.length), input.length};
@@ -50,7 +88,7 @@ static uint64_t number_of(const struct node *map, const char *key)
     return strtoull(node_text(map, key, "0"), NULL, 10);
 }
 
-static struct bytes contents_of(struct arena *arena, const struct node *map)
+struct bytes remote_contents(struct arena *arena, const struct node *map)
 {
     const struct node *text = node_get(map, "text"), *base64 = node_get(map, "base64");
     struct bytes contents = {0};
@@ -76,7 +114,7 @@ static void take_output(const struct node *event, struct http_reply *reply, cons
 {
     int number = strcmp(node_text(event, "stream", ""), "stderr") == 0;
     struct output_stream *stream = &result->streams[number];
-    struct bytes bytes = contents_of(arena, event);
+    struct bytes bytes = remote_contents(arena, event);
     if (io->files.in_result || bytes.length == 0)
         return;
     buffer_append(&stream->kept.tail, bytes.data, bytes.length);
@@ -124,12 +162,15 @@ static int ask_to_cancel(const char *server, const char *id, struct error *err)
                        NULL, err);
 }
 
-static int stream_reply(const struct client_request *call, const char *key, const struct job_io *io,
-                        struct result *result, const struct node **answer, struct error *err)
+/* `input` is NULL unless the job is interactive. */
+static int stream_reply(const struct client_request *call, const char *key, struct remote_input *input,
+                        const struct job_io *io, struct result *result, const struct node **answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
     bool cancelled = false, has_begun = false;
     size_t scanned = 0;
+    /* The result has an id of this process's own until the server names the run. */
+    AUTO_FREE char *own_id = xformat("%s", result->id);
     if (http_begin(&reply, call, err) < 0) {
         cancelled = key && reply.request_is_sent && err->code == ERROR_CANCELLED;
         if (!cancelled || cancel_by_key(call, key, &reply, err) < 0 || http_read_headers(&reply, -1, err) < 0)
@@ -140,6 +181,9 @@ static int stream_reply(const struct client_request *call, const char *key, cons
         if ((!has_read && err->code != ERROR_CANCELLED) || take_events(&reply, &scanned, io, result, answer, err) < 0)
             return -1;
         has_begun |= has_read;
+        if (input && !input->sender && !*answer && strcmp(result->id, own_id) != 0 &&
+            remote_input_start(input, call, &reply, result->id, err) < 0)
+            return -1;
         if (!cancelled && !*answer && (!has_read || nonblocking_output_is_closed(io->caller))) {
             if (key && cancel_by_key(call, key, &reply, err) < 0)
                 return -1;
@@ -205,7 +249,7 @@ static int deliver_file(struct collector *collector, const struct node *file)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const char *path = node_text(file, "path", "");
-    struct bytes contents = contents_of(&arena, file);
+    struct bytes contents = remote_contents(&arena, file);
     struct field entry = field_root(&(struct document){.arena = &arena}, file);
     struct wire_file head = {contents.length, {.mode = 0644, .has_mode = true}};
     if (attributes_read(MEMBER(&entry, "mode"), MEMBER(&entry, "mtime"), &head.attributes, &(struct error){0}) < 0)
@@ -259,22 +303,27 @@ static void deliver(const struct node *answer, const struct request *request, co
     result_fail(result, &err);
 }
 
-int remote_run(const struct invocation *invocation, const struct request *request, const struct job_io *io,
-               struct result *result, const struct node **answer, struct error *err)
+int remote_run(const struct invocation *invocation, const struct request *request, bool is_interactive,
+               const struct job_io *io, struct result *result, const struct node **answer, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0}, url = {0};
     const char *session = option_value(invocation, OPTION_SESSION);
     buffer_add(&url, session ? "/v1/sessions/" : "/v1");
     url_append(&url, session ? session : "", false);
-    buffer_add(&url, "/run");
-    if (request_write(&body, request, err) < 0 ||
-        stream_reply(&(struct client_request){.server = option_server(invocation),
-                                              .method = "POST",
-                                              .path = url.data,
-                                              .body = &body,
-                                              .streaming = true,
-                                              .cancel = io->cancel},
-                     request->key, io, result, answer, err) < 0) {
+    buffer_add(&url, is_interactive ? "/run/interactive" : "/run");
+    const struct client_request call = {.server = option_server(invocation),
+                                        .method = "POST",
+                                        .path = url.data,
+                                        .body = &body,
+                                        .streaming = true,
+                                        .cancel = io->cancel};
+    CLEANUP(remote_input_stop)
+    struct remote_input input = {.first = request->input, .has_terminal = request->tty.columns && io->output[0] >= 0};
+    struct request sent = *request;
+    if (is_interactive)
+        sent.input = (struct bytes){0};
+    if (request_write(&body, &sent, err) < 0 ||
+        stream_reply(&call, request->key, is_interactive ? &input : NULL, io, result, answer, err) < 0) {
         *answer = NULL;
         return -1;
     }

@@ -11,6 +11,7 @@
 
 #include "cmd/runtier/decision.h"
 #include "cmd/runtier/remote.h"
+#include "cmd/runtier/session_processes.h"
 #include "cmd/runtier/terminal.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/audit/events.h"
@@ -117,7 +118,7 @@ static int execute(const struct invocation *invocation, struct decision *decisio
         result_use_disk(result, &decision->engine.state);
     if (!answer)
         run_here(decision, io, result);
-    else if (remote_run(invocation, &decision->request, io, result, answer, err) < 0)
+    else if (remote_run(invocation, &decision->request, decision->is_interactive, io, result, answer, err) < 0)
         result_fail(result, err);
     close_fd(&io->files.dir);
     if (io->files.name && result->status <= STATUS_DENIED)
@@ -247,6 +248,8 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
 
 int verb_run(struct invocation *invocation)
 {
+    if (option_value(invocation, OPTION_DETACH))
+        return run_detached(invocation);
     bool json = wants_json(invocation);
     watch_for_cancel();
     struct job_io io = {
@@ -263,7 +266,7 @@ int verb_run(struct invocation *invocation)
     const struct node *answer = NULL;
     if (option_server(invocation)) {
         decision = (struct decision){.engine = {.state.fd = -1, .audit.fd = -1}};
-        if (remote_prepare(&decision.request, invocation, &err) < 0 ||
+        if (remote_prepare(&decision.request, invocation, &decision.is_interactive, &err) < 0 ||
             execute(invocation, &decision, &io, &result, &answer, &err) < 0)
             result_fail(&result, poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0
                                      ? &(struct error){ERROR_CANCELLED}

@@ -3,6 +3,7 @@
 
 #include "cmd/runtier/session_copy.h"
 #include "cmd/runtier/session_forward.h"
+#include "cmd/runtier/session_processes.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
@@ -113,8 +114,9 @@ static const struct {
     int (*execute)(struct invocation *invocation);
     size_t operands_max; /* after the action's name */
 } actions[] = {
-    {"create", session_create, 0}, {"list", session_list, 0},       {"rm", session_remove, 1},
-    {"cp", session_copy, 2},       {"forward", session_forward, 2},
+    {"create", session_create, 0},   {"list", session_list, 0},       {"rm", session_remove, 1},
+    {"forward", session_forward, 2}, {"inspect", session_inspect, 2}, {"ps", session_ps, 1},
+    {"logs", session_logs, 2},       {"kill", session_kill, 2},       {"cp", session_copy, 2},
 };
 
 int verb_session(struct invocation *invocation)

@@ -13,6 +13,8 @@
 #include "runtime/base/json.h"
 #include "server/client/connection.h"
 
+#define CHUNKED "Transfer-Encoding: chunked"
+
 enum { READ_BYTES = 128 * 1024 };
 
 static int lost(struct error *err)
@@ -49,18 +51,25 @@ static int send_all(int fd, const struct buffer *bytes, int cancel_fd, struct er
 }
 
 /* It stops once the server has stopped listening, whose reply then says why. */
+static int send_chunk(int fd, const char *bytes, size_t length, int cancel_fd, struct error *err)
+{
+    AUTO_BUFFER struct buffer chunk = {0};
+    buffer_format(&chunk, "%zx\r\n", length);
+    buffer_append(&chunk, bytes, length);
+    buffer_add(&chunk, "\r\n");
+    return send_all(fd, &chunk, cancel_fd, err);
+}
+
 static int send_chunks(int fd, const struct client_request *request, struct error *err)
 {
     for (bool is_last = false; !is_last && poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) == 0;) {
-        AUTO_BUFFER struct buffer piece = {0}, size = {0};
+        AUTO_BUFFER struct buffer piece = {0};
         if (poll(&(struct pollfd){request->cancel, POLLIN, 0}, 1, 0) > 0)
             return fail(err, ERROR_CANCELLED, "cancelled");
         if (request->read_body(request->body_source, &piece, err) < 0)
             return -1;
         is_last = piece.length == 0;
-        buffer_format(&size, "%zx\r\n", piece.length);
-        buffer_add(&piece, "\r\n");
-        if (send_all(fd, &size, request->cancel, err) < 0 || send_all(fd, &piece, request->cancel, err) < 0)
+        if (send_chunk(fd, piece.data, piece.length, request->cancel, err) < 0)
             return -1;
     }
     return 0;
@@ -96,7 +105,9 @@ int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err
     return 0;
 }
 
-int http_begin(struct http_reply *reply, const struct client_request *request, struct error *err)
+/* `framing` is the header that says how the body ends. */
+static int send_head(struct http_reply *reply, const struct client_request *request, const char *framing,
+                     struct error *err)
 {
     AUTO_BUFFER struct buffer head = {0};
     const char *token = getenv("RUNTIER_TOKEN");
@@ -111,15 +122,27 @@ int http_begin(struct http_reply *reply, const struct client_request *request, s
         buffer_format(&head, "\r\nConnection: Upgrade\r\nUpgrade: %s", request->upgrade);
     else
         buffer_add(&head, "\r\nConnection: close");
-    buffer_format(&head, "\r\nAccept: application/%s\r\n", request->streaming ? "x-ndjson" : "json");
-    if (request->read_body)
-        buffer_add(&head, "Transfer-Encoding: chunked\r\n");
-    else
-        buffer_format(&head, "Content-Length: %zu\r\n", request->body ? request->body->length : 0);
+    buffer_format(&head, "\r\nAccept: application/%s\r\n%s\r\n", request->streaming ? "x-ndjson" : "json", framing);
     if (token && *token)
         buffer_format(&head, "Authorization: Bearer %s\r\n", token);
     buffer_add(&head, "\r\n");
-    if (send_all(reply->fd, &head, request->cancel, err) < 0 ||
+    return send_all(reply->fd, &head, request->cancel, err);
+}
+
+int http_begin_chunked(struct http_reply *reply, const struct client_request *request, struct error *err)
+{
+    return send_head(reply, request, CHUNKED, err);
+}
+
+void http_send_chunk(const struct http_reply *reply, const char *bytes, size_t length)
+{
+    send_chunk(reply->fd, bytes, length, -1, &(struct error){0});
+}
+
+int http_begin(struct http_reply *reply, const struct client_request *request, struct error *err)
+{
+    AUTO_FREE char *length = xformat("Content-Length: %zu", request->body ? request->body->length : 0);
+    if (send_head(reply, request, request->read_body ? CHUNKED : length, err) < 0 ||
         (request->body && send_all(reply->fd, request->body, request->cancel, err) < 0) ||
         (request->read_body && send_chunks(reply->fd, request, err) < 0))
         return -1;
@@ -176,16 +199,21 @@ int http_read_refusal(struct http_reply *reply, int cancel_fd, struct error *err
     return -1;
 }
 
+int http_finish(struct http_reply *reply, int cancel_fd, struct buffer *answer, struct error *err)
+{
+    if (reply->status != 200)
+        return http_read_refusal(reply, cancel_fd, err);
+    if (read_to_end(reply, cancel_fd, err) < 0)
+        return -1;
+    if (answer)
+        buffer_append(answer, reply->body.data, reply->body.length);
+    return 0;
+}
+
 int server_call(const struct client_request *request, struct buffer *answer, struct error *err)
 {
     CLEANUP(http_close) struct http_reply reply;
-    if (http_begin(&reply, request, err) < 0 ||
-        (reply.status != 200 && http_read_refusal(&reply, request->cancel, err) < 0) ||
-        read_to_end(&reply, request->cancel, err) < 0)
-        return -1;
-    if (answer)
-        buffer_append(answer, reply.body.data, reply.body.length);
-    return 0;
+    return http_begin(&reply, request, err) < 0 ? -1 : http_finish(&reply, request->cancel, answer, err);
 }
 
 void url_append(struct buffer *url, const char *text, bool keep_slashes)

@@ -31,6 +31,10 @@ struct http_reply {
 
 /* Sends the request, and reads up to the end of the reply's headers. Close the reply whether or not this fails. */
 int http_begin(struct http_reply *reply, const struct client_request *request, struct error *err);
+/* The same, but it returns once the headers are sent. Send the body in chunks, and then call http_read_headers. */
+int http_begin_chunked(struct http_reply *reply, const struct client_request *request, struct error *err);
+/* An empty one ends the body. It waits for the server; if that has stopped reading, its reply says why. */
+void http_send_chunk(const struct http_reply *reply, const char *bytes, size_t length);
 /* Goes on waiting for the headers, after an http_begin that sent its request and then failed with ERROR_CANCELLED. */
 int http_read_headers(struct http_reply *reply, int cancel_fd, struct error *err);
 /* Waits for more of the body, unless it has ended. It can be called again after ERROR_CANCELLED. */
@@ -41,6 +45,8 @@ bool http_read_ahead(struct http_reply *reply);
 int http_read_refusal(struct http_reply *reply, int cancel_fd, struct error *err);
 void http_close(struct http_reply *reply);
 
+/* Reads the rest of the reply, as server_call does. */
+int http_finish(struct http_reply *reply, int cancel_fd, struct buffer *answer, struct error *err);
 /* One whole call. A status other than 200 is the error that it carries. `answer` may be NULL. */
 int server_call(const struct client_request *request, struct buffer *answer, struct error *err);
 /* Appends the text as part of a URL's path. With `keep_slashes` it may be several parts. */

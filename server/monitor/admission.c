@@ -160,8 +160,9 @@ static bool is_passed_over(const struct admission *admission, const struct load 
         return true;
     if (more && admission->held_by_sessions + more > admission->settings->memory_bytes)
         return true;
-    return takes_slot(entry) &&
-           (has_too_much_unread(admission, entry->share) || !has_disk_room(admission, load, entry));
+    if ((takes_slot(entry) || entry->returns_result) && has_too_much_unread(admission, entry->share))
+        return true;
+    return takes_slot(entry) && !has_disk_room(admission, load, entry);
 }
 
 static bool fits_without_slot(const struct admission *admission, const struct load *load,

@@ -30,7 +30,7 @@ enum request_class {
     CLASS_LONG_LIVED, /* more are refused, since they might wait for ever */
     CLASS_COUNT,
 };
-enum { SESSION_JOBS_MAX = 1, SESSION_BRIEF_MAX = 64, SESSION_LONG_LIVED_MAX = 256 };
+enum { SESSION_JOBS_MAX = 32, SESSION_BRIEF_MAX = 64, SESSION_LONG_LIVED_MAX = 256 };
 
 /* Set `memory_limit` and `is_open`, and zero the rest. */
 struct admission_session {
@@ -50,7 +50,7 @@ struct admission_entry {
     int64_t arrived;
     struct admission_share *share;
     struct admission_session *session; /* NULL outside one, and once it has ended */
-    bool needs_slot, needs_memory, creates_session, is_long_lived;
+    bool needs_slot, needs_memory, creates_session, is_long_lived, returns_result;
     bool is_refusal;       /* it needs a worker only to be audited, so it does not wait behind jobs */
     bool is_blocked;       /* it keeps its place, but cannot start */
     uint64_t memory;       /* outside a session */

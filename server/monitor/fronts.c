@@ -59,6 +59,9 @@ static bool check_request(struct queued_request *request)
     message->path[sizeof(message->path) - 1] = '\0';
     message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
     message->attributes.mode &= PERMISSION_BITS;
+    message->interactive = message->interactive && operation_needs(message->operation)->is_job;
+    if (message->process.signal >= NSIG)
+        return false;
     if (request->body >= 0) {
         if (fstat(request->body, &body) < 0 || !S_ISREG(body.st_mode))
             return false;
@@ -104,6 +107,8 @@ static void receive_request(struct watch *channel)
         .command = {.kind = COMMAND_REQUEST, .caller.uid = front->uid},
         .reply.fd = fds[REQUEST_FD_REPLY],
         .body = fds[REQUEST_FD_BODY],
+        .input = -1,
+        .resizes = -1,
         .credentials = {.uid = front->uid, .token = token},
     };
     struct request_message *message = &request->command.message;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/sockets.h"
 #include "server/monitor/capacity.h"
 #include "server/monitor/config.h"
 #include "server/monitor/drain.h"
@@ -13,6 +14,7 @@
 #include "server/monitor/sessions.h"
 #include "server/monitor/workers.h"
 #include "server/planning/describe.h"
+#include "server/protocol/status_label.h"
 
 static void submit(struct queued_request *request)
 {
@@ -81,6 +83,43 @@ static void cancel_run(struct queued_request *request)
     else
         queue_refuse(run, &cancelled);
     queue_confirm(request);
+}
+
+/* If there is none, this refuses the request. */
+static const struct queued_request *find_interactive_run(struct queued_request *request)
+{
+    struct error err;
+    const struct queued_request *run = find_run(request->account, request->command.message.target, &err);
+    if (run && run->resizes >= 0)
+        return run;
+    if (run)
+        error_set(&err, ERROR_CONFLICT, "that run is not interactive; start one with POST .../run/interactive");
+    queue_refuse(request, &err);
+    return NULL;
+}
+
+/* The front writes to the job's stdin itself, so the monitor never has those bytes. */
+static void send_run_stdin(struct queued_request *request)
+{
+    const struct queued_request *run = find_interactive_run(request);
+    if (!run)
+        return;
+    event_send(request->reply.fd,
+               &(struct outgoing_event){.kind = EVENT_PROCEED, .files = &run->input, .file_count = 1});
+    metrics_count_reply(status_label(ERROR_NONE));
+    queue_free(request);
+}
+
+static void resize_run(struct queued_request *request)
+{
+    const struct terminal_size *size = &request->command.message.process.size;
+    const struct queued_request *run = find_interactive_run(request);
+    if (!run)
+        return;
+    if (send_with_fds(run->resizes, size, sizeof(*size), NULL, 0) < 0)
+        queue_refuse(request, &(struct error){ERROR_BUSY, "the job has not taken its earlier sizes yet; try again"});
+    else
+        queue_confirm(request);
 }
 
 static void send_role(struct queued_request *request)

@@ -63,6 +63,8 @@ void queue_free(struct queued_request *request)
     admission_remove(&admission, &request->entry);
     watch_close(&request->reply);
     close_fd(&request->body);
+    close_fd(&request->input);
+    close_fd(&request->resizes);
     buffer_free(&request->packed_head);
     free(request);
 }

@@ -27,6 +27,7 @@ struct queued_request {
 
     /* Private to workers.c. */
     struct worker *worker;
+    int input, resizes; /* the monitor's ends of an interactive job's stdin and terminal sizes; otherwise -1 */
     bool may_change_worker, is_cancelled;
 };
 

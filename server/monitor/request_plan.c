@@ -46,6 +46,8 @@ static int plan(struct queued_request *request, struct request_head *head, struc
                                                  : request_head_of_run(head, &request->packed_head, err);
     if (outcome < 0)
         return -1;
+    if (head->request.key && (!request_needs(request)->is_job || request->command.message.interactive))
+        return fail(err, ERROR_INVALID_REQUEST, "key: only a run whose request has all of its input can have one");
     if (request_needs(request)->session != SESSION_EXISTING)
         return plan_new_sandbox(request, head, caller, err);
     /* The session's worker judges the rest. */
@@ -71,6 +73,7 @@ struct digest request_plan(struct queued_request *request)
     entry->share = &request->account->share;
     entry->needs_slot = needs->slot;
     entry->needs_memory = needs->memory;
+    entry->returns_result = needs->returns_result;
     entry->is_long_lived = needs->long_lived;
     entry->creates_session = needs->session == SESSION_CREATED;
     entry->is_refusal = plan(request, &head, &err) < 0;

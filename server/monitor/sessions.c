@@ -183,6 +183,21 @@ void sessions_delete(struct queued_request *request)
     queue_confirm(request);
 }
 
+void sessions_get(struct queued_request *request)
+{
+    AUTO_BUFFER struct buffer payload = {0};
+    const struct session *session = session_of(request);
+    struct session_state state = session->state;
+    if (!session->admission.is_open) {
+        queue_refuse(request, &(struct error){ERROR_NOT_FOUND, "that session is still being created"});
+        return;
+    }
+    state.expires_ms = state.created_ms + (int64_t)config_policy()->server.session_lifetime_ms;
+    buffer_append(&payload, session->description.data, session->description.length);
+    session_state_pack(&payload, &state);
+    queue_answer(request, EVENT_SESSION_STATE, &payload);
+}
+
 void sessions_list(struct queued_request *request)
 {
     AUTO_BUFFER struct buffer descriptions = {0};
@@ -249,6 +264,10 @@ void session_take_report(struct session *session, const struct worker_report *re
         end_session(session, report->note.message);
         return;
     }
+    if (!session->admission.is_open)
+        session->state.created_ms = clock_epoch_ms();
+    session->state.memory_bytes = report->memory_held;
+    session->state.has_processes = report->has_processes;
     session->admission.is_open = true;
     session->spec.runtime = report->runtime;
     admission_set_memory_held(queue_admission(), &session->admission,

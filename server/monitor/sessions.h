@@ -3,6 +3,7 @@
 
 #include "server/monitor/queue.h"
 #include "server/planning/session_spec.h"
+#include "server/protocol/descriptions.h"
 
 struct session {
     struct session *next;
@@ -14,6 +15,7 @@ struct session {
     struct digest creation;    /* of the head of the request that created it */
     struct session_spec spec;
     struct limits limits;
+    struct session_state state; /* but for `expires_ms`, which a reload may change */
     bool worker_has_old_policy;
     struct error ending; /* ERROR_NONE until it has ended */
 };
@@ -26,6 +28,7 @@ int sessions_attach(struct queued_request *request, struct error *err);
 /* The handlers of their operations. */
 void sessions_create(struct queued_request *request);
 void sessions_delete(struct queued_request *request);
+void sessions_get(struct queued_request *request);
 void sessions_list(struct queued_request *request);
 
 /* For each report of its worker. */

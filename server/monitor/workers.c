@@ -132,11 +132,35 @@ static int send_command(struct worker *worker, const struct worker_command *comm
     return 0;
 }
 
+/* Makes an interactive job's stdin and its channel for terminal sizes, and gives the worker's ends. Sets errno. */
+static int open_input(struct queued_request *request, int *input, int *resizes)
+{
+    int stream[2], sizes[2];
+    close_fd(&request->input);
+    close_fd(&request->resizes);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, stream) < 0)
+        return -1;
+    request->input = stream[0];
+    *input = stream[1];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sizes) < 0)
+        return -1;
+    request->resizes = sizes[0];
+    *resizes = sizes[1];
+    return 0;
+}
+
 static void give(struct worker *worker, struct queued_request *request)
 {
     int fds[COMMAND_FD_COUNT] = {[COMMAND_FD_REPLY] = request->reply.fd, [COMMAND_FD_BODY] = request->body};
     size_t fd_count = request->body < 0 ? COMMAND_FD_BODY : COMMAND_FD_KEPT_RESULT;
-    if (request->key && request->body >= 0) {
+    AUTO_CLOSE int input = -1, resizes = -1;
+    if (request->command.message.interactive && request->body >= 0) {
+        if (open_input(request, &input, &resizes) < 0)
+            error_set_errno(&request->command.refusal, "cannot make the job's stdin");
+        fds[COMMAND_FD_INPUT] = input;
+        fds[COMMAND_FD_RESIZES] = resizes;
+        fd_count = resizes < 0 ? fd_count : COMMAND_FD_RESIZES + 1;
+    } else if (request->key && request->body >= 0) {
         key_descriptors(request, &fds[COMMAND_FD_KEPT_RESULT]);
         fd_count = COMMAND_FD_COUNT;
     }
@@ -196,7 +220,8 @@ static void finish_request(struct queued_request *request, const struct worker_r
     metrics_count_reply(status_label(report->failure));
     if (request_needs(request)->is_job)
         metrics_count_run(request->role, report, clock_now() - request->entry.arrived);
-    log_request(request, report->failure, report, &report->note);
+    if (request_needs(request)->log_event || report->failure != ERROR_NONE)
+        log_request(request, report->failure, report, &report->note);
     queue_free(request);
     if (admission_load(queue_admission()).running == 0)
         pools_put_off_refill(clock_now() + QUIET_AFTER_END);

@@ -48,3 +48,53 @@ int description_unpack(struct arena *arena, struct bytes *rest, struct descripti
     description->needs_approval = record_number(&reader);
     return record_was_sound(&reader) ? 0 : -1;
 }
+
+void session_state_pack(struct buffer *out, const struct session_state *state)
+{
+    size_t start = record_begin(out);
+    record_add_number(out, (uint64_t)state->created_ms);
+    record_add_number(out, (uint64_t)state->expires_ms);
+    record_add_number(out, state->memory_bytes);
+    record_add_number(out, state->has_processes);
+    record_end(out, start);
+}
+
+int session_state_unpack(struct arena *arena, struct bytes *rest, struct session_state *state)
+{
+    struct record_reader reader = record_open(arena, rest);
+    state->created_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
+    state->expires_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
+    state->memory_bytes = record_number_up_to(&reader, INT64_MAX);
+    state->has_processes = record_number(&reader);
+    return record_was_sound(&reader) ? 0 : -1;
+}
+
+void process_description_pack(struct buffer *out, const struct process_description *process)
+{
+    size_t start = record_begin(out);
+    record_add_text(out, process->id);
+    record_add_text(out, process->command);
+    record_add_number(out, process->pid);
+    record_add_number(out, (uint64_t)process->started_ms);
+    record_add_number(out, process->output_offset);
+    record_add_number(out, process->has_ended);
+    record_add_number(out, process->status);
+    record_add_number(out, (uint64_t)process->exit_code);
+    record_add_number(out, (uint64_t)process->signal);
+    record_end(out, start);
+}
+
+int process_description_unpack(struct arena *arena, struct bytes *rest, struct process_description *process)
+{
+    struct record_reader reader = record_open(arena, rest);
+    record_copy_text(&reader, process->id, sizeof(process->id));
+    record_copy_text(&reader, process->command, sizeof(process->command));
+    process->pid = (uint32_t)record_number_up_to(&reader, UINT32_MAX);
+    process->started_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
+    process->output_offset = record_number_up_to(&reader, INT64_MAX);
+    process->has_ended = record_number(&reader);
+    process->status = (enum status)record_number_up_to(&reader, STATUS_EXEC_FAILED);
+    process->exit_code = (int)record_number(&reader);
+    process->signal = (int)record_number_up_to(&reader, INT32_MAX);
+    return record_was_sound(&reader) ? 0 : -1;
+}

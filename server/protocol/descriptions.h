@@ -1,6 +1,7 @@
-/* What a caller is told about a role or a session. Each is one record, and a list of sessions is a run of them. */
+/* What a caller is told about a role, a session or a process. Each is one record, and a list is a run of them. */
 #pragma once
 
+#include "runtime/result/result.h"
 #include "server/protocol/record.h"
 
 struct secret_description {
@@ -22,3 +23,27 @@ struct description {
 void description_pack(struct buffer *out, const struct description *description);
 /* Takes one off `*rest`. It lives in the arena. Fails if it is malformed. */
 int description_unpack(struct arena *arena, struct bytes *rest, struct description *description);
+
+/* Times are in milliseconds since the epoch. The functions are as the two above. */
+struct session_state {
+    int64_t created_ms, expires_ms;
+    uint64_t memory_bytes; /* as its worker last reported it */
+    bool has_processes;
+};
+
+void session_state_pack(struct buffer *out, const struct session_state *state);
+int session_state_unpack(struct arena *arena, struct bytes *rest, struct session_state *state);
+
+struct process_description {
+    char id[RANDOM_ID_LENGTH + 1];
+    char command[200]; /* the start of its arguments */
+    uint32_t pid;      /* 0 if it never ran */
+    int64_t started_ms;
+    uint64_t output_offset;
+    bool has_ended;
+    enum status status;
+    int exit_code, signal;
+};
+
+void process_description_pack(struct buffer *out, const struct process_description *process);
+int process_description_unpack(struct arena *arena, struct bytes *rest, struct process_description *process);

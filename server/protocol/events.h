@@ -15,7 +15,7 @@ enum event_kind {
     EVENT_END,  /* there are no more */
 
     /* To the front, with more to follow. */
-    EVENT_PROCEED, /* send the body; if a file is attached, hold the body there */
+    EVENT_PROCEED, /* send the body; if a file is attached, hold it there; for stdin, a socket to write it to */
     EVENT_STARTED, /* the job `run_id` has started */
     EVENT_STDOUT,
     EVENT_STDERR,
@@ -35,6 +35,13 @@ enum event_kind {
     EVENT_SESSION,
     EVENT_SESSIONS,
     EVENT_METRICS, /* in Prometheus's text format */
+
+    /* About processes. After EVENT_FOLLOWING, the `number` of each event is the offset that the output has reached. */
+    EVENT_PROCESS,       /* last: its description and, once it has ended, its result */
+    EVENT_PROCESSES,     /* last: their descriptions */
+    EVENT_FOLLOWING,     /* the output of `run_id` follows, and then EVENT_RESULT or EVENT_END */
+    EVENT_DROPPED,       /* the output up to this offset is no longer kept */
+    EVENT_SESSION_STATE, /* last: a session's description and its state */
     EVENT_KIND_COUNT,
 };
 

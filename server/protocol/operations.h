@@ -9,6 +9,9 @@ enum body_kind {
     BODY_NONE,
     BODY_DOCUMENT, /* a tree of values, which the front has read in full before it sends the request */
     BODY_STREAM,   /* bytes, which the front sends as events once it is told to proceed */
+    BODY_INPUT,    /* bytes, which the front writes to a socket that it is given for a job's stdin */
+    BODY_SIGNAL,   /* for this and the next, the front reads a small document into the message */
+    BODY_TERMINAL_SIZE,
 };
 
 struct operation_needs {
@@ -21,10 +24,11 @@ struct operation_needs {
      * not count in their caller's turns, and are cancelled when the session's lifetime ends. */
     bool long_lived;
     bool is_job;           /* it has a result, can be cancelled by its id, and is counted in the metrics of runs */
+    bool returns_result;   /* it waits while its caller has too many results unread, as one with a slot does */
     bool during_drain;     /* a server that is stopping still takes it */
     bool is_probe;         /* a refusal is an ordinary answer, and is not logged */
     bool is_frequent;      /* it is logged only if its caller is unknown; the audit log sums up the rest */
-    const char *log_event; /* for when a worker has carried it out */
+    const char *log_event; /* for when a worker has carried it out; with NULL only a refusal is logged */
 };
 
 /*
@@ -47,6 +51,24 @@ struct operation_needs {
       .session = SESSION_EXISTING, .body = BODY_STREAM, .long_lived = true, .is_frequent = true) \
     X(API_CHANGE_FILE,    submit,          start_change,   .caller = true, \
       .session = SESSION_EXISTING, .log_event = "file_changed") \
+    X(API_START_PROCESS,  submit,          start_process,  .caller = true, .memory = true, \
+      .session = SESSION_EXISTING, .body = BODY_DOCUMENT, .log_event = "process_started") \
+    X(API_LIST_PROCESSES, submit,          list_processes, .caller = true, .session = SESSION_EXISTING) \
+    X(API_GET_PROCESS,    submit,          send_process,   .caller = true, .session = SESSION_EXISTING, \
+      .returns_result = true) \
+    X(API_PROCESS_OUTPUT, submit,          start_follower, .caller = true, .session = SESSION_EXISTING, \
+      .returns_result = true, .long_lived = true) \
+    X(API_PROCESS_STDIN,  submit,          open_stdin,     .caller = true, .session = SESSION_EXISTING, \
+      .body = BODY_INPUT) \
+    X(API_SIGNAL_PROCESS, submit,          signal_process, .caller = true, .session = SESSION_EXISTING, \
+      .body = BODY_SIGNAL) \
+    X(API_RESIZE_PROCESS, submit,          resize_process, .caller = true, .session = SESSION_EXISTING, \
+      .body = BODY_TERMINAL_SIZE) \
+    X(API_KILL_PROCESS,   submit,          kill_process,   .caller = true, .session = SESSION_EXISTING) \
+    X(API_GET_SESSION,    sessions_get,    NULL,           .caller = true, .session = SESSION_EXISTING) \
+    X(API_RUN_STDIN,      send_run_stdin,  NULL,           .caller = true, .body = BODY_INPUT, .during_drain = true) \
+    X(API_RESIZE_RUN,     resize_run,      NULL,           .caller = true, .body = BODY_TERMINAL_SIZE, \
+      .during_drain = true) \
     X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
     X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
     X(API_END_SESSION,    sessions_delete, NULL,           .caller = true) \

@@ -207,7 +207,6 @@ static void append_to_buffer(void *buffer, const char *bytes, size_t length)
 void result_pack(struct result *result, struct packed_result *packed)
 {
     struct spool *spools[] = {&result->streams[0].kept, &result->streams[1].kept, &result->contents};
-    *packed = (struct packed_result){0};
     for (size_t i = 0; i < RESULT_SPOOL_COUNT; i++) {
         if (spools[i]->in_file == 0)
             continue;
@@ -227,7 +226,7 @@ int packed_result_send(int socket, const struct packed_result *packed, int recei
     memcpy(files, packed->files, sizeof(packed->files));
     files[packed->file_count] = receipt;
     return event_send(socket, &(struct outgoing_event){
-                                  .kind = EVENT_RESULT,
+                                  .kind = packed->kind,
                                   .payload = {.data = packed->payload.data, .length = packed->payload.length},
                                   .files = files,
                                   .file_count = packed->file_count + (receipt >= 0),
@@ -251,11 +250,10 @@ static int join(struct spool *spool, int *file, uint64_t in_file, struct bytes r
     return 0;
 }
 
-int result_reader_open(struct result_reader *reader, struct event *event)
+int result_reader_open(struct result_reader *reader, struct event *event, struct bytes rest)
 {
     *reader = (struct result_reader){0};
     struct bytes *spools[] = {&reader->streams[0], &reader->streams[1], &reader->contents};
-    struct bytes rest = spool_whole(&event->payload);
     struct record_reader record = record_open(&reader->result.arena, &rest);
     unpack_summary(&record, &reader->result);
     for (size_t i = 0, next_file = 0; i < RESULT_SPOOL_COUNT; i++) {

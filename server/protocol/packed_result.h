@@ -19,8 +19,9 @@ enum { RESULT_SPOOL_COUNT = 3 };
 void result_pack_whole(const struct result *result, void (*take)(void *context, const char *bytes, size_t length),
                        void *context);
 
-/* A result that is ready to send. It borrows the result's files. */
+/* A result that is ready to send. It borrows the result's files. Start with its kind, and anything to go before it. */
 struct packed_result {
+    enum event_kind kind;
     struct buffer payload;
     int files[RESULT_SPOOL_COUNT];
     size_t file_count;
@@ -43,8 +44,8 @@ struct result_reader {
     bool is_malformed;
 };
 
-/* Fails if the result is malformed. Close the reader either way. */
-int result_reader_open(struct result_reader *reader, struct event *event);
+/* `rest` is the part of the event's payload that has it. Fails if it is malformed. Close the reader either way. */
+int result_reader_open(struct result_reader *reader, struct event *event, struct bytes rest);
 /* A result_entry_source. It also returns false at an entry that is malformed, and then sets `is_malformed`. */
 bool result_reader_next(void *result_reader, struct result_entry *entry);
 void result_reader_close(struct result_reader *reader);

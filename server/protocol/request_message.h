@@ -12,6 +12,7 @@
 #include "runtime/base/field.h"
 #include "runtime/base/path.h"
 #include "runtime/wire/files.h"
+#include "runtime/wire/layout.h"
 #include "server/protocol/operations.h"
 
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
@@ -42,10 +43,19 @@ struct file_arguments {
     char second_path[WORKSPACE_PATH_MAX + 1];
 };
 
+struct process_arguments {
+    uint64_t offset; /* in its output */
+    uint32_t signal;
+    struct terminal_size size;
+    uint8_t stops_at_present; /* rather than following the output to the process's end */
+    uint8_t closes_stdin;
+};
+
 struct request_message {
     uint32_t operation;
-    uint16_t streaming; /* the client wants a job's output as it comes */
-    uint16_t collects;  /* the request asks for files */
+    uint16_t streaming;   /* the client wants a job's output as it comes */
+    uint16_t collects;    /* the request asks for files */
+    uint16_t interactive; /* the client sends the job's stdin while it runs */
     union {
         uint64_t contents_bytes;    /* BODY_DOCUMENT: how much of the body's file comes before the tree */
         uint64_t declared_bytes;    /* BODY_STREAM: the length that the client announced, or 0 */
@@ -55,9 +65,10 @@ struct request_message {
     };
     struct attributes attributes; /* for a file that is put */
     struct file_arguments file;
+    struct process_arguments process;
     char token[TOKEN_BYTES_MAX + 1];
     char target[SESSION_NAME_MAX + 1]; /* the run, session or role that it is about */
-    char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, or the key of the run to cancel */
+    char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, a process's id, or the key of the run to cancel */
     struct digest digest;              /* of the whole request, if it has a key */
 };
 

@@ -7,8 +7,10 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/protocol/events.h"
+#include "server/worker/follower.h"
 #include "server/worker/job.h"
 #include "server/worker/port.h"
+#include "server/worker/processes.h"
 #include "server/worker/session.h"
 #include "server/worker/transfer.h"
 
@@ -25,7 +27,11 @@ struct active_request *active_request_receive(struct worker_state *worker)
     memcpy(command, packet, sizeof(*command));
     buffer_append(&request->packed_head, packet + sizeof(*command), (size_t)got - sizeof(*command));
     request->worker = worker;
-    request->cancel_fd = -1;
+    request->cancel_fd = request->input = request->resizes = -1;
+    if (command->message.interactive) {
+        request->input = take_fd(&request->fds[COMMAND_FD_INPUT]);
+        request->resizes = take_fd(&request->fds[COMMAND_FD_RESIZES]);
+    }
     request->report.kind = REPORT_DONE;
     memcpy(request->report.id, command->id, sizeof(command->id));
     return request;
@@ -88,6 +94,8 @@ void active_request_end(struct active_request *request)
     for (size_t i = 0; i < COMMAND_FD_COUNT; i++)
         close_fd(&request->fds[i]);
     close_fd(&request->cancel_fd);
+    close_fd(&request->input);
+    close_fd(&request->resizes);
     buffer_free(&request->packed_head);
     free(request);
 }

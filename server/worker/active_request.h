@@ -9,6 +9,7 @@ struct active_request {
     struct worker_command command;
     struct buffer packed_head;
     int fds[COMMAND_FD_COUNT];
+    int input, resizes; /* of an interactive job, as in struct job_io; otherwise -1 */
     struct worker_report report;
     bool has_reported, has_session_state; /* the second is set by session_check */
     /* A worker's first request has no loop to run in yet, so it is cancelled through a descriptor. Any later one is an

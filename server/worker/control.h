@@ -22,11 +22,13 @@ struct worker_command {
     struct error refusal; /* if set, the worker only audits it and replies with it */
 };
 
-/* Only a request that has a key has the descriptors from COMMAND_FD_KEPT_RESULT on, for kept_result_begin. */
+/* After the first two, a request with a key has those for kept_result_begin, and an interactive one has two others. */
 enum {
     COMMAND_FD_REPLY,
     COMMAND_FD_BODY,
     COMMAND_FD_KEPT_RESULT,
+    COMMAND_FD_INPUT = COMMAND_FD_KEPT_RESULT,
+    COMMAND_FD_RESIZES,
     COMMAND_FD_COUNT = COMMAND_FD_KEPT_RESULT + KEPT_FD_COUNT
 };
 

@@ -8,31 +8,12 @@
 
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
-#include "server/protocol/packed_result.h"
 #include "server/protocol/status_label.h"
 #include "server/protocol/tree.h"
-#include "server/worker/output_events.h"
 #include "server/worker/session.h"
 
 enum { KEPT_PIECE_BYTES = 1 << 20, REPLY_HEAD_START_MS = 2 };
 enum { CLIENT };
-
-struct served_job {
-    struct active_request *active;
-    struct request request;
-    bool has_request;
-    struct spool body, code;
-    struct plan plan;
-    struct result result;
-    struct kept_result kept;
-    struct output_events output;
-
-    /* Only in a session. */
-    struct operation operation;
-    struct execution execution;
-    struct reloaded_policy *policy;
-    bool has_passed_on_cancel;
-};
 
 /* The body's file has the contents first, and then the tree of the members that are not in the head. */
 static int read_body(struct served_job *job, struct buffer *tree, struct error *err)
@@ -74,7 +55,7 @@ static int read_request(struct served_job *job, struct error *err)
     return bytes_are_present(request->code) ? bytes_copy_to(&job->code, &request->code, err) : 0;
 }
 
-static int make_plan(struct served_job *job, struct error *err)
+int served_job_plan(struct served_job *job, struct error *err)
 {
     struct worker_state *worker = job->active->worker;
     struct engine *engine = &worker->engine;
@@ -94,20 +75,6 @@ static int make_plan(struct served_job *job, struct error *err)
     return exposure_check(worker->policy, job->plan.sandbox.role, engine->state_path, &engine->mounts, err);
 }
 
-/* Returns whether the job is to run. If not, the result has its refusal. */
-static bool accept_job(struct served_job *job)
-{
-    struct active_request *active = job->active;
-    struct error err;
-    if (make_plan(job, &err) == 0 && kept_result_begin(&job->kept, &active->fds[COMMAND_FD_KEPT_RESULT], &err) == 0)
-        return true;
-    result_fail(&job->result, &err);
-    if (active->worker->engine_failure.code == ERROR_NONE)
-        audit_refusal(active_request_audit(active), active->worker->policy, job->has_request ? &job->request : NULL,
-                      &job->result, &err);
-    return false;
-}
-
 static enum interpreter_use session_interpreter_of(const struct language *language)
 {
     if (strcasecmp(language->name, PYTHON_LANGUAGE) == 0)
@@ -121,6 +88,8 @@ static struct job_io make_io(struct served_job *job)
     struct job_io io = JOB_IO_NONE;
     io.cancel = job->active->cancel_fd;
     io.files.in_result = true;
+    io.input = job->active->input;
+    io.resizes = job->active->resizes < 0 ? NULL : &job->active->resizes;
     if (job->active->command.message.streaming)
         io.watcher = output_events_watcher(&job->output);
     if (job->active->worker->head.keeps_variables && language)
@@ -180,20 +149,29 @@ static void keep_result(struct served_job *job)
     buffer_free(&writer.pending);
 }
 
-/* The front is handed the result's files, so this never waits for the client. */
-static void send_result(struct served_job *job)
+void send_result(struct active_request *request, struct result *result, struct packed_result *packed)
 {
-    CLEANUP(packed_result_free) struct packed_result packed;
-    struct active_request *active = job->active;
     int receipt[2] = {-1, -1};
-    result_pack(&job->result, &packed);
-    if (packed.bytes_in_files && pipe2(receipt, O_CLOEXEC) == 0)
-        active->report.unread_bytes = packed.bytes_in_files;
+    result_pack(result, packed);
+    if (packed->bytes_in_files && pipe2(receipt, O_CLOEXEC) == 0)
+        request->report.unread_bytes = packed->bytes_in_files;
     /* The report goes first, so that the client's next request finds the slot free. */
-    active_request_report(active, receipt[0]);
-    packed_result_send(active->fds[COMMAND_FD_REPLY], &packed, receipt[1]);
+    active_request_report(request, receipt[0]);
+    packed_result_send(request->fds[COMMAND_FD_REPLY], packed, receipt[1]);
+    packed_result_free(packed);
     close_fd(&receipt[0]);
     close_fd(&receipt[1]);
+}
+
+void served_job_free(struct served_job *job)
+{
+    spool_free(&job->body);
+    spool_free(&job->code);
+    result_free(&job->result);
+    plan_free(&job->plan);
+    request_free(&job->request);
+    session_release_policy(job->policy);
+    free(job);
 }
 
 /* Replies, and frees the job and its request. */
@@ -206,12 +184,8 @@ static void finish(struct served_job *job)
     spool_free(&job->code);
     if (job->kept.usage)
         keep_result(job);
-    send_result(job);
-    result_free(&job->result);
-    plan_free(&job->plan);
-    request_free(&job->request);
-    session_release_policy(job->policy);
-    free(job);
+    send_result(active, &job->result, &(struct packed_result){.kind = EVENT_RESULT});
+    served_job_free(job);
     if (active->worker->session) {
         session_end_request(active);
         return;
@@ -220,6 +194,16 @@ static void finish(struct served_job *job)
     if (active->report.warm)
         poll(&(struct pollfd){.fd = active->fds[COMMAND_FD_REPLY]}, 1, REPLY_HEAD_START_MS);
     active_request_end(active);
+}
+
+void served_job_refuse(struct served_job *job, const struct error *err)
+{
+    struct active_request *active = job->active;
+    result_fail(&job->result, err);
+    if (active->worker->engine_failure.code == ERROR_NONE)
+        audit_refusal(active_request_audit(active), active->worker->policy, job->has_request ? &job->request : NULL,
+                      &job->result, &(struct error){0});
+    finish(job);
 }
 
 static void advance_in_session(struct operation *operation, const short ready[WATCHED_MAX])
@@ -243,7 +227,7 @@ static void advance_in_session(struct operation *operation, const short ready[WA
     }
 }
 
-void start_job(struct active_request *request)
+struct served_job *served_job_create(struct active_request *request)
 {
     struct worker_state *worker = request->worker;
     struct served_job *job = xcalloc(1, sizeof(*job));
@@ -252,10 +236,22 @@ void start_job(struct active_request *request)
     job->output = (struct output_events){.socket = request->fds[COMMAND_FD_REPLY], .result = &job->result};
     memcpy(job->result.id, request->command.id, sizeof(job->result.id));
     result_use_disk(&job->result, &worker->engine.state);
-    if (!accept_job(job)) {
-        finish(job);
+    return job;
+}
+
+void start_job(struct active_request *request)
+{
+    struct worker_state *worker = request->worker;
+    struct served_job *job = served_job_create(request);
+    struct error err;
+    if (served_job_plan(job, &err) < 0 ||
+        kept_result_begin(&job->kept, &request->fds[COMMAND_FD_KEPT_RESULT], &err) < 0) {
+        served_job_refuse(job, &err);
         return;
     }
+    /* Its client needs the run's id to send stdin, all of which an approver must see before the job starts. */
+    if (request->input >= 0)
+        output_events_start(&job->output);
     struct job_io io = make_io(job);
     if (worker->session) {
         execution_begin(&job->execution, &worker->prepared, &job->plan, &io, &job->result);

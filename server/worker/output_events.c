@@ -5,13 +5,11 @@
 
 #include "server/protocol/events.h"
 
-enum { OUTPUT_EVENT_MAX = 32 * 1024 };
-
 /*
  * Linux calls a Unix socket writable only while its buffer is at most a quarter full, but takes a message until it is
  * full. So asking before each event leaves room for the result, however far behind the client is.
  */
-static bool has_spare_room(int socket)
+bool has_room_for_output(int socket)
 {
     return poll(&(struct pollfd){.fd = socket, .events = POLLOUT}, 1, 0) > 0;
 }
@@ -30,20 +28,24 @@ static void send_output(struct output_events *events, int stream)
     events->sent[stream] += event.payload.length;
 }
 
+void output_events_start(struct output_events *events)
+{
+    const struct outgoing_event started = {.kind = EVENT_STARTED, .run_id = events->result->id};
+    events->is_lost = event_send(events->socket, &started) < 0;
+    events->has_started = true;
+}
+
 /* Returns whether there is more to send once the socket is writable. */
 static bool catch_up(void *context)
 {
     struct output_events *events = context;
-    if (!events->has_started) {
-        const struct outgoing_event started = {.kind = EVENT_STARTED, .run_id = events->result->id};
-        events->is_lost = event_send(events->socket, &started) < 0;
-        events->has_started = true;
-    }
+    if (!events->has_started)
+        output_events_start(events);
     while (unsent_bytes(events, 0) || unsent_bytes(events, 1)) {
         for (int stream = 0; stream < 2; stream++) {
             if (unsent_bytes(events, stream) == 0)
                 continue;
-            if (!has_spare_room(events->socket))
+            if (!has_room_for_output(events->socket))
                 return true;
             send_output(events, stream);
         }

@@ -6,6 +6,11 @@
 
 #include "runtime/sandbox/job_io.h"
 
+enum { OUTPUT_EVENT_MAX = 32 * 1024 };
+
+/* Whether the socket can take an event of that size, and still have room for a result. */
+bool has_room_for_output(int socket);
+
 struct output_events {
     int socket;
     const struct result *result;
@@ -13,4 +18,6 @@ struct output_events {
     bool has_started, is_lost;
 };
 
+/* Sends EVENT_STARTED, which the watcher otherwise does when the job starts. */
+void output_events_start(struct output_events *events);
 struct output_watcher output_events_watcher(struct output_events *events);

@@ -9,6 +9,7 @@
 #include "server/planning/session_job.h"
 #include "server/protocol/events.h"
 #include "server/worker/port_tally.h"
+#include "server/worker/processes.h"
 
 enum { CONTROL };
 
@@ -50,10 +51,10 @@ static int64_t end_of_lifetime(const struct held_session *session)
     return session->created + (int64_t)session->worker->policy->server.session_lifetime_ms * MILLISECOND;
 }
 
+/* A job that a request waits for is counted through that request. */
 static bool has_processes(const struct held_session *session)
 {
-    (void)session;
-    return false;
+    return session->worker->prepared.supervisor.has_background || processes_are_running();
 }
 
 int session_plan_job(const struct worker_state *worker, struct request *request, struct plan *plan,
@@ -87,17 +88,33 @@ static void describe_state(struct held_session *session, struct worker_report *r
     report->session_lives = !has_ended(session);
     report->has_processes = has_processes(session);
     report->runtime = session->spec.runtime;
-    report->memory_held = sandbox_memory_held(&session->worker->prepared.supervisor.sandbox);
+    report->memory_held = sandbox_memory_held(&session->worker->prepared.supervisor.sandbox) + processes_output_bytes();
+}
+
+static void check_sandbox(struct held_session *session)
+{
+    struct supervisor *supervisor = &session->worker->prepared.supervisor;
+    if (!has_ended(session) && supervisor_ran_out_of_memory(supervisor))
+        error_set(&session->ending, ERROR_SESSION_ENDED, "it ran out of memory");
+    if (!has_ended(session) && supervisor_has_failed(supervisor))
+        error_set(&session->ending, ERROR_SESSION_ENDED, "its sandbox failed");
+}
+
+bool session_has_ended(struct worker_state *worker)
+{
+    struct held_session *session = worker->session;
+    if (has_ended(session) || session->is_dismissed)
+        return true;
+    check_sandbox(session);
+    if (has_ended(session))
+        worker_report_leaving(worker, &session->ending);
+    return has_ended(session);
 }
 
 int session_check(struct active_request *request, struct error *err)
 {
     struct held_session *session = request->worker->session;
-    struct supervisor *supervisor = &request->worker->prepared.supervisor;
-    if (!has_ended(session) && supervisor_ran_out_of_memory(supervisor))
-        error_set(&session->ending, ERROR_SESSION_ENDED, "it ran out of memory");
-    if (!has_ended(session) && supervisor_has_failed(supervisor))
-        error_set(&session->ending, ERROR_SESSION_ENDED, "its sandbox failed");
+    check_sandbox(session);
     describe_state(session, &request->report);
     request->has_session_state = true;
     if (!has_ended(session))
@@ -195,8 +212,9 @@ static void take_request(struct held_session *session, struct active_request *re
         (void)fail_as_ended(has_ended(session) ? &session->ending : &too_old, &err);
         active_request_refuse(request, &err);
         session_end_request(request);
-    } else if (command->refusal.code != ERROR_NONE && !operation_needs(command->message.operation)->is_job) {
-        /* A job's handler gets its refusal too, since that is audited. */
+    } else if (command->refusal.code != ERROR_NONE &&
+               operation_needs(command->message.operation)->body != BODY_DOCUMENT) {
+        /* The handler of a job or a process gets its refusal too, since that is audited. */
         active_request_refuse(request, &command->refusal);
         session_end_request(request);
     } else {
@@ -258,6 +276,7 @@ static void take_command(struct held_session *session)
     if (!received) {
         session->is_dismissed = true;
         cancel_requests(session, NULL);
+        processes_cancel_all();
         return;
     }
     if (received->command.kind == COMMAND_REQUEST) {
@@ -293,6 +312,8 @@ static void check_deadlines(struct held_session *session)
 {
     static const struct error unused = {ERROR_SESSION_ENDED, "it was idle for server.sessions.idle_timeout"};
     const struct supervisor *supervisor = &session->worker->prepared.supervisor;
+    if (session->reported_processes != has_processes(session))
+        report_processes(session);
     int64_t idles_until = session->last_used + (int64_t)session->worker->policy->server.session_idle_ms * MILLISECOND;
     if (session->requests || has_processes(session))
         idles_until = NEVER;
@@ -312,15 +333,12 @@ static void advance_commands(struct operation *operation, const short ready[WATC
     if (ready[CONTROL])
         take_command(session);
     if (session->is_dismissed) {
-        if (!session->requests)
+        if (!session->requests && !processes_are_running())
             operation_finish(operation);
         return;
     }
-    if (!has_ended(session) && !has_brief_request(session)) {
-        if (session->reported_processes != has_processes(session))
-            report_processes(session);
+    if (!has_ended(session) && !has_brief_request(session))
         check_deadlines(session);
-    }
     operation_watch(operation, CONTROL, session->worker->control, POLLIN);
 }
 
@@ -332,6 +350,7 @@ void session_serve(struct worker_state *worker)
     operation_start(&session->commands, &supervisor->loop);
     supervisor_run(supervisor, &session->commands);
     port_tally_write(worker);
+    background_record(&worker->prepared.background);
     audit_session_end(&worker->engine.audit,
                       has_ended(session) ? session->ending.message : "it was ended by its caller or the server",
                       &(struct error){0});

@@ -23,6 +23,8 @@ int session_plan_job(const struct worker_state *worker, struct request *request,
 void session_release_policy(struct reloaded_policy *policy);
 /* Under the newest policy. */
 const struct role *session_role(const struct worker_state *worker);
+/* For what belongs to no request. If the session turns out to have ended, this tells the monitor. */
+bool session_has_ended(struct worker_state *worker);
 /* Notes in the request's report how the session is. If it has ended, this fails with the error for the client. */
 int session_check(struct active_request *request, struct error *err);
 /* For active_request_report: calls session_check if nobody has, and brings the report up to date. */

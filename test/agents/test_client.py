@@ -115,6 +115,31 @@ class WithoutServer(Case):
         wait_until(lambda: not is_running(seconds))
         self.assertFalse(self.client.cancel("0" * 24))
 
+    def test_processes(self):
+        async def use_asynchronously():
+            async with runtier.AsyncClient(**self.settings) as client, client.session() as session:
+                process = await session.start(argv=["cat"])
+                await process.write("a", close=True)
+                pieces = [piece.text async for piece in process.output()]
+                (listed,) = await session.processes()
+                return pieces, (await listed.wait()).stdout
+
+        self.assertEqual(asyncio.run(use_asynchronously()), (["a"], "a"))
+        with self.client.session() as session:
+            process = session.start("import time; print(input() * 1200000, flush=True); time.sleep(500)")
+            process.write(b"x\n")
+            wait_until(lambda: process.poll() is None and process.description["offset"] == 1200001)
+            pieces = list(process.output(follow=False))
+            self.assertEqual((pieces[0].dropped, pieces[-1].offset), (1200001 - (1 << 20), 1200001))
+            self.assertEqual([piece.text for piece in process.output(1199999, follow=False)], ["x\n"])
+            self.assertRaisesRegex(runtier.InvalidError, "signal", process.signal, "NONE")
+            process.signal(15)
+            self.assertEqual(process.wait().signal, "SIGTERM")
+            other = session.start(argv=["sleep", "500"])
+            other.kill()
+            self.assertEqual(other.wait().status, "cancelled")
+            self.assertEqual([each.id for each in session.processes()], [process.id, other.id])
+
     def test_sessions(self):
         with self.client.session("mine", role="small", keep_variables=True) as session:
             session.put_file("a b/%41?.bin", b"\0\xff" * 100000)

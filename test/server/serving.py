@@ -49,7 +49,7 @@ def resolve(node):
 def check_against_api(method, path, status, content_type, value):
     for template, methods in API["paths"].items():
         pattern = re.sub(r"{\w+}", "[^/]+", template.replace("{path}", ".+"))
-        if re.fullmatch(pattern, path) and method.lower() in methods:
+        if re.fullmatch(pattern, path.partition("?")[0]) and method.lower() in methods:
             content = resolve(methods[method.lower()]["responses"][str(status)])["content"]
             schema = content[content_type.partition(";")[0]]["schema"]
             break

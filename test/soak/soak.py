@@ -165,7 +165,16 @@ class Soak:
         if server:
             assert b"listening" in server.stderr.readline()
         copies = self.start_copies(role) if server and self.random.random() < 0.3 else []
-        run = start("run", "--role", role, *(["--socket", self.socket] if server else []), "--request", "-", *JOB)
+        where = ["--socket", self.socket] if server else []
+        # Some served jobs run in a session, beside a detached process and a follower of its output.
+        follower = None
+        if server and self.random.random() < 0.3:
+            session = runtier("session", "create", *where, "--role", role).decode().strip()
+            ticks = ["--", "sh", "-c", "while echo tick; do sleep 0.01; done"]
+            process = runtier("run", *where, "--session", session, "--detach", *ticks).decode().strip()
+            follower = start("session", "logs", *where, session, process, "--follow")
+            where += ["--session", session]
+        run = start("run", "--role", role, *where, "--request", "-", *JOB)
         run.stdin.write(b"{}")
         run.stdin.close()
         self.kill_during_run(victim, run, delay)
@@ -181,6 +190,8 @@ class Soak:
         if server:
             server.terminate()
             server.wait(PATIENCE)
+        if follower:
+            follower.communicate(timeout=PATIENCE)
         self.check_nothing_is_left()
 
     def check_audit_log(self):

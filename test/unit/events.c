@@ -107,7 +107,7 @@ static void fill_result(size_t times)
 
 static uint64_t send_result(void)
 {
-    CLEANUP(packed_result_free) struct packed_result packed;
+    CLEANUP(packed_result_free) struct packed_result packed = {.kind = EVENT_RESULT};
     struct json json = json_to_buffer(&expected, JSON_COMPACT);
     result_write(&json, &result);
     json_finish(&json);

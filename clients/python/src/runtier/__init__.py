@@ -1,16 +1,17 @@
 """Run untrusted agent code at the isolation its role deserves."""
 
-from ._async import AsyncClient, AsyncSession, AsyncStream
+from ._async import AsyncClient, AsyncProcess, AsyncSession, AsyncStream
 from ._calls import JobOptions, Terms
 from ._endpoint import Connection
 from ._errors import DeniedError, InvalidError, RuntierError, SandboxError, SessionEndedError
 from ._files import File, Link
 from ._results import Output, Result
 from ._session_files import Change, Entry
-from ._sync import Client, Session, Stream
+from ._sync import Client, Process, Session, Stream
 
 __all__ = [
     "AsyncClient",
+    "AsyncProcess",
     "AsyncSession",
     "AsyncStream",
     "Change",
@@ -23,6 +24,7 @@ __all__ = [
     "JobOptions",
     "Link",
     "Output",
+    "Process",
     "Result",
     "RuntierError",
     "SandboxError",

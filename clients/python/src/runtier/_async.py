@@ -11,6 +11,7 @@ from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import TIMEOUT_SECONDS, Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
+from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
 from ._session_files import Change, Entry, Tree
 
@@ -156,6 +157,51 @@ class AsyncStream:
         self._transport.close()
 
 
+class AsyncProcess(ProcessState):
+    """A job that runs in a session by itself. It goes on whatever becomes of this object."""
+
+    def __init__(self, endpoint: Endpoint, session: str, description: dict[str, Any]) -> None:
+        super().__init__(session, description)
+        self._endpoint = endpoint
+
+    async def output(self, offset: int = 0, *, follow: bool = True) -> AsyncIterator[Output]:
+        """Its output from that offset until it ends or, without `follow`, until now."""
+        reader = OutputReader()
+        with contextlib.closing(_Transport(self._endpoint, self._output_call(offset, follow))) as transport:
+            while not reader.ended:
+                if (event := transport.exchange.line()) is None:
+                    await transport.advance()
+                elif output := reader.take(event):
+                    yield output
+        self._result = reader.result or self._result
+
+    async def wait(self) -> Result:
+        """Waits for its end. The result has the output that was still kept then."""
+        while not self._result:
+            async for _ in self.output(AFTER_ALL_OUTPUT):
+                pass
+        return self._result
+
+    async def poll(self) -> Result | None:
+        """Its result if it has ended. This also brings `description` up to date."""
+        return self._take_description(parse(await _send(self._endpoint, self._call("GET"))))
+
+    async def write(self, data: str | bytes = b"", *, close: bool = False) -> None:
+        """Sends it input, and waits while it is not reading. With `close`, its stdin then ends."""
+        await _send(self._endpoint, self._write_call(data, close))
+
+    async def signal(self, signal: int | str) -> None:
+        """Signals its process group, as with `signal.SIGINT` or "SIGINT"."""
+        await _send(self._endpoint, self._call("POST", "/signal", _calls.arguments(signal=signal)))
+
+    async def resize(self, cols: int, rows: int) -> None:
+        await _send(self._endpoint, self._call("POST", "/resize", _calls.arguments(cols=cols, rows=rows)))
+
+    async def kill(self) -> None:
+        """Ends it and every process that it has started, unless it has ended. Its result is then `cancelled`."""
+        await _send(self._endpoint, self._call("DELETE"))
+
+
 class _Runner:
     def __init__(self, endpoint: Endpoint, role: str | None, session: str | None) -> None:
         self._endpoint, self._role, self._session = endpoint, role, session
@@ -179,6 +225,16 @@ class AsyncSession(_Runner):
         self.id: str = description["id"]
         self.description = description
         super().__init__(endpoint, None, self.id)
+
+    async def start(self, code: str | None = None, **options: Unpack[JobOptions]) -> AsyncProcess:
+        """As `run`, but returns as soon as the job has started, and leaves it running."""
+        description = parse(await _send(self._endpoint, _calls.start(self.id, code, options)))
+        return AsyncProcess(self._endpoint, self.id, description)
+
+    async def processes(self) -> list[AsyncProcess]:
+        """Those that `start` began, oldest first: all that are running, and the latest that have ended."""
+        listed = parse(await _send(self._endpoint, _calls.list_processes(self.id)))["processes"]
+        return [AsyncProcess(self._endpoint, self.id, description) for description in listed]
 
     async def put_file(self, path: str, contents: Contents) -> None:
         await _send(self._endpoint, _calls.put_file(self.id, path, contents))

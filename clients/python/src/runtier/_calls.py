@@ -124,7 +124,7 @@ def _encode(fields: Mapping[str, Any]) -> bytes:
         raise invalid(f"the request cannot be written as JSON: {error}") from None
 
 
-def _session_path(session: str) -> str:
+def session_path(session: str) -> str:
     return f"/v1/sessions/{quote(session, safe='')}"
 
 
@@ -132,7 +132,22 @@ def run(session: str | None, role: str | None, code: str | None, options: JobOpt
     fields = {**options, "code": code, "role": options.get("role") or role}
     if code is not None and options.get("language") is None:
         fields["language"] = "python"
-    return Call("POST", f"{_session_path(session) if session else '/v1'}/run", _encode(fields), streams)
+    return Call("POST", f"{session_path(session) if session else '/v1'}/run", _encode(fields), streams)
+
+
+def start(session: str, code: str | None, options: JobOptions) -> Call:
+    return run(session, None, code, options)._replace(path=f"{session_path(session)}/processes")
+
+
+def list_processes(session: str) -> Call:
+    return Call("GET", f"{session_path(session)}/processes")
+
+
+def arguments(**fields: object) -> bytes:
+    try:
+        return json.dumps(fields).encode()
+    except TypeError as error:
+        raise invalid(f"the request cannot be written as JSON: {error}") from None
 
 
 def cancel(run_id: str) -> Call:
@@ -155,7 +170,7 @@ def list_sessions() -> Call:
 
 
 def end_session(session: str) -> Call:
-    return Call("DELETE", _session_path(session))
+    return Call("DELETE", session_path(session))
 
 
 def put_file(session: str, path: str, contents: Contents) -> Call:
@@ -167,4 +182,4 @@ def put_file(session: str, path: str, contents: Contents) -> Call:
 
 
 def get_file(session: str, path: str) -> Call:
-    return Call("GET", f"{_session_path(session)}/files/{quote(os.fsencode(path))}")
+    return Call("GET", f"{session_path(session)}/files/{quote(os.fsencode(path))}")

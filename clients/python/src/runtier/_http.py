@@ -122,21 +122,30 @@ class Exchange:
             raise unavailable(f"the server answered with HTTP status {self._status}")
         return bytes(self._body)
 
+    def line(self) -> dict[str, Any] | None:
+        """The next line of a stream; None if more must arrive first."""
+        end = self._body.find(b"\n", self._scanned)
+        if end < 0 and not self.ended:
+            self._scanned = len(self._body)
+            return None
+        if not self._body:
+            raise unavailable(f"the server's reply (HTTP status {self._status}) has no result")
+        end = len(self._body) if end < 0 else end + 1
+        line, self._scanned = parse(self._body[:end]), 0
+        del self._body[:end]
+        if self._status != 200:
+            raise_if_refused(line)
+        return line
+
     def event(self) -> str | Output | Result | None:
         """The run's id, output or result; None if more must arrive first."""
-        while (end := self._body.find(b"\n", self._scanned)) >= 0 or (self.ended and self._body):
-            end = len(self._body) if end < 0 else end + 1
-            event, self._scanned = parse(self._body[:end]), 0
-            del self._body[:end]
+        while (event := self.line()) is not None:
             if "status" in event:
                 return Result.from_json(event)
             if event.get("event") == "started":
                 return str(event["id"])
             if event.get("event") == "output":
                 return Output.from_json(event)
-        if self.ended:
-            raise unavailable(f"the server's reply (HTTP status {self._status}) has no result")
-        self._scanned = len(self._body)
         return None
 
 

@@ -23,6 +23,10 @@ class Output:
     stream: Literal["stdout", "stderr"]
     text: str
     data: bytes
+    offset: int | None = None
+    """Of a detached process: where to go on from after this piece."""
+    dropped: int = 0
+    """Of a detached process: how many bytes before this piece were no longer kept."""
 
     @classmethod
     def from_json(cls, event: Mapping[str, Any]) -> Self:
