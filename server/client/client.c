@@ -50,7 +50,6 @@ static int send_all(int fd, const struct buffer *bytes, int cancel_fd, struct er
     return 0;
 }
 
-/* It stops once the server has stopped listening, whose reply then says why. */
 static int send_chunk(int fd, const char *bytes, size_t length, int cancel_fd, struct error *err)
 {
     AUTO_BUFFER struct buffer chunk = {0};
@@ -60,6 +59,7 @@ static int send_chunk(int fd, const char *bytes, size_t length, int cancel_fd, s
     return send_all(fd, &chunk, cancel_fd, err);
 }
 
+/* It stops once the server has stopped listening, whose reply then says why. */
 static int send_chunks(int fd, const struct client_request *request, struct error *err)
 {
     for (bool is_last = false; !is_last && poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) == 0;) {
