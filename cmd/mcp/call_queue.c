@@ -131,6 +131,8 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
         seen_images_update(&queue->seen_images, &call->arena, result, attachments, text);
         return succeeded;
     }
+    if (use->request.operation >= TOOL_START_PROCESS)
+        return describe_process_answer(text, (enum tool_operation)use->request.operation, body);
     if (use->request.operation == TOOL_WRITE) {
         seen_images_add(&queue->seen_images, use->request.name, buffer_text(&use->payload), use->payload.length);
         buffer_format(text, "Wrote %zu bytes to %s.", use->payload.length, use->request.name);

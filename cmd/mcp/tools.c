@@ -22,6 +22,10 @@
     { \
         "encoding", "string", "utf-8 (the default), or base64 for binary data" \
     }
+#define PROCESS_ID \
+    { \
+        "id", "string", "As start_process gave it", true \
+    }
 
 enum { PARAMETERS_MAX = 3 };
 
@@ -49,6 +53,18 @@ static const struct {
     [WRITE_FILE] = {"write_file",
                     "Create or replace a file in the sandbox's workspace, and any directories that it needs.",
                     {PATH, {"content", "string", "The whole file", true}, ENCODING}},
+    [START_PROCESS] = {"start_process",
+                       "Start a command line in the background, such as a server or a long build, and get its id at "
+                       "once. It starts with the directory and exported variables of run_command.",
+                       {{"command", "string", "Such as: python3 -m http.server", true}}},
+    [LIST_PROCESSES] = {"list_processes", "List the processes of start_process, and whether each is still running."},
+    [READ_PROCESS] = {"read_process",
+                      "Get what a background process has printed so far, and its exit code if it has ended.",
+                      {PROCESS_ID, {"offset", "integer", "From the last read, to get only what is new"}}},
+    [WRITE_PROCESS] = {"write_process",
+                       "Send text to the stdin of a background process.",
+                       {PROCESS_ID, {"input", "string", "End a line with a newline", true}}},
+    [STOP_PROCESS] = {"stop_process", "Kill a background process and all that it has started.", {PROCESS_ID}},
 };
 
 static bool has_workspace(const struct node *settings)
@@ -147,7 +163,7 @@ static void write_tool(struct json *json, enum tool tool, const struct node *set
     json_bool(json, "additionalProperties", false);
     json_object_end(json);
     json_object(json, "annotations");
-    json_bool(json, "readOnlyHint", tool == READ_FILE);
+    json_bool(json, "readOnlyHint", tool == READ_FILE || tool == LIST_PROCESSES || tool == READ_PROCESS);
     json_object_end(json);
     json_object_end(json);
 }
@@ -210,6 +226,25 @@ static int read_transfer(enum tool tool, const struct field *root, struct tool_u
     return 0;
 }
 
+static int read_process_use(enum tool tool, const struct field *root, struct tool_use *use, struct error *err)
+{
+    static const enum tool_operation operations[] = {
+        [START_PROCESS] = TOOL_START_PROCESS, [LIST_PROCESSES] = TOOL_LIST_PROCESSES,
+        [READ_PROCESS] = TOOL_READ_PROCESS,   [WRITE_PROCESS] = TOOL_WRITE_PROCESS,
+        [STOP_PROCESS] = TOOL_STOP_PROCESS,
+    };
+    const char *id = "", *text = "";
+    size_t length = 0;
+    if (field_name(MEMBER(root, "id"), &id, err) < 0 ||
+        field_bytes(MEMBER(root, tool == START_PROCESS ? "command" : "input"), &text, &length, err) < 0 ||
+        field_unsigned(MEMBER(root, "offset"), INT64_MAX, &use->request.offset, err) < 0)
+        return -1;
+    use->request.operation = operations[tool];
+    snprintf(use->request.name, sizeof(use->request.name), "%.200s", id);
+    buffer_append(&use->payload, text, length);
+    return 0;
+}
+
 int tool_read_arguments(enum tool tool, const struct node *arguments, struct tool_use *use, struct error *err)
 {
     static const struct node none = {.kind = NODE_MAP};
@@ -222,5 +257,7 @@ int tool_read_arguments(enum tool tool, const struct node *arguments, struct too
     for (size_t i = 0; i < PARAMETERS_MAX; i++)
         if (parameters[i].required && field_require(MEMBER(&root, parameters[i].name), err) < 0)
             return -1;
+    if (tool >= START_PROCESS)
+        return read_process_use(tool, &root, use, err);
     return (tool == RUN_CODE || tool == RUN_COMMAND ? read_job : read_transfer)(tool, &root, use, err);
 }

@@ -7,7 +7,17 @@
 #include "runtime/base/json.h"
 #include "server/protocol/tool_channel.h"
 
-enum tool { RUN_CODE, RUN_COMMAND, READ_FILE, WRITE_FILE };
+enum tool {
+    RUN_CODE,
+    RUN_COMMAND,
+    READ_FILE,
+    WRITE_FILE,
+    START_PROCESS,
+    LIST_PROCESSES,
+    READ_PROCESS,
+    WRITE_PROCESS,
+    STOP_PROCESS,
+};
 
 struct tool_use {
     struct tool_request request;

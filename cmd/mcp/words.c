@@ -95,7 +95,7 @@ static void add_stream(struct buffer *text, const struct node *result, const cha
                       total - length);
 }
 
-bool describe_result(struct buffer *text, const struct node *result)
+static void add_verdict(struct buffer *text, const struct node *result)
 {
     const struct node *notes = node_get(result, "notes");
     uint64_t exit_code = node_unsigned(node_get(result, "exit_code"), 0);
@@ -104,6 +104,11 @@ bool describe_result(struct buffer *text, const struct node *result)
     for (size_t i = 0; notes && i < notes->count; i++)
         if (notes->members[i].value->text)
             buffer_format(text, "%s\n", notes->members[i].value->text);
+}
+
+bool describe_result(struct buffer *text, const struct node *result)
+{
+    add_verdict(text, result);
     size_t before_output = text->length;
     add_stream(text, result, "stdout");
     add_stream(text, result, "stderr");
@@ -111,6 +116,62 @@ bool describe_result(struct buffer *text, const struct node *result)
     if (text->length == before_output)
         buffer_add(text, "It printed nothing.\n");
     return strcmp(node_text(result, "exit_code", ""), "0") == 0;
+}
+
+/* The events are lines of JSON. The last is the result if the process has ended, and otherwise has the next offset. */
+static bool describe_process_output(struct buffer *text, const struct buffer *events)
+{
+    AUTO_BUFFER struct buffer output = {0};
+    for (const char *at = buffer_text(events), *end; (end = strchr(at, '\n')); at = end + 1) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        AUTO_BUFFER struct buffer line = {0};
+        const struct node *event;
+        buffer_append(&line, at, (size_t)(end - at));
+        if (json_parse(&arena, &line, &event, &(struct error){0}) < 0)
+            return false;
+        const char *kind = node_text(event, "event", NULL);
+        if (!kind)
+            add_verdict(text, event);
+        else if (strcmp(kind, "end") == 0)
+            buffer_format(text, "It is still running. For newer output, read again with offset %s.\n",
+                          node_text(event, "offset", "0"));
+        else if (strcmp(kind, "dropped") == 0)
+            buffer_format(&output, "[... %s earlier bytes are no longer kept]\n", node_text(event, "bytes", ""));
+        else if (node_text(event, "text", NULL))
+            buffer_append(&output, node_get(event, "text")->text, node_get(event, "text")->length);
+    }
+    buffer_add(text, output.length ? "\noutput:\n" : "There is no new output.\n");
+    add_both_ends(text, buffer_text(&output), output.length, END_BYTES);
+    return true;
+}
+
+static void add_processes(struct buffer *text, const struct node *list)
+{
+    for (size_t i = 0; list && i < list->count; i++) {
+        const struct node *process = list->members[i].value;
+        buffer_format(text, "%s: pid %s, %s\n", node_text(process, "id", ""), node_text(process, "pid", "none"),
+                      node_text(process, "status", "running"));
+    }
+    if (!list || list->count == 0)
+        buffer_add(text, "There are no processes.\n");
+}
+
+bool describe_process_answer(struct buffer *text, enum tool_operation operation, struct buffer *answer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *root;
+    if (operation == TOOL_READ_PROCESS)
+        return describe_process_output(text, answer);
+    if (json_parse(&arena, answer, &root, &(struct error){0}) < 0)
+        return false;
+    if (operation == TOOL_START_PROCESS)
+        buffer_format(text, "Started the process with id %s. Use read_process for its output.",
+                      node_text(root, "id", ""));
+    else if (operation == TOOL_LIST_PROCESSES)
+        add_processes(text, node_get(root, "processes"));
+    else
+        buffer_add(text, operation == TOOL_WRITE_PROCESS ? "Sent." : "Stopped.");
+    return true;
 }
 
 void describe_error(struct buffer *text, const struct error *err)

@@ -1,5 +1,6 @@
 #include "cmd/runtier/mcp_calls.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -182,6 +183,7 @@ static int run(struct tool_client *client, const struct tool_request *tool_reque
 {
     if (run_once(client, tool_request, code, cancel_fd, body, err) < 0)
         return -1;
+    client->has_tried_bash |= tool_request->operation == TOOL_RUN_COMMAND;
     if (client->lacks_bash || !has_found_no_bash(tool_request, body))
         return 0;
     client->lacks_bash = true;
@@ -194,8 +196,6 @@ static int transfer(const struct tool_client *client, const struct tool_request 
 {
     AUTO_BUFFER struct buffer url = {0};
     bool writes = tool_request->operation == TOOL_WRITE;
-    if (!client->session_id)
-        return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
     buffer_format(&url, "/v1/sessions/%s/files/", client->session_id);
     url_append(&url, tool_request->name, true);
     const struct client_request request = {.server = client->server,
@@ -206,15 +206,78 @@ static int transfer(const struct tool_client *client, const struct tool_request 
     return call(&request, tool_request->offset, TOOL_READ_MAX, &answer->file_bytes, body, &answer->error);
 }
 
+static int write_process(struct buffer *out, struct tool_client *client, const struct buffer *command, int cancel_fd,
+                         struct error *err)
+{
+    AUTO_BUFFER struct buffer ignored = {0};
+    const struct tool_request empty_command = {.operation = TOOL_RUN_COMMAND};
+    if (!client->has_tried_bash && run(client, &empty_command, &(struct buffer){0}, cancel_fd, &ignored, err) < 0)
+        return -1;
+    struct json json = json_to_buffer(out, JSON_COMPACT);
+    json_object(&json, NULL);
+    write_command(&json, client, command, SHELL_RESTORES);
+    json_object_end(&json);
+    json_finish(&json);
+    return 0;
+}
+
+static int call_processes(struct tool_client *client, const struct tool_request *tool_request,
+                          const struct buffer *payload, int cancel_fd, struct buffer *body, struct error *err)
+{
+    AUTO_BUFFER struct buffer url = {0}, process = {0};
+    struct client_request request = {.server = client->server, .method = "GET", .cancel = cancel_fd};
+    const char *id = tool_request->name;
+    bool names_one = tool_request->operation >= TOOL_READ_PROCESS;
+    if (names_one && (!*id || id[strspn(id, "0123456789abcdef")]))
+        return fail(err, ERROR_INVALID_REQUEST, "id: this is not a process's id; list_processes shows them");
+    buffer_format(&url, "/v1/sessions/%s/processes", client->session_id);
+    if (names_one)
+        buffer_format(&url, "/%s", id);
+    switch (tool_request->operation) {
+    case TOOL_START_PROCESS:
+        if (write_process(&process, client, payload, cancel_fd, err) < 0)
+            return -1;
+        request.method = "POST";
+        request.body = &process;
+        break;
+    case TOOL_READ_PROCESS:
+        buffer_format(&url, "/output?follow=false&offset=%" PRIu64, tool_request->offset);
+        break;
+    case TOOL_WRITE_PROCESS:
+        buffer_add(&url, "/stdin");
+        request.method = "POST";
+        request.body = payload;
+        break;
+    case TOOL_STOP_PROCESS:
+        request.method = "DELETE";
+        break;
+    default:
+        break;
+    }
+    request.path = url.data;
+    return call(&request, 0, TOOL_ANSWER_MAX, &(uint64_t){0}, body, err);
+}
+
+static int carry_out(struct tool_client *client, const struct tool_request *tool_request, const struct buffer *payload,
+                     int cancel_fd, struct tool_answer *answer, struct buffer *body)
+{
+    if (tool_operation_is_job(tool_request->operation))
+        return run(client, tool_request, payload, cancel_fd, body, &answer->error);
+    if (!client->session_id)
+        return fail(&answer->error, ERROR_ROLE_DENIED, "a role with approval has no lasting workspace");
+    if (tool_request->operation >= TOOL_START_PROCESS)
+        return call_processes(client, tool_request, payload, cancel_fd, body, &answer->error);
+    return transfer(client, tool_request, payload, cancel_fd, answer, body);
+}
+
 void tool_client_execute(struct tool_client *client, const struct tool_request *tool_request,
                          const struct buffer *payload, int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
-    bool is_another = false, runs = tool_operation_is_job(tool_request->operation);
+    bool is_another = false;
     if (client->session_id && join_session(client, cancel_fd, &is_another, &answer->error) < 0)
         return;
     answer->workspace_was_lost = is_another;
-    if ((runs ? run(client, tool_request, payload, cancel_fd, body, &answer->error)
-              : transfer(client, tool_request, payload, cancel_fd, answer, body)) < 0)
+    if (carry_out(client, tool_request, payload, cancel_fd, answer, body) < 0)
         buffer_free(body);
 }
 

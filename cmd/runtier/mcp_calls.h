@@ -10,8 +10,8 @@ struct tool_client {
     const char *server;
     const char *session_name, *session_id; /* NULL for a role with approval, whose jobs run without a session */
     uint64_t timeout_ms;
-    bool lacks_bash;        /* a command has found that out, so the later ones use sh */
-    struct buffer settings; /* the server's description of the session, or of the role */
+    bool has_tried_bash, lacks_bash; /* the first command finds that out */
+    struct buffer settings;          /* the server's description of the session, or of the role */
 };
 
 /* Asks the server what the role allows, and creates or joins the session. */

@@ -27,12 +27,17 @@ enum tool_operation {
     TOOL_LIST_IMAGES, /* the same for a job that does nothing */
     TOOL_WRITE,       /* the contents follow */
     TOOL_READ,        /* the contents from `offset` on come back */
+    TOOL_START_PROCESS, /* the command line follows; the process's description comes back */
+    TOOL_LIST_PROCESSES,
+    TOOL_READ_PROCESS,  /* the events of its output from `offset` on come back */
+    TOOL_WRITE_PROCESS, /* the input follows */
+    TOOL_STOP_PROCESS,
     TOOL_CANCEL,
 };
 
 struct tool_request {
     uint64_t length, operation, timeout_ms, offset;
-    char name[WORKSPACE_PATH_MAX + 8]; /* the language or the path */
+    char name[WORKSPACE_PATH_MAX + 8]; /* the language, the path or the process's id */
 };
 
 struct tool_answer {

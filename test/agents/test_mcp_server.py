@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -316,7 +317,7 @@ class Roles(Case):
     def test_the_description_is_the_real_one(self):
         with Peer("--role", "online", "--memory", "100Mi", "--timeout", "90s") as peer:
             tools = peer.tools()
-            self.assertCountEqual(tools, ["run_code", "run_command", "read_file", "write_file"])
+            self.assertEqual(list(tools)[:5], ["run_code", "run_command", "read_file", "write_file", "start_process"])
             self.assertRegex(tools["run_code"]["description"], "javascript.*90s of time, 100Mi .*only: api.test:443")
             code = "import socket; socket.getaddrinfo('other.test', 443)"
             self.assertIn("network policy denied: other.test", peer.text("run_code", fails=True, code=code))
@@ -345,6 +346,31 @@ class Roles(Case):
                     f"/workspace/a b it's\ntwo  {len(SECRET)} {shell}\n", peer.text("run_command", command=check)
                 )
                 self.assertIn("stdout:\n/workspace\n", peer.text("run_command", command="pwd"))
+
+    def test_background_processes(self):
+        with Peer("--role", "small") as peer:
+
+            def read_until(words, **arguments):
+                return wait_until(lambda: words in (text := peer.text("read_process", **arguments)) and text)
+
+            self.assertIn("no processes", peer.text("list_processes"))
+            peer.text("run_command", command="cd /tmp; export A=a")
+            echo, sleeper = (
+                re.search(r"id (\w+)", peer.text("start_process", command=command))[1]
+                for command in ('echo "$PWD $A"; read line; echo "$line" >&2; exit 3', "cd /; sleep 600")
+            )
+            offset = int(re.search(r"offset (\d+)", read_until("/tmp a", id=echo))[1])
+            peer.text("write_process", id=echo, input="typed\n")
+            self.assertEqual(
+                read_until("code 3", id=echo, offset=offset), "Failed: it exited with code 3.\n\noutput:\ntyped\n"
+            )
+            self.assertRegex(peer.text("list_processes"), rf"{echo}: .*exited\n{sleeper}: .*running\n")
+            peer.text("stop_process", id=sleeper)
+            read_until("cancelled", id=sleeper)
+            self.assertIn("stdout:\n/tmp\n", peer.text("run_command", command="pwd"))
+            for bad, words in ("..", "not a process's id"), ("abc", "no process"):
+                self.assertIn(words, peer.text("stop_process", fails=True, id=bad))
+            self.assertIn("arguments", peer.text("list_processes", fails=True, id=echo))
 
     def test_running_out_of_memory_gives_a_new_workspace(self):
         with Peer("--role", "small") as peer:

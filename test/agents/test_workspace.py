@@ -8,8 +8,9 @@ import shutil
 from unittest import mock
 
 from runtier import DeniedError, Session
+from runtier._process_tools import ProcessTools
 from runtier._workspace import Workspace
-from support import SECRET, Case, is_running, unique_seconds, wait_until
+from support import PNG, SECRET, Case, is_running, unique_seconds, wait_until
 
 
 class MirrorCase(Case):
@@ -137,6 +138,29 @@ class Mirrored(MirrorCase):
         self.assertRaises(DeniedError, self.sh, "true")
         self.open("refused")
         self.assertEqual(self.sh("true")[0], 125)
+
+
+class LikeATerminalAndANotebook(MirrorCase):
+    def test_shell_state_values_figures_and_processes(self):
+        self.open(keep_variables=True)
+        self.assertEqual(self.sh("mkdir d; cd d; export A=a; [[ $A == a ]]"), (0, ""))
+        self.assertEqual(self.sh('echo "$PWD $A"'), (0, "/workspace/d a\n"))
+        code = (
+            f"class F:\n def __repr__(s): return 'F'\n def _repr_png_(s): return {PNG!r}\nprint(1); display(F()); 6 * 7"
+        )
+        output = self.workspace.run([(code, "python")]).output
+        [figure] = self.work.glob("*.png")
+        self.assertEqual((output, figure.read_bytes()), (f"1\nF\n42\nA figure was saved as {figure.name}.\n", PNG))
+
+        tools = ProcessTools(self.workspace)
+        self.give(**{"d/given": "from the host\n"})
+        id = tools.start_process("cat given; read line; echo $A$line; exit 3").split()[-1][:-1]
+        wait_until(lambda: tools.read_process(id).endswith("offset 14.\nfrom the host\n"))
+        self.assertEqual(tools.list_processes(), f"{id}: running")
+        tools.write_process(id, "b\n")
+        wait_until(lambda: tools.read_process(id, 14) == "It ended with exit code 3.\nab\n")
+        self.assertRegex(tools.write_process(id, "late"), "^Failed: .*ended")
+        self.assertRegex(tools.stop_process("absent"), "^Failed: .*no process")
 
 
 class FileFidelity(MirrorCase):

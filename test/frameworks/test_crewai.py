@@ -14,6 +14,13 @@ class Tool(Case):
             self.assertEqual(tool.run(code=ON_GVISOR), "Succeeded with exit code 0.\nTrue\n")
             tool.to_structured_tool().invoke({"code": "echo kept > file", "language": "sh"})
             self.assertIn("kept", asyncio.run(tool.arun(code="cat file", language="sh")))
+            tools = {each.name: each for each in tool.process_tools()}
+            self.assertEqual(list(tools["read_process"].args_schema.model_fields), ["id", "offset"])
+            started = tools["start_process"].run(command="sleep 600")
+            self.assertEqual(
+                tools["stop_process"].to_structured_tool().invoke({"id": started.split()[-1][:-1]}), "Stopped."
+            )
+            Agent(role="Coder", goal="Compute", backstory="Careful", llm=None, tools=[tool, *tools.values()])
 
     def test_through_mcp_a_named_session_outlives_each_connection(self):
         flags = ["mcp", "--role", "coder", "--socket", self.start_server()[0], "--session", "crew"]

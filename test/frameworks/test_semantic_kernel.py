@@ -17,6 +17,12 @@ class Plugin(Case, unittest.IsolatedAsyncioTestCase):
             self.assertEqual([each.name for each in run_code.parameters], ["code", "language"])
             self.assertEqual(str(await kernel.invoke(run_code, code=ON_GVISOR)), "Succeeded with exit code 0.\nTrue\n")
             self.assertIn("Failed with exit code 3", str(await kernel.invoke(run_code, code="exit 3", language="sh")))
+            functions = kernel.get_plugin("coder")
+            self.assertEqual([each.name for each in functions["read_process"].parameters], ["id", "offset"])
+            started = str(await kernel.invoke(functions["start_process"], command="sleep 600"))
+            self.assertIn(
+                "still running", str(await kernel.invoke(functions["read_process"], id=started.split()[-1][:-1]))
+            )
 
     async def test_through_mcp(self):
         kernel = Kernel()

@@ -19,6 +19,7 @@ ABOUT_A_JOB = [
     "wait('START'); begin_file(b'out/early', 0)",
     "wait('START'); exit_with(4096)",
     "wait('START'); close()",
+    "finish(); send('RICH_OUTPUT', b'among the files')",
     "finish(); begin_file(b'out/../../escaped', 0); send('FILE_END')",
     "finish(); begin_file(b'unasked', 0); send('FILE_END')",
     "finish(); send('SKIPPED', struct.pack('<II', 0, 9) + b'short')",

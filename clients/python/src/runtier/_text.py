@@ -13,15 +13,28 @@ def _size(count: int) -> str:
     return f"{count / (1 << 20):g} MiB"
 
 
+def both_ends(text: str) -> str:
+    if (extra := len(text) - 2 * _END_CHARACTERS) > 0:
+        return f"{text[:_END_CHARACTERS]}\n[... {extra} characters left out ...]\n{text[-_END_CHARACTERS:]}"
+    return text
+
+
 def printed(result: Result) -> str:
     """Stdout and then stderr, each cut to its head and tail, with binary data as escapes."""
     parts = []
     for data, cut in (result.stdout_data, result.stdout_truncated), (result.stderr_data, result.stderr_truncated):
-        text = data.decode(errors="backslashreplace").replace("\0", "\\x00")
-        if (extra := len(text) - 2 * _END_CHARACTERS) > 0:
-            text = f"{text[:_END_CHARACTERS]}\n[... {extra} characters left out ...]\n{text[-_END_CHARACTERS:]}"
+        text = both_ends(data.decode(errors="backslashreplace").replace("\0", "\\x00"))
         parts.append(text + ("\n[... the rest was beyond the output limit]\n" if cut else ""))
     return "".join(parts)
+
+
+def shown(result: Result) -> list[str]:
+    """The text of a notebook job's displays, and then that of its value."""
+    displays, value = (
+        "\n".join(str(bundle.get("text/markdown", bundle.get("text/plain", ""))) for bundle in bundles)
+        for bundles in (result.displays, [result.value or {}])
+    )
+    return [both_ends(text) for text in (displays, value) if text]
 
 
 def notes_of(result: Result) -> list[str]:
@@ -46,7 +59,12 @@ def tool_description(terms: Mapping[str, Any]) -> str:
         ),
         *(f"Read-only data is in {path}." for path in terms["mounts"]),
         "Each call waits for approval." if terms["approval"] else "Files in the working directory last between calls.",
-        *(["So do Python's variables."] if terms.get("keep_variables") else []),
+        *([] if terms["approval"] else ["So do a shell's current directory and exported variables."]),
+        *(
+            ["Python and JavaScript run as in a notebook: variables last, and the last expression's value comes back."]
+            if terms.get("keep_variables")
+            else []
+        ),
     ]
     return " ".join(sentences)
 

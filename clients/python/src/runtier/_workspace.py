@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import tempfile
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, Unpack, cast
 
-from . import _text
+from . import _shell, _text
 from ._calls import Contents, JobOptions, Terms
 from ._endpoint import Connection, StrPath
 from ._errors import DeniedError, InvalidError, RuntierError, SessionEndedError, invalid
@@ -19,12 +20,13 @@ from ._files import File
 from ._host_tree import parents_of
 from ._mirror import WORKSPACE, Mirror
 from ._results import Result
-from ._sync import Client, Session, Stream
+from ._sync import Client, Process, Session, Stream
 
 CANNOT_RUN = 125
 # The code is kept out of the workspace, where a job's `git add -A` would pick it up.
 _OUTSIDE_THE_WORKSPACE = "/dev/job/runtier_job.*"
 _PATHS_AT_ONCE = 500
+_FIGURES_MAX = 20
 
 
 class Options(Terms, Connection, total=False):
@@ -126,6 +128,7 @@ class Workspace:
         self._session: Session | None = None
         self._description: dict[str, Any] | None = None
         self._lock = threading.RLock()
+        self._shell = "bash"  # until a job finds that the image has none
 
     def __deepcopy__(self, memo: object) -> Self:
         """Frameworks copy their tools, and every copy must use the same sandbox."""
@@ -213,12 +216,49 @@ class Workspace:
             result, lambda paths: _existing(session, paths), listing
         )
 
+    def _shell_script(self, command: str, *, saves: bool) -> str:
+        secrets = [secret["env"] for secret in self.start()["secrets"]]
+        return _shell.script(command, secrets, saves=saves) if self._session else command
+
+    def _has_found_no_bash(self, result: Result) -> bool:
+        if self._shell != "bash" or (result.raw["error"] or {}).get("code") != "command_not_found":
+            return False
+        self._shell = "sh"
+        return True
+
+    def _run_in_its_language(self, block: _Block, cancellation: _Cancellation) -> tuple[Result, list[str]]:
+        """Models write bash, whatever they call it. A block that names its file is run unchanged."""
+        if block.language.lower() not in _shell.LANGUAGES:
+            return self._run_job(block, cancellation)
+        code = block.code if block.path else self._shell_script(block.code, saves=True)
+        result, notes = self._run_job(_Block(code, self._shell, block.path), cancellation)
+        return self._run_in_its_language(block, cancellation) if self._has_found_no_bash(result) else (result, notes)
+
+    def _save_figures(self, result: Result) -> list[str]:
+        """The frameworks pass on only text, so each figure becomes a file that the text names."""
+        notes = []
+        for image in result.images[:_FIGURES_MAX]:
+            name = f"figure-{hashlib.sha256(image).hexdigest()[:12]}.{'png' if image[1:4] == b'PNG' else 'jpg'}"
+            try:
+                if self._mirror:
+                    # Exclusive creation follows no link that a job has made.
+                    with contextlib.suppress(FileExistsError), open(self.directory / name, "xb") as file:
+                        file.write(image)
+                elif self._session:
+                    self._session.put_file(name, image)
+                notes.append(f"A figure was saved as {name}.")
+            except (OSError, RuntierError) as error:
+                notes.append(f"A figure could not be saved: {error}")
+        if len(result.images) > _FIGURES_MAX:
+            notes.append(f"Only the first {_FIGURES_MAX} figures were saved.")
+        return notes
+
     def _run_block(self, block: _Block, cancellation: _Cancellation) -> Outcome:
         notes = []
         for is_retry in False, True:
             self.start()
             try:
-                result, job_notes = self._run_job(block, cancellation)
+                result, job_notes = self._run_in_its_language(block, cancellation)
                 break
             except RuntierError as error:
                 if error.code in ("session_ended", "not_found") and self._session and not is_retry:
@@ -229,7 +269,7 @@ class Workspace:
                     return Outcome(CANNOT_RUN, f"The code was not run: {error}\n")
                 else:
                     raise
-        output, notes = _text.printed(result), notes + job_notes
+        output, notes = _text.printed(result), _text.shown(result) + self._save_figures(result) + notes + job_notes
         separator = "\n" if notes and output and not output.endswith("\n") else ""
         return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
 
@@ -261,6 +301,19 @@ class Workspace:
                     outcome = self._run_block(_Block(code, language or "python", path), cancellation)
                 outputs.append(outcome.output)
         return Outcome(outcome.exit_code, "".join(outputs), saved[0] if saved else None)
+
+    def start_process(self, command: str) -> Process:
+        with self._lock:
+            # An empty block sends what has changed in work_dir, replaces a lost sandbox, and finds out about bash.
+            if not self.start()["approval"]:
+                self.run([("", "bash")])
+            if not self._session:
+                raise invalid("a role with approval has no background processes")
+            return self._session.start(self._shell_script(command, saves=False), language=self._shell)
+
+    def processes(self) -> list[Process]:
+        session = self._session
+        return session.processes() if session else []
 
     async def run_async(self, blocks: Iterable[tuple[str, str]]) -> Outcome:
         """Cancelling the task cancels the job."""

@@ -2,9 +2,10 @@
 
 from typing import Self, Unpack
 
-from crewai.tools import BaseTool
+from crewai.tools import BaseTool, tool
 from pydantic import BaseModel, Field, PrivateAttr
 
+from ._process_tools import NAMES, ProcessTools
 from ._text import tool_description
 from ._workspace import Options, Workspace
 
@@ -37,6 +38,13 @@ class RuntierTool(BaseTool):
 
     async def _arun(self, code: str, language: str = "python") -> str:
         return str(await self._workspace.run_async([(code, language)]))
+
+    def process_tools(self) -> list[BaseTool]:
+        """More tools, for background processes in the same sandbox."""
+        tools = [tool(name)(getattr(ProcessTools(self._workspace), name)) for name in NAMES]
+        for each in tools:
+            each.cache_function = _never
+        return tools
 
     def close(self) -> None:
         self._workspace.close()
