@@ -92,7 +92,8 @@ static struct job_io make_io(struct served_job *job)
     io.resizes = job->active->resizes < 0 ? NULL : &job->active->resizes;
     if (job->active->command.message.streaming)
         io.watcher = output_events_watcher(&job->output);
-    if (job->active->worker->head.keeps_variables && language)
+    /* A detached process would keep the interpreter from every later job. */
+    if (job->active->worker->head.keeps_variables && language && !job->request.is_detached)
         io.interpreter = session_interpreter_of(language);
     return io;
 }

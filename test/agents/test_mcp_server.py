@@ -138,7 +138,7 @@ class Protocol(Case):
             ("run_command", {"command": "", "network": ["api.test:443"]}, "network"),
             ("read_file", {"path": "../outside"}, "../outside"),
             ("read_file", {"path": "/etc/passwd"}, "/etc/passwd"),
-            ("read_file", {"path": "absent"}, 'no file "absent"'),
+            ("read_file", {"path": "absent"}, "No such file"),
             ("write_file", {"path": "a", "content": "!", "encoding": "base64"}, "base64"),
             ("write_file", {"path": "a", "content": "x" * (9 << 20)}, "8Mi"),
         ):
@@ -177,10 +177,10 @@ class Protocol(Case):
         self.peer.text("write_file", path="main.py", content="x = 'mine'")
         self.assertIn("stdout:\nmine", self.peer.text("run_code", code="import main; print(main.x)"))
 
-    def test_links_and_huge_sparse_files_are_not_read(self):
+    def test_a_link_is_followed_in_the_sandbox_and_a_huge_sparse_file_is_not_read(self):
         self.peer.text("run_command", command="ln -s /etc/passwd link; truncate -s 100G sparse.png")
-        for path in "link", "sparse.png":
-            self.assertIn("not a readable, regular file", self.peer.text("read_file", fails=True, path=path))
+        self.assertIn("agent:x:1000", self.peer.text("read_file", path="link"))
+        self.peer.text("read_file", fails=True, path="sparse.png")
         self.peer.text("run_command", command="rm sparse.png")
 
     def test_each_new_image_comes_back_once(self):

@@ -46,6 +46,7 @@ class Notebook(NotebookTest):
         self.value("import asyncio, multiprocessing, os, subprocess, time; os.mkdir('d'); x = 7")
         self.assertEqual(self.value(python("os.getcwd()", cwd="d")), "'/workspace/d'")
         self.assertEqual(self.cell(python("x = 0", cwd="missing"))["status"], "exec_failed")
+        self.run_job(python("import time; x = 0; time.sleep(500)"), self.path.replace("/run", "/processes"))
         self.assertEqual(self.value("os.getcwd(), x"), "('/workspace', 7)")
         self.assertEqual(len(self.value("'x' * 900000")), 900002)
         # The interpreter is paused and resumed for each, which once had a race.
