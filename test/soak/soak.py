@@ -41,6 +41,7 @@ VICTIMS = {
 FILE = b"contents" * 50000
 SERVED = list(VICTIMS)[6:]
 JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
+NOTEBOOK_JOB = [*JOB[:5], "--lang", "python", "-c", "display('x' * 500000)\n!sleep 500 & sleep 500"]
 
 
 def processes():
@@ -167,14 +168,15 @@ class Soak:
         copies = self.start_copies(role) if server and self.random.random() < 0.3 else []
         where = ["--socket", self.socket] if server else []
         # Some served jobs run in a session, beside a detached process and a follower of its output.
-        follower = None
+        follower, job = None, JOB
         if server and self.random.random() < 0.3:
-            session = runtier("session", "create", *where, "--role", role).decode().strip()
+            session = runtier("session", "create", *where, "--role", role, "--keep-variables").decode().strip()
+            job = self.random.choice([JOB, NOTEBOOK_JOB])
             ticks = ["--", "sh", "-c", "while echo tick; do sleep 0.01; done"]
             process = runtier("run", *where, "--session", session, "--detach", *ticks).decode().strip()
             follower = start("session", "logs", *where, session, process, "--follow")
             where += ["--session", session]
-        run = start("run", "--role", role, *where, "--request", "-", *JOB)
+        run = start("run", "--role", role, *where, "--request", "-", *job)
         run.stdin.write(b"{}")
         run.stdin.close()
         self.kill_during_run(victim, run, delay)

@@ -70,7 +70,7 @@ class Exchange:
         if last_line.startswith(b'{"status"'):
             raise_if_refused(parse(last_line))
 
-    def line(self) -> bytes | None:
+    def raw_line(self) -> bytes | None:
         """The next line of a reply's body, b"" at its end, or None if more must arrive first."""
         if self._status == 200 and (end := self._body.find(b"\n")) >= 0:
             line = bytes(self._body[: end + 1])

@@ -223,7 +223,7 @@ class Session(_Runner):
         """Yields `ready`, and then each change in that directory, for `timeout` seconds or until it is closed."""
         call = _session_files.call("GET", self.id, path, op="watch", recursive=recursive, timeout=timeout)
         with contextlib.closing(_Transport(self._endpoint, call)) as transport:
-            while (line := transport.exchange.line()) != b"":
+            while (line := transport.exchange.raw_line()) != b"":
                 if line is None:
                     transport.advance()
                 else:
