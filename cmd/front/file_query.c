@@ -85,6 +85,8 @@ int file_query_read(struct MHD_Connection *http, const char *method, struct requ
         return fail(err, ERROR_INVALID_REQUEST, "op: with %s, choose from: %s", method,
                     names_join(&arena, &known, ", "));
     message->file.action = query.route->action;
+    if (query.route->action == FILES_WATCH)
+        message->operation = API_WATCH_FILES;
     message->file.watch_seconds = WATCH_SECONDS_DEFAULT;
     MHD_get_connection_values(http, MHD_GET_ARGUMENT_KIND, take_parameter, &query);
     if (err->code != ERROR_NONE)

@@ -5,6 +5,6 @@
 
 #include "server/protocol/request_message.h"
 
-/* Sets the message's `file` and `attributes`. */
+/* Sets the message's `file` and `attributes`, and for a watch its operation. */
 int file_query_read(struct MHD_Connection *http, const char *method, struct request_message *message,
                     struct error *err);

@@ -139,13 +139,18 @@ static void read_headers(struct http_request *request, const char *method, const
 /* Sends EVENT_DATA or EVENT_END to the worker, and returns how many bytes it has dealt with. */
 static size_t stream_body(struct http_request *request, enum event_kind kind, const char *data, size_t length)
 {
-    size_t taken = MIN(length, (size_t)EVENT_INLINE_MAX);
-    const struct outgoing_event event = {.kind = kind, .payload = {.data = data, .length = taken}};
-    if (event_send(request->response.socket, &event) == 0)
-        return taken;
-    if (errno == EAGAIN) {
-        connection_wait(request->response.connection, request->response.socket, EPOLLOUT);
-        return 0;
+    /* libmicrohttpd offers what is left again only after a suspension or more input, which at the end never comes. */
+    for (size_t taken = 0;;) {
+        struct bytes piece = {.data = taken ? data + taken : data,
+                              .length = MIN(length - taken, (size_t)EVENT_INLINE_MAX)};
+        if (event_send(request->response.socket, &(struct outgoing_event){.kind = kind, .payload = piece}) < 0) {
+            if (errno != EAGAIN)
+                break;
+            connection_wait(request->response.connection, request->response.socket, EPOLLOUT);
+            return taken;
+        }
+        if ((taken += piece.length) == length)
+            return length;
     }
     /* The worker has stopped listening, and its reply says why. */
     request->discarded += length;

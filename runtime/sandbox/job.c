@@ -102,14 +102,16 @@ static void send_start(struct job *job)
     start.interpreter = request->io.interpreter;
     start.shares_sandbox = sandbox_of(job)->use == SANDBOX_FOR_SESSION;
     start.reports_pid = request->io.wants_pid;
-    if (sandbox_set_limits(sandbox_of(job), &request->limits, &err) < 0 ||
-        supervisor_drop_privilege(job->supervisor, request->io.files.dir, &err) < 0) {
+    if (sandbox_set_limits(sandbox_of(job), &request->limits, &err) < 0) {
         supervisor_fail_with(job->supervisor, &err);
         return;
     }
-    job->supervisor->has_begun_a_job = true;
-    link_send(link_of(job), (struct frame){FRAME_START, job->channel, &start});
     meter_start_clock(&job->meter);
+    if (supervisor_start_job(job->supervisor, &(struct frame){FRAME_START, job->channel, &start}, request->io.files.dir,
+                             &err) < 0) {
+        supervisor_fail_with(job->supervisor, &err);
+        return;
+    }
     job->deadline = job->meter.started + (int64_t)request->process.timeout_ms * MILLISECOND;
     job->phase = JOB_RUNNING;
     job_output_notify(&job->output);

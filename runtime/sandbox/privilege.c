@@ -145,7 +145,12 @@ static int load_filter(bool unix_streams)
 int privilege_drop(const struct privilege_needs *needs, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || restrict_writes(needs) < 0 ||
-        drop_capabilities(needs->capabilities) < 0 || load_filter(needs->unix_streams) < 0)
+        drop_capabilities(needs->capabilities) < 0)
         return fail_errno(err, "the supervisor cannot give up its privilege, so it runs no job");
     return 0;
+}
+
+int privilege_load_filter(const struct privilege_needs *needs, struct error *err)
+{
+    return load_filter(needs->unix_streams) < 0 ? fail_errno(err, "the supervisor cannot load its seccomp filter") : 0;
 }

@@ -1,6 +1,6 @@
 /*
  * Starting a sandbox takes all of root's privilege, and supervising it takes little. A process that will start no other
- * sandbox gives up the rest before its job can run, and so before anything that the job controls reaches it.
+ * sandbox gives up the rest before anything that the job controls reaches it.
  */
 #pragma once
 
@@ -25,7 +25,13 @@ void privilege_need_capability(struct privilege_needs *needs, int capability);
 void privilege_need_writes_beneath(struct privilege_needs *needs, int directory);
 
 /*
- * Gives up every other capability for good, and the means to start a program, trace, mount, make a namespace, change
- * the kernel or open a socket. With Landlock it also gives up writing anywhere else, and signalling other processes.
+ * Gives up every other capability for good. With Landlock it also gives up writing anywhere else, and signalling other
+ * processes.
  */
 int privilege_drop(const struct privilege_needs *needs, struct error *err);
+/*
+ * After that, gives up the means to start a program, trace, mount, make a namespace, change the kernel or open a
+ * socket. It is a step of its own because the kernel takes 0.3 ms to compile the filter, which a job's start can
+ * overlap.
+ */
+int privilege_load_filter(const struct privilege_needs *needs, struct error *err);

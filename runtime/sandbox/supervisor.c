@@ -333,12 +333,10 @@ int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct 
     return 0;
 }
 
-int supervisor_drop_privilege(struct supervisor *supervisor, int files_dir, struct error *err)
+static struct privilege_needs list_needs(const struct supervisor *supervisor, int files_dir)
 {
     const struct sandbox *sandbox = &supervisor->sandbox;
     const struct audit_log *audit = supervisor->audit;
-    if (!supervisor->has_privilege_to_drop)
-        return 0;
     struct privilege_needs needs = {.unix_streams = audit->settings.syslog_socket || audit->settings.journald_socket};
     struct stat state;
     privilege_need_writes_beneath(&needs, audit->state->fd);
@@ -356,10 +354,30 @@ int supervisor_drop_privilege(struct supervisor *supervisor, int files_dir, stru
         privilege_need_capability(&needs, CAP_DAC_READ_SEARCH);
     if (sandbox_operations(sandbox)->add_needs)
         sandbox_operations(sandbox)->add_needs(sandbox, &needs);
-    if (privilege_drop(&needs, err) < 0)
+    return needs;
+}
+
+/* With `start` NULL it only drops privilege. */
+int supervisor_start_job(struct supervisor *supervisor, const struct frame *start, int files_dir, struct error *err)
+{
+    bool drops = supervisor->has_privilege_to_drop;
+    const struct privilege_needs needs = drops ? list_needs(supervisor, files_dir) : (struct privilege_needs){0};
+    if (drops && privilege_drop(&needs, err) < 0)
         return -1;
     supervisor->has_privilege_to_drop = false;
-    return 0;
+    if (start) {
+        supervisor->has_begun_a_job = true;
+        link_send(&supervisor->link, *start);
+    }
+    if (!drops)
+        return 0;
+    write_init(supervisor);
+    return privilege_load_filter(&needs, err);
+}
+
+int supervisor_drop_privilege(struct supervisor *supervisor, struct error *err)
+{
+    return supervisor_start_job(supervisor, NULL, -1, err);
 }
 
 void supervisor_close(struct supervisor *supervisor, enum teardown teardown)

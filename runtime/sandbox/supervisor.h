@@ -38,10 +38,15 @@ int supervisor_open(struct supervisor *supervisor, const struct sandbox_request 
 /* Waits until the init is ready for a job, and checks that it is on the kernel that its class promises. */
 int supervisor_await_start(struct supervisor *supervisor, int cancel_fd, struct error *err);
 /*
- * If this is the process's last sandbox, gives up all privilege that supervising it does not need. `files_dir` is where
- * a job's files go, or -1. It does nothing a second time, unless it has failed.
+ * If this is the process's last sandbox, gives up all privilege that supervising it does not need. After a failure of
+ * this or the next, end the sandbox before the loop runs again.
  */
-int supervisor_drop_privilege(struct supervisor *supervisor, int files_dir, struct error *err);
+int supervisor_drop_privilege(struct supervisor *supervisor, struct error *err);
+/*
+ * Sends the frame that starts a job, and drops privilege as above if that is still to do: the capabilities before the
+ * frame, and the rest before anything more is read. `files_dir` is where the job's files go, or -1.
+ */
+int supervisor_start_job(struct supervisor *supervisor, const struct frame *start, int files_dir, struct error *err);
 /* Destroys the sandbox. Operations that are still running are dropped. */
 void supervisor_close(struct supervisor *supervisor, enum teardown teardown);
 

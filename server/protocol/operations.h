@@ -49,6 +49,8 @@ struct operation_needs {
       .session = SESSION_EXISTING, .log_event = "file_read") \
     X(API_CONNECT_PORT,   connect_port,    start_port,     .caller = true, \
       .session = SESSION_EXISTING, .body = BODY_STREAM, .long_lived = true, .is_frequent = true) \
+    X(API_WATCH_FILES,    submit,          start_watch,    .caller = true, \
+      .session = SESSION_EXISTING, .long_lived = true, .log_event = "files_watched") \
     X(API_CHANGE_FILE,    submit,          start_change,   .caller = true, \
       .session = SESSION_EXISTING, .log_event = "file_changed") \
     X(API_START_PROCESS,  submit,          start_process,  .caller = true, .memory = true, \

@@ -141,7 +141,7 @@ static int open_session(struct held_session *session, struct active_request *cre
     }
     if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
         worker_start_session(worker, creation->cancel_fd, err) < 0 ||
-        supervisor_drop_privilege(&worker->prepared.supervisor, -1, err) < 0)
+        supervisor_drop_privilege(&worker->prepared.supervisor, err) < 0)
         return -1;
     const struct runtime_class *class = worker->prepared.supervisor.sandbox.class;
     session_spec_make(&session->spec, &worker->head);

@@ -348,9 +348,16 @@ static void start_operation(struct transfer *transfer)
 
 void start_reading(struct active_request *request)
 {
-    struct transfer *transfer = begin(request, advance_reading, FILES_READ, FILES_WATCH);
+    struct transfer *transfer = begin(request, advance_reading, FILES_READ, FILES_READ_TREE);
+    transfer->watch_ends = NEVER;
+    start_operation(transfer);
+}
+
+void start_watch(struct active_request *request)
+{
+    struct transfer *transfer = begin(request, advance_reading, FILES_WATCH, FILES_WATCH);
     int64_t seconds = (int64_t)MIN(request->command.message.file.watch_seconds, WATCH_SECONDS_MAX);
-    transfer->watch_ends = transfer->action == FILES_WATCH ? clock_now() + seconds * SECOND : NEVER;
+    transfer->watch_ends = clock_now() + seconds * SECOND;
     start_operation(transfer);
 }
 

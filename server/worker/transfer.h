@@ -6,4 +6,5 @@
 /* Each starts an operation in the session's loop, and returns. */
 void start_upload(struct active_request *request);
 void start_reading(struct active_request *request);
+void start_watch(struct active_request *request);
 void start_change(struct active_request *request);

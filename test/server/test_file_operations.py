@@ -212,6 +212,10 @@ class Bounds(FileTest):
         self.assertIn(409, (self.files("GET", "t/busy")[0] for _ in range(200)))
         stream.close()
 
+        # Unpacking is slower than sending, so the front still holds part of such a body when the client has sent all.
+        for _ in range(3):
+            self.done("PUT", "slow", tar_of(*((f"{number}", b"") for number in range(1500))), op="tree")
+
         flood = tar_of(*((f"many/{number}", b"x") for number in range(9000)))
         self.assert_refused(self.files("PUT", "flood", flood, op="tree"), 409, "no_space", "room for only")
         self.done("DELETE", "flood", recursive="true")

@@ -20,7 +20,7 @@ static int try_things(int top, bool unix_streams)
     struct privilege_needs needs = {.unix_streams = unix_streams};
     bool has_landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 2;
     privilege_need_writes_beneath(&needs, openat(top, "allowed", O_PATH));
-    if (privilege_drop(&needs, &err) < 0)
+    if (privilege_drop(&needs, &err) < 0 || privilege_load_filter(&needs, &err) < 0)
         return 1;
     const bool holds[] = {
         execl("/no/such/program", "program", NULL) < 0 && errno == EPERM,
