@@ -37,6 +37,21 @@ class WithoutServer(Case):
             result = self.client.run(**options)
             self.assertEqual((result.status, result.returncode, result.ok), (*expected, False))
 
+    def test_a_page_is_fetched_from_a_port(self):
+        serve = "import http.server as h, os\ns = h.HTTPServer(('127.0.0.1', 8000), h.SimpleHTTPRequestHandler)\n"
+        with self.client.session() as session:
+            self.assertRaisesRegex(runtier.SandboxError, "nothing .* listens on port 8000", session.fetch, 8000)
+            session.run(serve + "if not os.fork(): s.serve_forever()", files={"a b.json": "[1]"})
+            page = session.fetch(8000, "/a b.json?x=1")
+            self.assertEqual((page.status, page.json(), page.headers["content-type"]), (200, [1], "application/json"))
+            self.assertEqual(session.fetch(8000, "/a b.json", method="HEAD").headers["content-length"], "3")
+            unchanged = {"If-Modified-Since": page.headers["last-modified"]}
+            self.assertEqual(session.fetch(8000, "/a b.json", headers=unchanged).status, 304)
+            for headers in {"A": "b\r\nC: d"}, {"Authorization": "Basic x"}:
+                self.assertRaises(runtier.InvalidError, session.fetch, 8000, headers=headers)
+            same = runtier.AsyncSession(session._endpoint, session.description)
+            self.assertEqual(asyncio.run(same.fetch(8000, "/absent")).status, 404)
+
     def test_the_role_decides(self):
         result = self.client.run(ON_GVISOR, role="coder")
         self.assertEqual((result.stdout, result.backend, result.ok), ("True\n", "runsc", True))

@@ -5,6 +5,7 @@ from ._calls import JobOptions, Terms
 from ._endpoint import Connection
 from ._errors import DeniedError, InvalidError, RuntierError, SandboxError, SessionEndedError
 from ._files import File, Link
+from ._ports import PortResponse
 from ._results import Output, Result
 from ._session_files import Change, Entry
 from ._sync import Client, Process, Session, Stream
@@ -24,6 +25,7 @@ __all__ = [
     "JobOptions",
     "Link",
     "Output",
+    "PortResponse",
     "Process",
     "Result",
     "RuntierError",

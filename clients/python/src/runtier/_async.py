@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
 
-from . import _calls, _session_files
+from . import _calls, _ports, _session_files
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import TIMEOUT_SECONDS, Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
+from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
 from ._session_files import Change, Entry, Tree
@@ -68,11 +69,15 @@ class _Transport:
                 self._socket.close()
 
 
-async def _send(endpoint: Endpoint, call: Call) -> bytes:
+async def _exchange(endpoint: Endpoint, call: Call) -> Exchange:
     with contextlib.closing(_Transport(endpoint, call)) as transport:
         while not transport.exchange.ended:
             await transport.advance()
-        return transport.exchange.body()
+        return transport.exchange
+
+
+async def _send(endpoint: Endpoint, call: Call) -> bytes:
+    return (await _exchange(endpoint, call)).body()
 
 
 async def _send_if_found(endpoint: Endpoint, call: Call) -> bool:
@@ -286,6 +291,19 @@ class AsyncSession(_Runner):
                     await transport.advance()
                 else:
                     yield Change.from_line(line)
+
+    async def fetch(
+        self,
+        port: int,
+        path: str = "/",
+        *,
+        method: str = "GET",
+        headers: Mapping[str, str] | None = None,
+        body: str | bytes = b"",
+    ) -> PortResponse:
+        """Sends an HTTP request to a server in the session. It follows no redirect."""
+        call = _ports.fetch(self.id, port, path, method, headers, body)
+        return _ports.response_of(await _exchange(self._endpoint, call))
 
     async def close(self) -> None:
         await _send_if_found(self._endpoint, _calls.end_session(self.id))

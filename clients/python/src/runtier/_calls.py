@@ -55,6 +55,7 @@ class Call(NamedTuple):
     streams: bool = False
     source: IO[bytes] | None = None  # in place of `body`, for a long one; it must be seekable
     sink: IO[bytes] | None = None  # gets the reply's body as it arrives, unless that is a refusal
+    headers: Mapping[str, str] | None = None  # for a port, in place of the usual Accept
 
 
 def _as_file(contents: str | bytes | Path | File) -> File:

@@ -9,13 +9,13 @@ import os
 from typing import Any
 
 from ._calls import Call
-from ._errors import InvalidError, raise_if_refused, unavailable
+from ._errors import InvalidError, SandboxError, raise_if_refused, unavailable
 from ._files import ExactFloat
 from ._results import Output, Result
 
 READ_BYTES = 1 << 16
 _SENT_PIECE_BYTES = 1 << 18
-_HEAD_MAX = 1 << 14
+_HEAD_MAX = 1 << 17
 # A larger body is sent only after "100 Continue". Otherwise an early refusal would be lost in a broken pipe.
 _IMMEDIATE_BODY_MAX = 1 << 16
 
@@ -26,17 +26,20 @@ class Exchange:
     def __init__(self, call: Call, host: str, token: str | None) -> None:
         length = call.source.seek(0, os.SEEK_END) if call.source else len(call.body)
         expects_continue = bool(call.source) or length > _IMMEDIATE_BODY_MAX
+        headers = call.headers or {"Accept": f"application/{'x-ndjson' if call.streams else 'json'}"}
         head = (
             f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n"
-            f"Accept: application/{'x-ndjson' if call.streams else 'json'}\r\nContent-Length: {length}\r\n"
+            f"Content-Length: {length}\r\n"
+            + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
             + (f"Authorization: Bearer {token}\r\n" if token else "")
             + ("Expect: 100-continue\r\n\r\n" if expects_continue else "\r\n")
         ).encode()
         self._outgoing, self._withheld = (head, call.body) if expects_continue else (head + call.body, b"")
         self._call, self._may_read_source = call, False
         self._raw, self._body = bytearray(), bytearray()
-        self._status = self._remaining = self._scanned = 0
+        self.status = self._remaining = self._scanned = 0
         self._chunked = self.ended = False
+        self.headers: dict[str, str] = {}
 
     def outgoing(self) -> bytes:
         """Call this until it returns nothing."""
@@ -51,17 +54,19 @@ class Exchange:
             raise unavailable("the server closed the connection before it had answered; see its log")
         self._raw += data
         try:
-            while not self.ended and (self._take_body() if self._status else self._take_head()):
+            while not self.ended and (self._take_body() if self.status else self._take_head()):
                 pass
         except (ValueError, IndexError):
             raise unavailable("what answered is not `runtier serve`") from None
-        if self._call.sink and self._status == 200:
+        if self._call.sink and self.status == 200:
             self._call.sink.write(self._body)
             self._body.clear()
 
     def _explain_early_end(self) -> None:
-        """Once a reply about files has begun, the server can report a failure only by cutting it short."""
-        if self._status != 200 or "/files/" not in self._call.path or self._call.sink:
+        """Once a reply from a port or about files has begun, the server can report a failure only by cutting it short."""
+        if "x-runtier-port" in self.headers:
+            raise SandboxError("the port's response was cut short; see its program's output", "port_failed")
+        if self.status != 200 or "/files/" not in self._call.path or self._call.sink:
             return
         if "?" not in self._call.path:
             reason = "the file was cut short: it changed while it was being read, or the session ended"
@@ -72,7 +77,7 @@ class Exchange:
 
     def raw_line(self) -> bytes | None:
         """The next line of a reply's body, b"" at its end, or None if more must arrive first."""
-        if self._status == 200 and (end := self._body.find(b"\n")) >= 0:
+        if self.status == 200 and (end := self._body.find(b"\n")) >= 0:
             line = bytes(self._body[: end + 1])
             del self._body[: end + 1]
             return line
@@ -84,7 +89,7 @@ class Exchange:
             raise ValueError
         if end < 0:
             return False
-        first, *lines = self._raw[:end].decode("latin-1").lower().split("\r\n")
+        first, *lines = self._raw[:end].decode("latin-1").split("\r\n")
         del self._raw[: end + 4]
         if (status := int(first.split()[1])) == 100:
             self._outgoing, self._withheld = self._withheld, b""
@@ -92,10 +97,14 @@ class Exchange:
                 self._call.source.seek(0)
                 self._may_read_source = True
             return True
-        headers = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        self._status, self._chunked = status, headers.get("transfer-encoding") == "chunked"
+        headers = self.headers
+        for name, _, value in (line.partition(":") for line in lines):
+            earlier = headers.get(name.lower())
+            headers[name.lower()] = f"{earlier}, {value.strip()}" if earlier else value.strip()
+        self.status, self._chunked = status, headers.get("transfer-encoding", "").lower() == "chunked"
         self._remaining = 0 if self._chunked else int(headers.get("content-length", 0))
-        self.ended = not self._chunked and self._remaining <= 0
+        has_no_body = self._call.method == "HEAD" or status in (204, 304)
+        self.ended = has_no_body or (not self._chunked and self._remaining <= 0)
         return True
 
     def _take_body(self) -> bool:
@@ -115,11 +124,12 @@ class Exchange:
         del self._raw[: end + 1]
         return True
 
-    def body(self) -> bytes:
+    def body(self, any_status: bool = False) -> bytes:
         """Call this once the reply has ended. If its status is not 200, this raises the error that it carries."""
-        if self._status != 200:
-            raise_if_refused(parse(self._body))
-            raise unavailable(f"the server answered with HTTP status {self._status}")
+        if self.status != 200 and not any_status:
+            if self._call.method != "HEAD":
+                raise_if_refused(parse(self._body))
+            raise unavailable(f"the server answered with HTTP status {self.status}")
         return bytes(self._body)
 
     def line(self) -> dict[str, Any] | None:
@@ -129,11 +139,11 @@ class Exchange:
             self._scanned = len(self._body)
             return None
         if not self._body:
-            raise unavailable(f"the server's reply (HTTP status {self._status}) has no result")
+            raise unavailable(f"the server's reply (HTTP status {self.status}) has no result")
         end = len(self._body) if end < 0 else end + 1
         line, self._scanned = parse(self._body[:end]), 0
         del self._body[:end]
-        if self._status != 200:
+        if self.status != 200:
             raise_if_refused(line)
         return line
 

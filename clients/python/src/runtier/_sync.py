@@ -1,12 +1,13 @@
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Self, Unpack
 
-from . import _calls, _session_files
+from . import _calls, _ports, _session_files
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import Connection, Endpoint
 from ._errors import InvalidError, invalid
 from ._http import READ_BYTES, Exchange, parse
+from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
 from ._session_files import Change, Entry, Tree
@@ -34,11 +35,15 @@ class _Transport:
         self._socket.close()
 
 
-def _send(endpoint: Endpoint, call: Call) -> bytes:
+def _exchange(endpoint: Endpoint, call: Call) -> Exchange:
     with contextlib.closing(_Transport(endpoint, call)) as transport:
         while not transport.exchange.ended:
             transport.advance()
-        return transport.exchange.body()
+        return transport.exchange
+
+
+def _send(endpoint: Endpoint, call: Call) -> bytes:
+    return _exchange(endpoint, call).body()
 
 
 def _send_if_found(endpoint: Endpoint, call: Call) -> bool:
@@ -228,6 +233,19 @@ class Session(_Runner):
                     transport.advance()
                 else:
                     yield Change.from_line(line)
+
+    def fetch(
+        self,
+        port: int,
+        path: str = "/",
+        *,
+        method: str = "GET",
+        headers: Mapping[str, str] | None = None,
+        body: str | bytes = b"",
+    ) -> PortResponse:
+        """Sends an HTTP request to a server in the session. It follows no redirect."""
+        call = _ports.fetch(self.id, port, path, method, headers, body)
+        return _ports.response_of(_exchange(self._endpoint, call))
 
     def close(self) -> None:
         _send_if_found(self._endpoint, _calls.end_session(self.id))
