@@ -37,6 +37,11 @@ ABOUT_A_GET = [
 ]
 ABOUT_A_LIST = [f"wait('FILE_REQUEST'); entry({path}); close()" for path in (b"../escaped", b"/escaped")]
 ABOUT_A_PUT = ["wait('FILE_BEGIN'); send('DATA', b'x')", "wait('END'); begin_file(b'a', 0)"]
+ABOUT_A_PORT = [
+    "wait('OPEN_PORT'); send('DATA', b'unconnected')",
+    "wait('OPEN_PORT'); close()",
+    "wait('OPEN_PORT'); send('CONNECTED'); send('CONNECTED')",
+]
 
 
 class LyingInit(ServerTest):
@@ -90,6 +95,11 @@ class LyingInit(ServerTest):
                     session = self.open_session(lie)
                     self.assert_refused(self.call(method, f"{session}/files/a", body), 410, "session_ended")
                     self.assert_has_ended(session)
+        for lie in ABOUT_A_PORT:
+            with self.subTest(lie):
+                session = self.open_session(lie)
+                self.assert_refused(self.call("GET", f"{session}/ports/80"), 410, "session_ended")
+                self.assert_has_ended(session)
         for lie in ABOUT_A_LIST:
             with self.subTest(lie):
                 path = self.open_session(lie) + "/files/a"

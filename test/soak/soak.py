@@ -10,11 +10,14 @@ of backends, victims and delays; what a delay hits depends on the machine.
 import collections
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import random
 import re
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -39,6 +42,11 @@ VICTIMS = {
     "server, worker and keeper": r"runtier(-worker|-keeper)?\n\S+ serve ",
 }
 FILE = b"contents" * 50000
+ZEROS_SERVER = """import os, socket
+listener = socket.create_server(("127.0.0.1", 9000))
+if not os.fork():
+    peer = listener.accept()[0]
+    while True: peer.sendall(bytes(65536))"""
 SERVED = list(VICTIMS)[6:]
 JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
 NOTEBOOK_JOB = [*JOB[:5], "--lang", "python", "-c", "display('x' * 500000)\n!sleep 500 & sleep 500"]
@@ -157,6 +165,26 @@ class Soak:
         ways = (self.tree, f"{session}:second"), (f"{session}:first", self.copied)
         return [start("session", "cp", *way, *flags) for way in ways]
 
+    def start_forward(self, role):
+        """A port sends without end, to a reader that stalls. Returns the forwarder and the connection."""
+        flags = ["--socket", self.socket]
+        session = runtier("session", "create", "--role", role, *flags).decode().strip()
+        runtier("run", "--session", session, *flags, "--lang", "python", "-c", ZEROS_SERVER)
+        forwarder = start("session", "forward", session, "0:9000", *flags)
+        port = int(forwarder.stdout.readline().partition(b":")[2])
+        peer = socket.create_connection(("127.0.0.1", port), PATIENCE)
+        assert peer.recv(1) == b"\0"
+        return forwarder, peer
+
+    def check_forward(self, forwarder, peer):
+        """The server is stopping, which the reader must not take for the end of the data."""
+        with peer, contextlib.suppress(ConnectionResetError):
+            while data := peer.recv(1 << 20):
+                assert not data.strip(b"\0"), "a port's bytes were changed"
+            raise AssertionError("a connection that was cut off ended as if it were whole")
+        forwarder.terminate()
+        assert forwarder.wait(PATIENCE) == 0
+
     def round(self):
         victim, backend = self.random.choice(list(VICTIMS)), self.random.choice(["runc", "crun", *CLASSES])
         role = f"{backend}-net" if victim == "broker" or self.random.random() < 0.2 else backend
@@ -166,6 +194,7 @@ class Soak:
         if server:
             assert b"listening" in server.stderr.readline()
         copies = self.start_copies(role) if server and self.random.random() < 0.3 else []
+        forward = self.start_forward(role) if server and self.random.random() < 0.2 else None
         where = ["--socket", self.socket] if server else []
         # Some served jobs run in a session, beside a detached process and a follower of its output.
         follower, job = None, JOB
@@ -191,6 +220,8 @@ class Soak:
             assert result["status"] in ("timeout", "error", "cancelled"), (victim, role, result)
         if server:
             server.terminate()
+            if forward:
+                self.check_forward(*forward)
             server.wait(PATIENCE)
         if follower:
             follower.communicate(timeout=PATIENCE)
@@ -211,6 +242,10 @@ class Soak:
 
 
 assert os.getpid() == 1, "run this with make soak"
+# The loopback of its own network namespace starts down.
+with socket.socket() as any_socket:
+    set_flags, up = 0x8914, 1
+    fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 with tempfile.TemporaryDirectory(prefix="runtier-soak-") as scratch:
     soak = Soak(Path(scratch))
     while soak.kills.total() < KILLS:
