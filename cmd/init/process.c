@@ -160,7 +160,6 @@ static void start(struct process *process)
     const struct wire_start *settings = &process->command.start;
     guest_prepare(settings);
     process->earlier_oom_kills = guest_oom_kills(settings);
-    process->earlier_stop_requests = children_stop_requests();
     process->phase = PHASE_QUEUED;
     process->started = clock_now();
     process->deadline = process->started + (int64_t)settings->timeout_ms * MILLISECOND;
@@ -338,5 +337,7 @@ struct operation *process_open(uint32_t channel)
     *process = (struct process){.operation = {advance, take_frame}, .channel = channel};
     process->stdio = process_stdio_make(channel);
     process->files = file_writer_make(&process->code);
+    /* Counted from here, so that a signal which comes while the job's files are written still stops it. */
+    process->earlier_stop_requests = children_stop_requests();
     return &process->operation;
 }

@@ -1,7 +1,10 @@
 /* `runtier bundle`, and the bare runtimes on what it writes. */
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "runtime/base/files.h"
 #include "test/e2e/harness.h"
 #include "test/e2e/sockets.h"
 
@@ -51,6 +54,31 @@ ON_EACH_BARE_RUNTIME(bundles, a_bundle_keeps_its_limits_itself)
             .out,
         "3\n");
     cr_assert_eq(run_bare(BUNDLE("absent", "--", "absent-program"), "").exit_code, 127);
+}
+
+/* The job file is made a FIFO, so that the signal is sure to arrive before the job's files have. */
+Test(bundles, a_signal_while_the_files_are_written_cancels_the_job)
+{
+    const char *path = "b/rootfs/.runtier/job";
+    AUTO_BUFFER struct buffer job = {0};
+    struct stat status;
+    struct error err;
+    use_backend("runc");
+    put_file("large", FORMAT("%1000000s", ""));
+    struct outcome written = BUNDLE("b", "--file", "large", "--timeout", "10", "--", "sleep", "500");
+    cr_assert(stat(path, &status) == 0 && read_file(AT_FDCWD, path, 2 << 20, &job, &err) == 0);
+    cr_assert(unlink(path) == 0 && mkfifo(path, 0600) == 0 && chown(path, status.st_uid, status.st_gid) == 0);
+
+    struct process runtime = start_bare_runtime(written);
+    int fifo = open(path, O_WRONLY | O_CLOEXEC);
+    const struct node *command = node_at(written.json, "command");
+    struct outcome killed =
+        run_with_input("", KEYS(command->members[0].value->text, FORMAT("--root=%s/runtime-state", scratch), "kill",
+                                command->members[command->count - 1].value->text, "TERM"));
+    cr_assert(write_all(fifo, job.data, job.length) == 0 && close(fifo) == 0);
+    struct outcome run = finish(runtime, "", 0);
+    cr_assert_eq(killed.exit_code, 0, "%s", killed.err);
+    cr_assert_eq(run.exit_code, 130, "%s", run.err);
 }
 
 ON_EACH_BARE_RUNTIME(bundles, a_bundles_mounts_are_read_only_and_lead_to_no_socket)
