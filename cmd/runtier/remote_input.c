@@ -70,9 +70,8 @@ static int send_stdin(const struct remote_input *input, const char *server, cons
     if (http_read_headers(&reply, -1, err) < 0 || http_finish(&reply, -1, NULL, err) < 0)
         return -1;
     /* The terminal can still change its size. */
-    while (resizes >= 0)
-        if (poll(&watched[RESIZES], 1, -1) > 0)
-            send_size(server, run_id, resizes);
+    while (resizes >= 0 && TEMP_FAILURE_RETRY(poll(&watched[RESIZES], 1, -1)) > 0)
+        send_size(server, run_id, resizes);
     return 0;
 }
 

@@ -1,11 +1,12 @@
 /* The monitor's lists are singly linked, through a member named `next`. */
 #pragma once
 
-/* Takes an item out of a list, which must hold it. */
+/* Takes an item out of a list. */
 #define LIST_REMOVE(head, item) \
     do { \
         __typeof__(item) *link = &(head); \
-        while (*link != (item)) \
+        while (*link && *link != (item)) \
             link = &(*link)->next; \
-        *link = (item)->next; \
+        if (*link) \
+            *link = (item)->next; \
     } while (0)
