@@ -1,6 +1,10 @@
 """What a session's job leaves running, and where it starts."""
 
-from serving import python, shell, until
+import os
+import signal
+from pathlib import Path
+
+from serving import descendants_of, python, shell, until
 from test_sessions import SessionTest
 
 HEAVY_FORKER = "import os, time\nwhile True:\n    if os.fork(): os._exit(0)\n    os.setsid(); open('alive', 'w')"
@@ -52,6 +56,17 @@ class Accounting(SessionTest):
         run = self.create() + "/run"
         self.output(shell("(while :; do :; done) &"), run)
         self.assertLess(self.run_job({"argv": ["sleep", "0.5"]}, run)["usage"]["cpu_ms"], 50)
+
+    def test_each_open_run_is_marked_if_the_worker_is_killed(self):
+        self.start()
+        run = self.create() + "/run"
+        first, ended, last = self.sleeper(run), self.sleeper(run), self.sleeper(run)
+        self.call("DELETE", f"/v1/runs/{ended.id}")
+        ended.result()
+        names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in descendants_of(self.process.pid)}
+        os.kill(next(pid for pid in names if names[pid] == "runtier-worker\n"), signal.SIGKILL)
+        until(lambda: not list(self.state.glob("runs/*")), "the sandbox's end")
+        self.assertCountEqual([record["id"] for record in self.audit("interrupted")], [first.id, last.id])
 
     def test_running_out_of_memory_in_the_background_is_noticed(self):
         self.start()
