@@ -81,7 +81,7 @@ int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, cons
     return add_mounts(arena, plan, mounts, views, err);
 }
 
-struct digest views_stamp(const struct sandbox_plan *plan)
+struct digest views_fingerprint(const struct sandbox_plan *plan)
 {
     struct sha256_ctx hash;
     sha256_init(&hash);

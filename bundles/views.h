@@ -28,6 +28,6 @@ int views_list(struct arena *arena, const struct sandbox_plan *plan, const struc
 int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, const struct mount_table *mounts,
                       struct views *views, struct error *err);
 /* Returns a digest that changes when the source of one of the role's `mounts` is replaced. */
-struct digest views_stamp(const struct sandbox_plan *plan);
+struct digest views_fingerprint(const struct sandbox_plan *plan);
 /* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. */
 int views_make_mount_points(int dir, const struct views *views, struct error *err);

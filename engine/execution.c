@@ -65,8 +65,9 @@ static void record_result(struct execution *execution)
     const struct plan *plan = execution->plan;
     struct result *result = execution->result;
     struct error err;
-    int outcome = execution->has_decision_record ? audit_result(audit, result, &execution->copies, &err)
-                                                 : audit_refusal(audit, plan->sandbox.policy, plan->request, result, &err);
+    int outcome = execution->has_decision_record
+                      ? audit_result(audit, result, &execution->copies, &err)
+                      : audit_refusal(audit, plan->sandbox.policy, plan->request, result, &err);
     if (outcome < 0 && result->status > STATUS_DENIED) {
         error_prefix(&err, err.code, "the job ended (%s, exit code %d), but that could not be recorded",
                      status_name(result->status), result_exit_code(result));
@@ -110,7 +111,7 @@ static void start_job(struct execution *execution, const struct error *failure)
     result->runtime_class = prepared->supervisor.sandbox.class->name;
     result->backend = prepared->supervisor.sandbox.class->backend->name;
     result->image_digest = prepared->image.digest;
-    struct plan plan = plan_in_image(&execution->arena, execution->plan, &prepared->image.record.env);
+    struct plan plan = plan_with_image_env(&execution->arena, execution->plan, &prepared->image.record.env);
     struct job_request request = {plan.sandbox.limits, plan.process, &prepared->filter, execution->io, result};
     request.io.copies[0] = execution->copies.output[0];
     request.io.copies[1] = execution->copies.output[1];
@@ -210,7 +211,8 @@ void engine_run_in_member(struct prepared_sandbox *member, const struct plan *pl
         execution_end(&execution);
         return;
     }
-    bool is_ready = take_waiting_sandbox(&execution, member, &err) == 0 && record_and_check_member(&execution, &err) == 0;
+    bool is_ready =
+        take_waiting_sandbox(&execution, member, &err) == 0 && record_and_check_member(&execution, &err) == 0;
     run_job(&execution, is_ready ? NULL : &err);
     if (!member->supervisor.has_begun_a_job && result->error.code == ERROR_SANDBOX_FAILED)
         replace_member(&execution);

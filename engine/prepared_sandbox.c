@@ -48,7 +48,7 @@ int engine_first_installed(struct arena *arena, const struct tier *tier, const s
 int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, const struct plan *plan, struct error *err)
 {
     *prepared = (struct prepared_sandbox){engine, plan, .image = IMAGE_CLOSED, .supervisor = SUPERVISOR_CLOSED,
-                                          .sources = views_stamp(&plan->sandbox)};
+                                          .sources = views_fingerprint(&plan->sandbox)};
     if (filter_get(&plan->sandbox.seccomp, &engine->state, &prepared->filter, err) < 0 ||
         secrets_read(&prepared->secrets, &plan->sandbox, err) < 0)
         return -1;
@@ -106,7 +106,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
     if (!plan->process.language || strcasecmp(plan->process.language->name, PYTHON_LANGUAGE) != 0)
         return 0;
     struct plan *in_image = arena_alloc(&prepared->arena, 1, sizeof(*in_image));
-    *in_image = plan_in_image(&prepared->arena, plan, &prepared->image.record.env);
+    *in_image = plan_with_image_env(&prepared->arena, plan, &prepared->image.record.env);
     int outcome =
         warm_interpreter_start(&prepared->python, supervisor, in_image, &prepared->filter, cancel_fd, warning, err);
     if (supervisor_ran_out_of_memory(supervisor))
@@ -137,7 +137,7 @@ bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct pl
 {
     struct pool_key has = prepared_pool_key(prepared), needs = pool_key_of(plan);
     return pool_key_serves(&has, &needs) &&
-           strcmp(views_stamp(&prepared->plan->sandbox).hex, prepared->sources.hex) == 0;
+           strcmp(views_fingerprint(&prepared->plan->sandbox).hex, prepared->sources.hex) == 0;
 }
 
 void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy)

@@ -59,39 +59,39 @@ static int start_in_private_mounts(struct launch launch, struct error *err)
     return local_runtime_of(launch.class->backend)->start(&launch, err);
 }
 
-static _Noreturn void start_runtime_child(const struct keeper_duties *duties, bool outside_cgroup)
+static _Noreturn void start_runtime_child(const struct keeper_config *config, bool outside_cgroup)
 {
     struct error err;
     if (outside_cgroup) {
-        dprintf(duties->stdio[2], "cannot join the sandbox's cgroup: %s\n", strerror(errno));
+        dprintf(config->stdio[2], "cannot join the sandbox's cgroup: %s\n", strerror(errno));
         _exit(EXIT_CANNOT_RUN);
     }
     for (int fd = 0; fd < 3; fd++)
-        if (dup2(duties->stdio[fd], fd) < 0)
+        if (dup2(config->stdio[fd], fd) < 0)
             _exit(EXIT_CANNOT_RUN);
-    close_all_except((const int[]){0, 1, 2, duties->launch->backend_fd, duties->launch->limit_files}, 5);
+    close_all_except((const int[]){0, 1, 2, config->launch->backend_fd, config->launch->limit_files}, 5);
     reset_inherited_settings();
-    if (start_in_private_mounts(*duties->launch, &err) == 0)
+    if (start_in_private_mounts(*config->launch, &err) == 0)
         _exit(0);
     dprintf(STDERR_FILENO, "%s\n", err.message);
     _exit(EXIT_CANNOT_RUN);
 }
 
-static pid_t start_runtime(const struct keeper_duties *duties)
+static pid_t start_runtime(const struct keeper_config *config)
 {
     /* The CPU quota does not bind a real-time process. */
     int policy = sched_getscheduler(0);
     if ((policy == SCHED_FIFO || policy == SCHED_RR) &&
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) < 0) {
-        dprintf(duties->stdio[2], "cannot leave real-time scheduling: %s; start runtier without it\n", strerror(errno));
+        dprintf(config->stdio[2], "cannot leave real-time scheduling: %s; start runtier without it\n", strerror(errno));
         return -1;
     }
     bool outside_cgroup;
-    pid_t runtime = cgroup_fork(duties->cgroup, &outside_cgroup);
+    pid_t runtime = cgroup_fork(config->cgroup, &outside_cgroup);
     if (runtime == 0)
-        start_runtime_child(duties, outside_cgroup);
+        start_runtime_child(config, outside_cgroup);
     if (runtime < 0)
-        dprintf(duties->stdio[2], "cannot start a process: %s\n", strerror(errno));
+        dprintf(config->stdio[2], "cannot start a process: %s\n", strerror(errno));
     return runtime;
 }
 
@@ -111,21 +111,21 @@ static void kill_everything(void)
 }
 
 /* The supervisor has given up the privilege for this. The mounts are those of the launch, so it cannot name others. */
-static void renew_mounts(const struct keeper_duties *duties, int mount_namespace, unsigned to_remove)
+static void renew_mounts(const struct keeper_config *config, int mount_namespace, unsigned to_remove)
 {
-    const struct launch *launch = duties->launch;
+    const struct launch *launch = config->launch;
     struct keeper_report outcome = {.event = KEEPER_MOUNTS_RENEWED};
     int64_t deadline = clock_now() + (int64_t)launch->class->start_timeout_ms * MILLISECOND;
     if (launch->remounts && remount_views(mount_namespace, launch->class->backend, launch->plan, to_remove, deadline,
                                           &outcome.failure) == 0)
         outcome.failure.code = ERROR_NONE;
-    report(duties->keeper_fd, outcome);
+    report(config->keeper_fd, outcome);
 }
 
 /* Returns once the supervisor has closed its end of `keeper_fd`. */
-static void watch(const struct keeper_duties *duties, int signals, pid_t runtime)
+static void watch(const struct keeper_config *config, int signals, pid_t runtime)
 {
-    int keeper_fd = duties->keeper_fd;
+    int keeper_fd = config->keeper_fd;
     for (;;) {
         struct pollfd watched[] = {{keeper_fd, POLLIN, 0}, {signals, POLLIN, 0}};
         struct signalfd_siginfo received;
@@ -144,7 +144,7 @@ static void watch(const struct keeper_duties *duties, int signals, pid_t runtime
         if (receive_with_fds(keeper_fd, &request, sizeof(request), &passed, 1) <= 0)
             return;
         if (request.action == KEEPER_RENEW_MOUNTS) {
-            renew_mounts(duties, passed, request.views_to_remove);
+            renew_mounts(config, passed, request.views_to_remove);
             continue;
         }
         kill_everything();
@@ -168,7 +168,7 @@ static void await_backend_cleanup(int backend_fd, int signals)
             continue;
 }
 
-static _Noreturn void keeper_main(const struct keeper_duties *duties)
+static _Noreturn void keeper_main(const struct keeper_config *config)
 {
     sigset_t wanted;
     sigfillset(&wanted);
@@ -182,37 +182,37 @@ static _Noreturn void keeper_main(const struct keeper_duties *duties)
     int signals = signalfd(-1, &wanted, 0);
 
     if (signals < 0)
-        dprintf(duties->stdio[2], "cannot watch for signals: %s\n", strerror(errno));
-    pid_t runtime = signals < 0 ? -1 : start_runtime(duties);
+        dprintf(config->stdio[2], "cannot watch for signals: %s\n", strerror(errno));
+    pid_t runtime = signals < 0 ? -1 : start_runtime(config);
     if (runtime < 0)
-        report(duties->keeper_fd, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
+        report(config->keeper_fd, (struct keeper_report){KEEPER_RUNTIME_EXITED, W_EXITCODE(EXIT_CANNOT_RUN, 0)});
     if (runtime > 0)
-        broker_spawn(duties->broker);
-    const struct lease *lease = duties->lease;
-    const int kept[] = {duties->keeper_fd,
-                        duties->backend_fd,
+        broker_spawn(config->broker);
+    const struct lease *lease = config->lease;
+    const int kept[] = {config->keeper_fd,
+                        config->backend_fd,
                         signals,
                         lease->runs,
                         lease->file,
                         lease->id_block,
-                        duties->audit->fd,
-                        duties->audit->state->fd,
-                        duties->broker->files.gateway.sandbox_namespace};
+                        config->audit->fd,
+                        config->audit->state->fd,
+                        config->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
-    watch(duties, signals, runtime);
-    await_backend_cleanup(duties->backend_fd, signals);
+    watch(config, signals, runtime);
+    await_backend_cleanup(config->backend_fd, signals);
 
     /* If this fails the lease stays, and `runtier gc` reports why. */
     struct error err;
     kill_everything();
-    _exit(lease_clear(lease, duties->launch->mounts, duties->audit, &err) < 0);
+    _exit(lease_clear(lease, config->launch->mounts, config->audit, &err) < 0);
 }
 
-pid_t keeper_start(const struct keeper_duties *duties, struct error *err)
+pid_t keeper_start(const struct keeper_config *config, struct error *err)
 {
     pid_t keeper = (pid_t)syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, NULL, NULL, NULL, NULL);
     if (keeper == 0)
-        keeper_main(duties);
+        keeper_main(config);
     if (keeper < 0)
         return fail_errno(err, "cannot make the sandbox's namespaces, which needs root with CAP_SYS_ADMIN");
     return keeper;

@@ -25,7 +25,7 @@ struct keeper_report {
     struct error failure; /* to renew the mounts */
 };
 
-struct keeper_duties {
+struct keeper_config {
     const struct launch *launch;
     const struct cgroup *cgroup;
     const struct lease *lease;
@@ -39,4 +39,4 @@ struct keeper_duties {
 /*
  * Returns the keeper's pid. The caller must still close its copies of `keeper_fd`, `stdio` and the launch's backend_fd.
  */
-pid_t keeper_start(const struct keeper_duties *duties, struct error *err);
+pid_t keeper_start(const struct keeper_config *config, struct error *err);

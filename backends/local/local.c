@@ -22,7 +22,7 @@ enum { STRAGGLER_SECONDS = 2, KEEPER_WAIT_SECONDS = BACKEND_STOP_SECONDS + 10 };
 enum { BACKEND_FD, KEEPER_FD, RUNTIME_STDERR };
 
 /* Runtimes chown what they get as stdio, so they get nothing but pipes. */
-static int make_pipes(struct sandbox *sandbox, struct keeper_duties *duties, struct launch *launch)
+static int make_pipes(struct sandbox *sandbox, struct keeper_config *config, struct launch *launch)
 {
     struct local_sandbox *local = sandbox->state;
     int *const ours[] = {&sandbox->to_init, &sandbox->from_init, &sandbox->event_fds[RUNTIME_STDERR]};
@@ -31,17 +31,17 @@ static int make_pipes(struct sandbox *sandbox, struct keeper_duties *duties, str
         if (pipe2(ends, O_CLOEXEC) < 0)
             return -1;
         *ours[stream] = ends[stream == 0];
-        duties->stdio[stream] = ends[stream != 0];
+        config->stdio[stream] = ends[stream != 0];
         if (fcntl(*ours[stream], F_SETFL, O_NONBLOCK) < 0)
             return -1;
     }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
     sandbox->event_fds[KEEPER_FD] = local->keeper_fd = ends[0];
-    duties->keeper_fd = ends[1];
+    config->keeper_fd = ends[1];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return -1;
-    sandbox->event_fds[BACKEND_FD] = duties->backend_fd = ends[0];
+    sandbox->event_fds[BACKEND_FD] = config->backend_fd = ends[0];
     launch->backend_fd = ends[1];
     return 0;
 }
@@ -70,7 +70,7 @@ static int start_keeper(struct sandbox *sandbox, const struct sandbox_request *r
     /* To the runtime, process 1 is the keeper. */
     AUTO_FREE char *namespace_path = xformat("/proc/1/fd/%d", broker.files.gateway.sandbox_namespace);
     launch->network_namespace = broker.files.gateway.sandbox_namespace < 0 ? NULL : namespace_path;
-    struct keeper_duties duties = {
+    struct keeper_config config = {
         .launch = launch,
         .cgroup = &local->cgroup,
         .lease = &local->lease,
@@ -80,14 +80,14 @@ static int start_keeper(struct sandbox *sandbox, const struct sandbox_request *r
         .stdio = {-1, -1, -1},
         .broker = &broker,
     };
-    if (make_pipes(sandbox, &duties, launch) < 0)
+    if (make_pipes(sandbox, &config, launch) < 0)
         error_set_errno(err, "cannot make the sandbox's pipes");
     else
-        local->keeper = keeper_start(&duties, err);
-    close_fd(&duties.keeper_fd);
+        local->keeper = keeper_start(&config, err);
+    close_fd(&config.keeper_fd);
     close_fd(&launch->backend_fd);
     for (int stream = 0; stream < 3; stream++)
-        close_fd(&duties.stdio[stream]);
+        close_fd(&config.stdio[stream]);
     return local->keeper > 0 ? 0 : -1;
 }
 

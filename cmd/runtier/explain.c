@@ -203,7 +203,7 @@ int verb_explain(struct invocation *invocation)
     CLEANUP(image_close) struct image image;
     if (image_open_stored(&image, decision.engine.state_path, &decision.plan.sandbox, &err) < 0)
         warn_would_fail(&explanation, &err);
-    struct plan in_image = plan_in_image(arena, &decision.plan, &image.record.env);
+    struct plan in_image = plan_with_image_env(arena, &decision.plan, &image.record.env);
     explanation.plan = &in_image;
 
     if (explanation.class && decision.plan.sandbox.network.count)

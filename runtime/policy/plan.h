@@ -67,7 +67,7 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
  * Returns a shallow copy of the plan with its image's variables added. The copy borrows from the plan and `arena`, and
  * must not be freed.
  */
-struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env);
+struct plan plan_with_image_env(struct arena *arena, const struct plan *plan, const struct names *image_env);
 void plan_free(struct plan *plan);
 
 /* Returns the memory that the process's files take in the sandbox. */

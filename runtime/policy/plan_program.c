@@ -61,7 +61,7 @@ static bool is_set_in(const struct names *env, size_t from, const char *assignme
     return false;
 }
 
-struct plan plan_in_image(struct arena *arena, const struct plan *plan, const struct names *image_env)
+struct plan plan_with_image_env(struct arena *arena, const struct plan *plan, const struct names *image_env)
 {
     /*
      * These variables of the image are ignored: the job is not the image's user, and could not write to that user's

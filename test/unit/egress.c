@@ -248,7 +248,7 @@ Test(egress, no_other_variable_stands_in_for_a_secret)
                                               "roles: {r: {tier: vm, secrets: [a, b]}}\ndefault_role: r");
     struct names image = names_of(KEYS("KEY=placeholder", "LANG=C", "OWN=image"));
     struct plan plan =
-        plan_in_image(&test_arena, make_plan(policy, "{'argv': ['a'], 'env': {'OWN': 'request'}}"), &image);
+        plan_with_image_env(&test_arena, make_plan(policy, "{'argv': ['a'], 'env': {'OWN': 'request'}}"), &image);
     cr_assert(plan_find_variable(&plan.process, "KEY") < 0 && plan_find_variable(&plan.process, "LANG") < 0);
     expect_text(plan.process.env.items[plan_find_variable(&plan.process, "OWN")], "OWN=request");
 }

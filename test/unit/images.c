@@ -69,7 +69,7 @@ Test(images, the_images_variables_replace_only_the_defaults)
     const struct plan *plan = make_plan(read_policy("roles: {a: {tier: container}}"),
                                         "{'role': 'a', 'argv': ['true'], 'env': {'A': 'request'}}");
     struct names image = names_of(KEYS("PATH=/first", "A=image", "HOME=/root", "PATH=/last", "AB=image"));
-    struct plan view = plan_in_image(&test_arena, plan, &image);
+    struct plan view = plan_with_image_env(&test_arena, plan, &image);
     expect_text(names_join(&test_arena, &view.process.env, " "),
                 "PATH=/last AB=image HOME=/home/agent USER=agent "
                 "LOGNAME=agent LANG=C.UTF-8 PYTHONUNBUFFERED=1 A=request");
