@@ -190,9 +190,10 @@ static size_t keep_body(struct http_request *request, const char *data, size_t l
 static enum MHD_Result write_stdin(struct http_request *request, const char *data, size_t *length)
 {
     ssize_t sent = send(request->input, data, *length, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent >= 0) {
-        *length -= (size_t)sent;
-    } else if (errno == EAGAIN) {
+    if (sent >= 0 && (*length -= (size_t)sent) == 0)
+        return MHD_YES;
+    /* As in stream_body, what is left needs a suspension to be offered again. */
+    if (sent >= 0 || errno == EAGAIN) {
         connection_wait(request->response.connection, request->input, EPOLLOUT);
     } else {
         error_set(&request->fault, ERROR_CONFLICT, "stdin has been closed, or its job has ended");

@@ -184,8 +184,8 @@ void file_watch_free(struct file_watch *watch)
 {
     if (!watch)
         return;
-    while (watch->count)
-        forget(watch, watch->directories);
+    for (size_t i = 0; i < watch->count; i++)
+        free(watch->directories[i].path);
     free(watch->directories);
     close_fd(&watch->inotify);
     free(watch);

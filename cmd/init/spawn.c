@@ -16,6 +16,7 @@
 
 #include "cmd/init/identity.h"
 #include "runtime/base/files.h"
+#include "runtime/base/process.h"
 
 enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CONTROL_FD = 3, CHILDREN_MAX = 2 * LINK_CHANNELS_MAX };
 
@@ -37,27 +38,18 @@ struct child_start {
     struct spawn_failure *failure;
 };
 
-static int lower_limit(int resource, rlim_t soft, rlim_t hard)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) < 0)
-        return -1;
-    limit.rlim_max = hard < limit.rlim_max ? hard : limit.rlim_max;
-    limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
-    return setrlimit(resource, &limit);
-}
-
 static int set_limits(const struct wire_start *start)
 {
-    if (start->process_limit != UINT64_MAX && lower_limit(RLIMIT_NPROC, start->process_limit, start->process_limit) < 0)
+    if (start->process_limit != UINT64_MAX &&
+        lower_rlimit(RLIMIT_NPROC, start->process_limit, start->process_limit) < 0)
         return -1;
     /* A real-time process would escape the CPU quota. gVisor has no such thing, and may not know the limit. */
-    if (lower_limit(RLIMIT_RTPRIO, 0, 0) < 0 && errno != EPERM && errno != EINVAL)
+    if (lower_rlimit(RLIMIT_RTPRIO, 0, 0) < 0 && errno != EPERM && errno != EINVAL)
         return -1;
     /* Exactly 1, unlike 0, also keeps the kernel from piping a dump to the host's crash handler. */
-    if (lower_limit(RLIMIT_CORE, 1, 1) < 0 || lower_limit(RLIMIT_STACK, STACK_BYTES, RLIM_INFINITY) < 0)
+    if (lower_rlimit(RLIMIT_CORE, 1, 1) < 0 || lower_rlimit(RLIMIT_STACK, STACK_BYTES, RLIM_INFINITY) < 0)
         return -1;
-    return lower_limit(RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
+    return lower_rlimit(RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
 }
 
 static int take_mark(job_mark mark)

@@ -210,6 +210,8 @@ class Bounds(FileTest):
         stream = self.stream(python(writer, limits={"timeout": "5m"}), self.session + "/run")
         stream.next()
         self.assertIn(409, (self.files("GET", "t/busy")[0] for _ in range(200)))
+        outcomes = (self.cli("session", "cp", f"{self.id}:t", "changing").stderr for _ in range(50))
+        self.assertTrue(any(b'"t/busy": it changed while it was being read' in said for said in outcomes))
         stream.close()
 
         # Unpacking is slower than sending, so the front still holds part of such a body when the client has sent all.

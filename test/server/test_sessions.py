@@ -1,11 +1,8 @@
 """One sandbox across jobs."""
 
-import contextlib
 import json
 import os
 import random
-import signal
-from pathlib import Path
 
 from serving import ServerTest, python, shell, until
 

@@ -1,4 +1,4 @@
-"""Brings back the files of a session's workspace that have changed, in the form that collecting all of it would have."""
+"""Brings back the files of a session's workspace that have changed, in the form of collected files."""
 
 import collections
 import dataclasses
@@ -24,7 +24,7 @@ def _reason_to_skip(entry: Entry) -> str | None:
         return "secret"
     if len(entry.path.encode()) > _PATH_BYTES_MAX or entry.path.count("/") >= _DEPTH_MAX:
         return "bad_name"
-    # A name that is not UTF-8 is listed with this character. For a file, fetching it tells whether that is its real name.
+    # A name that is not UTF-8 is listed with this character. Fetching a file tells whether that is its real name.
     if "\ufffd" in entry.path and entry.type == "link":
         return "bad_name"
     if entry.unreadable:
