@@ -85,7 +85,7 @@ class CodingAgent(Case):
             self.assertIn("listening", next(server.output()).text)
             text = session.fetch(8000, "/").body.decode()
             server.kill()
-            self.assertEqual(server.wait().signal, "SIGKILL")
+            self.assertEqual(server.wait().status, "cancelled")
             return text
 
         session.put_tree("project", checkout)
