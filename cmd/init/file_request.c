@@ -106,7 +106,10 @@ static int visit(struct file_task *task)
     enum entry_note note = NOTE_NONE;
     if (S_ISDIR(status->st_mode) && (is_tree || task->request.is_recursive)) {
         errno = EACCES;
-        if (path_is_proc(task->location.path, walk->path.data) || tree_walk_enter(walk) < 0) {
+        /* A tree must not lose what is too deep, but a list can say that it has not looked there. */
+        bool is_too_deep = walk->depth == TREE_DEPTH_MAX || walk->path.length + 1 + NAME_MAX > TREE_PATH_MAX;
+        if ((is_too_deep && !is_tree) || path_is_proc(task->location.path, walk->path.data) ||
+            tree_walk_enter(walk) < 0) {
             if (errno != EACCES && errno != ENOENT)
                 return errno;
             note = NOTE_UNREADABLE;

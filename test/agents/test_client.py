@@ -192,10 +192,10 @@ class WithoutServer(Case):
             with self.assertRaises(runtier.InvalidError) as caught:
                 session.get_tree("t/link", back)
             self.assertEqual(caught.exception.code, "not_directory")
-            # These fail only after their replies have begun.
+            # This fails only after its reply has begun.
             session.run("import os; os.makedirs('deep/' + 'd/' * 130); open('deep/f', 'w')")
             self.assertRaisesRegex(runtier.InvalidError, "128 levels", session.get_tree, "deep", back)
-            self.assertRaisesRegex(runtier.InvalidError, "128 levels", session.list_dir, "deep", recursive=True)
+            self.assertEqual(sum(entry.unreadable for entry in session.list_dir("deep", recursive=True)), 1)
 
         async def through_a_tar():
             async with runtier.AsyncClient(**self.settings) as client, client.session(role="small") as session:
