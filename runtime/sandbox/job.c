@@ -151,31 +151,6 @@ static void send_input_piece(struct job *job, const char *bytes, size_t length)
               (struct frame){length ? FRAME_DATA : FRAME_END, job->channel, .body = bytes, .length = length});
 }
 
-bool job_wants_input(const struct job *job)
-{
-    return job->fed_input.length < FRAME_CHUNK_BYTES && !job->fed_input_has_ended;
-}
-
-void job_write_input(struct job *job, const char *bytes, size_t length, bool is_last)
-{
-    if (!operation_is_running(&job->operation) || job->fed_input_has_ended)
-        return;
-    buffer_append(&job->fed_input, bytes, length);
-    job->fed_input_has_ended = is_last;
-    loop_repeat(&job->supervisor->loop);
-}
-
-static void send_fed_input(struct job *job)
-{
-    struct buffer *input = &job->fed_input;
-    while ((input->length || job->fed_input_has_ended) && link_wants_data(link_of(job), job->channel)) {
-        size_t length = MIN(input->length, FRAME_CHUNK_BYTES);
-        send_input_piece(job, input->data, length);
-        buffer_drop_front(input, length);
-        loop_repeat(&job->supervisor->loop);
-    }
-}
-
 static bool send_if_running(struct job *job, enum frame_kind kind, const void *head)
 {
     bool is_running = operation_is_running(&job->operation) && job->phase == JOB_RUNNING;
@@ -208,10 +183,6 @@ static void send_input(struct job *job, bool is_readable)
 {
     struct bytes *given = &job->request.process.input;
     int caller = bytes_are_present(*given) ? -1 : job->request.io.input;
-    if (job->request.io.is_fed && !bytes_are_present(*given)) {
-        send_fed_input(job);
-        return;
-    }
     while (caller < 0 && link_wants_data(link_of(job), job->channel)) {
         struct bytes piece = bytes_take(given);
         send_input_piece(job, piece.data, piece.length);
@@ -335,7 +306,6 @@ static void finish(struct job *job)
     broker_take_log(&sandbox_of(job)->broker, job->supervisor->secrets, job->request.result);
     sandbox_set_mode(sandbox_of(job), MODE_NORMAL);
     job_loader_close(&job->loader);
-    buffer_free(&job->fed_input);
     job->supervisor->running_jobs--;
     job_give_verdict(job);
     operation_finish(&job->operation);

@@ -39,22 +39,17 @@ struct job {
     unsigned ticks_without_caller;
     uint64_t number; /* among the sandbox's jobs */
     uint32_t pid;    /* in the sandbox; 0 until it is known */
-    struct buffer fed_input;
-    bool fed_input_has_ended;
     struct wire_exit exit;
     struct error refusal; /* why it did not start, in a sandbox that is still sound */
 };
 
 /*
- * When the operation has finished, the result has its verdict, output, files and usage, and unless it is in a session no
- * process of the job is left. Streamed output that the caller has not yet taken is still in the result.
+ * When the operation has finished, the result has its verdict, output, files and usage, and unless it is in a session
+ * no process of the job is left. Streamed output that the caller has not yet taken is still in the result.
  */
 void job_start(struct job *job, struct supervisor *supervisor, const struct job_request *request);
 /* As the request's `cancel` descriptor does. */
 void job_cancel(struct job *job);
-/* For a job whose input is fed. While this is false, the writer is to be held up. */
-bool job_wants_input(const struct job *job);
-void job_write_input(struct job *job, const char *bytes, size_t length, bool is_last);
 /* Both return false, and do nothing, unless the job is running. A signal goes to its main process's group. */
 bool job_signal(struct job *job, int number);
 bool job_resize(struct job *job, struct terminal_size size);

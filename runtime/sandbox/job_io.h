@@ -22,7 +22,6 @@ struct job_io {
     bool may_use_terminal; /* to ask for approval */
     struct output_watcher watcher;
     enum interpreter_use interpreter;
-    bool is_fed;    /* its input comes through job_write_input, unless the request brings some */
     bool wants_pid; /* in the job's `pid` */
     /* May be NULL. It is readable when it has a struct terminal_size for the job's terminal. */
     const int *resizes;
