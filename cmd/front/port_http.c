@@ -192,8 +192,10 @@ static const char *path_of_redirect(struct arena *arena, const struct port_url *
         const char *origin = url->port == 80 ? arena_format(arena, "http://%s", *host) : NULL;
         if (!origin || !starts_with(location, origin) || location[strlen(origin)] == ':')
             origin = arena_format(arena, "http://%s:%u", *host, url->port);
-        const char *rest = starts_with(location, origin) ? location + strlen(origin) : NULL;
-        if (rest && strchr("/?#", *rest))
+        if (!starts_with(location, origin))
+            continue;
+        const char *rest = location + strlen(origin);
+        if (!*rest || strchr("/?#", *rest))
             return arena_format(arena, "%s%s", *rest == '/' ? "" : "/", rest);
     }
     if (starts_with(location, "//") || location[strcspn(location, ":/?#")] == ':')

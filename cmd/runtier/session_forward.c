@@ -16,7 +16,6 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
-#include "runtime/base/node_edit.h"
 #include "runtime/base/process.h"
 #include "runtime/base/sockets.h"
 #include "runtime/base/text.h"
@@ -58,20 +57,12 @@ static int read_ports(struct forwarding *forwarding, struct arena *arena, const 
 /* A connection would show this too, but the program on the port would see that. */
 static int check_session(const struct forwarding *forwarding, struct error *err)
 {
-    CLEANUP(arena_free) struct arena arena = {0};
-    AUTO_BUFFER struct buffer text = {0};
+    AUTO_BUFFER struct buffer url = {0};
+    buffer_add(&url, "/v1/sessions/");
+    url_append(&url, forwarding->session, false);
     const struct client_request request = {
-        .server = forwarding->server, .method = "GET", .path = "/v1/sessions", .cancel = -1};
-    const struct node *answer;
-    if (server_call(&request, &text, err) < 0 || json_parse(&arena, &text, &answer, err) < 0)
-        return -1;
-    const struct node *sessions = node_get(answer, "sessions");
-    for (size_t i = 0; sessions && i < sessions->count; i++)
-        for (const char *const *key = KEYS("id", "name"); *key; key++)
-            if (*forwarding->session &&
-                strcmp(node_text(sessions->members[i].value, *key, ""), forwarding->session) == 0)
-                return 0;
-    return fail(err, ERROR_NOT_FOUND, "you have no session \"%.100s\"; create one", forwarding->session);
+        .server = forwarding->server, .method = "GET", .path = url.data, .cancel = -1};
+    return server_call(&request, NULL, err);
 }
 
 static int listen_on_path(struct forwarding *forwarding, struct error *err)

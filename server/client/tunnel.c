@@ -72,8 +72,9 @@ static bool copy_both_ways(struct tunnel *tunnel)
     while (copy_to_server(tunnel) && copy_to_local(tunnel)) {
         if (tunnel->server_has_closed && to_local->length == 0)
             return tunnel->local_knows_of_end;
-        short on_local = (to_server->length || tunnel->local_has_ended ? 0 : POLLIN) | (to_local->length ? POLLOUT : 0);
-        short on_server = (to_local->length ? 0 : POLLIN) | (to_server->length ? POLLOUT : 0);
+        short on_local =
+            (short)((to_server->length || tunnel->local_has_ended ? 0 : POLLIN) | (to_local->length ? POLLOUT : 0));
+        short on_server = (short)((to_local->length ? 0 : POLLIN) | (to_server->length ? POLLOUT : 0));
         bool watches_local = on_local || !has_hung_up;
         struct pollfd watched[] = {{.fd = watches_local ? tunnel->local : -1, .events = on_local},
                                    {.fd = on_server ? tunnel->reply.fd : -1, .events = on_server}};

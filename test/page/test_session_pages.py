@@ -76,7 +76,9 @@ class SessionPages(unittest.TestCase):
         files = [{"path": "index.html", "text": PAGE}, {"path": "own.js", "text": SCRIPT}]
         job = json.dumps({"language": "python", "code": SERVE, "files": files})
         for command in ["session", "create", "--name", "s"], ["run", "--session", "s", "--request", "-"]:
-            subprocess.run([runtier, *command, "--socket", address], input=job.encode(), capture_output=True, check=True)
+            subprocess.run(
+                [runtier, *command, "--socket", address], input=job.encode(), capture_output=True, check=True
+            )
 
         gateway = self.enterContext(Gateway(address))
         threading.Thread(target=gateway.serve_forever, daemon=True).start()

@@ -36,9 +36,12 @@ def read_until(peer, ending=None):
 class PortTest(ServerTest):
     def open_session(self, role=None, flags=(), **policy):
         self.start(role, flags, callers=CALLERS, **policy)
-        self.session = "/v1/sessions/" + self.run_job({"name": "s"}, "/v1/sessions", headers=AUTHORIZED)["id"]
+        self.session = self.create("s")
         self.output(SERVERS, f"{self.session}/run", headers=AUTHORIZED)
         self.env = {"RUNTIER_SOCKET": self.socket, "RUNTIER_TOKEN": TOKEN}
+
+    def create(self, name):
+        return "/v1/sessions/" + self.run_job({"name": name}, "/v1/sessions", headers=AUTHORIZED)["id"]
 
     def connect(self):
         return self.raw_socket()
@@ -286,6 +289,12 @@ class Guards(PortTest):
         unread = [peer for peer in attempts if peer.recv(1000).startswith(b"HTTP/1.1 101")]
         self.assertEqual(len(stalled) + len(unread), 100)
         self.assert_fails(self.fetch("/"), 429, "busy", "100 connections")
+        first, self.session = self.session, self.create("second")
+        self.output(SERVERS, f"{self.session}/run", headers=AUTHORIZED)
+        self.assertEqual({self.tunnel(9001)[1] for _ in range(100)}, {101})
+        self.session = self.create("third")
+        self.assert_fails(self.fetch("/"), 429, "busy", "200 connections")
+        self.session = first
         for peer in unread[:4]:
             peer.settimeout(0.1)
             with self.assertRaises(TimeoutError):

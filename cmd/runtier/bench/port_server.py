@@ -1,4 +1,4 @@
-"""Two minimal web servers. That on 8001 answers with the nanoseconds that a request to 8000 takes inside the sandbox."""
+"""Two minimal web servers. That on 8001 answers with the nanoseconds that a request to 8000 takes from inside."""
 
 import os
 import socket

@@ -63,7 +63,7 @@ class Exchange:
             self._body.clear()
 
     def _explain_early_end(self) -> None:
-        """Once a reply from a port or about files has begun, the server can report a failure only by cutting it short."""
+        """Once a reply about files or from a port has begun, the server reports a failure by cutting it short."""
         if "x-runtier-port" in self.headers:
             raise SandboxError("the port's response was cut short; see its program's output", "port_failed")
         if self.status != 200 or "/files/" not in self._call.path or self._call.sink:
