@@ -1,4 +1,5 @@
-/* The one way from a plan to an audited result, shared by every command and the server. The result always gets a verdict. */
+/* The one way from a plan to an audited result, shared by every command and the server. The result always gets a
+ * verdict. */
 #pragma once
 
 #include "engine/prepared_sandbox.h"
@@ -27,8 +28,8 @@ void engine_run_in_member(struct prepared_sandbox *member, const struct plan *pl
                           struct result *result);
 
 /*
- * Starts the plan's job in a session, as an operation of that sandbox's supervisor. It waits only for an approver and for
- * the audit log's disk. Call execution_end once `job.operation` is not running, which may be at once.
+ * Starts the plan's job in a session, as an operation of that sandbox's supervisor. It waits only for an approver and
+ * for the audit log's disk. Call execution_end once `job.operation` is not running, which may be at once.
  */
 void execution_begin(struct execution *execution, struct prepared_sandbox *session, const struct plan *plan,
                      const struct job_io *io, struct result *result);

@@ -39,37 +39,39 @@ static uint64_t shim_host_tasks(uint64_t pids)
 }
 
 const struct local_runtime kata_runtime = {
-    .backend = {
-    .name = "kata",
-    .kernel = KERNEL_GUEST,
-    .operations = &local_operations,
-    .takes_config = true,
-    .sets_limits_at_start = true,
-    .overhead_memory = 320 << 20,
-    /* runtime-rs waits 50 seconds for a QEMU that has died, and only then logs why it did. */
-    .start_timeout_ms = 90000,
-    .reserved_flags = SHIM_RESERVED,
-    .init_limits_processes = true,
-    .probe = probe_kata,
-    .diagnose = kata_diagnose,
-    },
+    .backend =
+        {
+            .name = "kata",
+            .kernel = KERNEL_GUEST,
+            .operations = &local_operations,
+            .takes_config = true,
+            .sets_limits_at_start = true,
+            .overhead_memory = 320 << 20,
+            /* runtime-rs waits 50 seconds for a QEMU that has died, and only then logs why it did. */
+            .start_timeout_ms = 90000,
+            .reserved_flags = SHIM_RESERVED,
+            .init_limits_processes = true,
+            .probe = probe_kata,
+            .diagnose = kata_diagnose,
+        },
     .guest_memory = UINT64_C(2) << 30,
     .host_tasks = shim_host_tasks,
     .start = start_under_shim,
 };
 
 const struct local_runtime shim_runtime = {
-    .backend = {
-    .name = "shim",
-    .kernel = KERNEL_HOST,
-    .operations = &local_operations,
-    .takes_config = true,
-    .sets_limits_at_start = true,
-    .overhead_memory = 32 << 20,
-    .reserved_flags = SHIM_RESERVED,
-    .init_limits_processes = true,
-    .probe = probe_shim,
-    },
+    .backend =
+        {
+            .name = "shim",
+            .kernel = KERNEL_HOST,
+            .operations = &local_operations,
+            .takes_config = true,
+            .sets_limits_at_start = true,
+            .overhead_memory = 32 << 20,
+            .reserved_flags = SHIM_RESERVED,
+            .init_limits_processes = true,
+            .probe = probe_shim,
+        },
     .host_tasks = shim_host_tasks,
     .start = start_under_shim,
 };

@@ -177,8 +177,9 @@ static void visit(struct walk *walk, int dir, const char *name)
     } else if (!S_ISDIR(status.st_mode)) {
         skip(walk, SKIP_SPECIAL);
     } else if (outcome & GLOB_MATCHES_BELOW) {
-        enter_directory(walk, dir, name,
-                        (struct directory){.attributes = attributes_of(&status), .is_to_report = outcome & GLOB_MATCHES});
+        enter_directory(
+            walk, dir, name,
+            (struct directory){.attributes = attributes_of(&status), .is_to_report = outcome & GLOB_MATCHES});
     } else {
         skip(walk, SKIP_DIRECTORY);
     }

@@ -1,4 +1,5 @@
-/* Writing the files that arrive on a channel, as the job's user. What a file replaces stays until it has arrived whole. */
+/* Writing the files that arrive on a channel, as the job's user. What a file replaces stays until it has arrived whole.
+ */
 #pragma once
 
 #include "cmd/init/code.h"

@@ -20,8 +20,8 @@ static void check_disk_limit(uint64_t disk)
 
 /*
  * A guest is little larger than the job's limit, and by default Linux refuses an allocation that exceeds the machine.
- * If it is granted, it ends the job as out_of_memory, as on a host. This must wait for the first job, since only by then
- * has the supervisor seen that this kernel is not the host's.
+ * If it is granted, it ends the job as out_of_memory, as on a host. This must wait for the first job, since only by
+ * then has the supervisor seen that this kernel is not the host's.
  */
 static void allow_overcommit(void)
 {

@@ -1,6 +1,7 @@
 /*
  * The socket between the init and an interpreter, which has it as descriptor 3. A message is a 32-bit length and that
- * many bytes: texts with a NUL between each two. The interpreter runs as the job's user, so the init never waits for it.
+ * many bytes: texts with a NUL between each two. The interpreter runs as the job's user, so the init never waits for
+ * it.
  */
 #pragma once
 

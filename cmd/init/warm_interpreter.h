@@ -1,6 +1,6 @@
 /*
- * An interpreter channel: a Python that is started before its job, and held in python/warm_interpreter.py. A sandbox has
- * at most one. It runs as the job's user under the job's filter, so the init trusts nothing that it says.
+ * An interpreter channel: a Python that is started before its job, and held in python/warm_interpreter.py. A sandbox
+ * has at most one. It runs as the job's user under the job's filter, so the init trusts nothing that it says.
  */
 #pragma once
 

@@ -24,8 +24,8 @@ static void begin_file(struct link *link, uint32_t channel, struct wire_file hea
 }
 
 /*
- * A session may have a read-only directory from an earlier copy of the same tree, so each is first made writable. It gets
- * its own mode back once it is filled. Returns false when there is none left.
+ * A session may have a read-only directory from an earlier copy of the same tree, so each is first made writable. It
+ * gets its own mode back once it is filled. Returns false when there is none left.
  */
 static bool open_next_directory(struct job_loader *loader, struct link *link, uint32_t channel)
 {

@@ -15,7 +15,8 @@ struct job_loader {
 };
 
 /* Sends the arguments, the variables and the filter. */
-void job_send_command(struct link *link, uint32_t channel, const struct process_plan *plan, const struct buffer *filter);
+void job_send_command(struct link *link, uint32_t channel, const struct process_plan *plan,
+                      const struct buffer *filter);
 /* Sends the next piece of the files, for which the channel must have window. Returns 0 once there is none. */
 int job_loader_send_more(struct job_loader *loader, struct link *link, uint32_t channel, struct error *err);
 void job_loader_close(struct job_loader *loader);

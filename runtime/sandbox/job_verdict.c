@@ -43,7 +43,8 @@ static void take_exit(const struct job *job, struct result *result)
         break;
     case ENDED_CWD_FAILED:
         result->status = STATUS_EXEC_FAILED;
-        error_set(&result->error, ERROR_NOT_EXECUTABLE, "cwd: cannot enter \"%.300s\": %s; make it first, or give another",
+        error_set(&result->error, ERROR_NOT_EXECUTABLE,
+                  "cwd: cannot enter \"%.300s\": %s; make it first, or give another",
                   job->request.process.cwd ? job->request.process.cwd : SANDBOX_WORKSPACE, strerror(value));
         break;
     case ENDED_DEADLINE:

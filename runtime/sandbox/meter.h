@@ -11,7 +11,7 @@ struct meter {
     uint64_t held_before; /* and not the job's */
     /* Over the samples so far. The rise is that of the held memory, from the least before it. */
     uint64_t least_held, least_cached, most_cached, greatest_rise;
-    bool is_shared; /* other processes have run beside the job, so the sandbox's figures are only a bound */
+    bool is_shared;  /* other processes have run beside the job, so the sandbox's figures are only a bound */
     int64_t started; /* 0 until the job runs */
 };
 

@@ -24,8 +24,7 @@ int sandbox_check_room(struct sandbox *sandbox, const struct process_plan *plan,
 {
     uint64_t needed = plan_file_bytes(plan);
     /* Short code is always let in, so that a job can make room. It is removed again, and so cannot add up. */
-    if (plan->file_count == 0 ||
-        (plan->file_count == 1 && plan->code_is_outside && needed <= SMALL_BYTES))
+    if (plan->file_count == 0 || (plan->file_count == 1 && plan->code_is_outside && needed <= SMALL_BYTES))
         return 0;
     for (size_t i = 0; i < plan->file_count; i++) {
         const struct input_file *file = &plan->files[i];
