@@ -48,7 +48,9 @@ static int give_up_root(uid_t user, struct error *err)
 int broker_read_config(struct broker_config *config, int fd, struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
-    return read_fd(fd, "the charter", CONFIG_BYTES_MAX, &text, err) < 0 ? -1 : broker_config_read(config, &text, err);
+    return read_fd(fd, "the broker's configuration", CONFIG_BYTES_MAX, &text, err) < 0
+               ? -1
+               : broker_config_read(config, &text, err);
 }
 
 static int prepare(struct broker *broker, struct error *err)
@@ -59,7 +61,7 @@ static int prepare(struct broker *broker, struct error *err)
                                   broker->config.files.connection_log, 0);
     broker->shared = mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (broker->connection_log == MAP_FAILED || broker->shared == MAP_FAILED)
-        return fail_errno(err, "cannot map the ledger");
+        return fail_errno(err, "cannot map the connection log");
     broker->shared->job = 1;
     return 0;
 }

@@ -34,7 +34,7 @@ static void write_files(struct json *json, const struct broker_files *files)
 {
     json_integer(json, "control", files->control);
     json_integer(json, "frames", files->frames);
-    json_integer(json, "ledger", files->connection_log);
+    json_integer(json, "connection_log", files->connection_log);
     if (files->gateway.watcher >= 0)
         json_integer(json, "watcher", files->gateway.watcher);
     json_list(json, "listeners");
@@ -94,7 +94,7 @@ static int read_files(const struct field *root, struct broker_files *files, stru
     }
     if (read_descriptor(MEMBER(root, "control"), &files->control, err) < 0 ||
         read_descriptor(MEMBER(root, "frames"), &files->frames, err) < 0 ||
-        read_descriptor(MEMBER(root, "ledger"), &files->connection_log, err) < 0)
+        read_descriptor(MEMBER(root, "connection_log"), &files->connection_log, err) < 0)
         return -1;
     return read_descriptor(MEMBER(root, "watcher"), &gateway->watcher, err);
 }
@@ -105,7 +105,8 @@ int broker_config_read(struct broker_config *config, struct buffer *text, struct
     *config = (struct broker_config){.files = {-1, -1, -1, GATEWAY_CLOSED}};
     if (json_parse(&config->arena, text, &tree, err) < 0)
         return -1;
-    const struct document document = {.name = "the broker's charter", .code = ERROR_SYSTEM, .arena = &config->arena};
+    const struct document document = {
+        .name = "the broker's configuration", .code = ERROR_SYSTEM, .arena = &config->arena};
     struct field root = field_root(&document, tree), routes = field_get(&root, "routes");
     if (read_files(&root, &config->files, err) < 0)
         return -1;

@@ -33,7 +33,8 @@ struct operation_needs {
 
 /*
  * Each row has the operation, its handler in the monitor (server/monitor/handlers.c), its handler in a worker or NULL
- * (server/worker/worker.c), and its needs. It is a macro so that each process links only the column that it uses.
+ * (declared in a header that server/worker/active_request.c includes), and its needs. It is a macro so that each
+ * process links only the column that it uses.
  */
 /* clang-format off */
 #define API_OPERATIONS(X) \
