@@ -270,7 +270,7 @@ print(works(lambda: kept), works(lambda: socket.create_connection(address, 2)))"
             self.assertGreater(min(int(number) for number in f"{status['Uid']} {status['Gid']}".split()), 1 << 30)
             self.assertEqual((int(status["CapPrm"], 16), status["NoNewPrivs"], status["Groups"]), (0, "1", ""))
             # The tests may run under a filter themselves.
-            self.assertEqual(int(status["Seccomp_filters"]), int(status_of(job.pid)["Seccomp_filters"]) + 1)
+            self.assertEqual(int(status["Seccomp_filters"]), int(status_of(os.getpid())["Seccomp_filters"]) + 1)
             os.kill(broker, signal.SIGKILL)
             while Path(f"/proc/{broker}").exists():
                 time.sleep(0.01)
