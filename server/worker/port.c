@@ -10,6 +10,8 @@
 #include "server/worker/session.h"
 
 enum { CLIENT };
+/* The most that a stalled connection holds in the sandbox. A browser needs a few connections whatever they cost. */
+enum { STALLED_BYTES = 1 << 20, STALLED_BYTES_ON_GVISOR = 3 << 20, CONNECTIONS_ALWAYS_ALLOWED = 8 };
 
 struct relay {
     struct operation operation;
@@ -18,6 +20,24 @@ struct relay {
     struct port_connection connection;
     bool has_proceeded, has_passed_end;
 };
+
+static size_t relay_count;
+
+/* Running out of memory would end the session, so its connections may take only half of that. */
+static int check_memory(const struct active_request *request, struct error *err)
+{
+    const struct prepared_sandbox *prepared = &request->worker->prepared;
+    bool is_gvisor = prepared->supervisor.sandbox.class->backend->kernel == KERNEL_USERSPACE;
+    size_t fitting =
+        prepared->supervisor.sandbox.memory_limit / 2 / (is_gvisor ? STALLED_BYTES_ON_GVISOR : STALLED_BYTES);
+    size_t allowed = MAX(fitting, CONNECTIONS_ALWAYS_ALLOWED);
+    if (relay_count <= allowed)
+        return 0;
+    return fail(
+        err, ERROR_BUSY,
+        "the session's memory allows %zu connections to its ports; close one, or create a session with more memory",
+        allowed);
+}
 
 /* A reload that takes the port away also ends the connections to it. */
 static int check_role(const struct active_request *request, struct error *err)
@@ -37,6 +57,7 @@ static void finish(struct relay *relay, const struct error *why)
     port_close(&relay->connection);
     operation_finish(&relay->operation);
     free(relay);
+    relay_count--;
     session_end_request(request);
 }
 
@@ -125,7 +146,8 @@ void start_port(struct active_request *request)
     struct relay *relay = xcalloc(1, sizeof(*relay));
     struct error err;
     *relay = (struct relay){.operation.advance = advance, .request = request, .client = request->fds[COMMAND_FD_REPLY]};
-    if (check_role(request, &err) < 0) {
+    relay_count++;
+    if (check_role(request, &err) < 0 || check_memory(request, &err) < 0) {
         finish(relay, &err);
         return;
     }

@@ -171,6 +171,17 @@ class OnGvisor(OnRunc):
     backend = "runsc"
 
 
+class SmallSession(PortTest):
+    backend = "runsc"
+
+    def test_stalled_connections_cannot_run_it_out_of_memory(self):
+        self.open_session({"limits": {"memory": "128Mi"}})
+        statuses = [self.tunnel(9001)[1] for _ in range(40)]
+        self.assertEqual(set(statuses), {101, 429})
+        self.assertLess(statuses.count(101) * 3, 128)
+        self.assert_fails(self.fetch("/"), 429, "busy", "memory")
+
+
 class OnShim(OnRunc):
     backend = "shim"
 
