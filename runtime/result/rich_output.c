@@ -6,8 +6,6 @@
 /* JSON beyond these bounds is given as a string. They keep the result within what json_parse accepts. */
 enum { PARSED_JSON_BYTES_MAX = 1 << 20, PARSED_JSON_DEPTH_MAX = NODE_DEPTH_MAX - 8 };
 
-static const char *const member_keys[] = {
-    [RICH_DISPLAY] = "displays", [RICH_VALUE] = "value", [RICH_EXCEPTION] = "exception"};
 static const char *const exception_keys[] = {"name", "traceback", "value"};
 
 struct item {
@@ -81,6 +79,11 @@ static void end_bundle(struct rich_output_writer *writer)
     writer->items_in_bundle = 0;
 }
 
+static const char *key_of(enum rich_bundle value_or_exception)
+{
+    return value_or_exception == RICH_VALUE ? "value" : "exception";
+}
+
 /* Completes the members that come before `next`. Those that had no bundle are empty or null. */
 static void advance_to_member(struct rich_output_writer *writer, enum rich_bundle next)
 {
@@ -90,9 +93,9 @@ static void advance_to_member(struct rich_output_writer *writer, enum rich_bundl
             json_list_end(writer->json);
         writer->member++;
         if (writer->member == RICH_DISPLAY)
-            json_list(writer->json, member_keys[RICH_DISPLAY]);
+            json_list(writer->json, "displays");
         else if (writer->member < next)
-            json_null(writer->json, member_keys[writer->member]);
+            json_null(writer->json, key_of(writer->member));
     }
 }
 
@@ -124,7 +127,7 @@ bool rich_output_step(struct rich_output_writer *writer, struct rich_string *str
     }
     if (item.head.bundle != RICH_SAME_BUNDLE) {
         advance_to_member(writer, item.head.bundle);
-        json_object(writer->json, writer->member == RICH_DISPLAY ? NULL : member_keys[writer->member]);
+        json_object(writer->json, writer->member == RICH_DISPLAY ? NULL : key_of(writer->member));
     }
     writer->items_in_bundle++;
     memcpy(writer->last_name, item.name, item.head.name_length + 1U);
