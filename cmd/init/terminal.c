@@ -2,9 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -13,6 +17,7 @@
 
 #include "cmd/init/identity.h"
 #include "runtime/base/files.h"
+#include "runtime/base/memory.h"
 #include "runtime/base/process.h"
 
 /* As on Linux, which drops the rest of a longer line. */
@@ -86,11 +91,34 @@ static int start_helper(int requests, int job_end)
     return errno ? -1 : 0;
 }
 
+/*
+ * On gVisor, a write of no bytes to a terminal blocks for ever, and Python makes one for print("") and in every
+ * traceback. So this filter has such a write return 0 at once. Other ABIs are left to the job's own filter to refuse.
+ */
+static int skip_empty_writes(void)
+{
+    enum { COUNT_LOW = offsetof(struct seccomp_data, args[2]), COUNT_HIGH = COUNT_LOW + sizeof(uint32_t) };
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 0, 5),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, COUNT_LOW),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, COUNT_HIGH),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {COUNT_OF(steps), steps};
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0);
+}
+
 int terminal_take_control(const struct terminal *terminal, int job_end)
 {
     if (setsid() < 0 || ioctl(job_end, TIOCSCTTY, 0) < 0)
         return -1;
-    return terminal->helper[1] < 0 ? 0 : start_helper(terminal->helper[1], job_end);
+    if (terminal->helper[1] < 0)
+        return 0;
+    return skip_empty_writes() < 0 ? -1 : start_helper(terminal->helper[1], job_end);
 }
 
 void terminal_close_helper_end(struct terminal *terminal)

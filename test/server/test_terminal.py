@@ -17,6 +17,10 @@ class Terminal(ServerTest):
         result = self.run_job(shell(f"{reader} >f; stty size >&2; cat f", tty={"cols": 7, "rows": 5}, stdin="a"))
         self.assertEqual((result["stdout"], result["stderr"], result["exit_code"]), ("a5 7\r\na", "", 0))
         self.assertEqual(result["limits"]["timeout_ms"], 540000)
+        # Python writes no bytes for an empty string, and also within a traceback.
+        code = "import os; print('', os.write(os.dup(1), b'')); 1 / 0"
+        result = self.run_job({"language": "python", "code": code, "tty": {}, "limits": {"timeout": "30s"}})
+        self.assertRegex(result["stdout"], r"(?s)^ 0\r\nTraceback.*ZeroDivisionError")
 
 
 class Secrets(ServerTest):
