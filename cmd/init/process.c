@@ -1,10 +1,12 @@
 #include "cmd/init/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "cmd/init/activity.h"
 #include "cmd/init/code.h"
@@ -25,6 +27,9 @@
 /* How long a process that outlives the job gets to pass the job's output on, as `tee` does after `exec > >(tee log)`.
  */
 #define OUTPUT_GRACE (20 * MILLISECOND)
+
+/* Among the watched descriptors, after those of the stdio. */
+enum { EXEC_PIPE_PLACE = 3 };
 
 enum phase {
     PHASE_LOADING,
@@ -47,6 +52,8 @@ struct process {
 
     struct child main;                       /* unused if the job runs in the session's interpreter */
     struct session_interpreter *interpreter; /* NULL until one has the job */
+    int exec_pipe; /* ends when the main process executes or exits; -1 unless the host waits for that */
+    struct wire_number pid;
     bool is_interrupted;
     enum job_ending interruption;
     job_mark mark;
@@ -62,6 +69,7 @@ static void process_free(struct process *process)
 {
     operation_finish(&process->operation);
     process_stdio_close(&process->stdio);
+    close_fd(&process->exec_pipe);
     child_forget(&process->main);
     spawn_take_failure(&process->main, NULL);
     file_writer_free(&process->files);
@@ -114,13 +122,15 @@ static void spawn_main(struct process *process)
 {
     struct command *command = &process->command;
     struct terminal *terminal = &process->stdio.terminal;
-    int job_ends[3];
+    int job_ends[3], exec_pipe[2] = {-1, -1};
     resources_show(&command->start, 0);
     struct spawn spawn = {.command = command, .stdio = job_ends, .mark = process->mark};
     spawn.terminal = command->start.terminal.columns ? terminal : NULL;
     struct session_interpreter *interpreter = session_interpreter_for(&command->start);
     int opened = interpreter ? session_interpreter_make_pipes(interpreter, process->stdio.fds, job_ends)
                              : process_stdio_open(&process->stdio, &command->start, job_ends);
+    if (opened == 0 && command->start.reports_pid)
+        opened = pipe2(exec_pipe, O_CLOEXEC | O_NONBLOCK);
     if (opened < 0) {
         end_job(process, ENDED_EXEC_FAILED, errno);
     } else if (interpreter) {
@@ -129,6 +139,9 @@ static void spawn_main(struct process *process)
     } else {
         spawn_child(&process->main, &spawn);
     }
+    process->pid.value = (uint32_t)main_of(process)->pid;
+    process->exec_pipe = exec_pipe[0];
+    close_fd(&exec_pipe[1]);
     terminal_close_helper_end(terminal);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&job_ends[stream]);
@@ -149,10 +162,18 @@ static void leave_queue(struct process *process)
     if (command->start.interpreter != INTERPRETER_WARM ||
         !warm_interpreter_release(command, &process->main, process->stdio.fds))
         spawn_main(process);
-    struct wire_number pid = {(uint32_t)main_of(process)->pid};
-    if (command->start.reports_pid && pid.value)
-        link_send(&init.link, (struct frame){FRAME_STARTED, process->channel, &pid});
     proc_cache_begin(&command->start);
+}
+
+/* Only once its program runs, so that whoever started it hears of a command that cannot be executed. */
+static void report_pid(struct process *process)
+{
+    if (process->exec_pipe >= 0 && read(process->exec_pipe, &(char){0}, 1) == 0) {
+        close_fd(&process->exec_pipe);
+        if (!spawn_has_failed(main_of(process)))
+            link_send(&init.link, (struct frame){FRAME_STARTED, process->channel, &process->pid});
+    }
+    operation_watch(&process->operation, EXEC_PIPE_PLACE, process->exec_pipe, POLLIN);
 }
 
 static void start(struct process *process)
@@ -314,6 +335,8 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     bool was_outlived = process->phase == PHASE_OUTLIVED;
     if (process->phase == PHASE_QUEUED)
         leave_queue(process);
+    if (process->phase == PHASE_RUNNING)
+        report_pid(process);
     if (process->phase == PHASE_QUEUED || process->phase == PHASE_RUNNING)
         check_for_ending(process);
     if (process->phase == PHASE_RUNNING && process->is_reset)
@@ -334,7 +357,7 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 struct operation *process_open(uint32_t channel)
 {
     struct process *process = xcalloc(1, sizeof(*process));
-    *process = (struct process){.operation = {advance, take_frame}, .channel = channel};
+    *process = (struct process){.operation = {advance, take_frame}, .channel = channel, .exec_pipe = -1};
     process->stdio = process_stdio_make(channel);
     process->files = file_writer_make(&process->code);
     /* Counted from here, so that a signal which comes while the job's files are written still stops it. */

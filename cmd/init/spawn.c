@@ -198,6 +198,11 @@ void spawn_child(struct child *child, const struct spawn *spawn)
     child->has_exited = true;
 }
 
+bool spawn_has_failed(const struct child *child)
+{
+    return child->failure && child->failure->cause;
+}
+
 int spawn_take_failure(struct child *child, enum job_ending *ending)
 {
     if (!child->failure)

@@ -18,6 +18,8 @@ struct spawn {
 int spawn_make_pipes(int own_ends[3], int job_ends[3]);
 /* Watches the new process as `child`. If none could be made, the child counts as one that has exited. */
 void spawn_child(struct child *child, const struct spawn *spawn);
+/* For a child that has executed its program or given up. */
+bool spawn_has_failed(const struct child *child);
 /*
  * For a child that has exited or is to be forgotten: why its program did not start, as an errno, or 0 if it did.
  * `ending` may be NULL. If the child could not be confined, this ends the sandbox.

@@ -13,7 +13,7 @@ static const char *exec_failure_fix(int cause)
     case ENOEXEC:
         return "a script needs a #! line";
     case EAGAIN:
-        return "limits.pids is used up, as by the threads of kept variables; end those in a Python job";
+        return "limits.pids is used up; end some of the session's processes, or the threads of its kept variables";
     default:
         return "check that the role's seccomp profile allows execve";
     }

@@ -138,7 +138,9 @@ class Rules(ProcessTest):
                 self.assertIn(words, reply[1]["error"]["message"])
         self.assert_refused(self.call("GET", sleeper, uid=1001), 404, "not_found")
         self.assert_refused(self.call("POST", f"/v1/runs/{run.id}/stdin", b"x", uid=1001), 404, "not_found")
-        self.assertEqual(self.wait(self.detach({"argv": ["absent"]}))["status"], "exec_failed")
+        for request in {"argv": ["absent"]}, {"argv": ["true"], "cwd": "absent"}, {"argv": ["absent"], "tty": {}}:
+            answer = self.call("POST", sleeper.rpartition("/")[0], request)[1]
+            self.assertEqual((answer["status"], answer["pid"]), ("exec_failed", None), "the start itself says so")
 
         # A writer to a process that does not read, and the most followers there can be, hold up nothing else.
         deaf = self.detach(SLEEP)
