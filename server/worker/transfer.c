@@ -77,7 +77,12 @@ static int audit(struct transfer *transfer)
     /* A tree or a removal that fails may have been done in part. */
     bool may_be_partial = transfer->action == FILES_REMOVE ? transfer->files.order.request.is_recursive
                                                            : transfer->bytes && transfer->action != FILES_WRITE;
-    if (session_check(transfer->request, &transfer->refusal) < 0 || (file.failure && !may_be_partial))
+    if (session_check(transfer->request, &transfer->refusal) < 0)
+        return -1;
+    /* A session that is deleted, or ended by a reload, cancels its transfers. */
+    if (file.failure && transfer->request->is_cancelled && session_has_ended(transfer->request->worker))
+        error_set(&transfer->refusal, ERROR_SESSION_ENDED, "the session was ended by its caller or the server");
+    if (file.failure && !may_be_partial)
         return -1;
     if (file.event && audit_file(active_request_audit(transfer->request), &file, &transfer->refusal) < 0)
         return -1;

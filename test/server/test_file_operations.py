@@ -164,6 +164,10 @@ class FileOperations(FileTest):
             self.done("DELETE", "w", recursive="true")
             await_event("removed", ".")
             self.assertEqual(response.read(), b"")
+        with self.send("GET", f"{self.session}/files/.?op=watch").getresponse() as response:
+            self.assertEqual(json.loads(response.readline())["event"], "ready")
+            self.call("DELETE", self.session)
+            self.assertEqual(json.loads(response.readline())["error"]["code"], "session_ended")
 
 
 class FileOperationsOnGvisor(FileOperations):
