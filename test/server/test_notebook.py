@@ -52,6 +52,10 @@ class Notebook(NotebookTest):
         # The interpreter is paused and resumed for each, which once had a race.
         self.assertEqual([self.value(str(number)) for number in range(150)], [str(number) for number in range(150)])
 
+        self.value("import sys; sys.stdout.close(); sys.stderr.detach()")
+        printed = self.cell("print('é'); print(2, file=sys.stderr)")
+        self.assertEqual((printed["stdout"], printed["stderr"]), ("é\n", "2\n"))
+
         self.value("child = subprocess.Popen('exit 3', shell=True); pool = multiprocessing.Pool(1)")
         self.value(
             "os.system('sleep 501 &'); subprocess.Popen('until [ -e go ]; do sleep .1; done; sleep 502; :', shell=True)"

@@ -11,6 +11,7 @@ import array
 import builtins
 import importlib.machinery
 import linecache
+import io
 import os
 import socket
 import sys
@@ -75,6 +76,18 @@ def flush() -> None:
             stream.flush()
         except Exception:
             pass
+
+
+def reopen_output() -> None:
+    """Code closes these by accident, as when it wraps `sys.stdout.buffer` twice. Later jobs must still print."""
+    for number, name, errors in (1, "stdout", "surrogateescape"), (2, "stderr", "backslashreplace"):
+        try:
+            is_closed = getattr(sys, name).closed
+        except Exception as error:  # a ValueError if it was detached; otherwise it is an object of the code's own
+            is_closed = isinstance(error, ValueError)
+        if is_closed is True:
+            raw = io.FileIO(number, "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(raw, errors=errors, write_through=True))
 
 
 def remember_source(source: bytes, name: str, parts: "list[types.CodeType]") -> None:
@@ -262,6 +275,7 @@ class Notebook:
         for stream in streams:
             os.close(stream)
         sys.stdin = open(0, closefd=False)  # noqa: SIM115
+        reopen_output()
         sys.argv = rest[: int(count)]
         self.main.__file__ = sys.argv[0]
         last, self.variables = self.variables, dict(variable.split("=", 1) for variable in rest[int(count) :])
