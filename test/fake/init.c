@@ -88,6 +88,7 @@ void spawn_child(struct child *child, const struct spawn *spawn)
 }
 
 /* clang-format off */
+bool spawn_has_failed(const struct child *child) { return false; }
 int spawn_take_failure(struct child *child, enum job_ending *ending) { return 0; }
 uint64_t children_take_peak(void) { return 0; }
 unsigned children_stop_requests(void) { return 0; }
