@@ -1,5 +1,6 @@
 #include "runtime/base/process.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -54,10 +55,26 @@ const char *helper_path(struct arena *arena, const char *name)
     return arena_format(arena, "%.*s/../libexec/runtier/%s", slash ? (int)(slash - self) : 0, self, name);
 }
 
+/* Where there is no close_range, as on older gVisor, trying every number up to the limit would take seconds. */
+static bool close_listed_between(unsigned first, unsigned last)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        unsigned long fd = strtoul(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && fd >= first && fd <= last && (int)fd != dirfd(listing))
+            close((int)fd);
+    }
+    closedir(listing);
+    return true;
+}
+
 static void close_between(unsigned first, unsigned last)
 {
     struct rlimit open_files;
-    if (syscall(SYS_close_range, first, last, 0) == 0 || getrlimit(RLIMIT_NOFILE, &open_files) < 0)
+    if (syscall(SYS_close_range, first, last, 0) == 0 || close_listed_between(first, last) ||
+        getrlimit(RLIMIT_NOFILE, &open_files) < 0)
         return;
     for (rlim_t fd = first; fd <= last && fd < open_files.rlim_cur; fd++)
         close((int)fd);
