@@ -349,6 +349,25 @@ void resize_process(struct active_request *request)
     answer(request, &(struct outgoing_event){.kind = EVENT_DONE});
 }
 
+/* It is answered once the process has ended, so that the caller can at once reuse its port or its place. */
+struct kill_wait {
+    struct operation operation;
+    struct active_request *request;
+    struct process *process;
+};
+
+static void advance_kill(struct operation *operation, const short ready[WATCHED_MAX])
+{
+    (void)ready;
+    struct kill_wait *waiting = OWNER_OF(operation, struct kill_wait, operation);
+    if (waiting->process->job)
+        return;
+    waiting->process->followers--;
+    operation_finish(operation);
+    answer(waiting->request, &(struct outgoing_event){.kind = EVENT_DONE});
+    free(waiting);
+}
+
 void kill_process(struct active_request *request)
 {
     struct process *process = process_named_by(request);
@@ -356,5 +375,8 @@ void kill_process(struct active_request *request)
         return;
     if (process->job && operation_is_running(&process->job->execution.job.operation))
         job_cancel(&process->job->execution.job);
-    answer(request, &(struct outgoing_event){.kind = EVENT_DONE});
+    struct kill_wait *waiting = xcalloc(1, sizeof(*waiting));
+    *waiting = (struct kill_wait){.operation.advance = advance_kill, .request = request, .process = process};
+    process->followers++;
+    operation_start(&waiting->operation, &request->worker->prepared.supervisor.loop);
 }

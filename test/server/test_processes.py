@@ -86,7 +86,7 @@ class Processes(ProcessTest):
         self.assertEqual(self.wait(sleeper)["signal"], "SIGTERM")
         next(self.follow(tree))
         self.call("DELETE", tree)
-        self.assertEqual(self.wait(tree)["status"], "cancelled")
+        self.assertEqual(self.call("GET", tree)[1]["status"], "cancelled")
         self.output(shell("! kill -0 $(cat child)"), f"{SESSION}/run")
 
         sizes = "trap 'stty size' WINCH; stty size; while :; do sleep 0.02; done"
