@@ -10,8 +10,8 @@ import _thread
 import array
 import builtins
 import importlib.machinery
-import linecache
 import io
+import linecache
 import os
 import socket
 import sys
