@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "bundles/host_ids.h"
+#include "bundles/image.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
 #define READ_ONLY_BIND "bind", "ro", "nosuid", "nodev", "noexec"
+#define OWNED_DIRECTORY "tmpfs", 0755, .for_job = true, .is_owned = true, .options = {"nosuid", "nodev", "mode=755"}
 
 /* runc 1.1 gives a tmpfs the mode of its mount point, so the mode is set on both. */
 const struct standard_mount standard_mounts[] = {
@@ -24,9 +26,7 @@ const struct standard_mount standard_mounts[] = {
     {"/proc/meminfo", "bind", .is_file = true, .options = {READ_ONLY_BIND}},
     {"/proc/stat", "bind", .is_file = true, .options = {READ_ONLY_BIND}},
     {"/tmp", "tmpfs", 01777, .for_job = true, .options = {"nosuid", "nodev", "mode=1777"}},
-    {SANDBOX_HOME, "tmpfs", 0755, .for_job = true, .options = {"nosuid", "nodev", "mode=755", "uid=1000", "gid=1000"}},
-    {SANDBOX_WORKSPACE, "tmpfs", 0755, .for_job = true,
-     .options = {"nosuid", "nodev", "mode=755", "uid=1000", "gid=1000"}},
+    {SANDBOX_WORKSPACE, OWNED_DIRECTORY},
     {0},
 };
 
@@ -36,21 +36,41 @@ static void write_list(struct json *json, const char *key, const char *const *it
     json_strings(json, key, &names);
 }
 
-static void write_process(struct json *json, bool standalone)
+/* The init drops SETPCAP once it has emptied its bounding set, and SYS_ADMIN once it has made gVisor count tasks. */
+static struct names init_capabilities(struct arena *arena, const struct launch *launch)
 {
+    struct names names = names_of(KEYS("CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"));
+    names = names_copy(arena, &names);
+    const char *const *more = KEYS("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_SYS_RESOURCE",
+                                   launch->class->backend->kernel == KERNEL_USERSPACE ? "CAP_SYS_ADMIN" : NULL);
+    for (; launch->image->user.is_nested && *more; more++)
+        names_add(arena, &names, *more);
+    return names;
+}
+
+static void write_process(struct json *json, const struct config *config)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct image_user *user = &config->launch->image->user;
+    struct names args = {0}, capabilities = init_capabilities(&arena, config->launch);
+    names_add(&arena, &args, SANDBOX_INIT);
+    if (user->is_nested)
+        names_add(&arena, &args,
+                  arena_format(&arena, SANDBOX_ACCOUNT_FLAG "%s", account_ids_format(&arena, &user->account.ids)));
+    if (config->standalone)
+        names_add(&arena, &args, SANDBOX_JOB_FILE);
     json_object(json, "process");
     json_bool(json, "terminal", false);
     json_object(json, "user");
     json_integer(json, "uid", 0);
     json_integer(json, "gid", 0);
     json_object_end(json);
-    write_list(json, "args", KEYS(SANDBOX_INIT, standalone ? SANDBOX_JOB_FILE : NULL));
+    json_strings(json, "args", &args);
     write_list(json, "env", KEYS("PATH=/usr/bin", "HOME=/"));
     json_string(json, "cwd", "/");
-    /* The init uses SETPCAP to empty the bounding set, and then drops it. */
     json_object(json, "capabilities");
     for (const char *const *set = KEYS("bounding", "effective", "permitted"); *set; set++)
-        write_list(json, *set, KEYS("CAP_KILL", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID"));
+        json_strings(json, *set, &capabilities);
     json_object_end(json);
     json_bool(json, "noNewPrivileges", true);
     json_object_end(json);
@@ -66,31 +86,47 @@ static void write_mount(struct json *json, const struct config_mount *mount)
     json_object_end(json);
 }
 
-static void write_mounts(struct json *json, const struct config *config)
+static void add_job_options(struct arena *arena, const struct launch *launch, bool is_owned, struct names *options)
+{
+    const struct image_user *user = &launch->image->user;
+    names_add(arena, options, arena_format(arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
+    if (!is_owned && !user->is_nested)
+        return;
+    names_add(arena, options, arena_format(arena, "uid=%u", id_outside_job(is_owned ? user->account.ids.uid : 0)));
+    names_add(arena, options, arena_format(arena, "gid=%u", id_outside_job(is_owned ? user->account.ids.gid : 0)));
+}
+
+static void write_standard_mount(struct json *json, const struct config *config, const struct standard_mount *own)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct launch *launch = config->launch;
+    /* gVisor is told its memory size when it starts, and each bind mount makes that start slower. */
+    if (strcmp(own->path, "/proc/meminfo") == 0 && launch->class->backend->kernel == KERNEL_USERSPACE &&
+        !launch->limits_may_change && !config->standalone)
+        return;
+    struct config_mount mount = {.path = own->path, .type = own->type, .source = own->type, .options = {0}};
+    /* A virtual machine reaches the files through the links that guest_share has made. */
+    if (strcmp(own->type, "bind") == 0)
+        mount.source = arena_format(&arena, "%s%c%s", config->limit_files,
+                                    launch->class->backend->kernel == KERNEL_GUEST ? '-' : '/', own->path + 1);
+    for (const char *const *option = own->options; *option; option++)
+        names_add(&arena, &mount.options, *option);
+    if (own->for_job)
+        add_job_options(&arena, launch, own->is_owned, &mount.options);
+    /* Kata replaces a mount of exactly this name with one of its own, and loses the size. */
+    if (launch->class->backend->kernel == KERNEL_GUEST && strcmp(own->path, "/dev/shm") == 0)
+        mount.path = "/dev/shm/";
+    write_mount(json, &mount);
+}
+
+static void write_mounts(struct json *json, const struct config *config)
+{
+    const struct standard_mount home = {config->launch->image->user.home_mount, OWNED_DIRECTORY};
     json_list(json, "mounts");
-    for (const struct standard_mount *own = standard_mounts; own->path; own++) {
-        /* gVisor is told its memory size when it starts, and each bind mount makes that start slower. */
-        if (strcmp(own->path, "/proc/meminfo") == 0 && launch->class->backend->kernel == KERNEL_USERSPACE &&
-            !launch->limits_may_change && !config->standalone)
-            continue;
-        struct config_mount mount = {.path = own->path, .type = own->type, .source = own->type, .options = {0}};
-        /* A virtual machine reaches the files through the links that guest_share has made. */
-        if (strcmp(own->type, "bind") == 0)
-            mount.source = arena_format(&arena, "%s%c%s", config->limit_files,
-                                        launch->class->backend->kernel == KERNEL_GUEST ? '-' : '/', own->path + 1);
-        for (const char *const *option = own->options; *option; option++)
-            names_add(&arena, &mount.options, *option);
-        if (own->for_job)
-            names_add(&arena, &mount.options,
-                      arena_format(&arena, "size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]));
-        /* Kata replaces a mount of exactly this name with one of its own, and loses the size. */
-        if (launch->class->backend->kernel == KERNEL_GUEST && strcmp(own->path, "/dev/shm") == 0)
-            mount.path = "/dev/shm/";
-        write_mount(json, &mount);
-    }
+    for (const struct standard_mount *own = standard_mounts; own->path; own++)
+        write_standard_mount(json, config, own);
+    if (home.path)
+        write_standard_mount(json, config, &home);
     for (size_t i = 0; i < config->mount_count; i++)
         write_mount(json, &config->mounts[i]);
     json_list_end(json);
@@ -228,7 +264,7 @@ int config_write(int dir, const struct config *config, struct error *err)
     struct json json = json_to_buffer(&text, config->standalone ? JSON_INDENTED : JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "ociVersion", "1.0.2");
-    write_process(&json, config->standalone);
+    write_process(&json, config);
     json_object(&json, "root");
     json_string(&json, "path", "rootfs");
     json_bool(&json, "readonly", !config->launch->plan->role->writable_root);

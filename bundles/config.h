@@ -14,11 +14,12 @@ struct standard_mount {
     mode_t mode;
     bool nested; /* it lies inside another of these, so the runtime makes its mount point */
     bool is_file;
-    bool for_job; /* writable, and capped by the disk limit */
+    bool for_job;  /* writable, and capped by the disk limit */
+    bool is_owned; /* by the sandbox's account */
     const char *options[7];
 };
 
-/* The last entry has a NULL path. */
+/* The last entry has a NULL path. The home is not among them, since its path follows the account. */
 extern const struct standard_mount standard_mounts[];
 
 /* A read-only part of the host that the runtime is to mount. */

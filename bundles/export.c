@@ -101,7 +101,8 @@ static int write_rootfs(struct bundle_writer *writer, int dir, const struct view
                              err) < 0)
             return -1;
     } else if (host_root_write(rootfs, &digest, err) < 0 || host_root_add_commands_to_bin(rootfs, err) < 0 ||
-               views_make_mount_points(rootfs, views, err) < 0) {
+               views_make_mount_points(rootfs, views, launch->image->user.home_mount, err) < 0 ||
+               (geteuid() == 0 && image_give_top_to_root(rootfs, launch, err) < 0)) {
         return -1;
     }
     /* The job file holds the job's files and variables, so only the init should be able to read it. */

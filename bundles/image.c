@@ -116,7 +116,17 @@ static int open_stored(struct image *image, const struct state *state, const str
     }
     image->digest = plan->image_digest;
     image->stored_path = store_rootfs_path(&image->arena, &store, &image->digest);
-    return image_record_read(&image->arena, image->stored_lock, &image->record, err);
+    if (image_record_read(&image->arena, image->stored_lock, &image->record, err) < 0)
+        return -1;
+    AUTO_CLOSE int root = openat(image->stored_lock, STORE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0)
+        return fail_errno(err, "cannot open the image at %.300s", image->stored_path);
+    return image_user_choose(&image->user, &image->arena, plan, &image->record, root, err);
+}
+
+static int choose_host_user(struct image *image, const struct sandbox_plan *plan, struct error *err)
+{
+    return image_user_choose(&image->user, &image->arena, plan, &image->record, -1, err);
 }
 
 static int check_plan(const struct sandbox_plan *plan, struct error *err)
@@ -135,7 +145,7 @@ int image_open(struct image *image, const struct state *state, const struct sand
     if (check_plan(plan, err) < 0 ||
         open_generated(image, state, is_host(plan) ? &host_roots : &helper_layers, err) < 0)
         return -1;
-    return is_host(plan) ? 0 : open_stored(image, state, plan, err);
+    return is_host(plan) ? choose_host_user(image, plan, err) : open_stored(image, state, plan, err);
 }
 
 int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err)
@@ -143,7 +153,7 @@ int image_open_stored(struct image *image, const char *state_path, const struct 
     CLEANUP(state_close) struct state state = {.fd = -1};
     *image = IMAGE_CLOSED;
     if (is_host(plan))
-        return check_plan(plan, err);
+        return check_plan(plan, err) < 0 ? -1 : choose_host_user(image, plan, err);
     return state_open(&state, state_path, STATE_EXISTING, err) < 0 ? -1 : open_stored(image, &state, plan, err);
 }
 
@@ -182,15 +192,35 @@ const struct image_catalog *image_catalog_load(struct arena *arena, const char *
     return read ? catalog : NULL;
 }
 
-/* The job owns the files of the image's USER. If that is root, the job does so only when the root is writable. */
+struct plan image_apply(struct arena *arena, const struct image *image, const struct plan *plan)
+{
+    return image_user_apply(arena, &image->user, &image->record, plan);
+}
+
+/*
+ * The built-in account owns the files of the image's USER. If that is root, it does so only when the root is writable.
+ * An account of the image finds the owners as they were built.
+ */
 struct owners image_owners(const struct launch *launch)
 {
     const struct image_record *record = &launch->image->record;
-    bool takes_over = record->uid != 0 || launch->plan->role->writable_root;
+    bool is_nested = launch->image->user.is_nested;
+    bool takes_over = !is_nested && (record->uid != 0 || launch->plan->role->writable_root);
     /* A virtual machine has no user namespace, so it sees ids as the file server gives them. */
     return (struct owners){.first_host_id = launch->class->backend->kernel == KERNEL_GUEST ? 0 : launch->first_host_id,
-                           .uid = takes_over ? record->uid : SANDBOX_UID,
-                           .gid = takes_over ? record->gid : SANDBOX_GID};
+                           .is_nested = is_nested,
+                           .uids = {SANDBOX_UID, takes_over ? record->uid : SANDBOX_UID},
+                           .gids = {SANDBOX_GID, takes_over ? record->gid : SANDBOX_GID}};
+}
+
+int image_give_top_to_root(int dir, const struct launch *launch, struct error *err)
+{
+    struct owners owners = image_owners(launch);
+    uint32_t root = owners_host_id(&owners, 0);
+    if (fchownat(dir, ".", root, root, 0) < 0 ||
+        (fchownat(dir, "home", root, root, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT))
+        return fail_errno(err, "cannot set the owner of / in the sandbox");
+    return 0;
 }
 
 static int collect_cache(const struct state *state, const struct cache *kind, size_t *removed, struct error *err)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bundles/images/image_record.h"
+#include "bundles/image_user.h"
 #include "bundles/images/owners.h"
 #include "bundles/images/store.h"
 #include "bundles/launch.h"
@@ -16,10 +16,11 @@ struct image {
     const char *generated_path; /* made once and cached */
     const char *stored_path;    /* NULL for `host` */
     struct image_record record; /* zeroed for `host` */
+    struct image_user user;
     int generated_lock, stored_lock;
 };
 
-#define IMAGE_CLOSED ((struct image){.generated_lock = -1, .stored_lock = -1})
+#define IMAGE_CLOSED ((struct image){.user = agent_user, .generated_lock = -1, .stored_lock = -1})
 
 /*
  * Loads the store's names, for making a plan. Returns NULL if they cannot be read; opening a stored image then reports
@@ -39,8 +40,12 @@ int image_open(struct image *image, const struct state *state, const struct sand
 int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err);
 void image_close(struct image *image);
 
+/* Returns the plan as it runs in the image; see image_user_apply. */
+struct plan image_apply(struct arena *arena, const struct image *image, const struct plan *plan);
 /* Returns the mapping of a stored image's owners for this sandbox. */
 struct owners image_owners(const struct launch *launch);
+/* For the image `host`: makes `/` and `/home` in the root `dir` belong to the job's root. */
+int image_give_top_to_root(int dir, const struct launch *launch, struct error *err);
 
 /* Removes cached roots that are out of date and not in use, and unfinished imports. Adds their number to `*removed`. */
 int images_collect_garbage(const struct state *state, size_t *removed, struct error *err);

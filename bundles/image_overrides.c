@@ -2,46 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "bundles/config.h"
 #include "bundles/host_root.h"
-#include "bundles/images/accounts.h"
+#include "bundles/image.h"
+#include "bundles/images/image_files.h"
 #include "runtime/base/files.h"
+#include "runtime/base/path.h"
 #include "runtime/wire/layout.h"
 
 struct override_writer {
     struct arena arena;
     int dir, image;
     const struct owners *owners;
+    const struct image_user *user;
 };
 
-/* The image's symlinks are followed as its job would follow them, so none leads to the host. */
-static int open_in_image(const struct override_writer *writer, const char *path, int flags)
-{
-    struct open_how how = {.flags = (uint64_t)(flags | O_CLOEXEC), .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = -1;
-    /* With RESOLVE_IN_ROOT, a ".." fails with EAGAIN if anything on the machine is mounted or renamed meanwhile. */
-    for (int attempt = 0; attempt < 100 && fd < 0 && (attempt == 0 || errno == EAGAIN); attempt++)
-        fd = (int)syscall(SYS_openat2, writer->image, path, &how, sizeof(how));
-    return fd;
-}
-
-/* Returns "" unless the path is a regular file of a reasonable size. */
 static const char *read_in_image(struct override_writer *writer, const char *path)
 {
-    AUTO_BUFFER struct buffer text = {0};
-    struct stat status;
-    struct error ignored;
-    AUTO_CLOSE int fd = open_in_image(writer, path, O_RDONLY | O_NONBLOCK | O_NOATIME);
-    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        read_fd(fd, path, ACCOUNTS_BYTES_MAX, &text, &ignored) < 0)
-        return "";
-    return arena_string(&writer->arena, buffer_text(&text));
+    return image_file_read(&writer->arena, writer->image, path);
 }
 
 /*
@@ -54,7 +36,7 @@ static int copy_owners(struct override_writer *writer, const char *path, struct 
     for (char *end = part + strlen(part); end; end = strrchr(part, '/')) {
         *end = '\0';
         struct stat status = {.st_uid = STORE_FIRST_ID, .st_gid = STORE_FIRST_ID};
-        AUTO_CLOSE int original = open_in_image(writer, part, O_PATH);
+        AUTO_CLOSE int original = image_file_open(writer->image, part, O_PATH);
         if ((original >= 0 && fstat(original, &status) < 0) ||
             owners_apply(writer->owners, writer->dir, part, status.st_uid, status.st_gid) < 0)
             return fail_errno(err, "cannot set the owner of %.300s in the sandbox", part + 1);
@@ -78,12 +60,24 @@ static int put(struct override_writer *writer, const char *path, enum kind kind,
 static int put_accounts(struct override_writer *writer, struct error *err)
 {
     AUTO_BUFFER struct buffer passwd = {0}, group = {0};
-    AUTO_CLOSE int bash = open_in_image(writer, "/bin/bash", O_PATH);
-    accounts_add_job(&passwd, read_in_image(writer, "/etc/passwd"), "root:x:0:0:root:/root:/sbin/nologin",
-                     bash >= 0 ? SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/bash"
-                               : SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/sh");
-    accounts_add_job(&group, read_in_image(writer, "/etc/group"), "root:x:0:", SANDBOX_USER ":x:1000:");
-    buffer_add(&group, SANDBOX_MARK_GROUPS);
+    AUTO_CLOSE int bash = image_file_open(writer->image, "/bin/bash", O_PATH);
+    const struct image_user *user = writer->user;
+    const char *shell = bash >= 0 ? "/bin/bash" : "/bin/sh";
+    const char *agent = arena_format(&writer->arena, SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":%s", shell);
+    if (user->is_nested) {
+        buffer_add(&passwd, user->passwd);
+        buffer_add(&group, user->group);
+        accounts_add_missing(&passwd, arena_format(&writer->arena, "root:x:0:0:root:/root:%s", shell));
+        accounts_add_missing(&group, "root:x:0:");
+    } else {
+        accounts_add_job(&passwd, read_in_image(writer, "/etc/passwd"), "root:x:0:0:root:/root:/sbin/nologin", agent);
+        accounts_add_job(&group, read_in_image(writer, "/etc/group"), "root:x:0:", SANDBOX_USER ":x:1000:");
+        buffer_add(&group, SANDBOX_MARK_GROUPS);
+    }
+    if (user->is_nested && strcmp(user->account.name, SANDBOX_USER) == 0) {
+        accounts_add_missing(&passwd, agent);
+        accounts_add_missing(&group, SANDBOX_USER ":x:1000:");
+    }
     if (put(writer, "/etc/passwd", AS_FILE, buffer_text(&passwd), err) < 0)
         return -1;
     return put(writer, "/etc/group", AS_FILE, buffer_text(&group), err);
@@ -102,6 +96,41 @@ static int put_preload_list(struct override_writer *writer, struct error *err)
     return put(writer, "/etc/ld.so.preload", AS_FILE, joined, err);
 }
 
+/* As Docker does for WORKDIR. A path through a symlink is left alone, and so is one beneath a mount. */
+static int make_if_missing(struct override_writer *writer, const char *path, struct error *err)
+{
+    const struct account_ids *ids = &writer->user->account.ids;
+    if (path_workspace_fault(path + 1) || path_is_within(path, SANDBOX_PRIVATE))
+        return 0;
+    AUTO_CLOSE int found = open_beneath(writer->image, path + 1, O_PATH, 0);
+    if (found >= 0 || errno != ENOENT)
+        return 0;
+    AUTO_CLOSE int parent = open_parent_beneath(writer->dir, path + 1, 0755);
+    if (parent < 0 || mkdirat(parent, basename(path), 0755) < 0)
+        return 0;
+    if (copy_owners(writer, path, err) < 0)
+        return -1;
+    if (owners_apply(writer->owners, parent, basename(path), STORE_FIRST_ID + ids->uid, STORE_FIRST_ID + ids->gid) < 0)
+        return fail_errno(err, "cannot set the owner of %.300s in the sandbox", path);
+    return 0;
+}
+
+/* If `/` would be the job's, it stays writable through the job's group. */
+static int give_top_to_root(struct override_writer *writer, struct error *err)
+{
+    const struct account_ids *job = &writer->user->account.ids;
+    const struct owners *owners = writer->owners;
+    struct stat top;
+    if (fstat(writer->dir, &top) < 0)
+        return fail_errno(err, "cannot read the owner of / in the sandbox");
+    bool is_shared = job->uid != 0 && top.st_uid == owners_host_id(owners, job->uid);
+    if (fchownat(writer->dir, ".", owners_host_id(owners, 0), owners_host_id(owners, is_shared ? job->gid : 0), 0) <
+            0 ||
+        fchmodat(writer->dir, ".", is_shared ? 0775 : 0755, 0) < 0)
+        return fail_errno(err, "cannot set the owner of / in the sandbox");
+    return 0;
+}
+
 static int put_all(struct override_writer *writer, const struct views *views, struct error *err)
 {
     if (put_accounts(writer, err) < 0 || put_preload_list(writer, err) < 0 ||
@@ -110,7 +139,11 @@ static int put_all(struct override_writer *writer, const struct views *views, st
     for (const char *const *path = KEYS("/etc/hostname", "/etc/hosts", "/etc/resolv.conf"); *path; path++)
         if (put(writer, *path, AS_FILE, host_root_generated(*path + 1), err) < 0)
             return -1;
-    if (views_make_mount_points(writer->dir, views, err) < 0)
+    const struct image_user *user = writer->user;
+    if (views_make_mount_points(writer->dir, views, user->home_mount, err) < 0 ||
+        (user->home_mount && copy_owners(writer, user->home_mount, err) < 0) ||
+        (user->lacks_home && make_if_missing(writer, path_clean(&writer->arena, user->account.home), err) < 0) ||
+        (user->workdir && make_if_missing(writer, user->workdir, err) < 0))
         return -1;
     for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
         if (!mount->nested && copy_owners(writer, mount->path, err) < 0)
@@ -118,12 +151,13 @@ static int put_all(struct override_writer *writer, const struct views *views, st
     for (size_t i = 0; i < views->count; i++)
         if (!views->items[i].nested && copy_owners(writer, views->items[i].path, err) < 0)
             return -1;
-    return 0;
+    return give_top_to_root(writer, err);
 }
 
-int image_overrides_write(int dir, int image, const struct owners *owners, const struct views *views, struct error *err)
+int image_overrides_write(int dir, int image, const struct launch *launch, const struct views *views, struct error *err)
 {
-    struct override_writer writer = {.dir = dir, .image = image, .owners = owners};
+    struct owners owners = image_owners(launch);
+    struct override_writer writer = {.dir = dir, .image = image, .owners = &owners, .user = &launch->image->user};
     int outcome = put_all(&writer, views, err);
     arena_free(&writer.arena);
     return outcome;

@@ -87,7 +87,7 @@ int stage_views_only(struct arena *arena, const struct views *views, struct erro
 {
     const int *sources = make_stage(arena, views, err);
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (!sources || views_make_mount_points(rootfs, views, err) < 0)
+    if (!sources || views_make_mount_points(rootfs, views, NULL, err) < 0)
         return -1;
     return mount_views(arena, rootfs, views, sources, err);
 }
@@ -99,7 +99,8 @@ static int mount_root(struct arena *arena, const struct launch *launch, struct r
         return stored_root_mount(arena, launch, layers, views, STAGE_MOUNT_POINTS, STAGE_ROOTFS, err);
     AUTO_CLOSE int points = open(STAGE_MOUNT_POINTS, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_CLOSE int added = mkdir(ADDED_TO_USR, 0755) < 0 ? -1 : open(ADDED_TO_USR, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (views_make_mount_points(points, views, err) < 0 || host_root_add_commands(added, err) < 0)
+    if (views_make_mount_points(points, views, launch->image->user.home_mount, err) < 0 ||
+        image_give_top_to_root(points, launch, err) < 0 || host_root_add_commands(added, err) < 0)
         return -1;
     const char *upper_options = upper_layer_mount(arena, launch, views, points);
     if (!upper_options)

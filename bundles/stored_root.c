@@ -24,7 +24,7 @@ int stored_root_mount(struct arena *arena, const struct launch *launch, struct r
 {
     struct owners owners = image_owners(launch);
     AUTO_CLOSE int dir = open(overrides_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (image_overrides_write(dir, layers.stored, &owners, views, err) < 0)
+    if (image_overrides_write(dir, layers.stored, launch, views, err) < 0)
         return -1;
     const char *upper_options = upper_layer_mount(arena, launch, views, dir);
     if (!upper_options || mkdir(ID_MAPPED_IMAGE, 0755) < 0)
@@ -39,11 +39,11 @@ int stored_root_mount(struct arena *arena, const struct launch *launch, struct r
         mount("overlay", target, "overlay", flags,
               arena_format(arena, "%s:" ID_MAPPED_IMAGE "%s", above, upper_options)) == 0)
         return 0;
-    if (launch->plan->role->writable_root)
+    if (launch->plan->role->writable_root || owners.is_nested)
         return fail(err, ERROR_UNSUPPORTED,
-                    "cannot mount a writable root: %s; writable_root needs Linux 5.19, and the state directory on a "
+                    "cannot mount the image with its owners: %s; %s needs Linux 5.19, and the state directory on a "
                     "file system with id-mapped mounts, such as ext4, XFS or Btrfs",
-                    strerror(errno));
+                    strerror(errno), owners.is_nested ? "the role's `user`" : "writable_root");
     /*
      * Without an id-mapped mount, the files belong to no user of the sandbox, so the job can read only what everyone
      * may.
@@ -70,7 +70,7 @@ int stored_root_copy(struct arena *arena, const struct launch *launch, const str
     if (stored < 0 || copy < 0 || owners_shift_tree(&owners, copy, ".") < 0 || fchmod(copy, 0755) < 0 ||
         remove_tree(copy, &SANDBOX_PRIVATE[1]) < 0)
         return fail_errno(err, "cannot give the copy of the image its owners");
-    return image_overrides_write(copy, stored, &owners, views, err) < 0
+    return image_overrides_write(copy, stored, launch, views, err) < 0
                ? -1
                : host_root_write_helpers(copy, &(struct digest){0}, err);
 }

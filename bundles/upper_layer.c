@@ -31,7 +31,8 @@ const char *upper_layer_mount(struct arena *arena, const struct launch *launch, 
     const char *options = arena_format(arena, "mode=700,size=%" PRIu64, bytes);
     if (mkdir(UPPER_LAYER, 0700) < 0 || mount("tmpfs", UPPER_LAYER, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
         mkdir(UPPER_LAYER "/upper", 0755) < 0 || mkdir(UPPER_LAYER "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
-        chown(UPPER_LAYER "/upper", root.st_uid, root.st_gid) < 0)
+        chown(UPPER_LAYER "/upper", root.st_uid, root.st_gid) < 0 ||
+        chmod(UPPER_LAYER "/upper", root.st_mode & 0777) < 0)
         return NULL;
     /* Without redirect_dir, a job could not rename a directory of the image. */
     return ",upperdir=" UPPER_LAYER "/upper,workdir=" UPPER_LAYER "/work,redirect_dir=on";

@@ -5,8 +5,8 @@
 #include "bundles/views.h"
 
 /*
- * Mounts the upper layer if the root needs one, with the same owner as `top_layer`. Returns the overlay's mount options
- * for it, "" if none is needed, or NULL on failure.
+ * Mounts the upper layer if the root needs one, with the same owner and mode as `top_layer`. Returns the overlay's
+ * mount options for it, "" if none is needed, or NULL on failure.
  */
 const char *upper_layer_mount(struct arena *arena, const struct launch *launch, const struct views *views,
                               int top_layer);

@@ -106,8 +106,10 @@ static int make_mount_point(int dir, const char *path, bool is_directory, mode_t
     return is_directory ? make_directories(parent, name, mode, err) : create_file(parent, name, 0644, NULL, 0, err);
 }
 
-int views_make_mount_points(int dir, const struct views *views, struct error *err)
+int views_make_mount_points(int dir, const struct views *views, const char *home, struct error *err)
 {
+    if (home && make_mount_point(dir, home, true, 0755, err) < 0)
+        return -1;
     for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
         if (!mount->nested && make_mount_point(dir, mount->path, !mount->is_file, mount->mode, err) < 0)
             return -1;

@@ -29,5 +29,5 @@ int views_list_mounts(struct arena *arena, const struct sandbox_plan *plan, cons
                       struct views *views, struct error *err);
 /* Returns a digest that changes when the source of one of the role's `mounts` is replaced. */
 struct digest views_fingerprint(const struct sandbox_plan *plan);
-/* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. */
-int views_make_mount_points(int dir, const struct views *views, struct error *err);
+/* Makes, beneath `dir`, the mount points of the views and of the sandbox's own file systems. `home` may be NULL. */
+int views_make_mount_points(int dir, const struct views *views, const char *home, struct error *err);

@@ -31,7 +31,8 @@ static int record_decision(struct execution *execution, struct error *err)
         sandbox_note_run(sandbox, id, true, err) < 0)
         return -1;
     execution->has_decision_record = true;
-    return audit_decision(audit, id, execution->plan, sandbox->class, prepared->image.digest.hex, err);
+    struct plan in_image = image_apply(&execution->arena, &prepared->image, execution->plan);
+    return audit_decision(audit, id, &in_image, sandbox->class, prepared->image.digest.hex, err);
 }
 
 /* The wait for the disk overlaps the sandbox's start. The job is sent only afterwards. */
@@ -111,7 +112,7 @@ static void start_job(struct execution *execution, const struct error *failure)
     result->runtime_class = prepared->supervisor.sandbox.class->name;
     result->backend = prepared->supervisor.sandbox.class->backend->name;
     result->image_digest = prepared->image.digest;
-    struct plan plan = plan_with_image_env(&execution->arena, execution->plan, &prepared->image.record.env);
+    struct plan plan = image_apply(&execution->arena, &prepared->image, execution->plan);
     struct job_request request = {plan.sandbox.limits, plan.process, &prepared->filter, execution->io, result};
     request.io.copies[0] = execution->copies.output[0];
     request.io.copies[1] = execution->copies.output[1];

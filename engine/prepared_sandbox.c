@@ -106,7 +106,7 @@ int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, stru
     if (!plan->process.language || strcasecmp(plan->process.language->name, PYTHON_LANGUAGE) != 0)
         return 0;
     struct plan *in_image = arena_alloc(&prepared->arena, 1, sizeof(*in_image));
-    *in_image = plan_with_image_env(&prepared->arena, plan, &prepared->image.record.env);
+    *in_image = image_apply(&prepared->arena, &prepared->image, plan);
     int outcome =
         warm_interpreter_start(&prepared->python, supervisor, in_image, &prepared->filter, cancel_fd, warning, err);
     if (supervisor_ran_out_of_memory(supervisor))
@@ -160,7 +160,8 @@ static int renew_mounts(struct prepared_sandbox *prepared, const struct sandbox_
 
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err)
 {
-    if (secrets_read_again(&prepared->secrets, &plan->sandbox, prepared->supervisor.has_begun_a_job,
+    if (image_user_check_job(&prepared->image.user, plan, err) < 0 ||
+        secrets_read_again(&prepared->secrets, &plan->sandbox, prepared->supervisor.has_begun_a_job,
                            &prepared->broker_is_outdated, err) < 0)
         return -1;
     if (prepared->filter_is_outdated) {

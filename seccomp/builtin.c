@@ -32,7 +32,7 @@ static const char *const allowed[] = {
     "getcpu getpriority getrlimit getrusage ioprio_get ioprio_set prlimit64 sched_get_priority_max "
     "sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
     "sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield setpriority setrlimit",
-    /* user and group ids, which cannot change without capabilities, and further self-confinement */
+    /* user and group ids, which only a job's root can change, and further self-confinement */
     "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid setgid setgroups "
     "setregid setresgid setresuid setreuid setuid landlock_add_rule landlock_create_ruleset landlock_restrict_self "
     "seccomp",
@@ -125,6 +125,9 @@ static void add_socket_rules(struct builder *builder, bool strict)
      * network namespace.
      */
     when(when(add(builder, "socket", SCMP_ACT_ALLOW), 0, UINT64_MAX, AF_NETLINK), 2, UINT64_MAX, NETLINK_ROUTE);
+    /* useradd and PAM go on without auditing only after the error of a kernel that has none. */
+    when(when(add(builder, "socket", SCMP_ACT_ERRNO(EPROTONOSUPPORT)), 0, UINT64_MAX, AF_NETLINK), 2, UINT64_MAX,
+         NETLINK_AUDIT);
 }
 
 void builtin_profile(struct arena *arena, bool strict, struct seccomp_profile *profile)

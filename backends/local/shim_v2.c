@@ -46,6 +46,7 @@ const struct local_runtime kata_runtime = {
             .operations = &local_operations,
             .takes_config = true,
             .sets_limits_at_start = true,
+            .writable_root = true,
             .overhead_memory = 320 << 20,
             /* runtime-rs waits 50 seconds for a QEMU that has died, and only then logs why it did. */
             .start_timeout_ms = 90000,
@@ -67,6 +68,7 @@ const struct local_runtime shim_runtime = {
             .operations = &local_operations,
             .takes_config = true,
             .sets_limits_at_start = true,
+            .writable_root = true,
             .overhead_memory = 32 << 20,
             .reserved_flags = SHIM_RESERVED,
             .init_limits_processes = true,

@@ -13,6 +13,8 @@ void image_record_write(struct json *json, const struct image_record *record)
     json_strings(json, "env", &record->env);
     json_integer(json, "uid", record->uid);
     json_integer(json, "gid", record->gid);
+    json_string(json, "user", record->user);
+    json_string(json, "workdir", record->workdir);
     json_integer(json, "layers", (int64_t)record->layers);
     json_integer(json, "entries", (int64_t)record->entries);
     json_integer(json, "bytes", (int64_t)record->bytes);
@@ -30,6 +32,8 @@ int image_record_read(struct arena *arena, int dir, struct image_record *record,
     struct field root = field_root(&document, tree);
     if (field_map(&root, NULL, err) < 0 || field_string(MEMBER(&root, "created"), &record->created, err) < 0 ||
         field_strings(MEMBER(&root, "env"), IMAGE_ENV_BYTES_MAX, &record->env, err) < 0 ||
+        field_string(MEMBER(&root, "user"), &record->user, err) < 0 ||
+        field_string(MEMBER(&root, "workdir"), &record->workdir, err) < 0 ||
         field_unsigned(MEMBER(&root, "uid"), SANDBOX_ID_COUNT - 1, &uid, err) < 0 ||
         field_unsigned(MEMBER(&root, "gid"), SANDBOX_ID_COUNT - 1, &gid, err) < 0 ||
         field_unsigned(MEMBER(&root, "layers"), INT64_MAX, &record->layers, err) < 0 ||

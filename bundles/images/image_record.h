@@ -8,7 +8,9 @@ enum { IMAGE_ENV_BYTES_MAX = 120 << 10 };
 struct image_record {
     const char *created; /* as the image's author states it; may be NULL */
     struct names env;    /* NAME=VALUE */
-    uint32_t uid, gid;   /* of its USER */
+    uint32_t uid, gid;   /* of its USER; root's if the image does not list that */
+    /* As the image states them, or "". Both are NULL if it was imported before they were kept. */
+    const char *user, *workdir;
     uint64_t layers, entries, bytes;
 };
 

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -14,11 +15,16 @@
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
 
-static uint32_t swap_ids(uint32_t id, uint32_t one, uint32_t other)
+static uint32_t swap_ids(uint32_t id, const uint32_t pair[2])
 {
-    if (id == one)
-        return other;
-    return id == other ? one : id;
+    if (id == pair[0])
+        return pair[1];
+    return id == pair[1] ? pair[0] : id;
+}
+
+uint32_t owners_host_id(const struct owners *owners, uint32_t job_id)
+{
+    return owners->first_host_id + (owners->is_nested ? id_outside_job(job_id) : job_id);
 }
 
 static bool is_stored_id(uint32_t id)
@@ -28,9 +34,8 @@ static bool is_stored_id(uint32_t id)
 
 int owners_apply(const struct owners *owners, int dir, const char *path, uint32_t stored_uid, uint32_t stored_gid)
 {
-    return fchownat(dir, path, owners->first_host_id + swap_ids(stored_uid - STORE_FIRST_ID, owners->uid, SANDBOX_UID),
-                    owners->first_host_id + swap_ids(stored_gid - STORE_FIRST_ID, owners->gid, SANDBOX_GID),
-                    AT_SYMLINK_NOFOLLOW);
+    return fchownat(dir, path, owners_host_id(owners, swap_ids(stored_uid - STORE_FIRST_ID, owners->uids)),
+                    owners_host_id(owners, swap_ids(stored_gid - STORE_FIRST_ID, owners->gids)), AT_SYMLINK_NOFOLLOW);
 }
 
 int owners_shift_tree(const struct owners *owners, int dir, const char *path)
@@ -95,21 +100,29 @@ int store_user_namespace(void)
     return make_user_namespace(map, map);
 }
 
-static void write_id_map(struct buffer *map, uint32_t first_host_id, uint32_t one, uint32_t other)
+/* Each id that may be moved has a line of its own, and so has each run of ids between those. */
+static void write_id_map(struct buffer *map, const struct owners *owners, uint32_t first_id, const uint32_t pair[2])
 {
-    uint32_t low = one < other ? one : other, high = one < other ? other : one;
-    const uint32_t edges[] = {0, low, low + 1, low == high ? low + 1 : high, high + 1, SANDBOX_ID_COUNT};
-    for (size_t i = 0; i + 1 < COUNT_OF(edges); i++)
-        if (edges[i] < edges[i + 1])
-            buffer_format(map, "%u %u %u\n", STORE_FIRST_ID + edges[i], first_host_id + swap_ids(edges[i], one, other),
-                          edges[i + 1] - edges[i]);
+    const uint32_t moved[] = {0, pair[0], pair[1], SANDBOX_JOB_ROOT_ID};
+    for (uint32_t id = 0, end; id < SANDBOX_ID_COUNT; id = end) {
+        end = SANDBOX_ID_COUNT;
+        for (size_t i = 0; i < COUNT_OF(moved); i++)
+            if (moved[i] >= id)
+                end = MIN(end, MAX(moved[i], id + 1));
+        buffer_format(map, "%u %u %u\n", first_id + id, owners_host_id(owners, swap_ids(id, pair)), end - id);
+    }
+}
+
+void owners_write_maps(const struct owners *owners, uint32_t first_id, struct buffer *uids, struct buffer *gids)
+{
+    write_id_map(uids, owners, first_id, owners->uids);
+    write_id_map(gids, owners, first_id, owners->gids);
 }
 
 int owners_mount(const struct owners *owners, int source, const char *target)
 {
     AUTO_BUFFER struct buffer uids = {0}, gids = {0};
-    write_id_map(&uids, owners->first_host_id, owners->uid, SANDBOX_UID);
-    write_id_map(&gids, owners->first_host_id, owners->gid, SANDBOX_GID);
+    owners_write_maps(owners, STORE_FIRST_ID, &uids, &gids);
     AUTO_CLOSE int mapping = make_user_namespace(buffer_text(&uids), buffer_text(&gids));
     AUTO_CLOSE int tree = mapping < 0 ? -1 : open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY, .userns_fd = (uint64_t)mapping};

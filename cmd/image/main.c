@@ -10,13 +10,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "bundles/images/accounts.h"
 #include "cmd/image/confine.h"
 #include "cmd/image/manifest.h"
 #include "cmd/image/parent.h"
 #include "cmd/image/tree.h"
 #include "runtime/base/files.h"
 #include "runtime/policy/image_names.h"
+#include "runtime/wire/accounts.h"
 #include "runtime/wire/layout.h"
 
 static int identify(struct source *source, const char *form, const char *tag, struct manifest *manifest,
@@ -116,12 +116,16 @@ static int write_record(struct arena *arena, struct manifest *manifest, struct e
 {
     AUTO_BUFFER struct buffer text = {0};
     struct image_record *record = &manifest->record;
-    /* No job runs as the image's user, so a name that the image does not list is no reason to refuse the image. */
-    if (manifest->user && *manifest->user &&
-        !accounts_resolve(read_start_of(arena, "/etc/passwd", ACCOUNTS_BYTES_MAX),
-                          read_start_of(arena, "/etc/group", ACCOUNTS_BYTES_MAX), manifest->user, &record->uid,
-                          &record->gid))
-        record->uid = record->gid = 0;
+    struct account account;
+    if (!manifest->user)
+        record->user = record->workdir = "";
+    /* Most roles do not run as the image's user, so a name that it does not list is no reason to refuse the image. */
+    if (*record->user &&
+        accounts_find(arena, read_start_of(arena, "/etc/passwd", ACCOUNTS_BYTES_MAX),
+                      read_start_of(arena, "/etc/group", ACCOUNTS_BYTES_MAX), record->user, &account)) {
+        record->uid = account.ids.uid;
+        record->gid = account.ids.gid;
+    }
     struct json json = json_to_buffer(&text, JSON_COMPACT);
     json_object(&json, NULL);
     image_record_write(&json, record);

@@ -117,6 +117,9 @@ static int read_configuration(const struct manifest_reader *reader, const struct
         if (parse_stated_digest(plain->members[i].value->text, &manifest->layers[i].uncompressed, err) < 0)
             return -1;
     manifest->user = node_text(settings, "User", "");
+    /* A value that is cut here is too long to be used anyway. */
+    manifest->record.user = arena_format(reader->arena, "%.2000s", manifest->user);
+    manifest->record.workdir = arena_format(reader->arena, "%.2000s", node_text(settings, "WorkingDir", ""));
     manifest->record.created = created ? arena_format(reader->arena, "%.64s", created) : NULL;
     return read_environment(reader, node_get(settings, "Env"), err);
 }

@@ -22,7 +22,7 @@ enum { ANCESTORS_MAX = 32 };
 static struct {
     struct operation operation;
     int signals;
-    struct child *watched;
+    struct child *watched, *helper;
     bool any_exist, has_more_to_reap;
     uint64_t peak;
     unsigned stop_requests;
@@ -56,6 +56,40 @@ static struct child *find_child(pid_t pid)
     return child;
 }
 
+void children_watch_helper(struct child *helper, pid_t pid)
+{
+    child_watch(helper, pid);
+    children.helper = helper;
+}
+
+static pid_t helper_pid(void)
+{
+    return children.helper ? children.helper->pid : 0;
+}
+
+void children_end_helper(void)
+{
+    if (!helper_pid())
+        return;
+    kill(helper_pid(), SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(helper_pid(), NULL, 0));
+    child_forget(children.helper);
+    children.any_exist = waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* Lists every process but the init and its helper. */
+static struct names list_processes(struct arena *arena)
+{
+    struct names entries = {0}, processes = {0};
+    list_directory(arena, AT_FDCWD, "/proc", &entries);
+    for (size_t i = 0; i < entries.count; i++) {
+        long pid = strtol(entries.items[i], NULL, 10);
+        if (pid > 1 && pid != helper_pid())
+            names_add(arena, &processes, entries.items[i]);
+    }
+    return processes;
+}
+
 static bool reap_one(void)
 {
     int status;
@@ -79,10 +113,13 @@ static bool reap_one(void)
 
 static void reap_some(void)
 {
+    CLEANUP(arena_free) struct arena arena = {0};
     int reaped = 0;
     while (reaped < REAPED_AT_ONCE && reap_one())
         reaped++;
     children.has_more_to_reap = reaped == REAPED_AT_ONCE;
+    if (reaped && helper_pid() && list_processes(&arena).count == 0)
+        children_end_helper();
 }
 
 void children_reap(void)
@@ -160,38 +197,24 @@ static const char *status_value(const char *status, const char *key)
 struct process_status children_status_of(pid_t pid)
 {
     AUTO_FREE char *path = xformat("/proc/%d/status", pid);
-    char text[2048] = "", *end;
+    char text[2048] = "";
     read_line_file(AT_FDCWD, path, text, sizeof(text));
     /* A process chooses its own name, which comes first and which gVisor shows unescaped. So that part is skipped. */
     const char *rest = text;
     for (const char *next; (next = strstr(rest + (*rest != '\0'), "\nState:"));)
         rest = next;
-    struct process_status status = {
+    return (struct process_status){
         .state = *status_value(rest, "\nState:"),
         .parent = (pid_t)strtol(status_value(rest, "\nPPid:"), NULL, 10),
         .threads = strtoul(status_value(rest, "\nThreads:"), NULL, 10),
+        .mark = mark_of(pid, status_value(rest, "\nGroups:")),
     };
-    for (const char *at = status_value(rest, "\nGroups:"); *at >= '0' && *at <= '9'; at = end + strspn(end, " ")) {
-        unsigned long bit = strtoul(at, &end, 10) - SANDBOX_FIRST_MARK_GID;
-        status.mark |= (job_mark)(bit < MARK_BITS ? 1U << bit : 0);
-    }
-    return status;
 }
 
 /* A process whose first thread has ended shows as a zombie while its other threads run. */
 static bool is_alive(const struct process_status *status)
 {
     return status->state && (status->state != 'Z' || status->threads > 1);
-}
-
-static struct names list_processes(struct arena *arena)
-{
-    struct names entries = {0}, processes = {0};
-    list_directory(arena, AT_FDCWD, "/proc", &entries);
-    for (size_t i = 0; i < entries.count; i++)
-        if (strtol(entries.items[i], NULL, 10) > 1)
-            names_add(arena, &processes, entries.items[i]);
-    return processes;
 }
 
 bool children_exist_beside(bool (*is_excepted)(pid_t pid))

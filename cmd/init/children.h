@@ -5,15 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "cmd/init/marks.h"
 #include "runtime/base/memory.h"
-
-/*
- * Where jobs share a sandbox, each has a mark of its own: a set of supplementary groups, one for each bit. Its
- * processes inherit those and cannot drop them, so the mark identifies them after setsid or a double fork too. NO_MARK
- * stands for every process of the sandbox.
- */
-typedef uint16_t job_mark;
-enum { NO_MARK = 0, MARK_BITS = 16 };
 
 /* A process that the init has started and is waiting for. */
 struct child {
@@ -30,6 +23,10 @@ void children_setup(void);
 /* Fills in the child's status once it has been reaped. */
 void child_watch(struct child *child, pid_t pid);
 void child_forget(struct child *child);
+/* Watches the one process that is no job's. It is killed once it is the last, and never counts as activity. */
+void children_watch_helper(struct child *helper, pid_t pid);
+/* Kills the helper, if there is one, and waits for that. */
+void children_end_helper(void);
 /* Takes what has happened to them by now. The loop does this by itself. */
 void children_reap(void);
 

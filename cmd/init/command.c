@@ -9,6 +9,8 @@ void command_take_frame(struct command *command, const struct frame *frame)
         names_add(arena, frame->kind == FRAME_ARG ? &command->argv : &command->env, init_take_text(arena, frame));
     } else if (frame->kind == FRAME_CWD) {
         command->directory = init_take_text(arena, frame);
+    } else if (frame->kind == FRAME_WORKDIR) {
+        command->workdir = init_take_text(arena, frame);
     } else if (frame->kind == FRAME_FILTER) {
         command->filter = arena_copy(arena, frame->body, frame->length);
         command->filter_bytes = frame->length;

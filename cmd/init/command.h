@@ -3,6 +3,7 @@
 
 #include "cmd/init/init.h"
 #include "runtime/base/names.h"
+#include "runtime/wire/accounts.h"
 
 /* A zeroed one is empty. The arena holds everything. */
 struct command {
@@ -11,10 +12,12 @@ struct command {
     void *filter;
     size_t filter_bytes;
     struct wire_start start;
-    const char *directory; /* where it starts, if not in the workspace */
+    const char *directory; /* where it starts, if it has chosen that */
+    const char *workdir;   /* where it starts otherwise, if not in the workspace */
+    const struct account_ids *account; /* NULL for the sandbox's */
 };
 
-/* Takes FRAME_ARG, FRAME_ENV, FRAME_CWD, FRAME_FILTER or FRAME_START, and ignores any other frame. */
+/* Takes FRAME_ARG, FRAME_ENV, FRAME_CWD, FRAME_WORKDIR, FRAME_FILTER or FRAME_START, and ignores any other frame. */
 void command_take_frame(struct command *command, const struct frame *frame);
 /* NULL if it is not set. */
 const char *command_variable(const struct command *command, const char *name);

@@ -101,18 +101,18 @@ static int finish_entry(struct file_writer *writer)
 }
 
 /* The code's directory belongs to the init. */
-static void use_identity_for(const struct wire_file *file)
+static void use_identity_for(const struct file_writer *writer)
 {
-    if (file->type == FILE_CODE)
+    if (writer->file.type == FILE_CODE)
         identity_use_own();
     else
-        identity_use_job_user();
+        identity_use_job_user_for(writer->owner);
 }
 
 static void forget_file(struct file_writer *writer)
 {
     if (writer->made) {
-        use_identity_for(&writer->file);
+        use_identity_for(writer);
         unlinkat(writer->parent, writer->made, 0);
     }
     close_fd(&writer->fd);
@@ -129,13 +129,13 @@ static void begin_file(struct file_writer *writer, const struct frame *frame)
     if ((!writer->file.follows_links && path_workspace_fault(writer->path)) ||
         (writer->file.type == FILE_CODE && !writer->code))
         init_fail("the init got a bad file name");
-    use_identity_for(&writer->file);
+    use_identity_for(writer);
     writer->file_cause = begin_entry(writer, writer->path) < 0 ? errno : 0;
 }
 
 static void end_file(struct file_writer *writer)
 {
-    use_identity_for(&writer->file);
+    use_identity_for(writer);
     if (!writer->file_cause && finish_entry(writer) < 0)
         writer->file_cause = errno;
     if (!writer->file_cause) {

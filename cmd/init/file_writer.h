@@ -6,6 +6,7 @@
 
 struct file_writer {
     struct code *code; /* where a FILE_CODE goes; NULL if the channel has none */
+    const struct account_ids *owner; /* of the files; NULL for the sandbox's account */
     /* The first file that could not be written. It does not stop the others. */
     int cause;
     char *fault;

@@ -5,13 +5,15 @@
 #include <string.h>
 #include <sys/statfs.h>
 
+#include "cmd/init/identity.h"
 #include "runtime/base/files.h"
 
 /* A shim may rewrite the mounts that it is given. */
 static void check_disk_limit(uint64_t disk)
 {
-    static const char *const places[] = {SANDBOX_WORKSPACE, SANDBOX_HOME, "/tmp", "/dev/shm"};
-    for (size_t i = 0; disk && i < COUNT_OF(places); i++) {
+    static const char *const places[] = {SANDBOX_WORKSPACE, "/tmp", "/dev/shm", SANDBOX_HOME};
+    /* Another account's home is elsewhere, and is mounted as the workspace is. */
+    for (size_t i = 0; disk && i < COUNT_OF(places) - identity_is_nested(); i++) {
         struct statfs size;
         if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || (size.f_blocks - 1) * (uint64_t)size.f_bsize >= disk)
             init_fail("the runtime has not kept the disk limit on %s, so no job can run on this class", places[i]);

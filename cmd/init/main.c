@@ -14,6 +14,8 @@
 #include "cmd/init/identity.h"
 #include "cmd/init/job_file.h"
 #include "cmd/init/resources.h"
+#include "cmd/init/task_limit.h"
+#include "runtime/base/text.h"
 
 int main(int argc, char **argv)
 {
@@ -22,16 +24,23 @@ int main(int argc, char **argv)
         fputs("runtier-init runs only as the first process of a sandbox; use runtier run\n", stderr);
         return EXIT_CANNOT_RUN;
     }
-    init = (struct init){.link = link_make(SIDE_INIT), .to_host = argc > 1 ? -1 : STDOUT_FILENO};
+    struct account_ids account;
+    bool has_account = argc > 1 && starts_with(argv[1], SANDBOX_ACCOUNT_FLAG);
+    const char *job_file = argv[1 + has_account];
+    init = (struct init){.link = link_make(SIDE_INIT), .to_host = job_file ? -1 : STDOUT_FILENO};
+    if (has_account && !account_ids_parse(argv[1] + strlen(SANDBOX_ACCOUNT_FLAG), &account))
+        init_fail("the init got a bad account");
     umask(022);
     /* Jobs inherit this, so one still starts after another has made the workspace unsearchable, and can undo that. */
     if (chdir(SANDBOX_WORKSPACE) < 0)
         init_fail("the init cannot enter the workspace: %s", strerror(errno));
-    identity_drop_privileges();
+    if (has_account)
+        task_limit_setup();
+    identity_drop_privileges(has_account ? &account : NULL);
     resources_setup();
     children_setup();
-    if (argc > 1)
-        return job_file_run(argv[1]);
+    if (job_file)
+        return job_file_run(job_file);
     dispatch_serve(STDIN_FILENO, STDOUT_FILENO);
     return 0;
 }

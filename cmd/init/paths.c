@@ -6,7 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cmd/init/identity.h"
 #include "runtime/base/files.h"
+#include "runtime/base/path.h"
 
 enum { LINKS_FOLLOWED_MAX = 40 };
 
@@ -52,11 +54,21 @@ int path_locate(struct arena *arena, const char *path, enum last_link last_link,
     if ((errno = resolve(arena, path, last_link, &resolved)) != 0)
         return -1;
     location->path = resolved.length ? arena_string(arena, resolved.data) : "/";
+    if (path_is_protected(location->path)) {
+        errno = EACCES;
+        return -1;
+    }
     location->name = resolved.length ? basename(location->path) : ".";
     /* This follows no link, so a job gains nothing by making one meanwhile. */
     AUTO_CLOSE int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     location->parent = root < 0 ? -1 : open_parent_beneath(root, location->path + 1, parents_mode);
     return location->parent < 0 ? -1 : 0;
+}
+
+bool path_is_protected(const char *path)
+{
+    return identity_is_root() && (path_is_within(path, "/dev") || path_is_within(path, "/proc")) &&
+           !path_is_within(path, "/dev/shm");
 }
 
 bool path_is_proc(const char *top, const char *beneath)

@@ -23,5 +23,10 @@ enum last_link { LAST_LINK_KEPT, LAST_LINK_FOLLOWED };
  */
 int path_locate(struct arena *arena, const char *path, enum last_link last_link, mode_t parents_mode,
                 struct location *location);
+/*
+ * Whether a clean, absolute path must be refused. The power over files that the init has when it acts as a job's root
+ * would also reach its own, which that root cannot touch.
+ */
+bool path_is_protected(const char *path);
 /* Whether an entry of a walk that began at `top` is /proc. */
 bool path_is_proc(const char *top, const char *beneath);

@@ -12,6 +12,7 @@
 #include "cmd/init/code.h"
 #include "cmd/init/file_writer.h"
 #include "cmd/init/guest.h"
+#include "cmd/init/job_account.h"
 #include "cmd/init/network.h"
 #include "cmd/init/proc_cache.h"
 #include "cmd/init/process_stdio.h"
@@ -128,9 +129,10 @@ static void spawn_main(struct process *process)
     spawn.terminal = command->start.terminal.columns ? terminal : NULL;
     struct session_interpreter *interpreter = session_interpreter_for(&command->start);
     int opened = interpreter ? session_interpreter_make_pipes(interpreter, process->stdio.fds, job_ends)
-                             : process_stdio_open(&process->stdio, &command->start, job_ends);
+                             : process_stdio_open(&process->stdio, command, job_ends);
     if (opened == 0 && command->start.reports_pid)
         opened = pipe2(exec_pipe, O_CLOEXEC | O_NONBLOCK);
+    spawn.exec_pipe = MAX(exec_pipe[1], 0);
     if (opened < 0) {
         end_job(process, ENDED_EXEC_FAILED, errno);
     } else if (interpreter) {
@@ -191,7 +193,12 @@ static void start(struct process *process)
 static void take_loading_frame(struct process *process, const struct frame *frame)
 {
     command_take_frame(&process->command, frame);
-    process->code.has_own_directory = process->command.directory != NULL;
+    if (frame->kind == FRAME_USER && !job_account_pick(&process->command, init_take_text(&process->command.arena, frame))) {
+        refuse(process, ESRCH, NULL);
+        return;
+    }
+    process->code.has_own_directory = process->command.directory || process->command.workdir;
+    process->files.owner = process->command.account;
     file_writer_take_frame(&process->files, frame);
     link_acknowledge(&init.link, process->channel, 0);
     if (frame->kind == FRAME_RESET)

@@ -21,11 +21,12 @@ struct process_stdio process_stdio_make(uint32_t channel)
         .channel = channel, .fds = {-1, -1, -1}, .terminal = TERMINAL_CLOSED, .last_typed = '\n'};
 }
 
-int process_stdio_open(struct process_stdio *stdio, const struct wire_start *start, int job_ends[3])
+int process_stdio_open(struct process_stdio *stdio, const struct command *command, int job_ends[3])
 {
+    const struct wire_start *start = &command->start;
     if (!start->terminal.columns)
-        return spawn_make_pipes(stdio->fds, job_ends);
-    AUTO_CLOSE int job_end = terminal_open(&stdio->terminal, start->terminal, start->kernel);
+        return spawn_make_pipes(command->account, stdio->fds, job_ends);
+    AUTO_CLOSE int job_end = terminal_open(&stdio->terminal, start->terminal, start->kernel, command->account);
     bool is_open = job_end >= 0;
     for (int stream = 0; stream < 3; stream++) {
         job_ends[stream] = is_open ? fcntl(job_end, F_DUPFD_CLOEXEC, 0) : -1;

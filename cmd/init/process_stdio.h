@@ -1,7 +1,7 @@
 /* Carrying a job's stdin, stdout and stderr between its channel and its pipes or terminal. */
 #pragma once
 
-#include "cmd/init/init.h"
+#include "cmd/init/command.h"
 #include "cmd/init/terminal.h"
 
 /* Its descriptors take the first three places of the operation that it belongs to. */
@@ -17,7 +17,7 @@ struct process_stdio {
 
 struct process_stdio process_stdio_make(uint32_t channel);
 /* Makes the pipes or the terminal that `start` asks for. Sets errno. The caller closes the job's ends. */
-int process_stdio_open(struct process_stdio *stdio, const struct wire_start *start, int job_ends[3]);
+int process_stdio_open(struct process_stdio *stdio, const struct command *command, int job_ends[3]);
 /* Takes FRAME_DATA, FRAME_END and FRAME_RESIZE, and ignores any other frame. */
 void process_stdio_take_frame(struct process_stdio *stdio, const struct frame *frame);
 /* While the job runs. */

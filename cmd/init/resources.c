@@ -196,7 +196,11 @@ static void answer_next(void)
     /* The kernel answers a process whose memory is closed to others. */
     struct seccomp_notif_resp reply = {question.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     AUTO_FREE char *path = xformat("/proc/%u/mem", question.pid);
-    identity_use_job_user();
+    /* In a namespace of the jobs' own, only its owner can reach a process's memory. */
+    if (identity_is_nested())
+        identity_use_job_root();
+    else
+        identity_use_job_user();
     AUTO_CLOSE int memory = open(path, O_RDWR | O_CLOEXEC);
     /* By now the pid could be another process's. */
     if (memory >= 0 && ioctl(shown.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &question.id) == 0) {

@@ -187,7 +187,7 @@ static int make_named_pipe(const char *path, int *reader, int *writer)
 int session_interpreter_make_pipes(struct session_interpreter *interpreter, int own_ends[3], int job_ends[3])
 {
     if (!interpreter->needs_named_pipes)
-        return spawn_make_pipes(own_ends, job_ends);
+        return spawn_make_pipes(NULL, own_ends, job_ends);
     job_ends[0] = job_ends[1] = job_ends[2] = -1;
     mkdir(DIRECTORY, 0755);
     if (make_named_pipe(DIRECTORY "/stdin", &job_ends[0], &own_ends[0]) < 0 ||

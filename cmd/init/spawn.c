@@ -15,10 +15,13 @@
 #include <unistd.h>
 
 #include "cmd/init/identity.h"
+#include "cmd/init/job_namespace.h"
+#include "cmd/init/launcher.h"
+#include "cmd/init/task_limit.h"
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 
-enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CONTROL_FD = 3, CHILDREN_MAX = 2 * LINK_CHANNELS_MAX };
+enum { OPEN_FILES = 16384, STACK_BYTES = 8 << 20, CHILDREN_MAX = 2 * LINK_CHANNELS_MAX };
 
 /*
  * The child writes this in memory that it shares with the init until it executes, so it can report a failure even when
@@ -52,28 +55,18 @@ static int set_limits(const struct wire_start *start)
     return lower_rlimit(RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
 }
 
-static int take_mark(job_mark mark)
-{
-    gid_t groups[MARK_BITS];
-    size_t count = 0;
-    for (unsigned bit = 0; bit < MARK_BITS; bit++)
-        if (mark >> bit & 1)
-            groups[count++] = SANDBOX_FIRST_MARK_GID + bit;
-    return count ? (int)syscall(SYS_setgroups, count, groups) : 0;
-}
-
 /* Returns the step that failed, or NULL. */
 static const char *confine(const struct spawn *spawn)
 {
     const struct command *command = spawn->command;
     if (spawn->terminal && terminal_take_control(spawn->terminal, spawn->stdio[0]) < 0)
         return "give the job its terminal";
-    if (take_mark(spawn->mark) < 0)
+    if (mark_take(spawn->mark) < 0 || task_limit_enter() < 0)
         return "mark the job's processes";
     for (int fd = 0; fd < 3; fd++)
         if (dup2(spawn->stdio[fd], fd) < 0)
             return "connect the standard streams";
-    if (spawn->control && (dup2(spawn->control, CONTROL_FD) < 0 || fcntl(CONTROL_FD, F_SETFD, 0) < 0))
+    if (spawn->control && (dup2(spawn->control, SPAWN_CONTROL_FD) < 0 || fcntl(SPAWN_CONTROL_FD, F_SETFD, 0) < 0))
         return "connect the interpreter";
     /* A new session would make the group an orphan, and gVisor hangs up such a group whenever a member is stopped. */
     if (!spawn->terminal && setpgid(0, 0) < 0)
@@ -86,9 +79,10 @@ static const char *confine(const struct spawn *spawn)
     if (score >= 0)
         write_all(score, "1000", 4);
 
-    if (setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) < 0 || setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) < 0)
+    if (job_namespace_join() < 0 || identity_become(command->account ? command->account : identity_account()) < 0)
         return "become the job's user";
-    if (command->directory && chdir(command->directory) < 0)
+    const char *directory = command->directory ? command->directory : command->workdir;
+    if (directory && chdir(directory) < 0)
         return entering_directory;
 
     sigset_t none;
@@ -101,7 +95,7 @@ static const char *confine(const struct spawn *spawn)
     return NULL;
 }
 
-static int become_job(void *argument)
+static _Noreturn int become_job(void *argument)
 {
     const struct child_start *start = argument;
     const char *failed_step = confine(start->spawn);
@@ -119,10 +113,10 @@ static int become_job(void *argument)
 }
 
 /* The job's user must own the pipes, or it could not reopen them as /dev/stdout. */
-int spawn_make_pipes(int own_ends[3], int job_ends[3])
+int spawn_make_pipes(const struct account_ids *owner, int own_ends[3], int job_ends[3])
 {
     int cause = 0;
-    identity_use_job_user();
+    identity_use_job_user_for(owner);
     for (int stream = 0; stream < 3; stream++) {
         int ends[2] = {-1, -1};
         if (pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[stream == 0], F_SETFL, O_NONBLOCK) < 0)
@@ -172,24 +166,51 @@ static struct spawn_failure *new_failure(bool for_fork)
     init_fail("the init has no memory to start a process");
 }
 
-void spawn_child(struct child *child, const struct spawn *spawn)
+static struct child_start describe_start(struct arena *arena, const struct spawn *spawn, struct spawn_failure *failure)
+{
+    return (struct child_start){
+        .spawn = spawn,
+        .candidates = list_candidates(arena, spawn->command),
+        .argv = ending_in_null(arena, &spawn->command->argv),
+        .env = ending_in_null(arena, &spawn->command->env),
+        .failure = failure,
+    };
+}
+
+void spawn_become_job(const struct spawn *spawn, struct spawn_failure *failure)
+{
+    struct arena arena = {0};
+    struct child_start start = describe_start(&arena, spawn, failure);
+    become_job(&start);
+}
+
+/* Returns the child's pid. Sets errno. */
+static pid_t start_child(const struct spawn *spawn, struct spawn_failure *failure, bool forks)
 {
     static alignas(16) char stack[64 * 1024];
     CLEANUP(arena_free) struct arena arena = {0};
+    const struct wire_start *settings = &spawn->command->start;
+    if (identity_is_nested() && settings->kernel == KERNEL_USERSPACE) {
+        if (task_limit_admits(settings))
+            return launcher_spawn(spawn, failure);
+        errno = EAGAIN;
+        return -1;
+    }
+    if (identity_is_nested() && job_namespace_prepare(settings) < 0)
+        return -1;
+    struct child_start start = describe_start(&arena, spawn, failure);
+    return clone(become_job, stack + sizeof(stack), forks ? SIGCHLD : CLONE_VM | CLONE_VFORK | SIGCHLD, &start);
+}
+
+void spawn_child(struct child *child, const struct spawn *spawn)
+{
     /*
      * Sharing the init's memory until exec spares gVisor an address space. It is safe only while no other process
      * runs: one of the job's user could stop the child, and with it the init.
      */
-    bool forks = children_exist() || spawn->terminal;
-    struct child_start start = {
-        .spawn = spawn,
-        .candidates = list_candidates(&arena, spawn->command),
-        .argv = ending_in_null(&arena, &spawn->command->argv),
-        .env = ending_in_null(&arena, &spawn->command->env),
-        .failure = new_failure(forks),
-    };
-    *child = (struct child){.failure = start.failure};
-    pid_t pid = clone(become_job, stack + sizeof(stack), forks ? SIGCHLD : CLONE_VM | CLONE_VFORK | SIGCHLD, &start);
+    bool forks = children_exist() || spawn->terminal || identity_is_nested();
+    *child = (struct child){.failure = new_failure(forks)};
+    pid_t pid = start_child(spawn, child->failure, forks);
     if (pid > 0) {
         child_watch(child, pid);
         return;

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 
 #include "cmd/init/identity.h"
 #include "cmd/init/paths.h"
 #include "runtime/base/files.h"
+#include "runtime/base/path.h"
 
 static void fail_to_write(struct tree_upload *tree, const char *entry)
 {
@@ -31,6 +33,7 @@ static void begin(struct tree_upload *tree, const struct frame *frame)
         return;
     }
     AUTO_CLOSE int parent = top.parent;
+    tree->starts_at_root = strcmp(top.path, "/") == 0;
     int cause = mkdirat(parent, top.name, 0755) < 0 ? errno : 0;
     int fd = open_directory_nofollow(parent, top.name);
     if (fd >= 0) {
@@ -41,13 +44,24 @@ static void begin(struct tree_upload *tree, const struct frame *frame)
     fail_to_write(tree, "");
 }
 
+static int write_item(struct tree_upload *tree, enum tar_item item)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    if (item == TAR_ENTRY && tree->starts_at_root &&
+        path_is_protected(path_clean(&arena, arena_format(&arena, "/%s", tree->reader.entry.path)))) {
+        errno = EACCES;
+        return -1;
+    }
+    return tree_writer_take(&tree->writer, &tree->reader, item);
+}
+
 static void unpack(struct tree_upload *tree, struct bytes input)
 {
     enum tar_item item;
     while (!tree->cause && (item = tar_read(&tree->reader, &input)) != TAR_NEEDS_MORE) {
         if (item == TAR_MALFORMED)
             fail_to_read(tree, tree->reader.fault);
-        else if (tree_writer_take(&tree->writer, &tree->reader, item) < 0)
+        else if (write_item(tree, item) < 0)
             fail_to_write(tree, tree->reader.entry.path);
     }
 }

@@ -11,6 +11,7 @@ struct tree_upload {
     struct tree_writer writer;
     char *path;
     /* The first failure, which ends the upload. What came before it stays. */
+    bool starts_at_root;
     int cause;
     char *fault;
 };

@@ -43,7 +43,7 @@ static void start(void)
 
     int job_ends[3];
     resources_expect_change(&warm.command.start);
-    if (spawn_make_pipes(warm.pipes, job_ends) < 0)
+    if (spawn_make_pipes(NULL, warm.pipes, job_ends) < 0)
         init_fail("the init cannot make a pipe: %s", strerror(errno));
     interpreter_spawn(&warm.socket, &warm.child, (struct spawn){.command = &hooked, .stdio = job_ends});
     for (int stream = 0; stream < 3; stream++)

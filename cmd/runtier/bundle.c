@@ -93,7 +93,7 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
     if (!backend_writes_bundles(launch.class->backend))
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime to run a bundle",
                     launch.class->backend->name);
-    struct plan in_image = plan_with_image_env(arena, plan, &image.record.env);
+    struct plan in_image = image_apply(arena, &image, plan);
     if (compose_job(&in_image, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
         return -1;
 

@@ -66,6 +66,10 @@ static void list_rows(struct explanation *explanation)
     if (plan->sandbox.image_digest.hex[0])
         add_row(explanation, "image_digest", arena_format(arena, DIGEST_PREFIX "%s", plan->sandbox.image_digest.hex),
                 plan->image_rule);
+    add_row(explanation, "user", plan_user(plan), plan->user_rule);
+    if (plan->process.workdir && !plan->process.cwd)
+        add_row(explanation, "cwd", plan->process.workdir,
+                arena_format(arena, "%suser", plan->sandbox.role->settings.place));
     if (plan->sandbox.role->writable_root)
         add_row(explanation, "writable_root", "true",
                 arena_format(arena, "%swritable_root", plan->sandbox.role->settings.place));
@@ -113,7 +117,7 @@ static void write_paths(struct json *json, const struct plan *plan)
     }
     json_list_end(json);
     json_strings(json, "collect", &plan->process.collect);
-    json_string(json, "cwd", plan->process.cwd ? plan->process.cwd : SANDBOX_WORKSPACE);
+    json_string(json, "cwd", plan_directory(&plan->process));
     if (plan->process.terminal.columns)
         terminal_size_write(json, "tty", plan->process.terminal);
 }
@@ -149,6 +153,7 @@ static void print_json(const struct explanation *explanation)
     json_string(&json, "network_link", explanation->link);
     json_strings(&json, "secrets", &plan->sandbox.secrets);
     write_ports(&json, &plan->sandbox.role->ports);
+    json_string(&json, "user", plan_user(plan));
     json_bool(&json, "writable_root", plan->sandbox.role->writable_root);
     json_bool(&json, "approval", plan->sandbox.role->needs_approval);
     json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
@@ -203,7 +208,7 @@ int verb_explain(struct invocation *invocation)
     CLEANUP(image_close) struct image image;
     if (image_open_stored(&image, decision.engine.state_path, &decision.plan.sandbox, &err) < 0)
         warn_would_fail(&explanation, &err);
-    struct plan in_image = plan_with_image_env(arena, &decision.plan, &image.record.env);
+    struct plan in_image = image_apply(arena, &image, &decision.plan);
     explanation.plan = &in_image;
 
     if (explanation.class && decision.plan.sandbox.network.count)

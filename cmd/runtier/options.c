@@ -6,7 +6,7 @@
 #include "runtime/base/state.h"
 #include "server/client/connection.h"
 
-/* The flags that both a job and a session take: role, tier, image, limits, network and secrets. */
+/* The flags that both a job and a session take: role, tier, image, user, limits, network and secrets. */
 #define SANDBOX_FLAGS (GROUP_JOB | GROUP_SESSION | GROUP_MCP)
 
 static const struct {
@@ -20,6 +20,7 @@ static const struct {
     [OPTION_ROLE] = {"--role", "ROLE", "the role to run as; the policy's default_role otherwise", SANDBOX_FLAGS},
     [OPTION_TIER] = {"--tier", "TIER", "a higher tier than the role's own", SANDBOX_FLAGS},
     [OPTION_IMAGE] = {"--image", "NAME", "an image that the role may use", SANDBOX_FLAGS},
+    [OPTION_USER] = {"--user", "USER", "an account of the image that the role's `user` allows", SANDBOX_FLAGS},
     [OPTION_TIMEOUT] = {"--timeout", "TIME", "wall time, such as 500ms, 10s or 2m", SANDBOX_FLAGS},
     [OPTION_MEMORY] = {"--memory", "SIZE", "memory, such as 256Mi or 1.5g", SANDBOX_FLAGS},
     [OPTION_CPUS] = {"--cpus", "N", "CPUs, such as 0.5 or 500m", SANDBOX_FLAGS},

@@ -13,6 +13,7 @@ enum option {
     OPTION_ROLE,
     OPTION_TIER,
     OPTION_IMAGE,
+    OPTION_USER,
     /* These six are in the order of enum limit_key. */
     OPTION_TIMEOUT,
     OPTION_MEMORY,

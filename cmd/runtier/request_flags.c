@@ -141,6 +141,7 @@ static int take_value(struct request_builder *builder, enum option option, const
     const char **const names[OPTION_COUNT] = {
         [OPTION_ROLE] = &request->role,     [OPTION_TIER] = &request->tier, [OPTION_IMAGE] = &request->image,
         [OPTION_LANG] = &request->language, [OPTION_KEY] = &request->key,   [OPTION_CWD] = &request->cwd,
+        [OPTION_USER] = &request->user,
     };
     if (names[option])
         return field_name(&flag, names[option], err);

@@ -27,6 +27,7 @@ void session_write_settings(struct buffer *out, const struct invocation *invocat
     write_flag(&json, "role", invocation, OPTION_ROLE);
     write_flag(&json, "tier", invocation, OPTION_TIER);
     write_flag(&json, "image", invocation, OPTION_IMAGE);
+    write_flag(&json, "user", invocation, OPTION_USER);
     json_string(&json, "name", name);
     json_bool(&json, "keep_variables", option_value(invocation, OPTION_KEEP_VARIABLES) != NULL);
     if (network->count)

@@ -15,6 +15,8 @@ static void write_plan(struct json *json, const char *key, const struct plan *pl
     json_string(json, "tier", plan->sandbox.tier->name);
     json_string(json, "image", plan->sandbox.image);
     json_string(json, "image_sha256", plan->sandbox.image_digest.hex[0] ? plan->sandbox.image_digest.hex : NULL);
+    if (plan->sandbox.role->user != ROLE_USER_AGENT)
+        json_string(json, "user", plan_user(plan));
     limits_write(json, "limits", &plan->sandbox.limits);
     json_strings(json, "seccomp", &seccomp);
     json_strings(json, "network", &network);

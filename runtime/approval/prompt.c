@@ -144,6 +144,8 @@ void prompt_describe(struct buffer *out, const struct plan *plan, const struct d
     quote_list(&page, "Variables", &variables);
     quote_list(&page, "Files to return", &request->collect);
     quote_list(&page, "Image", &(struct names){(const char *[]){plan->sandbox.image}, 1});
+    quote_list(&page, "User",
+               &(struct names){(const char *[]){plan_user(plan)}, plan->sandbox.role->user != ROLE_USER_AGENT});
     quote_list(&page, "Network", &network);
     quote_list(&page, "Secrets", &plan->sandbox.secrets);
 

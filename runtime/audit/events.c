@@ -143,6 +143,7 @@ static void write_sandbox(struct json *json, const struct plan *plan, const stru
     json_string(json, "backend", class->backend->name);
     json_string(json, "image", plan->sandbox.image);
     json_string(json, "image_digest", arena_format(&arena, DIGEST_PREFIX "%s", image_digest));
+    json_string(json, "user", plan_user(plan));
     limits_write(json, "limits", &plan->sandbox.limits);
     json_strings(json, "seccomp", &seccomp);
     json_strings(json, "network", &network);

@@ -16,6 +16,7 @@ static const char *const code_names[] = {
     [ERROR_TIER_DENIED] = "tier_denied",
     [ERROR_LIMIT_DENIED] = "limit_denied",
     [ERROR_IMAGE_DENIED] = "image_denied",
+    [ERROR_USER_DENIED] = "user_denied",
     [ERROR_NETWORK_DENIED] = "network_denied",
     [ERROR_SECRET_DENIED] = "secret_denied",
     [ERROR_PORT_DENIED] = "port_denied",

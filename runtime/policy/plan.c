@@ -49,6 +49,24 @@ static int choose_image(struct plan *plan, struct error *err)
     return 0;
 }
 
+/* Which accounts an image has is known only once it is open, so the rest is checked then. */
+static int choose_user(struct plan *plan, struct error *err)
+{
+    const struct role *role = plan->sandbox.role;
+    const char *wanted = plan->request->user;
+    if (role->user == ROLE_USER_AGENT) {
+        plan->user_rule = "built-in";
+        if (wanted && strcmp(wanted, SANDBOX_USER) != 0 && strcmp(wanted, "1000") != 0)
+            return fail(err, ERROR_USER_DENIED,
+                        "user: the role %s runs only as " SANDBOX_USER ", not as %s; leave it out, or set %s",
+                        role->name, wanted, role_rule(plan, "user"));
+        return 0;
+    }
+    *(plan->request->in_session ? &plan->process.user : &plan->sandbox.user) = wanted;
+    plan->user_rule = wanted ? "request" : role_rule(plan, "user");
+    return 0;
+}
+
 static int choose_access(struct plan *plan, struct error *err)
 {
     const struct request *request = plan->request;
@@ -231,8 +249,8 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
 {
     *plan = (struct plan){.sandbox.policy = policy, .request = request, .catalog = catalog};
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
-        choose_image(plan, err) < 0 || choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 ||
-        choose_limits(plan, err) < 0)
+        choose_image(plan, err) < 0 || choose_user(plan, err) < 0 || choose_access(plan, err) < 0 ||
+        choose_tier(plan, err) < 0 || choose_limits(plan, err) < 0)
         return -1;
     if (plan_needs_broker(&plan->sandbox) && plan->sandbox.seccomp.base == SECCOMP_BASE_STRICT)
         return fail(err, ERROR_NETWORK_DENIED,
@@ -245,6 +263,20 @@ void plan_free(struct plan *plan)
 {
     arena_free(&plan->arena);
     *plan = (struct plan){0};
+}
+
+const char *plan_user(const struct plan *plan)
+{
+    if (plan->process.user)
+        return plan->process.user;
+    return plan->sandbox.user ? plan->sandbox.user : role_user_names[plan->sandbox.role->user];
+}
+
+const char *plan_directory(const struct process_plan *plan)
+{
+    if (plan->cwd)
+        return plan->cwd;
+    return plan->workdir ? plan->workdir : SANDBOX_WORKSPACE;
 }
 
 bool plan_needs_broker(const struct sandbox_plan *plan)

@@ -21,6 +21,7 @@ struct sandbox_plan {
     const struct tier *tier;
     const char *image;
     struct digest image_digest; /* empty for `host`, and for a name that the catalog lacks */
+    const char *user;           /* the account that was asked for; NULL for the role's */
     struct limits limits;
     struct seccomp_plan seccomp;
     struct destinations network;
@@ -36,7 +37,9 @@ struct process_plan {
     struct input_file *files; /* the code first, and directories last */
     size_t file_count;
     bool code_is_outside; /* the code's file is outside the workspace */
-    const char *cwd;      /* NULL for the workspace */
+    const char *cwd;      /* NULL for `workdir` */
+    const char *workdir;  /* the image's, once the plan has been given that; NULL for the workspace */
+    const char *user;     /* the account that a session's job asks for; NULL for the sandbox's */
     struct terminal_size terminal;
     struct bytes input;
     struct names collect;
@@ -51,7 +54,7 @@ struct plan {
     struct process_plan process;
 
     struct limits max_limits;
-    const char *role_rule, *tier_rule, *image_rule, *seccomp_rule, *network_rule, *secrets_rule;
+    const char *role_rule, *tier_rule, *image_rule, *user_rule, *seccomp_rule, *network_rule, *secrets_rule;
     const char *limit_rules[LIMIT_COUNT], *max_limit_rules[LIMIT_COUNT];
 };
 
@@ -70,6 +73,10 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
 struct plan plan_with_image_env(struct arena *arena, const struct plan *plan, const struct names *image_env);
 void plan_free(struct plan *plan);
 
+/* Returns the job's account as it was asked for or, failing that, the role's `user`. */
+const char *plan_user(const struct plan *plan);
+/* Returns where the process starts, which may be relative to the workspace. */
+const char *plan_directory(const struct process_plan *plan);
 /* Returns the memory that the process's files take in the sandbox. */
 uint64_t plan_file_bytes(const struct process_plan *plan);
 /* Returns whether the plan has a network destination or a route. */

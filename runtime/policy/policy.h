@@ -71,6 +71,11 @@ struct port_rule {
     size_t count;
 };
 
+/* The greatest account that a role's jobs may have. Each value allows all that an earlier one does. */
+enum role_user { ROLE_USER_AGENT, ROLE_USER_IMAGE, ROLE_USER_ROOT };
+/* As a policy writes them. The list ends in NULL. */
+extern const char *const role_user_names[];
+
 struct role {
     const char *name;
     const struct tier *tier;
@@ -78,6 +83,7 @@ struct role {
     const char *image;
     struct names images; /* names, patterns and digests */
     bool writable_root;
+    enum role_user user;
     struct host_mounts mounts;
     struct destinations network;
     struct names secrets;

@@ -8,6 +8,8 @@
 
 enum { MOUNTS_MAX = 64, APPROVAL_TIMEOUT_MS = 5 * 60 * 1000 };
 
+const char *const role_user_names[] = {SANDBOX_USER, "image", "root", NULL};
+
 static int check_mount_point(const struct field *field, const char *path, const struct host_mounts *earlier,
                              struct error *err)
 {
@@ -158,6 +160,19 @@ static int read_images(const struct field *entry, struct role *role, struct erro
     return 0;
 }
 
+static int read_user(const struct field *field, struct role *role, struct error *err)
+{
+    const struct names choices = names_of(role_user_names);
+    const char *name = SANDBOX_USER;
+    if (field_name(field, &name, err) < 0)
+        return -1;
+    long index = names_find(&choices, name);
+    if (index < 0)
+        return field_fail(field, err, "unknown value \"%.100s\"; %s", name, SUGGEST(name, &choices));
+    role->user = (enum role_user)index;
+    return 0;
+}
+
 static int check_role(struct policy *policy, const struct field *entry, const struct role *role, struct error *err)
 {
     if (check_defaults_fit(entry, LEVELS(&role->settings, &role->tier->settings, &policy->settings, &policy->built_in),
@@ -180,11 +195,12 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
                   KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "ports", "approval", "pool", "keep", "writable_root"),
+                       "ports", "approval", "pool", "keep", "writable_root", "user"),
                   err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
-        read_images(entry, role, err) < 0 || read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
+        read_images(entry, role, err) < 0 || read_user(MEMBER(entry, "user"), role, err) < 0 ||
+        read_mounts(policy, MEMBER(entry, "mounts"), &role->mounts, err) < 0 ||
         destinations_read(MEMBER(entry, "network"), &role->network, err) < 0 ||
         read_known_names(MEMBER(entry, "secrets"), "secret", &policy->secret_names, &role->secrets, err) < 0 ||
         read_ports(policy, MEMBER(entry, "ports"), &role->ports, err) < 0 ||

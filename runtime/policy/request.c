@@ -9,6 +9,7 @@
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/attribute_fields.h"
+#include "runtime/wire/accounts.h"
 
 enum { ARGUMENTS_MAX = 50000, VARIABLES_MAX = 4096, PATTERNS_MAX = 1000, SECRETS_MAX = 1000, KEY_BYTES_MAX = 256 };
 
@@ -267,7 +268,7 @@ int request_read(struct request *request, const struct node *tree, struct error 
     if (field_map(&root,
                   KEYS("role", "tier", "image", "language", "code", "filename", "args", "interpreter_args", "argv",
                        "stdin", "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key", "cwd",
-                       "tty"),
+                       "tty", "user"),
                   err) < 0 ||
         field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
         field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
@@ -275,6 +276,7 @@ int request_read(struct request *request, const struct node *tree, struct error 
         field_name(MEMBER(&root, "language"), &request->language, err) < 0 ||
         field_name(MEMBER(&root, "key"), &request->key, err) < 0 ||
         field_name(MEMBER(&root, "cwd"), &request->cwd, err) < 0 ||
+        field_name(MEMBER(&root, "user"), &request->user, err) < 0 ||
         terminal_size_read(MEMBER(&root, "tty"), &request->tty, err) < 0 ||
         field_name(MEMBER(&root, "filename"), &request->filename, err) < 0 ||
         (request->filename && strcmp(request->filename, FILENAME_OUTSIDE) != 0 &&
@@ -345,6 +347,8 @@ int request_check(const struct request *request, struct error *err)
         return fail(err, ERROR_INVALID_REQUEST, "key: longer than the maximum of %d bytes", KEY_BYTES_MAX);
     if (request->cwd && strlen(request->cwd) >= PATH_MAX)
         return fail(err, ERROR_INVALID_REQUEST, "cwd: longer than the maximum of %d bytes", PATH_MAX - 1);
+    if (request->user && (fault = account_name_fault(request->user)))
+        return fail(err, ERROR_INVALID_REQUEST, "user: \"%.200s\" %s", request->user, fault);
     return check_collisions(request, err);
 }
 

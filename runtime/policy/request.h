@@ -37,7 +37,7 @@ struct request {
     struct arena arena;
     const char *role, *tier, *image, *language, *key;
     const char *filename; /* for the code; a final ".*" stands for the language's extension */
-    const char *cwd;
+    const char *cwd, *user;
     struct terminal_size tty;
     struct bytes code, input;
     /* If this is set before reading, the tree holds references into this spool in place of contents. */

@@ -105,6 +105,7 @@ int request_write(struct buffer *out, const struct request *request, struct erro
     write_name(&writer, "filename", request->filename);
     write_name(&writer, "key", request->key);
     write_name(&writer, "cwd", request->cwd);
+    write_name(&writer, "user", request->user);
     if (request->tty.columns)
         terminal_size_write(&writer.json, "tty", request->tty);
     if (request->code.data)

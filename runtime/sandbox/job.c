@@ -79,9 +79,15 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
     } else if (frame->kind == FRAME_STARTED) {
         job->pid = FRAME_HEAD(frame, struct wire_number).value;
     } else if (frame->kind == FRAME_CLOSE) {
-        if (FRAME_HEAD(frame, struct wire_close).error == 0)
+        uint32_t cause = FRAME_HEAD(frame, struct wire_close).error;
+        if (cause == 0)
             return false;
-        error_set(&job->refusal, ERROR_CONFLICT, "files: %.*s", (int)frame->length, frame->body);
+        if (cause == ESRCH && job->request.process.user)
+            error_set(&job->refusal, ERROR_INVALID_REQUEST,
+                      "user: the session's /etc/passwd and /etc/group have no %s; add it first, or give a number",
+                      job->request.process.user);
+        else
+            error_set(&job->refusal, ERROR_CONFLICT, "files: %.*s", (int)frame->length, frame->body);
         job->phase = JOB_ENDED;
     } else if (frame->kind == FRAME_EXIT) {
         struct wire_exit exit = FRAME_HEAD(frame, struct wire_exit);
@@ -395,6 +401,10 @@ void job_start(struct job *job, struct supervisor *supervisor, const struct job_
     if (request->io.interpreter >= INTERPRETER_SESSION_PYTHON && process->terminal.columns)
         error_set(&job->refusal, ERROR_INVALID_REQUEST,
                   "tty: code that keeps its variables has no terminal; run python3 or node as a command instead");
+    else if (request->io.interpreter >= INTERPRETER_SESSION_PYTHON && process->user)
+        error_set(&job->refusal, ERROR_INVALID_REQUEST,
+                  "user: code that keeps its variables runs as the session's user; run python3 or node as a command "
+                  "instead");
     else if (sandbox->use != SANDBOX_FOR_SESSION || sandbox_check_room(sandbox, process, &job->refusal) == 0)
         open_channel(job);
 }

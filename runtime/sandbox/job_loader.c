@@ -15,6 +15,10 @@ void job_send_command(struct link *link, uint32_t channel, const struct process_
         link_send_text(link, FRAME_ENV, channel, plan->env.items[i]);
     if (plan->cwd)
         link_send_text(link, FRAME_CWD, channel, plan->cwd);
+    if (plan->workdir)
+        link_send_text(link, FRAME_WORKDIR, channel, plan->workdir);
+    if (plan->user)
+        link_send_text(link, FRAME_USER, channel, plan->user);
     link_send(link, (struct frame){FRAME_FILTER, channel, .body = filter->data, .length = filter->length});
 }
 

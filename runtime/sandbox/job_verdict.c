@@ -45,7 +45,7 @@ static void take_exit(const struct job *job, struct result *result)
         result->status = STATUS_EXEC_FAILED;
         error_set(&result->error, ERROR_NOT_EXECUTABLE,
                   "cwd: cannot enter \"%.300s\": %s; make it first, or give another",
-                  job->request.process.cwd ? job->request.process.cwd : SANDBOX_WORKSPACE, strerror(value));
+                  plan_directory(&job->request.process), strerror(value));
         break;
     case ENDED_DEADLINE:
         result->status = STATUS_TIMEOUT;

@@ -80,7 +80,10 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     /* A session's files */ \
     X(OPEN_FILES, 0, 0, NOT_WINDOWED) \
     X(FILE_REQUEST, sizeof(struct wire_file_request), FRAME_TEXT_MAX, NOT_WINDOWED) \
-    X(ENTRY, sizeof(struct wire_entry), 2 * (size_t)FRAME_TEXT_MAX, WINDOWED)
+    X(ENTRY, sizeof(struct wire_entry), 2 * (size_t)FRAME_TEXT_MAX, WINDOWED) \
+    /* An image's accounts */ \
+    X(USER, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
+    X(WORKDIR, 0, FRAME_TEXT_MAX, NOT_WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };

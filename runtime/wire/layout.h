@@ -42,6 +42,20 @@ enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_LINK, FILE_CODE, FILE_TREE }
 
 enum { SANDBOX_UID = 1000, SANDBOX_GID = 1000, SANDBOX_ID_COUNT = 65536, SANDBOX_CPUS_MAX = 8192 };
 
+/*
+ * Under `user: image` and `user: root`, the init gets its sandbox's account in this argument, and starts jobs in a user
+ * namespace of their own. Their root is this id outside it, and all their other ids are the same. The init's own id, 0,
+ * is not mapped there, so no capability of a job applies to the init or its files.
+ */
+#define SANDBOX_ACCOUNT_FLAG "--account="
+enum { SANDBOX_JOB_ROOT_ID = SANDBOX_ID_COUNT - 1 };
+
+/* Turns an id of that namespace into the one that the init and the runtime know, and back. */
+static inline uint32_t id_outside_job(uint32_t id)
+{
+    return id == 0 || id == SANDBOX_JOB_ROOT_ID ? SANDBOX_JOB_ROOT_ID - id : id;
+}
+
 /* The first of 16 groups that mark the processes of a job. Without root, a sandbox has only the ids below 1024. */
 enum { SANDBOX_FIRST_MARK_GID = 1008 };
 #define SANDBOX_MARK_GROUPS \

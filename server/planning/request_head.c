@@ -50,8 +50,9 @@ int request_head_of_session(struct request_head *head, const struct buffer *pack
     if (tree_unpack_map(arena, packed_head, 1, &tree, err) < 0)
         return -1;
     struct field root = field_root(&document, tree);
-    if (field_map(&root, KEYS("role", "tier", "image", "limits", "network", "secrets", "name", "keep_variables"), err) <
-            0 ||
+    if (field_map(&root,
+                  KEYS("role", "tier", "image", "user", "limits", "network", "secrets", "name", "keep_variables"),
+                  err) < 0 ||
         field_name(MEMBER(&root, "name"), &head->session_name, err) < 0 ||
         field_bool(MEMBER(&root, "keep_variables"), &head->keeps_variables, err) < 0)
         return -1;

@@ -54,6 +54,7 @@ int session_job_plan(const struct session_spec *spec, const struct request_head 
     if (session_spec_plan(spec, engine, plan, session->policy, request, err) < 0)
         return -1;
     plan->sandbox.role = session->role;
+    plan->sandbox.user = session->user;
 
     struct pool_key has = pool_key_of(&head->plan), needs = pool_key_of(plan);
     if (pool_key_serves(&has, &needs))

@@ -53,6 +53,7 @@ void session_spec_make(struct session_spec *spec, const struct request_head *hea
         .image_digest = plan->sandbox.image_digest,
         .limits = plan->sandbox.limits,
         .writable_root = plan->sandbox.role->writable_root,
+        .role_user = plan->sandbox.role->user,
         .keeps_variables = head->keeps_variables,
         .seccomp_base = plan->sandbox.seccomp.base,
     };
@@ -60,6 +61,7 @@ void session_spec_make(struct session_spec *spec, const struct request_head *hea
     spec->role = copy_text(arena, plan->sandbox.role->name);
     spec->tier = copy_text(arena, plan->sandbox.tier->name);
     spec->image = copy_text(arena, plan->sandbox.image);
+    spec->user = copy_text(arena, plan->sandbox.user);
     spec->limits.value[LIMIT_TIMEOUT] = head->request.limits.value[LIMIT_TIMEOUT];
     spec->limits.value[LIMIT_OUTPUT] = head->request.limits.value[LIMIT_OUTPUT];
     copy_access(spec, plan);
@@ -145,6 +147,9 @@ static int check_role_settings(const struct session_spec *spec, const struct pla
         return fail(err, ERROR_ROLE_DENIED, "role: %s needs approval, so it has no sessions", role->name);
     if (spec->writable_root && !role->writable_root)
         return fail(err, ERROR_ROLE_DENIED, "writable_root: the role %s has none", role->name);
+    if (spec->role_user > role->user)
+        return fail(err, ERROR_USER_DENIED, "user: it was created under `user: %s`, and the role %s now has `user: %s`",
+                    role_user_names[spec->role_user], role->name, role_user_names[role->user]);
     for (size_t i = 0; i < spec->mounts.count; i++)
         if (!has_mount(role, &spec->mounts.items[i]))
             return fail(err, ERROR_ROLE_DENIED, "mounts: the role %s does not have what is mounted at %.300s",
@@ -167,6 +172,7 @@ static void make_request(const struct session_spec *spec, struct request_head *h
     head->session_name = spec->name;
     head->keeps_variables = spec->keeps_variables;
     request->image = spec->image;
+    request->user = spec->user;
     request->limits = spec->limits;
     request->limits.value[LIMIT_TIMEOUT] = request->limits.value[LIMIT_OUTPUT] = 0;
     request->network = spec->network;
@@ -209,6 +215,7 @@ int session_spec_review(const struct session_spec *spec, const struct engine *en
     *role = *plan->sandbox.role;
     role->mounts = spec->mounts;
     role->writable_root = spec->writable_root;
+    role->user = spec->role_user;
     plan->sandbox.role = role;
     /* A mount that now exposes something ends the session. One whose source has gone from the host does not. */
     if (exposure_check(policy, role, engine->state_path, &engine->mounts, err) < 0 && err->code == ERROR_PATH_EXPOSED)

@@ -10,6 +10,8 @@
 struct session_spec {
     struct arena arena;
     const char *name, *role, *tier, *image;
+    const char *user; /* as it was asked for; may be NULL */
+    enum role_user role_user;
     struct digest image_digest;
     struct digest runtime; /* from runtime_digest; its holder sets it once the sandbox has started */
     struct limits limits;  /* `timeout` and `output` are 0 unless the caller chose them */

@@ -28,7 +28,7 @@ enum { PORT_CONNECTIONS_PER_SESSION = 100, PORT_CONNECTIONS_PER_CALLER = 200 };
  * monitor reads. The other members are in the body's file, which only the worker reads. Both are packed as in tree.h.
  */
 #define HEAD_KEYS \
-    KEYS("role", "tier", "image", "language", "limits", "network", "secrets", "key", "name", "keep_variables")
+    KEYS("role", "tier", "image", "user", "language", "limits", "network", "secrets", "key", "name", "keep_variables")
 
 /* In place of an operation: the front has had no connection for a while, so the monitor may end it. */
 enum { FRONT_IS_IDLE = API_OPERATION_COUNT };

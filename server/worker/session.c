@@ -150,8 +150,9 @@ static int open_session(struct held_session *session, struct active_request *cre
     session->created = session->last_used = clock_now();
     memcpy(session->id, creation->command.id, sizeof(session->id));
     worker->engine.audit.session = session->id;
-    return audit_session_start(active_request_audit(creation), &worker->head.plan, class,
-                               worker->prepared.image.digest.hex, err);
+    struct plan in_image = image_apply(&worker->prepared.arena, &worker->prepared.image, &worker->head.plan);
+    return audit_session_start(active_request_audit(creation), &in_image, class, worker->prepared.image.digest.hex,
+                               err);
 }
 
 static void refuse_creation(struct active_request *creation, const struct error *err)

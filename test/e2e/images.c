@@ -1,54 +1,10 @@
 /* Jobs in stored images. test/images has the imports, the bad input, and a whole Debian. */
-#include <linux/magic.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
-#include "test/e2e/harness.h"
+#include "test/e2e/small_image.h"
 
 SUITE(images);
-
-#define SH(...) RUNTIER("run", "--json", "--lang", "sh", "-c", __VA_ARGS__)
-
-static const char *on_host(const char *script)
-{
-    struct outcome outcome = run_with_input("", KEYS("sh", "-ec", script));
-    cr_assert_eq(outcome.exit_code, 0, "%s", outcome.err);
-    return outcome.out;
-}
-
-/* An overlay has no id-mapped mounts, and neither has tmpfs before Linux 6.3. */
-static void give_the_store_a_disk(void)
-{
-    struct statfs here;
-    cr_assert(statfs(".", &here) == 0);
-    if (exists("state") || (here.f_type != TMPFS_MAGIC && here.f_type != OVERLAYFS_SUPER_MAGIC))
-        return;
-    enter_private_mounts();
-    on_host(FORMAT("truncate -s 64M disk; %s -q disk; mkdir state; mount -o loop disk state",
-                   require_program("mkfs.ext4")));
-}
-
-/* `fill` runs in the image's root. Returns the digest. */
-static const char *add_image(const char *name, const char *fill, const char *settings)
-{
-    give_the_store_a_disk();
-    require_program("umoci");
-    require_file("/bin/busybox", "busybox-static");
-    on_host(FORMAT("rm -rf root layout; mkdir root; (cd root; %s); umoci init --layout layout\n"
-                   "umoci new --image layout:a; umoci insert --image layout:a root /; umoci config --image layout:a %s",
-                   fill, settings));
-    struct outcome imported = RUNTIER("image", "import", "--json", name, "oci:layout");
-    cr_assert_eq(imported.exit_code, 0, "%s", imported.out);
-    return at(imported, "digest");
-}
-
-#define WITH_SHELL \
-    "mkdir bin etc srv; cp /bin/busybox bin; ln -s busybox bin/sh; " \
-    "for name in cat cut dd du grep hostname id ls mkdir mv rm stat touch vi; do ln -s busybox bin/$name; done; " \
-    "echo root:x:0:0::/root:/bin/sh >etc/passwd; echo app:x:999:998::/srv:/bin/sh >>etc/passwd; " \
-    "echo stock:x:1000:1000::/:/bin/sh >>etc/passwd; echo stored >srv/public; " \
-    "for id in 0 999 1000; do echo $id >srv/$id; chown $id:$id srv/$id; chmod 600 srv/$id; done; "
 
 static const char *fingerprint_of_store(void)
 {
@@ -115,7 +71,7 @@ Test(images, an_images_own_preload_list_is_kept)
     expect_nothing_left();
 }
 
-ON_EACH_BARE_RUNTIME(images, a_writable_root_is_capped_and_thrown_away)
+ON_EACH_BACKEND(images, a_writable_root_is_capped_and_thrown_away)
 {
     add_image("box", WITH_SHELL, "");
     const char *before = fingerprint_of_store();
@@ -143,9 +99,6 @@ Test(images, a_writable_root_belongs_to_the_images_user)
     add_image("box", WITH_SHELL, "--config.user app");
     write_policy("image: box, writable_root: true", "");
     expect_output(SH("touch /srv/new; echo more >>/srv/999; ls /srv/new; cat /srv/999"), "999\nmore\n");
-    use_backend("shim");
-    write_policy("image: box, writable_root: true", "");
-    expect_refusal(SH("true"), "error", "tier_unavailable", "remove roles.job.writable_root");
     expect_nothing_left();
 }
 

@@ -56,7 +56,7 @@ bool children_kill(job_mark mark)
     return true;
 }
 
-int spawn_make_pipes(int own_ends[3], int job_ends[3])
+int spawn_make_pipes(const struct account_ids *owner, int own_ends[3], int job_ends[3])
 {
     for (int stream = 0; stream < 3; stream++) {
         int ends[2];
@@ -93,6 +93,9 @@ int spawn_take_failure(struct child *child, enum job_ending *ending) { return 0;
 uint64_t children_take_peak(void) { return 0; }
 unsigned children_stop_requests(void) { return 0; }
 void identity_use_job_user(void) {}
+void identity_use_job_user_for(const struct account_ids *owner) {}
+bool identity_is_nested(void) { return false; }
+bool identity_is_root(void) { return false; }
 void identity_use_own(void) {}
 void resources_show(const struct wire_start *start, pid_t pid) {}
 int code_create(struct code *code, const char *name) { return errno = EROFS, -1; }

@@ -1,6 +1,6 @@
 /* Image references in a policy, and the accounts of an image. */
 #include "bundles/image.h"
-#include "bundles/images/accounts.h"
+#include "runtime/wire/accounts.h"
 #include "test/unit/support.h"
 
 SUITE(images);
@@ -77,24 +77,22 @@ Test(images, the_images_variables_replace_only_the_defaults)
 
 static const char *ids_of(const char *user)
 {
-    uint32_t uid, gid;
-    return accounts_resolve("junk\n::\napp:x:7:8::/:\nbig:x:99999999999999999999:70000", "staff:x:50:\n", user, &uid,
-                            &gid)
-               ? FORMAT("%u:%u", uid, gid)
-               : "unknown";
+    struct account account;
+    struct account_ids parsed;
+    if (!accounts_find(&test_arena, "junk\n::\napp:x:7:8::/srv:\nbig:x:99999999999999999999:70000",
+                       "staff:x:50:other,app\nown:x:8:app\napps:x:51:apps\n", user, &account))
+        return "unknown";
+    cr_assert(account_ids_parse(account_ids_format(&test_arena, &account.ids), &parsed));
+    return FORMAT("%s %s", account_ids_format(&test_arena, &parsed), account.home);
 }
 
 Test(images, a_user_is_found_by_name_or_number)
 {
-    static const char *const cases[][2] = {{"", "0:0"},
-                                           {"app", "7:8"},
-                                           {"7", "7:8"},
-                                           {"9", "9:0"},
-                                           {"app:staff", "7:50"},
-                                           {"9:3", "9:3"},
-                                           {"big", "65534:65534"},
-                                           {"absent", "unknown"},
-                                           {"app:absent", "unknown"}};
+    static const char *const cases[][2] = {{"", "0:0:0 /root"},      {"agent", "1000:1000:1000 /home/agent"},
+                                           {"app", "7:8:8:50 /srv"}, {"7", "7:8:8:50 /srv"},
+                                           {"9", "9:0:0 /"},         {"app:staff", "7:50:50 /srv"},
+                                           {"9:3", "9:3:3 /"},       {"big", "65534:65534:65534 /"},
+                                           {"absent", "unknown"},    {"app:absent", "unknown"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_text(ids_of(cases[i][0]), cases[i][1]);
 }

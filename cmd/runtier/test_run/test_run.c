@@ -22,7 +22,7 @@ static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int
     io.cancel = cancel_fd;
     struct arena *arena = &run->result.arena;
     struct sandbox *sandbox = &prepared->supervisor.sandbox;
-    struct plan plan = plan_with_image_env(arena, prepared->plan, &prepared->image.record.env);
+    struct plan plan = image_apply(arena, &prepared->image, prepared->plan);
     for (size_t i = 0; i < plan.process.env.count; i++)
         names_add(arena, &run->env, arena_string(arena, plan.process.env.items[i]));
     job_run(&prepared->supervisor, &(struct job_request){.limits = plan.sandbox.limits,

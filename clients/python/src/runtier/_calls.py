@@ -24,6 +24,7 @@ class Terms(TypedDict, total=False):
     role: str | None
     tier: str | None
     image: str | None
+    user: str | None
     timeout: float | str | None
     memory: int | str | None
     cpus: float | str | None
