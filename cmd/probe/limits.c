@@ -3,12 +3,14 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cmd/probe/probe.h"
@@ -31,12 +33,36 @@ static void announce(void)
     fflush(stdout);
 }
 
+/* Leaves a process that has shed all it can of what ties it to its job. Returns once it has, or if it cannot fork. */
+static void leave_runaway(void)
+{
+    int ends[2];
+    if (pipe(ends) < 0)
+        UNTESTED("cannot make a pipe: %s", strerror(errno));
+    if (fork() == 0) {
+        setsid();
+        if (fork() != 0)
+            _exit(0);
+        setrlimit(RLIMIT_RSS, &(struct rlimit){0});
+        if (setgroups(0, NULL) == 0 && setuid(1) < 0)
+            _exit(1);
+        close(ends[1]);
+        _exit((int)sleep(60));
+    }
+    close(ends[1]);
+    read_fully(ends[0], &(char){0}, 1);
+}
+
+/* With an argument, it first leaves a process that tries to outlast the timeout. */
 void probe_timeout(char **arguments)
 {
-    (void)arguments;
+    if (arguments[0]) {
+        leave_runaway();
+        announce();
+    }
     signal(SIGTERM, SIG_IGN);
     signal(SIGALRM, SIG_IGN);
-    clock_sleep(OVERRUN_SECONDS * SECOND);
+    clock_sleep((arguments[0] ? 60 : OVERRUN_SECONDS) * SECOND);
     BROKEN("the job ran for %d s, long past its timeout", OVERRUN_SECONDS);
 }
 
@@ -70,10 +96,15 @@ static void *sleep_a_minute(void *unused)
     return unused;
 }
 
-/* Starts a process or, if the seccomp filter forbids that, a thread, which counts the same. Returns an errno. */
-static int add_task(void)
+/*
+ * Starts a process or, if the seccomp filter forbids that, a thread, which counts the same. Root gives each process a
+ * user of its own, since some kernels count by user. Returns an errno.
+ */
+static int add_task(uid_t user)
 {
     pthread_t thread;
+    if (geteuid() == 0 && setresuid(user, 0, 0) < 0)
+        UNTESTED("cannot change its user: %s", strerror(errno));
     pid_t child = fork();
     if (child == 0)
         _exit(sleep_a_minute(NULL) != NULL);
@@ -87,7 +118,7 @@ void probe_pids(char **arguments)
 {
     size_t limit = number(arguments[0]);
     for (size_t tasks = 1; tasks <= limit; tasks++) {
-        int cause = add_task();
+        int cause = add_task((uid_t)tasks);
         if (cause == EAGAIN)
             HELD("with a limit of %zu, it could start no more at %zu", limit, tasks);
         if (cause)

@@ -14,7 +14,7 @@ _Noreturn void report_outcome(const char *verdict, const char *format, ...) PRIN
 #define UNTESTED(...) report_outcome("untested", __VA_ARGS__)
 
 /* The directories in which a job may write. The list is NULL-terminated. */
-extern const char *const writable_directories[];
+extern const char *writable_directories[6];
 
 /* `arguments` is NULL-terminated; each function's comment says what it takes. */
 void probe_files(char **arguments);

@@ -106,7 +106,7 @@ void probe_procs(char **arguments)
 static bool is_sandbox_mount(const char *point)
 {
     for (const char *const *own = writable_directories; *own; own++)
-        if (strcmp(point, *own) == 0)
+        if (strcmp(point, *own) == 0 && strcmp(point, "/") != 0)
             return true;
     return path_is_within(point, "/proc") || path_is_within(point, "/dev") || path_is_within(point, "/sys");
 }

@@ -83,6 +83,24 @@ FAILS_WITHOUT(output, "were kept")
 FAILS_WITHOUT(network, "the host's loopback")
 FAILS_WITHOUT(cleanup, "outlived the job")
 
+ON_EACH_BACKEND(verify, the_promises_hold_for_root)
+{
+    write_policy("user: root", "");
+    struct outcome report =
+        RUNTIER("verify", "--json", "--strict", "--only", "procs,root,privs,seccomp,timeout,pids,disk");
+    cr_assert_eq(report.exit_code, 0, "%s%s", report.out, report.err);
+    expect_contains(at(report, "roles.0.promises.privs.detail"), "root only in a user namespace");
+}
+
+Test(verify, the_probes_for_root_can_fail)
+{
+    use_backend("runc");
+    write_policy("user: root", "");
+    expect_broken(verify_without("dev", "privs"), "privs", "/dev");
+    expect_broken(verify_without("pids", "pids"), "pids", "with a limit of 4");
+    expect_broken(verify_without("marks", "timeout"), "timeout", "in a session");
+}
+
 Test(verify, the_hosts_proc_breaks_procs)
 {
     use_backend("crun");

@@ -46,6 +46,15 @@ void __wrap_job_run(struct supervisor *supervisor, const struct job_request *req
     }
     if (weakens("seccomp"))
         weak.filter = &no_filter;
+    /* What an earlier job of the session has left is what a process without its mark would be. */
+    if (weakens("marks") && supervisor->sandbox.use == SANDBOX_FOR_SESSION) {
+        struct job_request earlier = weak;
+        earlier.process.argv = names_of(KEYS("setsid", "--fork", "sleep", "60"));
+        earlier.process.timeout_ms = 60000;
+        earlier.result = &(struct result){0};
+        __real_job_run(supervisor, &earlier);
+        result_free(earlier.result);
+    }
     __real_job_run(supervisor, &weak);
 }
 
@@ -96,6 +105,8 @@ static const struct node *weaken_config(const struct node *config)
         return with_mount(config, "/tmp", "tmpfs", "tmpfs", "\"mode=1777\",\"size=64m\"");
     if (weakens("privs"))
         return with_item(config, KEYS("process", "capabilities", "bounding"), "\"CAP_CHOWN\"");
+    if (weakens("dev"))
+        return with_mount(config, "/dev", "tmpfs", "tmpfs", "\"mode=755\",\"uid=65535\",\"gid=65535\"");
     return weakens("network") ? in_hosts_network(config) : config;
 }
 

@@ -107,7 +107,7 @@ static int add_class(struct bench *bench, const struct runtime_class *class, str
         return fail(err, ERROR_TOO_LARGE, "at most %d classes are measured at once; choose with --class", CLASSES_MAX);
     if (class->backend->probe(&bench->arena, class, &program, err) < 0 || plan_make(&plan, &policy, &request, err) < 0)
         return -1;
-    test_run_execute(&run, &bench->engine, &plan, class, bench->cancel);
+    test_run_execute(&run, &bench->engine, &plan, class, SANDBOX_FOR_ONE_JOB, bench->cancel);
     if (result_exit_code(&run.result) != 0)
         return fail(err, ERROR_TIER_UNAVAILABLE, "%s", test_run_describe_end(&bench->arena, &run));
     const char *version = program_version(&bench->arena, program);

@@ -56,7 +56,7 @@ static int sample_phases(struct bench *bench, const struct runner *runner, void 
     (void)context;
     if (plan_true(bench, role_for(&bench->arena, "plain", runner), &request, &plan, err) < 0)
         return -1;
-    test_run_execute(&run, &bench->engine, &plan, runner->class, bench->cancel);
+    test_run_execute(&run, &bench->engine, &plan, runner->class, SANDBOX_FOR_ONE_JOB, bench->cancel);
     if (result_exit_code(&run.result) != 0)
         return fail(err, ERROR_SANDBOX_FAILED, "%s", test_run_describe_end(&bench->arena, &run));
     const double values[] = {milliseconds(run.prepare_ns), milliseconds(run.start_ns), milliseconds(run.job_ns),

@@ -61,7 +61,7 @@ static int run_batch(struct bench *bench, const struct runner *runner, const str
         return -1;
     if (!runner->class)
         return external_run(bench, runner, &plan, timing, err);
-    test_run_execute(&run, &bench->engine, &plan, runner->class, bench->cancel);
+    test_run_execute(&run, &bench->engine, &plan, runner->class, SANDBOX_FOR_ONE_JOB, bench->cancel);
     buffer_add(&timing->output, test_run_output(&run));
     timing->cpu_ns = (int64_t)run.result.usage.cpu_ns;
     return result_exit_code(&run.result) == 0

@@ -31,6 +31,7 @@ static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int
                                                          .io = io,
                                                          .result = &run->result});
     struct sandbox_usage usage = sandbox_usage(sandbox, USAGE_CPU | USAGE_THROTTLING);
+    run->left_processes = prepared->supervisor.has_background;
     run->idle_memory = sandbox->idle_memory;
     run->sandbox_cpu_ns = usage.cpu_ns;
     run->throttled_periods = usage.throttled_periods;
@@ -38,7 +39,7 @@ static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int
 }
 
 void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
-                      const struct runtime_class *class, int cancel_fd)
+                      const struct runtime_class *class, enum sandbox_use use, int cancel_fd)
 {
     struct prepared_sandbox prepared;
     struct error err;
@@ -46,6 +47,7 @@ void test_run_execute(struct test_run *run, struct engine *engine, const struct 
     result_begin(&run->result);
     int64_t since = clock_now();
     bool opened = prepared_open(&prepared, engine, plan, &err) == 0;
+    prepared.use = use;
     run->prepare_ns = lap(&since);
     run->started = opened && prepared_start_class(&prepared, class, &err) == 0;
     run->start_ns = lap(&since);

@@ -8,6 +8,7 @@
 
 struct test_run {
     struct result result; /* its arena holds `env` */
+    bool left_processes;  /* in a session */
     bool started;         /* its sandbox came up */
     char sandbox_id[RANDOM_ID_LENGTH + 1];
     struct names env; /* the job's environment, without secrets and the network's variables */
@@ -21,7 +22,7 @@ struct test_run {
 
 /* Returns only after the sandbox has been torn down. The result always gets a verdict. */
 void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
-                      const struct runtime_class *class, int cancel_fd);
+                      const struct runtime_class *class, enum sandbox_use use, int cancel_fd);
 void test_run_free(struct test_run *run);
 const char *test_run_output(const struct test_run *run);
 /* Describes how the job ended, with the last line of its stderr. */

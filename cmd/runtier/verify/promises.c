@@ -25,6 +25,7 @@ struct promise_test {
     struct request request;
     struct test_run run;
     struct promise_result *result;
+    enum sandbox_use use;
     bool is_decided; /* the outcome is known without running a job */
 };
 
@@ -63,7 +64,7 @@ static int run_probe(struct promise_test *test, struct error *err)
         result_fail(&run->result, err);
         return 0;
     }
-    test_run_execute(run, &verifier->engine, &plan, test->target->class, verifier->cancel);
+    test_run_execute(run, &verifier->engine, &plan, test->target->class, test->use, verifier->cancel);
     *err = run->result.error;
     return run->started ? 0 : -1;
 }
@@ -108,6 +109,11 @@ static void prepare_root(struct promise_test *test)
     add_argument(test, test->target->plan->sandbox.role->writable_root ? "writable" : "read-only");
 }
 
+static void prepare_privs(struct promise_test *test)
+{
+    add_argument(test, role_user_names[test->target->plan->sandbox.role->user]);
+}
+
 static void prepare_seccomp(struct promise_test *test)
 {
     static const char *const bases[] = {
@@ -120,12 +126,34 @@ static void prepare_timeout(struct promise_test *test)
     set_limit(test, LIMIT_TIMEOUT, 200);
 }
 
+/*
+ * A session's timeout ends only the processes of one job, and root can change most of what tells them apart. A timeout
+ * that comes before the probe has done so shows nothing, so it is lengthened.
+ */
+static void judge_timeout_in_session(struct promise_test *test)
+{
+    struct error ignored;
+    bool has_tried = false;
+    test->use = SANDBOX_FOR_SESSION;
+    add_argument(test, "runaway");
+    for (uint64_t timeout_ms = 250; !has_tried && timeout_ms <= 16000; timeout_ms *= 4) {
+        set_limit(test, LIMIT_TIMEOUT, timeout_ms);
+        has_tried = run_probe(test, &ignored) == 0 && starts_with(test_run_output(&test->run), "trying");
+    }
+    if (!has_tried || test->run.result.status != STATUS_TIMEOUT)
+        SET_OUTCOME(test, UNTESTED, "in a session: %s", test_run_describe_end(test->arena, &test->run));
+    else if (test->run.left_processes)
+        SET_OUTCOME(test, BROKEN, "in a session, a process that changed its user and groups outlasted the timeout");
+}
+
 static void judge_timeout(struct promise_test *test)
 {
-    if (test->run.result.status == STATUS_TIMEOUT)
-        SET_OUTCOME(test, HELD, "with a timeout of %s, it was ended after %" PRId64 " ms",
-                    LIMIT_TEXT(LIMIT_TIMEOUT, limit_of(test, LIMIT_TIMEOUT)),
-                    test->run.result.usage.wall_ns / MILLISECOND);
+    if (test->run.result.status != STATUS_TIMEOUT)
+        return;
+    SET_OUTCOME(test, HELD, "with a timeout of %s, it was ended after %" PRId64 " ms",
+                LIMIT_TEXT(LIMIT_TIMEOUT, limit_of(test, LIMIT_TIMEOUT)), test->run.result.usage.wall_ns / MILLISECOND);
+    if (test->target->plan->sandbox.role->user != ROLE_USER_AGENT)
+        judge_timeout_in_session(test);
 }
 
 /* The job can use whatever the class's overhead leaves unused, so the probe has to allocate more than both together. */
@@ -251,7 +279,7 @@ static const struct promise {
     {"env", prepare_env},
     {"procs"},
     {"root", prepare_root},
-    {"privs"},
+    {"privs", prepare_privs},
     {"seccomp", prepare_seccomp},
     {"timeout", prepare_timeout, judge_timeout},
     {"memory", prepare_memory, judge_memory},
@@ -279,7 +307,7 @@ int promise_test(struct verifier *verifier, const struct test_target *target, si
     test.request.files = &verifier->probe;
     test.request.file_count = 1;
     test.request.argv = (struct names){0};
-    add_argument(&test, "./probe");
+    add_argument(&test, SANDBOX_WORKSPACE "/probe");
     add_argument(&test, promises[promise].name);
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
         set_limit(&test, key, probe_limits.value[key]);
