@@ -131,6 +131,13 @@ static int give_top_to_root(struct override_writer *writer, struct error *err)
     return 0;
 }
 
+/* Older releases of gVisor never free a terminal for another session, so apt would print an error at each step. */
+static int put_apt_settings(struct override_writer *writer, struct error *err)
+{
+    AUTO_CLOSE int settings = open_beneath(writer->image, "etc/apt/apt.conf.d", O_PATH | O_DIRECTORY, 0);
+    return settings < 0 ? 0 : put(writer, "/etc/apt/apt.conf.d/00runtier", AS_FILE, "Dpkg::Use-Pty \"false\";\n", err);
+}
+
 static int put_all(struct override_writer *writer, const struct views *views, struct error *err)
 {
     if (put_accounts(writer, err) < 0 || put_preload_list(writer, err) < 0 ||
@@ -158,7 +165,9 @@ int image_overrides_write(int dir, int image, const struct launch *launch, const
 {
     struct owners owners = image_owners(launch);
     struct override_writer writer = {.dir = dir, .image = image, .owners = &owners, .user = &launch->image->user};
-    int outcome = put_all(&writer, views, err);
+    bool installs_on_gvisor =
+        launch->class->backend->kernel == KERNEL_USERSPACE && owners.is_nested && launch->plan->role->writable_root;
+    int outcome = installs_on_gvisor && put_apt_settings(&writer, err) < 0 ? -1 : put_all(&writer, views, err);
     arena_free(&writer.arena);
     return outcome;
 }

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import stat
 import subprocess
@@ -19,6 +20,8 @@ from typing import Any
 RUNTIER = os.environ["RUNTIER"]
 BACKENDS = ("runc", "crun", "runsc")
 HERE, ELSEWHERE = ("amd64", "arm64") if platform.machine() == "x86_64" else ("arm64", "amd64")
+RUNC_SHIM = "containerd-shim-runc-v2"
+LOOPBACK_NAME = "mirror.runtier.invalid"
 STORE_FIRST_ID = 0x77FF0000
 MEDIA = "application/vnd.oci.image."
 
@@ -71,6 +74,22 @@ def run(*command: str | Path, stdin: bytes = b"") -> bytes:
 
 def zstd(data: bytes) -> bytes:
     return run("zstd", "-c", stdin=data)
+
+
+def installed_layer(packages: list[str], left_out: set[str]) -> bytes:
+    """A tar of these packages and all that they need, as this machine has them, so that no mirror is involved."""
+    table = run("dpkg-query", "-W", "-f", "${Package}\t${binary:Package}\t${Depends}, ${Pre-Depends}\n").decode()
+    known = {row[0]: row[1:] for row in (line.split("\t") for line in table.splitlines())}
+    wanted = list(packages)
+    for package in wanted:
+        needed = set(re.findall(r"(?:^|[,|] )([a-z0-9.+-]+)", known[package][1]))
+        wanted += sorted(needed & known.keys() - set(wanted) - left_out)
+    listed = run("dpkg-query", "-L", *(known[package][0] for package in wanted)).decode().splitlines()
+    unwanted = ("/usr/share/doc", "/usr/share/locale", "/usr/share/man", "/dev", "/proc", "/sys", "/tmp", "/run")
+    paths = [path for path in listed if path.startswith("/") and os.path.lexists(path)]
+    real = {os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths}
+    names = sorted(path[1:] for path in real if path != "/." and not path.startswith(unwanted))
+    return run("tar", "-C", "/", "--no-recursion", "-cf", "-", "-T", "-", stdin="\n".join(names).encode())
 
 
 class Layout:
@@ -171,7 +190,8 @@ class Case(unittest.TestCase):
 
     def use(self, backend: str, **role: object) -> None:
         policy = {
-            "runtime_classes": {"class": {"backend": backend}},
+            "hosts": {LOOPBACK_NAME: "127.0.0.1"},
+            "runtime_classes": {"class": {"backend": backend} | ({"path": RUNC_SHIM} if backend == "shim" else {})},
             "tiers": [{"name": "tier", "runtime_classes": ["class"]}],
             "roles": {"job": {"tier": "tier", "limits": {"timeout": "5m"}} | role},
             "default_role": "job",

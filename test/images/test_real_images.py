@@ -9,26 +9,11 @@ import time
 import zipfile
 from pathlib import Path
 
-from image_support import BACKENDS, ELSEWHERE, HERE, Case, entry, file, run, tar
+from image_support import BACKENDS, ELSEWHERE, HERE, Case, entry, file, installed_layer, run, tar
 
 PACKAGES = ["base-files", "bash", "coreutils", "dash", "libc-bin", "python3", "python3-pip"]
 # Needed only to install the others.
 LEFT_OUT = {"debconf", "dpkg", "openssl", "perl", "tar"}
-
-
-def installed_files() -> list[str]:
-    """Of these packages and all that they need, as this machine has them, so that no mirror is involved."""
-    table = run("dpkg-query", "-W", "-f", "${Package}\t${binary:Package}\t${Depends}, ${Pre-Depends}\n").decode()
-    known = {row[0]: row[1:] for row in (line.split("\t") for line in table.splitlines())}
-    wanted = list(PACKAGES)
-    for package in wanted:
-        needed = set(re.findall(r"(?:^|[,|] )([a-z0-9.+-]+)", known[package][1]))
-        wanted += sorted(needed & known.keys() - set(wanted) - LEFT_OUT)
-    listed = run("dpkg-query", "-L", *(known[package][0] for package in wanted)).decode().splitlines()
-    unwanted = ("/usr/share/doc", "/usr/share/locale", "/usr/share/man", "/dev", "/proc", "/sys", "/tmp", "/run")
-    paths = [path for path in listed if path.startswith("/") and os.path.lexists(path)]
-    real = {os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in paths}
-    return sorted(path[1:] for path in real if path != "/." and not path.startswith(unwanted))
 
 
 class RealImages(Case):
@@ -64,8 +49,7 @@ class RealImages(Case):
         image, bundle = f"{self.scratch}/debian:a", self.scratch / "bundle"
         run("umoci", "init", "--layout", self.scratch / "debian")
         run("umoci", "new", "--image", image)
-        base = self.scratch / "base.tar"
-        run("tar", "-C", "/", "--no-recursion", "-cf", base, "-T", "-", stdin="\n".join(installed_files()).encode())
+        base = self.write("base.tar", installed_layer(PACKAGES, LEFT_OUT))
         run("umoci", "raw", "add-layer", "--image", image, base)
         run("umoci", "unpack", "--image", image, bundle)
         # As in the images that Python's own builders publish, pip may install into this one.
