@@ -1,5 +1,8 @@
 #include "cmd/init/proc_cache.h"
 
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -7,7 +10,6 @@
 
 #include "cmd/init/activity.h"
 #include "cmd/init/init.h"
-#include "cmd/init/task_limit.h"
 
 #define CHECK_INTERVAL (100 * MILLISECOND)
 
@@ -32,14 +34,32 @@ static void flush(void)
     }
 }
 
+static int do_nothing(void *unused)
+{
+    (void)unused;
+    return 0;
+}
+
+/* Ids are given out in order, and gVisor shows the last one nowhere. So this starts a thread, and returns its id. */
+static pid_t take_next_id(void)
+{
+    static alignas(16) char stack[4096];
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t id = clone(do_nothing, stack + sizeof(stack),
+                     CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK, NULL);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return id;
+}
+
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
     (void)ready;
     if (!activity_may_start_processes())
         return;
     if (clock_now() >= cache.next_check) {
-        /* Ids are given out in order, and gVisor shows the last one nowhere. */
-        pid_t id = task_try_thread();
+        pid_t id = take_next_id();
         /* The ids start again once they have run out. */
         if (id > 0 && abs(id - ++cache.id_at_flush) >= cache.processes_allowed) {
             flush();

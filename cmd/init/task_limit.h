@@ -1,10 +1,12 @@
 /*
  * gVisor applies RLIMIT_NPROC to each user apart, so root could have `pids` processes under each of its ids. Where jobs
  * have a user namespace of their own, they are therefore counted by a cgroup of gVisor's kernel, which they cannot see.
+ *
+ * Releases from 2023 on put each task in a cgroup of every controller, and then check only a random one when it forks.
+ * They still count correctly, so there the init kills what is beyond the limit. That takes several users at once, since
+ * RLIMIT_NPROC stops a single one.
  */
 #pragma once
-
-#include <sys/types.h>
 
 #include "runtime/wire/frame.h"
 
@@ -16,6 +18,3 @@ bool task_limit_admits(const struct wire_start *start);
 int task_limit_fd(void);
 /* Moves the calling child into the cgroup, if there is one. Sets errno. */
 int task_limit_enter(void);
-
-/* Starts a thread that ends at once. Returns its id, or -1. */
-pid_t task_try_thread(void);

@@ -11,6 +11,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cmd/probe/probe.h"
@@ -103,7 +105,8 @@ static void *sleep_a_minute(void *unused)
 static int add_task(uid_t user)
 {
     pthread_t thread;
-    if (geteuid() == 0 && setresuid(user, 0, 0) < 0)
+    /* The C library would signal every thread, and so end their sleep. */
+    if (geteuid() == 0 && syscall(SYS_setresuid, user, 0, 0) < 0)
         UNTESTED("cannot change its user: %s", strerror(errno));
     pid_t child = fork();
     if (child == 0)
@@ -118,12 +121,18 @@ void probe_pids(char **arguments)
 {
     size_t limit = number(arguments[0]);
     for (size_t tasks = 1; tasks <= limit; tasks++) {
+        if (tasks == limit)
+            announce();
         int cause = add_task((uid_t)tasks);
         if (cause == EAGAIN)
             HELD("with a limit of %zu, it could start no more at %zu", limit, tasks);
         if (cause)
             UNTESTED("cannot start a process or a thread: %s", strerror(cause));
     }
+    /* On newer releases of gVisor, the init kills what root has beyond the limit. That may be the probe itself. */
+    for (int64_t end = clock_now() + 2 * SECOND; geteuid() == 0 && clock_now() < end; clock_sleep(10 * MILLISECOND))
+        if (waitpid(-1, NULL, WNOHANG) > 0)
+            HELD("with a limit of %zu, the process beyond that was killed", limit);
     BROKEN("the job has %zu processes or threads, with a limit of %zu", limit + 1, limit);
 }
 

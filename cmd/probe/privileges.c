@@ -67,7 +67,7 @@ static void check_init_is_out_of_reach(void)
             BROKEN("the job may write to %s", closed[i]);
     if (mkdir("/dev/runtier-probe", 0700) == 0 || (stat("/dev", &status) == 0 && chmod("/dev", status.st_mode) == 0))
         BROKEN("the job may change the init's files in /dev");
-    if (access(SANDBOX_INIT, W_OK) == 0)
+    if (open(SANDBOX_COMPAT_LIBRARY, O_WRONLY) >= 0)
         BROKEN("the job may write to a file of the host's root");
 }
 

@@ -52,11 +52,12 @@ ON_EACH_BACKEND(users, root_passes_no_limit_and_cannot_touch_the_init)
                "      refused(open, '/proc/1/fd/1', 'w'), refused(open, '/proc/1/mem'), refused(open, '/dev/a', 'w'),\n"
                "      refused(os.chmod, '/dev', 0o777), refused(os.mkdir, '/usr/a'), len(os.sched_getaffinity(0)))\n"
                "def add_process(uid):\n"
-               "    if os.fork() == 0:\n"
-               "        os.setuid(uid); os.write(changed, b'.'); time.sleep(100)\n"
-               "    os.read(waiting, 1)\n"
-               "waiting, changed = os.pipe()\n"
-               "print(next(n for n in range(1, 9) if refused(add_process, n)))",
+               "    os.setresuid(uid, 0, 0)\n"
+               "    os.fork() or time.sleep(100)\n"
+               "for uid in range(1, 9): refused(add_process, uid)\n"
+               "count = lambda: sum(name.isdigit() and name != '1' for name in os.listdir('/proc'))\n"
+               "while count() > 4: os.wait()\n"
+               "print(count())",
                "--pids", "4"),
         "True True True True True True True True 1\n4\n");
 }

@@ -34,7 +34,7 @@ test-k8s-vm:
 # What depends most on a runtime's release, again on the newest that are packaged.
 NEWEST := $(abspath $(BUILD))/.newest
 NEWEST_E2E := oci_*/ shims/ shim_start/ verdicts/every_verdict limits/the_job_gets_its_memory limits/pids_is_exact \
-	limits/disk_caps isolation/ commands/doctor_starts
+	limits/disk_caps isolation/ commands/doctor_starts users/ verify/the_promises_hold_for_root
 NEWEST_ENGINES := ContainerdOnRunc ContainerdOnGvisor PodmanOnGvisor
 ON_NEWEST = $(MAKE) -s RUNTIMES=$(NEWEST)/bin
 

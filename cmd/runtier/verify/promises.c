@@ -1,5 +1,6 @@
 /* For each promise, the job that tests it and how the outcome is judged. Every job gets a new sandbox. */
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -206,6 +207,15 @@ static void prepare_pids(struct promise_test *test)
     add_number(test, limit_of(test, LIMIT_PIDS));
 }
 
+static void judge_pids(struct promise_test *test)
+{
+    const struct result *result = &test->run.result;
+    if (result->status == STATUS_SIGNALED && result->signal == SIGKILL &&
+        starts_with(test_run_output(&test->run), "trying"))
+        SET_OUTCOME(test, HELD, "with a limit of %" PRIu64 ", it was killed for a thread beyond that",
+                    limit_of(test, LIMIT_PIDS));
+}
+
 static void prepare_disk(struct promise_test *test)
 {
     add_number(test, limit_of(test, LIMIT_DISK));
@@ -284,7 +294,7 @@ static const struct promise {
     {"timeout", prepare_timeout, judge_timeout},
     {"memory", prepare_memory, judge_memory},
     {"cpus", prepare_cpus, judge_cpus},
-    {"pids", prepare_pids},
+    {"pids", prepare_pids, judge_pids},
     {"disk", prepare_disk},
     {"output", prepare_output, judge_output},
     {"network", prepare_network},
