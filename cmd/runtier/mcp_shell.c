@@ -6,7 +6,7 @@
 void shell_write_script(struct buffer *script, const struct buffer *command, enum shell_state_use use,
                         const struct node *secrets)
 {
-    buffer_add(script, "{ command . " STATE_FILE " && cd \"$PWD\" || cd /workspace; } 2>/dev/null; ");
+    buffer_add(script, "{ command . " STATE_FILE " && cd \"$PWD\" || cd -P .; } 2>/dev/null; ");
     if (use == SHELL_RESTORES_AND_SAVES) {
         /* A secret is not saved: it does not belong in a file, and the next job may be given a newer value. */
         buffer_add(script, "trap '{ set +ex; unset SHLVL");

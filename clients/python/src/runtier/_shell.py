@@ -11,7 +11,7 @@ _STATE_FILE = "/tmp/.runtier-shell"
 
 def script(command: str, secret_variables: Iterable[str], *, saves: bool) -> str:
     """All of it is on the command's first line, so that error messages have the command's own line numbers."""
-    restore = f'{{ command . {_STATE_FILE} && cd "$PWD" || cd /workspace; }} 2>/dev/null; '
+    restore = f'{{ command . {_STATE_FILE} && cd "$PWD" || cd -P .; }} 2>/dev/null; '
     # A secret is not saved: it does not belong in a file, and the next job may be given a newer value.
     unset = " ".join(["SHLVL", *secret_variables])
     save = f"trap '{{ set +ex; unset {unset}; export PWD; export -p >|{_STATE_FILE}; }} 2>/dev/null' EXIT; "
