@@ -116,6 +116,9 @@ static void write_standard_mount(struct json *json, const struct config *config,
     /* Kata replaces a mount of exactly this name with one of its own, and loses the size. */
     if (launch->class->backend->kernel == KERNEL_GUEST && strcmp(own->path, "/dev/shm") == 0)
         mount.path = "/dev/shm/";
+    for (size_t i = 0; i < config->job_directory_count; i++)
+        if (strcmp(config->job_directories[i].path, own->path) == 0)
+            mount = config->job_directories[i];
     write_mount(json, &mount);
 }
 

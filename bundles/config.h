@@ -22,7 +22,7 @@ struct standard_mount {
 /* The last entry has a NULL path. The home is not among them, since its path follows the account. */
 extern const struct standard_mount standard_mounts[];
 
-/* A read-only part of the host that the runtime is to mount. */
+/* A part of the host that the runtime is to mount. */
 struct config_mount {
     const char *path, *type, *source;
     struct names options;
@@ -43,6 +43,8 @@ struct config {
     const char *limit_files; /* their directory, by the path that the runtime sees */
     struct config_mount *mounts;
     size_t mount_count;
+    struct config_mount *job_directories; /* each replaces the standard mount at its path */
+    size_t job_directory_count;
     struct extra_ids extra_uids, extra_gids;
 };
 

@@ -1,6 +1,7 @@
 /* All that a runtime on this host is told about one sandbox, and from which its bundle is made. */
 #pragma once
 
+#include "bundles/volumes/volume.h"
 #include "runtime/base/mount_table.h"
 #include "runtime/policy/backend.h"
 #include "runtime/policy/plan.h"
@@ -16,8 +17,9 @@ struct launch {
     const char *id;
     const struct sandbox_plan *plan;
     const struct runtime_class *class;
-    const char *program;       /* as `probe` found it */
-    const struct image *image; /* its directories are never to be changed */
+    const char *program;         /* as `probe` found it */
+    const struct image *image;   /* its directories are never to be changed */
+    const struct volume *volume; /* for the job's files; NULL to keep them in memory */
     const struct mount_table *mounts;
     const char *cgroup_path;
     const char *network_namespace;  /* the path of one with a veth; NULL for a new one with only loopback */

@@ -11,6 +11,7 @@
 #include "bundles/guest.h"
 #include "bundles/host_root.h"
 #include "bundles/image.h"
+#include "bundles/job_directories.h"
 #include "bundles/remount.h"
 #include "bundles/stored_root.h"
 #include "bundles/upper_layer.h"
@@ -128,7 +129,8 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
         return fail_errno(err, "cannot open the image at %.300s",
                           layers.generated < 0 ? image->generated_path : image->stored_path);
     const int *sources = make_stage(arena, &views, err);
-    if (!sources || mount_root(arena, launch, layers, &views, err) < 0 ||
+    if (!sources || job_directories_mount(arena, config, err) < 0 ||
+        mount_root(arena, launch, layers, &views, err) < 0 ||
         (launch->remounts && remount_prepare(arena, &views, config, err) < 0))
         return -1;
     AUTO_CLOSE int rootfs = open(STAGE_ROOTFS, O_PATH | O_DIRECTORY | O_CLOEXEC);

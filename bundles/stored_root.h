@@ -1,6 +1,6 @@
 /*
- * Mounts the root of a sandbox that runs in a stored image. From the top, its layers are a tmpfs if the role has
- * `writable_root`, the overrides, the helpers, and the image. Nothing is copied, so the cost does not depend on the
+ * Mounts the root of a sandbox that runs in a stored image. From the top, its layers are the upper layer if the role
+ * has `writable_root`, the overrides, the helpers, and the image. Nothing is copied, so the cost does not depend on the
  * image.
  */
 #pragma once

@@ -1,11 +1,19 @@
 #include "bundles/upper_layer.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
-#include "bundles/stage.h"
+#include "bundles/image.h"
+#include "bundles/job_directories.h"
+#include "runtime/base/digest.h"
+#include "runtime/base/files.h"
 
 #define UPPER_LAYER STAGE_PATH "/changes"
 
@@ -20,20 +28,81 @@ static bool guest_writes_mount_points(const struct launch *launch, const struct 
     return false;
 }
 
+static int make_if_missing(const char *path, mode_t mode)
+{
+    return mkdir(path, mode) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+static int mount_in_memory(struct arena *arena, uint64_t bytes)
+{
+    const char *options = arena_format(arena, "mode=700,size=%" PRIu64, bytes);
+    return mkdir(UPPER_LAYER, 0700) < 0 ? -1 : mount("tmpfs", UPPER_LAYER, "tmpfs", MS_NOSUID | MS_NODEV, options);
+}
+
+/* It keeps what it moves, under the same name with a suffix. A character device is the overlay's mark for a removal. */
+static int move_aside(struct arena *arena, int dir, const char *name, mode_t type)
+{
+    char id[RANDOM_ID_LENGTH + 1];
+    random_id(id);
+    return S_ISCHR(type) ? unlinkat(dir, name, 0)
+                         : renameat(dir, name, dir, arena_format(arena, "%.200s.%.8s", name, id));
+}
+
+/* A directory that was made anew or renamed does not show what the lower layers have at its path. */
+static bool shows_lower_layers(int dir)
+{
+    return fgetxattr(dir, "trusted.overlay.opaque", NULL, 0) < 0 &&
+           fgetxattr(dir, "trusted.overlay.redirect", NULL, 0) < 0;
+}
+
+/* Makes `path` come from the lower layers. What the job left there may stay if it is of `allowed_type`. */
+static int uncover(struct arena *arena, int files, const char *path, mode_t allowed_type)
+{
+    AUTO_CLOSE int dir = fcntl(files, F_DUPFD_CLOEXEC, 0);
+    char *rest = arena_string(arena, path + 1);
+    for (char *name; (name = strsep(&rest, "/"));) {
+        struct stat status;
+        if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            return errno == ENOENT ? 0 : -1;
+        AUTO_CLOSE int inner = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        mode_t type = status.st_mode & S_IFMT;
+        if (type != (rest ? S_IFDIR : allowed_type) || (inner >= 0 && !shows_lower_layers(inner)))
+            return move_aside(arena, dir, name, type);
+        close_fd(&dir);
+        dir = take_fd(&inner);
+    }
+    return 0;
+}
+
+/* A job in an earlier sandbox may have replaced the init, or put a link in the path of a mount point. */
+static int uncover_own_paths(struct arena *arena, const char *path, const char *home, const struct views *views)
+{
+    AUTO_CLOSE int files = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (uncover(arena, files, SANDBOX_PRIVATE, 0) < 0 || (home && uncover(arena, files, home, S_IFDIR) < 0))
+        return -1;
+    for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
+        if (!mount->nested && !mount->is_file && uncover(arena, files, mount->path, S_IFDIR) < 0)
+            return -1;
+    for (const struct view *view = views->items; view < views->items + views->count; view++)
+        if (!view->nested && uncover(arena, files, view->path, view->is_directory ? S_IFDIR : S_IFREG) < 0)
+            return -1;
+    return 0;
+}
+
 const char *upper_layer_mount(struct arena *arena, const struct launch *launch, const struct views *views,
                               int top_layer)
 {
-    bool job_writes = launch->plan->role->writable_root;
+    bool job_writes = launch->plan->role->writable_root, lasts = job_writes && launch->volume;
     if (!job_writes && !guest_writes_mount_points(launch, views))
         return "";
-    struct stat root;
+    const char *layer = lasts ? STAGE_VOLUME "/root" : UPPER_LAYER;
+    const char *files = arena_format(arena, "%s/files", layer), *work = arena_format(arena, "%s/work", layer);
     uint64_t bytes = job_writes ? launch->plan->limits.value[LIMIT_DISK] : MOUNT_POINTS_BYTES;
-    const char *options = arena_format(arena, "mode=700,size=%" PRIu64, bytes);
-    if (mkdir(UPPER_LAYER, 0700) < 0 || mount("tmpfs", UPPER_LAYER, "tmpfs", MS_NOSUID | MS_NODEV, options) < 0 ||
-        mkdir(UPPER_LAYER "/upper", 0755) < 0 || mkdir(UPPER_LAYER "/work", 0700) < 0 || fstat(top_layer, &root) < 0 ||
-        chown(UPPER_LAYER "/upper", root.st_uid, root.st_gid) < 0 ||
-        chmod(UPPER_LAYER "/upper", root.st_mode & 0777) < 0)
+    struct stat root;
+    if ((lasts ? make_if_missing(layer, 0700) : mount_in_memory(arena, bytes)) < 0 ||
+        make_if_missing(files, 0755) < 0 || make_if_missing(work, 0700) < 0 || fstat(top_layer, &root) < 0 ||
+        chown(files, root.st_uid, root.st_gid) < 0 || chmod(files, root.st_mode & 0777) < 0 || (lasts && uncover_own_paths(arena, files, launch->image->user.home_mount, views) < 0))
         return NULL;
-    /* Without redirect_dir, a job could not rename a directory of the image. */
-    return ",upperdir=" UPPER_LAYER "/upper,workdir=" UPPER_LAYER "/work,redirect_dir=on";
+    /* Without redirect_dir, a job could not rename a directory of the image. An index would tie it to one stage. */
+    return arena_format(arena, ",upperdir=%s,workdir=%s,redirect_dir=on,index=off", files, work);
 }

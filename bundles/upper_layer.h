@@ -1,4 +1,4 @@
-/* The overlay's upper layer: a temporary tmpfs that receives whatever is written to a sandbox's root. */
+/* The overlay's upper layer, which receives whatever is written to a sandbox's root: on its volume, or else a tmpfs. */
 #pragma once
 
 #include "bundles/config.h"

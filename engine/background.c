@@ -27,7 +27,7 @@ static void check(struct background *background)
     sandbox_show_usage(&supervisor->sandbox);
     /* The host's kernel kills one process and gVisor loses them all. Ending the sandbox makes that the same. */
     if (supervisor_ran_out_of_memory(supervisor))
-        supervisor_fail_with(supervisor, &(struct error){ERROR_SESSION_ENDED, "it ran out of memory"});
+        supervisor_fail_with(supervisor, &(struct error){ERROR_SANDBOX_FAILED, "it ran out of memory"});
 }
 
 static void advance(struct operation *operation, const short ready[WATCHED_MAX])

@@ -62,6 +62,7 @@ static int launch_on(struct prepared_sandbox *prepared, const struct runtime_cla
         .class = class,
         .use = prepared->use,
         .image = &prepared->image,
+        .volume = prepared->volume,
         .secrets = &prepared->secrets,
         .mounts = &prepared->engine->mounts,
         .audit = &prepared->engine->audit,

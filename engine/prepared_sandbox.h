@@ -20,8 +20,9 @@ struct prepared_sandbox {
     struct supervisor supervisor;
     struct warm_interpreter python;
     struct background background; /* of a session */
-    enum sandbox_use use;         /* set before it starts */
-    struct digest sources;        /* of its mounts, when it was opened */
+    enum sandbox_use use;         /* set before it starts, as is the next */
+    const struct volume *volume;
+    struct digest sources; /* of its mounts, when it was opened */
     bool filter_is_outdated, broker_is_outdated;
 };
 

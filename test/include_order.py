@@ -37,6 +37,7 @@ ORDER = """
     backends/local/shim
     bundles
     bundles/images
+    bundles/volumes
     seccomp
     runtime/sandbox
     runtime/approval

@@ -344,9 +344,12 @@ struct memory_use cgroup_memory_use(const struct cgroup *cgroup)
     return (struct memory_use){.held = used > cached ? used - cached : 0, .cached = cached};
 }
 
-uint64_t cgroup_memory_held(const struct cgroup *cgroup)
+/* On v1 the kernel does not say which of its own memory it can take back. */
+uint64_t cgroup_kernel_cache_at_most(const struct cgroup *cgroup)
 {
-    return cgroup_memory_use(cgroup).held;
+    int dir = cgroup->dirs[CONTROLLER_MEMORY];
+    return cgroup->unified ? read_number(dir, "memory.stat", "slab_reclaimable ")
+                           : read_number(dir, "memory.kmem.usage_in_bytes", NULL);
 }
 
 void cgroup_reset_peak(struct cgroup *cgroup)

@@ -69,7 +69,8 @@ struct memory_use {
     uint64_t cached; /* the page cache, which the kernel can take back */
 };
 struct memory_use cgroup_memory_use(const struct cgroup *cgroup);
-uint64_t cgroup_memory_held(const struct cgroup *cgroup);
+/* Of what it holds, how much may be cached names and inodes. */
+uint64_t cgroup_kernel_cache_at_most(const struct cgroup *cgroup);
 /* Resets the peak to the present use, where the kernel can. */
 void cgroup_reset_peak(struct cgroup *cgroup);
 /* Returns 0 if the kernel records no peak. */

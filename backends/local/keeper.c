@@ -69,7 +69,10 @@ static _Noreturn void start_runtime_child(const struct keeper_config *config, bo
     for (int fd = 0; fd < 3; fd++)
         if (dup2(config->stdio[fd], fd) < 0)
             _exit(EXIT_CANNOT_RUN);
-    close_all_except((const int[]){0, 1, 2, config->launch->backend_fd, config->launch->limit_files}, 5);
+    /* The volume's descriptor keeps its loop device from passing to another session, should the supervisor die now. */
+    const struct launch *launch = config->launch;
+    const int kept[] = {0, 1, 2, launch->backend_fd, launch->limit_files, launch->volume ? launch->volume->filler : -1};
+    close_all_except(kept, COUNT_OF(kept));
     reset_inherited_settings();
     if (start_in_private_mounts(*config->launch, &err) == 0)
         _exit(0);

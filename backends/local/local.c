@@ -103,6 +103,7 @@ static int launch_in_lease(struct sandbox *sandbox, const struct sandbox_request
         .class = request->class,
         .program = request->program,
         .image = request->image,
+        .volume = request->volume,
         .mounts = request->mounts,
         .cgroup_path = cgroup_path,
         .first_host_id = local->lease.first_host_id,
@@ -125,6 +126,7 @@ static int create(struct sandbox *sandbox, const struct sandbox_request *request
     *local = (struct local_sandbox){.lease = LEASE_CLOSED,
                                     .cgroup = CGROUP_CLOSED,
                                     .limit_files = LIMIT_FILES_CLOSED,
+                                    .volume = request->volume,
                                     .keeper_fd = -1,
                                     .mount_namespace = -1};
     if (cgroup_parent_prepare(request->mounts, cgroup_parent(), err) < 0 ||

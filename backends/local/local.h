@@ -12,6 +12,7 @@ struct local_sandbox {
     struct cgroup cgroup;
     struct limit_files limit_files;
     struct stubs stubs;
+    const struct volume *volume; /* may be NULL */
     pid_t keeper;
     int keeper_fd;
     int mount_namespace;       /* the runtime's, if its views are replaced between jobs */

@@ -7,12 +7,25 @@
 /* What the init gets beyond the job's limits, to end the job and send its files. */
 enum { CLEANUP_MEMORY_BYTES = 32 << 20, CLEANUP_MILLICPUS = 1000 };
 
+/* The kernel's cache of a file's name and inode takes about this much. For a few files it is not worth asking. */
+enum { CACHED_INODE_BYTES = 1280, FEW_FILES = 500 };
+
+static struct memory_use memory_use(const struct local_sandbox *local)
+{
+    struct memory_use use = cgroup_memory_use(&local->cgroup);
+    uint64_t files = local->volume ? volume_file_count(local->volume) : 0;
+    uint64_t inodes =
+        files > FEW_FILES ? MIN(files * CACHED_INODE_BYTES, cgroup_kernel_cache_at_most(&local->cgroup)) : 0;
+    inodes = MIN(inodes, use.held);
+    return (struct memory_use){.held = use.held - inodes, .cached = use.cached + inodes};
+}
+
 struct sandbox_usage local_usage(struct sandbox *sandbox, unsigned wanted)
 {
     struct cgroup *cgroup = &((struct local_sandbox *)sandbox->state)->cgroup;
     if (wanted & USAGE_RESTART_PEAK)
         cgroup_reset_peak(cgroup);
-    struct memory_use memory = wanted & USAGE_MEMORY ? cgroup_memory_use(cgroup) : (struct memory_use){0};
+    struct memory_use memory = wanted & USAGE_MEMORY ? memory_use(sandbox->state) : (struct memory_use){0};
     return (struct sandbox_usage){
         .memory_held = memory.held,
         .memory_cached = memory.cached,
@@ -87,7 +100,7 @@ void local_show_usage(struct sandbox *sandbox)
 {
     struct local_sandbox *local = sandbox->state;
     /* The host cannot tell how much of a guest's memory is in use. */
-    uint64_t held = sandbox->class->backend->kernel == KERNEL_GUEST ? 0 : cgroup_memory_held(&local->cgroup);
+    uint64_t held = sandbox->class->backend->kernel == KERNEL_GUEST ? 0 : memory_use(local).held;
     limit_files_show_use(&local->limit_files, held - MIN(held, sandbox->idle_memory + sandbox->preloaded_memory),
                          cgroup_cpu_ns(&local->cgroup));
 }

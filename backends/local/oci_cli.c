@@ -174,8 +174,10 @@ static int start_runsc(const struct launch *launch, struct error *err)
         return -1;
     skip_unused_barrier_setup(launch->class);
     enlarge_descriptor_table();
-    /* Newer releases would lay an overlay of their own over the root, and hide that it is full or has changed. */
-    const char *plain_root = launch->plan->role->writable_root || launch->remounts ? "--overlay2=none" : NULL;
+    /* Newer releases would lay an overlay of their own over the root, and hide that it is full or has changed. One
+     * over a volume would keep the files from reaching it. */
+    const char *plain_root =
+        launch->plan->role->writable_root || launch->remounts || launch->volume ? "--overlay2=none" : NULL;
     /* Otherwise gVisor looks each name up only once. */
     const char *changing_root = launch->remounts ? "--file-access=shared" : NULL;
     const char *network = launch->network_namespace ? "--network=sandbox" : RUNSC_ISOLATION;

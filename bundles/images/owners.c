@@ -71,7 +71,7 @@ static int write_map(pid_t process, const char *name, const char *map)
 }
 
 /* A user namespace is made with a short-lived child. The descriptor keeps it alive after the child has exited. */
-static int make_user_namespace(const char *uid_map, const char *gid_map)
+int make_user_namespace(const char *uid_map, const char *gid_map)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)

@@ -33,5 +33,7 @@ int owners_apply(const struct owners *owners, int dir, const char *path, uint32_
 int owners_shift_tree(const struct owners *owners, int dir, const char *path);
 /* Mounts the stored tree `source` at `target` with its owners shifted. Sets errno. */
 int owners_mount(const struct owners *owners, int source, const char *target);
+/* Returns a descriptor of a new user namespace with those maps. Sets errno. */
+int make_user_namespace(const char *uid_map, const char *gid_map);
 /* Makes a user namespace in which the store's block is 0 to 65535. The caller closes the descriptor. Sets errno. */
 int store_user_namespace(void);

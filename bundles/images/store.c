@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bundles/volumes/store.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
@@ -259,11 +260,12 @@ static int move_to_trash(const struct store *store, const struct digest *digest,
     trash->fd = open_directory(store->fd, IMAGE_PATH(digest));
     if (trash->fd < 0 && errno == ENOENT)
         return 1;
-    if (trash->fd >= 0 && flock(trash->fd, LOCK_EX | LOCK_NB) == 0 &&
-        renameat(store->fd, IMAGE_PATH(digest), store->fd, trash->path) == 0)
+    bool is_locked = trash->fd >= 0 && flock(trash->fd, LOCK_EX | LOCK_NB) == 0;
+    bool is_in_use = is_locked ? volumes_use_image(store->state_path, digest) : errno == EWOULDBLOCK;
+    if (is_locked && !is_in_use && renameat(store->fd, IMAGE_PATH(digest), store->fd, trash->path) == 0)
         return 1;
     close_fd(&trash->fd);
-    return errno == EWOULDBLOCK ? 0 : fail_errno(err, "cannot remove the image " DIGEST_PREFIX "%s", digest->hex);
+    return is_in_use ? 0 : fail_errno(err, "cannot remove the image " DIGEST_PREFIX "%s", digest->hex);
 }
 
 int store_remove(const struct store *store, const char *reference, struct digest *digest, bool *deleted,
@@ -284,7 +286,9 @@ int store_remove(const struct store *store, const char *reference, struct digest
     *deleted = !named || catalog_names_of(&arena, &catalog, digest).count == 1;
     int moved = *deleted ? move_to_trash(store, digest, &trash, err) : 1;
     if (moved == 0)
-        return fail(err, ERROR_IMAGE_IN_USE, "the image %.400s is in use; remove it when its jobs have ended",
+        return fail(err, ERROR_IMAGE_IN_USE,
+                    "the image %.400s is in use; remove it when its jobs have ended, and its sessions and snapshots "
+                    "are deleted",
                     reference);
     if (moved < 0)
         return -1;

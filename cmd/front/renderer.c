@@ -109,6 +109,7 @@ static void write_description(struct json *json, const struct description *descr
     json_list_end(json);
     json_strings(json, "mounts", &description->mounts);
     json_bool(json, "approval", description->needs_approval);
+    json_string(json, "workspace", description->workspace_in_memory ? "memory" : "disk");
 }
 
 static void write_time(struct json *json, const char *key, int64_t epoch_ms)
@@ -127,11 +128,14 @@ static int add_session_state(struct renderer *renderer, struct arena *arena)
     struct session_state state;
     if (session_state_unpack(arena, &renderer->rest, &state) < 0)
         return -1;
-    json_string(json, "state", "running");
-    write_time(json, "created", state.created_ms);
-    write_time(json, "expires", state.expires_ms);
+    if (renderer->event.header.number != ANSWER_STATE)
+        json_bool(json, "created", renderer->event.header.number == ANSWER_CREATED);
+    json_string(json, "state", state.is_paused ? "paused" : "running");
+    write_time(json, "created_at", state.created_ms);
+    write_time(json, "expires_at", state.expires_ms);
     json_object(json, "usage");
     json_integer(json, "memory_bytes", (int64_t)state.memory_bytes);
+    json_integer(json, "disk_bytes", (int64_t)state.disk_bytes);
     json_bool(json, "has_processes", state.has_processes);
     json_object_end(json);
     return 0;
@@ -145,7 +149,7 @@ static int add_next_description(struct renderer *renderer)
         return -1;
     json_object(&renderer->json, NULL);
     write_description(&renderer->json, &description);
-    if (renderer->event.header.kind == EVENT_SESSION_STATE && add_session_state(renderer, &arena) < 0)
+    if (renderer->event.header.kind != EVENT_ROLE && add_session_state(renderer, &arena) < 0)
         return -1;
     json_object_end(&renderer->json);
     return 0;
@@ -188,11 +192,38 @@ static int add_next_process(struct renderer *renderer)
     return 0;
 }
 
+static int add_next_snapshot(struct renderer *renderer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct json *json = &renderer->json;
+    struct snapshot_description snapshot;
+    if (snapshot_description_unpack(&arena, &renderer->rest, &snapshot) < 0)
+        return -1;
+    json_object(json, NULL);
+    json_string(json, "id", snapshot.id);
+    json_string(json, "session", snapshot.session);
+    json_string(json, "role", snapshot.role);
+    json_string(json, "image", snapshot.image);
+    write_time(json, "created_at", snapshot.created_ms);
+    json_integer(json, "bytes", (int64_t)snapshot.bytes);
+    json_object_end(json);
+    return 0;
+}
+
+static const struct {
+    const char *list_name;
+    int (*add_next)(struct renderer *renderer);
+} described[EVENT_KIND_COUNT] = {
+    [EVENT_ROLE] = {.add_next = add_next_description},    [EVENT_SESSION] = {.add_next = add_next_description},
+    [EVENT_SNAPSHOT] = {.add_next = add_next_snapshot},   [EVENT_SESSIONS] = {"sessions", add_next_description},
+    [EVENT_SNAPSHOTS] = {"snapshots", add_next_snapshot}, [EVENT_PROCESSES] = {"processes", add_next_process},
+};
+
 static int take_description(struct renderer *renderer)
 {
     begin_body(renderer, HTTP_OK, JSON, RENDERED);
     renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
-    return add_next_description(renderer);
+    return described[renderer->event.header.kind].add_next(renderer);
 }
 
 static int take_list(struct renderer *renderer)
@@ -200,15 +231,14 @@ static int take_list(struct renderer *renderer)
     begin_body(renderer, HTTP_OK, JSON, RENDERING_LIST);
     renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
     json_object(&renderer->json, NULL);
-    json_list(&renderer->json, renderer->event.header.kind == EVENT_PROCESSES ? "processes" : "sessions");
+    json_list(&renderer->json, described[renderer->event.header.kind].list_name);
     return 0;
 }
 
 static int step_list(struct renderer *renderer)
 {
     if (renderer->rest.length)
-        return renderer->event.header.kind == EVENT_PROCESSES ? add_next_process(renderer)
-                                                              : add_next_description(renderer);
+        return described[renderer->event.header.kind].add_next(renderer);
     json_list_end(&renderer->json);
     json_object_end(&renderer->json);
     buffer_add(&renderer->body, "\n");
@@ -476,7 +506,8 @@ static const struct {
     [EVENT_ROLE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_SESSION] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_SESSIONS] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
-    [EVENT_SESSION_STATE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SNAPSHOT] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_SNAPSHOTS] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_PROCESS] = {take_process, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_PROCESSES] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_FOLLOWING] = {take_following, IN(AWAITING_FIRST)},

@@ -8,6 +8,9 @@
 #include "cmd/init/identity.h"
 #include "runtime/base/files.h"
 
+/* A volume is larger than the limit, and has a little room beyond it for its own directories. */
+enum { SLACK_BYTES = 256 << 10 };
+
 /* A shim may rewrite the mounts that it is given. */
 static void check_disk_limit(uint64_t disk)
 {
@@ -15,7 +18,7 @@ static void check_disk_limit(uint64_t disk)
     /* Another account's home is elsewhere, and is mounted as the workspace is. */
     for (size_t i = 0; disk && i < COUNT_OF(places) - identity_is_nested(); i++) {
         struct statfs size;
-        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || (size.f_blocks - 1) * (uint64_t)size.f_bsize >= disk)
+        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || size.f_bavail * (uint64_t)size.f_bsize > disk + SLACK_BYTES)
             init_fail("the runtime has not kept the disk limit on %s, so no job can run on this class", places[i]);
     }
 }
@@ -34,7 +37,11 @@ static void allow_overcommit(void)
 
 void guest_prepare(const struct wire_start *start)
 {
-    check_disk_limit(start->disk_to_check);
+    /* With a writable root, a job may move those directories. */
+    static bool has_checked;
+    if (!has_checked)
+        check_disk_limit(start->disk_to_check);
+    has_checked |= start->disk_to_check != 0;
     if (start->kernel == KERNEL_GUEST)
         allow_overcommit();
 }

@@ -73,6 +73,9 @@ static void list_rows(struct explanation *explanation)
     if (plan->sandbox.role->writable_root)
         add_row(explanation, "writable_root", "true",
                 arena_format(arena, "%swritable_root", plan->sandbox.role->settings.place));
+    if (plan->sandbox.role->workspace_in_memory)
+        add_row(explanation, "workspace", "memory",
+                arena_format(arena, "%sworkspace", plan->sandbox.role->settings.place));
     add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
     add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
     if (class && explanation->link)

@@ -4,6 +4,7 @@
 
 #include "backends/table.h"
 #include "bundles/image.h"
+#include "bundles/volumes/store.h"
 #include "cmd/runtier/verbs.h"
 #include "cmd/runtier/verify/canaries.h"
 #include "engine/engine.h"
@@ -11,7 +12,7 @@
 #include "server/keys/key_directory.h"
 
 struct gc_totals {
-    size_t sandboxes, cache_entries;
+    size_t sandboxes, volumes, cache_entries;
 };
 
 static int collect(struct engine *engine, const struct policy *policy, struct gc_totals *totals, struct error *err)
@@ -19,8 +20,12 @@ static int collect(struct engine *engine, const struct policy *policy, struct gc
     canaries_sweep();
     if (access(engine->state_path, F_OK) < 0 && errno == ENOENT)
         return 0;
-    if (engine_open(engine, policy, err) < 0 ||
-        backends_sweep(&engine->mounts, &engine->audit, &totals->sandboxes, err) < 0 ||
+    if (engine_open(engine, policy, err) < 0)
+        return -1;
+    /* A sandbox whose volume is frozen cannot end. */
+    volumes_recover(&engine->state);
+    if (backends_sweep(&engine->mounts, &engine->audit, &totals->sandboxes, err) < 0 ||
+        volumes_sweep(&engine->state, &totals->volumes, err) < 0 ||
         images_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)
         return -1;
     if (keys_collect_garbage(&engine->state, &totals->cache_entries, err) < 0)
@@ -46,10 +51,12 @@ int verb_gc(struct invocation *invocation)
         struct json json = report_begin();
         json_bool(&json, "ok", true);
         json_integer(&json, "sandboxes", (int64_t)totals.sandboxes);
+        json_integer(&json, "volumes", (int64_t)totals.volumes);
         json_integer(&json, "cache_entries", (int64_t)totals.cache_entries);
         report_end(&json);
     } else {
-        printf("Cleared abandoned sandboxes: %zu, old cache entries: %zu\n", totals.sandboxes, totals.cache_entries);
+        printf("Cleared abandoned sandboxes: %zu, old cache entries: %zu, abandoned volumes: %zu\n", totals.sandboxes,
+               totals.cache_entries, totals.volumes);
     }
     return 0;
 }

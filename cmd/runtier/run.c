@@ -242,7 +242,7 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
     if (io->files.name && result->status == STATUS_EXITED && result->file_count + result->skipped_count == 0)
         say("no file matched --collect");
     if (result->state_lost && result->status > STATUS_DENIED)
-        say("the session's variables or files did not survive this job");
+        say("the session's earlier variables, processes or files in memory did not survive");
     say_verdict(result);
 }
 

@@ -235,12 +235,17 @@ int audit_interruption(const struct audit_log *log, const char *id, struct error
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
-int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
-                        const char *image_digest, struct error *err)
+int audit_session_start(const struct audit_log *log, const struct session_opening *opening, const struct plan *plan,
+                        const struct runtime_class *class, const char *image_digest, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct json json = begin_event(&body, "session_start", log->session);
+    struct json json = begin_event(&body, opening->resumes ? "session_resume" : "session_start", log->session);
     write_sandbox(&json, plan, class, image_digest);
+    json_string(&json, "workspace", opening->is_on_disk ? "disk" : "memory");
+    if (opening->snapshot)
+        json_string(&json, "snapshot", opening->snapshot);
+    if (opening->forked_from)
+        json_string(&json, "forked_from", opening->forked_from);
     write_origin(&json, log, plan->sandbox.policy, NULL);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
@@ -253,12 +258,21 @@ int audit_session_network(const struct audit_log *log, const struct result *hold
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
-int audit_session_end(const struct audit_log *log, const char *reason, struct error *err)
+int audit_session_stop(const struct audit_log *log, const char *event, const char *reason, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};
-    struct json json = begin_event(&body, "session_end", log->session);
+    struct json json = begin_event(&body, event, log->session);
     json_string(&json, "reason", reason);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, event, id);
+    json_string(&json, "role", role);
+    write_caller(&json, log);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 
 int audit_file(const struct audit_log *log, const struct audited_file *file, struct error *err)

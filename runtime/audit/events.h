@@ -37,11 +37,19 @@ int audit_container(const struct audit_log *log, const char *id, const struct po
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
 
 /* These record events of the session that `log->session` names. */
-int audit_session_start(const struct audit_log *log, const struct plan *plan, const struct runtime_class *class,
-                        const char *image_digest, struct error *err);
+struct session_opening {
+    bool resumes, is_on_disk;
+    const char *snapshot, *forked_from; /* where its files came from; either may be NULL */
+};
+
+int audit_session_start(const struct audit_log *log, const struct session_opening *opening, const struct plan *plan,
+                        const struct runtime_class *class, const char *image_digest, struct error *err);
 /* What a session reached while it had no job. */
 int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err);
-int audit_session_end(const struct audit_log *log, const char *reason, struct error *err);
+/* `event` is "session_pause" or "session_end". */
+int audit_session_stop(const struct audit_log *log, const char *event, const char *reason, struct error *err);
+/* `event` is "snapshot_create" or "snapshot_delete". */
+int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err);
 
 /* What a session's caller has done to a file. */
 struct audited_file {

@@ -28,7 +28,7 @@ static const struct unit size_units[] = {
     {0},
 };
 static const struct unit time_units[] = {
-    {3600000, {"h"}}, {60000, {"m", "min"}}, {1000, {"s", "", "sec"}}, {1, {"ms"}}, {0},
+    {86400000, {"d"}}, {3600000, {"h"}}, {60000, {"m", "min"}}, {1000, {"s", "", "sec"}}, {1, {"ms"}}, {0},
 };
 static const struct unit cpu_units[] = {{1000, {""}}, {1, {"m"}}, {0}};
 static const struct unit count_units[] = {{1, {""}}, {0}};

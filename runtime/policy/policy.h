@@ -84,6 +84,7 @@ struct role {
     struct names images; /* names, patterns and digests */
     bool writable_root;
     enum role_user user;
+    bool workspace_in_memory; /* a session's files; those of a single job always are */
     struct host_mounts mounts;
     struct destinations network;
     struct names secrets;

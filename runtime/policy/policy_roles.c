@@ -173,6 +173,16 @@ static int read_user(const struct field *field, struct role *role, struct error 
     return 0;
 }
 
+static int read_workspace(const struct field *field, struct role *role, struct error *err)
+{
+    const struct names places = names_of(KEYS("disk", "memory"));
+    size_t place = 0;
+    if (field_choice(field, "place for a session's files", &places, &place, err) < 0)
+        return -1;
+    role->workspace_in_memory = place == 1;
+    return 0;
+}
+
 static int check_role(struct policy *policy, const struct field *entry, const struct role *role, struct error *err)
 {
     if (check_defaults_fit(entry, LEVELS(&role->settings, &role->tier->settings, &policy->settings, &policy->built_in),
@@ -195,7 +205,7 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
                   KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "ports", "approval", "pool", "keep", "writable_root", "user"),
+                       "ports", "approval", "pool", "keep", "writable_root", "user", "workspace"),
                   err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
@@ -206,7 +216,7 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
         read_ports(policy, MEMBER(entry, "ports"), &role->ports, err) < 0 ||
         read_approval(policy, MEMBER(entry, "approval"), role, err) < 0 ||
         read_pool(policy, MEMBER(entry, "pool"), &role->pool, err) < 0 ||
-        read_keep(MEMBER(entry, "keep"), role, err) < 0)
+        read_workspace(MEMBER(entry, "workspace"), role, err) < 0 || read_keep(MEMBER(entry, "keep"), role, err) < 0)
         return -1;
     return check_role(policy, entry, role, err);
 }

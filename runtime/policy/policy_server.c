@@ -6,7 +6,7 @@
 
 #include "runtime/policy/policy_sections.h"
 
-enum { MINUTE_MS = 60 * 1000, HOUR_MS = 60 * MINUTE_MS, COUNT_MAX = 100000 };
+enum { MINUTE_MS = 60 * 1000, HOUR_MS = 60 * MINUTE_MS, COUNT_MAX = 100000, POOL_SESSIONS_DEFAULT = 4 };
 
 static bool is_module_name(const char *name)
 {
@@ -20,13 +20,17 @@ int read_pool(const struct policy *policy, const struct field *field, struct poo
 {
     struct field language = field_get(field, "language"), preload = field_get(field, "preload");
     uint64_t size = field_present(field);
-    if (field_map(field, KEYS("size", "language", "preload"), err) < 0 ||
+    if (field_map(field, KEYS("size", "sessions", "language", "preload"), err) < 0 ||
         field_unsigned(MEMBER(field, "size"), LIST_ENTRIES_MAX, &size, err) < 0 ||
         field_name(&language, &pool->language, err) < 0 ||
         (pool->language && read_language_name(policy, &language, &pool->language, err) < 0) ||
         field_strings(&preload, LIST_ENTRIES_MAX, &pool->preload, err) < 0)
         return -1;
+    uint64_t sessions = MIN(size, POOL_SESSIONS_DEFAULT);
+    if (field_unsigned(MEMBER(field, "sessions"), LIST_ENTRIES_MAX, &sessions, err) < 0)
+        return -1;
     pool->size = size;
+    pool->sessions = sessions;
     if (pool->preload.count && (!pool->language || strcasecmp(pool->language, PYTHON_LANGUAGE) != 0))
         return field_fail(&preload, err, "only Python has modules to preload; add \"language: python\"");
     for (size_t i = 0; i < pool->preload.count; i++)
@@ -92,8 +96,9 @@ static int read_limits(struct server_settings *settings, const struct field *ser
         limit_read(MEMBER(server, "queue_timeout"), LIMIT_TIMEOUT, &settings->queue_timeout_ms, err) < 0 ||
         limit_read(MEMBER(server, "drain_timeout"), LIMIT_TIMEOUT, &settings->drain_timeout_ms, err) < 0 ||
         limit_read(MEMBER(server, "keep_results"), LIMIT_TIMEOUT, &settings->keep_results_ms, err) < 0 ||
-        field_map(&sessions, KEYS("per_caller", "idle_timeout", "lifetime"), err) < 0 ||
+        field_map(&sessions, KEYS("per_caller", "stored_per_caller", "idle_timeout", "lifetime"), err) < 0 ||
         field_unsigned(MEMBER(&sessions, "per_caller"), COUNT_MAX, &settings->sessions_per_caller, err) < 0 ||
+        field_unsigned(MEMBER(&sessions, "stored_per_caller"), COUNT_MAX, &settings->stored_per_caller, err) < 0 ||
         limit_read(MEMBER(&sessions, "idle_timeout"), LIMIT_TIMEOUT, &settings->session_idle_ms, err) < 0)
         return -1;
     return limit_read(MEMBER(&sessions, "lifetime"), LIMIT_TIMEOUT, &settings->session_lifetime_ms, err);
@@ -108,8 +113,9 @@ int read_server(struct policy *policy, const struct field *root, struct error *e
         .drain_timeout_ms = MINUTE_MS,
         .keep_results_ms = 15 * (uint64_t)MINUTE_MS,
         .sessions_per_caller = 256,
+        .stored_per_caller = 10000,
         .session_idle_ms = 30 * (uint64_t)MINUTE_MS,
-        .session_lifetime_ms = 24 * (uint64_t)HOUR_MS,
+        .session_lifetime_ms = (uint64_t)HOUR_MS * 24 * 7,
     };
     if (read_limits(&policy->server, MEMBER(root, "server"), err) < 0 ||
         field_list(&callers, SECTION_ENTRIES_MAX, err) < 0)

@@ -19,6 +19,7 @@ struct caller {
 
 struct pool_settings {
     size_t size;
+    size_t sessions;      /* further members, each with a volume */
     const char *language; /* NULL for none */
     struct names preload;
 };
@@ -27,7 +28,7 @@ struct server_settings {
     struct caller *callers;
     size_t caller_count;
     uint64_t concurrency, memory_bytes, queue, queue_timeout_ms, drain_timeout_ms, keep_results_ms;
-    uint64_t sessions_per_caller, session_idle_ms, session_lifetime_ms;
+    uint64_t sessions_per_caller, stored_per_caller, session_idle_ms, session_lifetime_ms;
     /* Not from the policy: what the server's cgroup leaves for jobs and pools together. */
     uint64_t memory_with_pools_bytes;
 };

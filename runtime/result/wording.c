@@ -59,7 +59,9 @@ void result_write_notes(struct json *json, const struct result *result)
     if (result->status != STATUS_EXITED)
         write_verdict(json, result);
     if (result->state_lost)
-        json_string(json, NULL, "Variables or files from earlier calls did not survive; make again what you need.");
+        json_string(
+            json, NULL,
+            "Variables, processes or files in memory from earlier calls did not survive; make again what you need.");
     if (result->streams[0].masked || result->streams[1].masked)
         json_string(json, NULL, "A secret's value is shown as asterisks in the output.");
     if (result->network && result->network->denied.count)

@@ -2,6 +2,8 @@
 
 #include <sys/param.h>
 
+#include "runtime/base/path.h"
+
 enum {
     /* Enough memory is left for a job that removes files. Small transfers may use half of it. */
     RESERVE_MAX_BYTES = 32 << 20,
@@ -20,8 +22,20 @@ uint64_t sandbox_room(struct sandbox *sandbox)
     return MAX(unused - MIN(unused, reserve), unused > reserve / 2 ? SMALL_BYTES : 0);
 }
 
+bool sandbox_keeps_in_memory(const struct sandbox *sandbox, const char *path)
+{
+    for (const char *const *top = KEYS("/tmp", "/var/tmp", "/dev"); *top; top++)
+        if (path_is_within(path, *top))
+            return true;
+    return !sandbox->has_volume;
+}
+
 int sandbox_check_room(struct sandbox *sandbox, const struct process_plan *plan, struct error *err)
 {
+    struct process_plan in_memory = *plan;
+    if (sandbox->has_volume)
+        in_memory.file_count = plan->code_is_outside;
+    plan = &in_memory;
     uint64_t needed = plan_file_bytes(plan);
     /* Short code is always let in, so that a job can make room. It is removed again, and so cannot add up. */
     if (plan->file_count == 0 || (plan->file_count == 1 && plan->code_is_outside && needed <= SMALL_BYTES))
@@ -40,8 +54,9 @@ int sandbox_check_room(struct sandbox *sandbox, const struct process_plan *plan,
 
 void sandbox_explain_lack_of_room(uint64_t room, struct error *err)
 {
-    error_set(err, ERROR_CONFLICT,
-              "files count as memory, and beside what the session holds there is room for only %s; remove files or "
-              "variables, or create a session with more memory",
-              LIMIT_TEXT(LIMIT_MEMORY, room / 1024 * 1024));
+    error_set(
+        err, ERROR_CONFLICT,
+        "files there count as memory, and beside what the session holds there is room for only %s; remove files or "
+        "variables, or create a session with more memory",
+        LIMIT_TEXT(LIMIT_MEMORY, room / 1024 * 1024));
 }

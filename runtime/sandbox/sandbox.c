@@ -12,6 +12,7 @@ int sandbox_create(struct sandbox *sandbox, const struct sandbox_request *reques
     *sandbox = SANDBOX_CLOSED;
     sandbox->class = request->class;
     sandbox->use = request->use;
+    sandbox->has_volume = request->volume != NULL;
     return sandbox_operations(sandbox)->create(sandbox, request, err);
 }
 

@@ -11,6 +11,8 @@
 #include "runtime/sandbox/privilege.h"
 #include "runtime/wire/kernel.h"
 
+struct volume;
+
 enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION };
 
 /* All that a backend is told in order to create a sandbox. It may go on borrowing these until that is destroyed. */
@@ -20,6 +22,7 @@ struct sandbox_request {
     enum sandbox_use use;
     const char *program; /* as the backend's `probe` found it */
     const struct image *image;
+    const struct volume *volume;   /* for the job's files; NULL to keep them in memory */
     const struct secrets *secrets; /* for the broker alone */
     const struct mount_table *mounts;
     const struct audit_log *audit;
@@ -31,6 +34,7 @@ enum { SANDBOX_EVENT_FDS = 3 };
 struct sandbox {
     const struct runtime_class *class; /* NULL unless it has been created and not yet destroyed */
     enum sandbox_use use;
+    bool has_volume;
     void *state; /* the backend's own */
     char id[RANDOM_ID_LENGTH + 1];
     int to_init, from_init;           /* neither blocks */

@@ -5,6 +5,9 @@
 #include "runtime/base/clock.h"
 #include "server/monitor/list.h"
 
+/* Running jobs often end within this time, and then no session has to lose its variables. */
+#define WAIT_BEFORE_PAUSING SECOND
+
 static bool takes_slot(const struct admission_entry *entry)
 {
     return entry->needs_slot && !entry->is_refusal;
@@ -61,7 +64,7 @@ struct load admission_load(const struct admission *admission)
     struct load load = {.memory = admission->held_by_sessions + admission->added_by_sessions};
     for (const struct admission_entry *entry = admission->running; entry; entry = entry->next) {
         load.running += takes_slot(entry);
-        load.refusing += entry->is_refusal;
+        load.refusing += entry->is_refusal || entry->is_chore;
         load.memory += entry->session ? 0 : added_memory(entry);
         load.result_bytes += entry->result_bytes;
     }
@@ -151,24 +154,33 @@ static bool has_memory_room(const struct admission *admission, const struct load
     return load->running == 0 || load->memory + admission->held_by_pools + more <= settings->memory_with_pools_bytes;
 }
 
-/* Whether it waits for something other than the end of running jobs. Other requests may then pass it. */
-static bool is_passed_over(const struct admission *admission, const struct load *load,
-                           const struct admission_entry *entry)
+static bool waits_for_other_than_memory(const struct admission *admission, const struct load *load,
+                                        const struct admission_entry *entry)
 {
-    uint64_t more = added_memory(entry);
     if (entry->is_blocked || waits_for_session(entry))
-        return true;
-    if (more && admission->held_by_sessions + more > admission->settings->memory_bytes)
         return true;
     if ((takes_slot(entry) || entry->returns_result) && has_too_much_unread(admission, entry->share))
         return true;
     return takes_slot(entry) && !has_disk_room(admission, load, entry);
 }
 
+static bool cannot_fit_beside_sessions(const struct admission *admission, const struct admission_entry *entry)
+{
+    uint64_t more = added_memory(entry);
+    return more && admission->held_by_sessions + more > admission->settings->memory_bytes;
+}
+
+/* Whether it waits for something other than the end of running jobs. Other requests may then pass it. */
+static bool is_passed_over(const struct admission *admission, const struct load *load,
+                           const struct admission_entry *entry)
+{
+    return cannot_fit_beside_sessions(admission, entry) || waits_for_other_than_memory(admission, load, entry);
+}
+
 static bool fits_without_slot(const struct admission *admission, const struct load *load,
                               const struct admission_entry *entry)
 {
-    if (entry->is_refusal)
+    if (entry->is_refusal || entry->is_chore)
         return load->refusing < REFUSALS_AT_ONCE;
     uint64_t more = added_memory(entry);
     return more == 0 || has_memory_room(admission, load, more);
@@ -240,14 +252,38 @@ bool admission_submit(struct admission *admission, struct admission_entry *entry
     return false;
 }
 
+/* Has idle sessions paused for the oldest request that lacks only memory. If it is too early for that, sets `*wake`. */
+static bool make_room(struct admission *admission, int64_t *wake)
+{
+    const struct load load = admission_load(admission);
+    const uint64_t most = admission->settings->memory_bytes;
+    for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next) {
+        uint64_t more = added_memory(entry);
+        if (!more || load.memory + more <= most || waits_for_other_than_memory(admission, &load, entry) ||
+            (takes_slot(entry) && load.running >= admission->settings->concurrency))
+            continue;
+        if (cannot_fit_beside_sessions(admission, entry) &&
+            admission->hooks->make_room(admission->held_by_sessions + more - most, entry->session))
+            return true;
+        if (admission->hooks->now() < entry->arrived + WAIT_BEFORE_PAUSING)
+            *wake = MIN(*wake, entry->arrived + WAIT_BEFORE_PAUSING);
+        else if (admission->hooks->make_room(load.memory + more - most, entry->session))
+            return true;
+    }
+    return false;
+}
+
 int64_t admission_tick(struct admission *admission)
 {
     static const struct error waited = {ERROR_BUSY, "the request waited for all of server.queue_timeout; try again"};
     int64_t timeout = (int64_t)admission->settings->queue_timeout_ms * MILLISECOND;
     while (admission->waiting && admission->hooks->now() >= admission->waiting->arrived + timeout)
         refuse(admission, admission->waiting, &waited);
-    start_what_may(admission);
-    return admission->waiting ? admission->waiting->arrived + timeout : NEVER;
+    int64_t wake = NEVER;
+    do
+        start_what_may(admission);
+    while (admission->waiting && make_room(admission, &wake));
+    return admission->waiting ? MIN(wake, admission->waiting->arrived + timeout) : NEVER;
 }
 
 void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes)
@@ -264,6 +300,12 @@ void admission_end_session(struct admission *admission, struct admission_session
     for (struct admission_entry *entry = admission->running; entry; entry = entry->next)
         if (entry->session == session)
             entry->session = NULL;
+    admission_refuse_waiting(admission, session, why);
+}
+
+void admission_refuse_waiting(struct admission *admission, const struct admission_session *session,
+                              const struct error *why)
+{
     /* The hook may change the queue, so the search starts again after each. */
     for (struct admission_entry *entry = admission->waiting; entry;) {
         bool is_its_own = entry->session == session;

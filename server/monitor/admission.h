@@ -52,6 +52,7 @@ struct admission_entry {
     struct admission_session *session; /* NULL outside one, and once it has ended */
     bool needs_slot, needs_memory, creates_session, is_long_lived, returns_result;
     bool is_refusal;       /* it needs a worker only to be audited, so it does not wait behind jobs */
+    bool is_chore;         /* it needs a worker only for a moment; with the refusals, there are few at once */
     bool is_blocked;       /* it keeps its place, but cannot start */
     uint64_t memory;       /* outside a session */
     uint64_t body_bytes;   /* what it holds on the disk while it waits */
@@ -67,6 +68,8 @@ struct admission_hooks {
     void (*start)(struct admission_entry *entry);
     /* The entry has been removed. */
     void (*refuse)(struct admission_entry *entry, const struct error *why);
+    /* Frees that much of what idle sessions other than `spared` hold, or else frees none and returns false. */
+    bool (*make_room)(uint64_t bytes, const struct admission_session *spared);
 };
 
 /* Set the first two members, and zero the rest. */
@@ -84,11 +87,14 @@ struct admission {
 bool admission_submit(struct admission *admission, struct admission_entry *entry);
 /* For one that has ended or is withdrawn, in any state. What can start in its place does so at the next tick. */
 void admission_remove(struct admission *admission, struct admission_entry *entry);
-/* Refuses what has waited too long, starts what may start, and returns the next deadline. */
+/* Refuses what has waited too long, starts what may start, makes room for what may not, and returns the next deadline.
+ */
 int64_t admission_tick(struct admission *admission);
 
 /* For a session with processes of its own, give its limit. */
 void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes);
+void admission_refuse_waiting(struct admission *admission, const struct admission_session *session,
+                              const struct error *why);
 /* Refuses the entries that wait for it. Those that run in it no longer have a session. */
 void admission_end_session(struct admission *admission, struct admission_session *session, const struct error *why);
 

@@ -9,7 +9,6 @@ struct account {
     struct account *next;
     char name[CALLER_NAME_MAX + 1];
     struct admission_share share;
-    size_t sessions;
     struct account_keys *keys; /* private to keys.c; NULL until it has used a key */
 };
 

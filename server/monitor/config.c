@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "backends/table.h"
+#include "bundles/volumes/volume.h"
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
 #include "server/monitor/capacity.h"
@@ -22,6 +23,22 @@ void config_free_policy(struct policy *policy)
     free(policy);
 }
 
+/* A private server's sessions go with it in any case, so it needs no volumes where the host has none to give. */
+static void keep_private_files_in_memory(struct policy *policy)
+{
+    struct error why;
+    bool has_changed = false;
+    if (!options->is_private || volumes_check_host(&why) == 0)
+        return;
+    for (struct role *role = policy->roles; role < policy->roles + policy->role_names.count; role++) {
+        has_changed |= !role->workspace_in_memory;
+        role->workspace_in_memory = true;
+    }
+    if (has_changed)
+        names_add(&policy->arena, &policy->warnings,
+                  arena_format(&policy->arena, "files count as memory, since %s", why.message));
+}
+
 static struct policy *load_policy(struct error *err)
 {
     struct policy *policy = xcalloc(1, sizeof(*policy));
@@ -30,6 +47,7 @@ static struct policy *load_policy(struct error *err)
         config_free_policy(policy);
         return NULL;
     }
+    keep_private_files_in_memory(policy);
     capacity_fit(&engine.mounts, &policy->server);
     for (size_t i = 0; i < policy->warnings.count; i++)
         log_event("warning", "policy", KEYS("message", policy->warnings.items[i]));

@@ -40,7 +40,7 @@ int64_t drain_tick(void)
     while (is_overdue && admission->waiting)
         queue_refuse(REQUEST_OF(admission->waiting), &stopping);
     if (!admission->waiting)
-        sessions_end_all(is_overdue, "the server stopped");
+        sessions_stop_all(is_overdue, "the server stopped");
     if (!is_overdue)
         return deadline;
     workers_dismiss_all();

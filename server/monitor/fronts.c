@@ -67,7 +67,7 @@ static bool check_request(struct queued_request *request)
             return false;
         request->entry.body_bytes = (uint64_t)body.st_size;
     }
-    return message->operation < API_OPERATION_COUNT &&
+    return message->operation < API_OPERATION_COUNT && !operation_needs(message->operation)->is_internal &&
            getsockopt(request->reply.fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
            type == SOCK_SEQPACKET;
 }

@@ -11,6 +11,7 @@
 #include "server/monitor/metrics.h"
 #include "server/monitor/pools.h"
 #include "server/monitor/request_plan.h"
+#include "server/monitor/session_requests.h"
 #include "server/monitor/sessions.h"
 #include "server/monitor/workers.h"
 #include "server/planning/describe.h"
@@ -46,10 +47,31 @@ static int check_port_request(const struct queued_request *request, struct error
     return 0;
 }
 
+/* Nothing runs in a paused session, so a request about its processes or ports does not resume it. */
+static int check_running(const struct queued_request *request, enum error_code code, struct error *err)
+{
+    const struct session *session = session_of(request);
+    if (session->phase == PHASE_RUNNING || session->phase == PHASE_CREATING)
+        return 0;
+    return fail(err, code, "the session is paused, so it has no processes: %s",
+                session->paused_because ? session->paused_because : "the server was restarted");
+}
+
+static void find_process(struct queued_request *request)
+{
+    struct error err;
+    if (check_running(request, ERROR_NOT_FOUND, &err) == 0)
+        submit(request);
+    else if (request->command.message.operation == API_LIST_PROCESSES)
+        queue_answer(request, EVENT_PROCESSES, &(struct buffer){0});
+    else
+        queue_refuse(request, &err);
+}
+
 static void connect_port(struct queued_request *request)
 {
     struct error err;
-    if (check_port_request(request, &err) < 0)
+    if (check_port_request(request, &err) < 0 || check_running(request, ERROR_PORT_CLOSED, &err) < 0)
         queue_refuse(request, &err);
     else
         submit(request);

@@ -100,7 +100,8 @@ void metrics_write(struct buffer *out)
     write_gauge(out, "running", "Jobs that are running.", load.running);
     write_gauge(out, "queued", "Requests that wait for their turn.", load.waiting);
     write_gauge(out, "memory_committed_bytes", "What counts against server.memory.", load.memory);
-    write_gauge(out, "sessions", "Open sessions.", sessions_count());
+    write_gauge(out, "sessions", "Open sessions.", sessions_count(NULL).running);
+    write_gauge(out, "sessions_paused", "Sessions that have files and no sandbox.", sessions_count(NULL).paused);
     write_gauge(out, "sandboxes_ending", "Used sandboxes that are being torn down.", workers_count_leaving());
     declare(out, "pool_size", "gauge", "How many members a role's pool is to have.");
     for (size_t i = 0; pools_level(i, &pool); i++)
@@ -108,4 +109,7 @@ void metrics_write(struct buffer *out)
     declare(out, "pool_ready", "gauge", "Members that wait for a job.");
     for (size_t i = 0; pools_level(i, &pool); i++)
         buffer_format(out, "runtier_pool_ready{role=\"%s\"} %zu\n", pool.role, pool.ready);
+    declare(out, "pool_sessions_ready", "gauge", "Members with a volume that wait for a session.");
+    for (size_t i = 0; pools_level(i, &pool); i++)
+        buffer_format(out, "runtier_pool_sessions_ready{role=\"%s\"} %zu\n", pool.role, pool.ready_for_sessions);
 }

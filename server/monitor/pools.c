@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "bundles/volumes/volume.h"
 #include "server/monitor/config.h"
 #include "server/monitor/list.h"
 #include "server/monitor/log.h"
@@ -25,6 +26,8 @@ struct pool_member {
 
 struct pool {
     const struct role *role;
+    bool has_volumes;
+    size_t size;
     struct pool_member *members; /* newest first */
     size_t starting, ready;
     unsigned failures; /* in a row */
@@ -41,10 +44,16 @@ static bool server_was_ready;
 void pools_open(void)
 {
     const struct policy *policy = config_policy();
-    pools = xcalloc(policy->role_names.count, sizeof(*pools));
-    for (size_t i = 0; i < policy->role_names.count; i++)
-        if (policy->roles[i].pool.size && !config_options()->is_private)
-            pools[pool_count++].role = &policy->roles[i];
+    bool has_volumes = volumes_check_host(&(struct error){0}) == 0;
+    pools = xcalloc(2 * policy->role_names.count, sizeof(*pools));
+    for (const struct role *role = policy->roles; role < policy->roles + policy->role_names.count; role++) {
+        if (!role->pool.size || config_options()->is_private)
+            continue;
+        pools[pool_count++] = (struct pool){.role = role, .size = role->pool.size};
+        if (has_volumes && role->pool.sessions && !role->workspace_in_memory && !role->mounts.count &&
+            !role->needs_approval)
+            pools[pool_count++] = (struct pool){.role = role, .has_volumes = true, .size = role->pool.sessions};
+    }
 }
 
 /* Frees the member, and returns its worker. */
@@ -86,23 +95,23 @@ static void dismiss_outdated(struct pool *pool)
 {
     CLEANUP(request_head_free) struct request_head head;
     struct pool_key current = {0};
-    request_head_of_role(&head, pool->role->name, pool->role->pool.language);
+    request_head_of_role(&head, pool->role->name, pool->has_volumes ? NULL : pool->role->pool.language);
     if (request_head_plan(&head, config_engine(), config_policy(), &(struct error){0}) == 0)
         current = pool_key_of(&head.plan);
     dismiss_members(pool, &current);
 }
 
-static struct pool *find_pool(const char *role)
+static struct pool *find_pool(const char *role, bool has_volumes)
 {
     for (size_t i = 0; i < pool_count; i++)
-        if (strcmp(pools[i].role->name, role) == 0)
+        if (strcmp(pools[i].role->name, role) == 0 && pools[i].has_volumes == has_volumes)
             return &pools[i];
     return NULL;
 }
 
-struct worker *pools_take(const char *role, const struct pool_key *job)
+struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job)
 {
-    struct pool *pool = find_pool(role);
+    struct pool *pool = find_pool(role, needs_volume);
     struct pool_member *oldest = NULL;
     if (!pool || pool->ready == 0)
         return NULL;
@@ -145,7 +154,7 @@ void pools_take_report(struct pool_member *member, const struct worker_report *r
     queue_admission()->held_by_pools += member->memory_held;
     pool->starting--;
     pool->ready++;
-    pool->has_filled |= pool->ready == pool->role->pool.size;
+    pool->has_filled |= pool->ready == pool->size;
     pool->is_failing = false;
 }
 
@@ -162,7 +171,7 @@ static size_t member_count(const struct pool *pool)
 /* When the pool may start its next member, or NEVER. */
 static int64_t next_start(const struct pool *pool)
 {
-    size_t members = member_count(pool), size = pool->role->pool.size;
+    size_t members = member_count(pool), size = pool->size;
     if (members == size || (pool->is_failing && pool->starting))
         return NEVER;
     /* Well below half, it refills even while jobs start. A small pool is below half after one job, so at that level it
@@ -193,8 +202,9 @@ static struct pool *pool_to_refill(int64_t *wake)
 static int start_member(struct pool *pool, struct error *err)
 {
     struct pool_member *member = xcalloc(1, sizeof(*member));
-    *member = (struct pool_member){
-        .next = pool->members, .pool = pool, .worker = worker_start_for_pool(member, pool->role->name, err)};
+    *member = (struct pool_member){.next = pool->members,
+                                   .pool = pool,
+                                   .worker = worker_start_for_pool(member, pool->role->name, pool->has_volumes, err)};
     if (!member->worker) {
         free(member);
         return -1;
@@ -231,7 +241,7 @@ int pools_check_ready(struct error *err)
     for (size_t i = 0; !server_was_ready && i < pool_count; i++) {
         if (!pools[i].has_filled && !pools[i].failures)
             return fail(err, ERROR_SERVER_UNAVAILABLE, "a pool has not filled yet");
-        broken += !pools[i].has_filled && !pools[i].ready;
+        broken += !pools[i].has_volumes && !pools[i].has_filled && !pools[i].ready;
     }
     if (broken && broken == config_policy()->role_names.count)
         return fail(err, ERROR_SERVER_UNAVAILABLE, "no role's pool can start a sandbox; the server's log says why");
@@ -241,9 +251,15 @@ int pools_check_ready(struct error *err)
 
 bool pools_level(size_t index, struct pool_level *level)
 {
-    if (index >= pool_count)
-        return false;
-    const struct pool *pool = &pools[index];
-    *level = (struct pool_level){.role = pool->role->name, .size = pool->role->pool.size, .ready = pool->ready};
-    return true;
+    for (const struct pool *pool = pools; pool < pools + pool_count; pool++) {
+        if (pool->has_volumes || index-- > 0)
+            continue;
+        const struct pool *second = find_pool(pool->role->name, true);
+        *level = (struct pool_level){.role = pool->role->name,
+                                     .size = pool->size,
+                                     .ready = pool->ready,
+                                     .ready_for_sessions = second ? second->ready : 0};
+        return true;
+    }
+    return false;
 }

@@ -1,4 +1,5 @@
-/* Keeping each role's pool full of waiting sandboxes. A member leaves its pool when it is taken, and never returns. */
+/* Keeping each role's pool full of waiting sandboxes. A member leaves its pool when it is taken, and never returns. A
+ * sandbox cannot be given a volume once it has started, so a role has a second pool for sessions on disk. */
 #pragma once
 
 #include "server/monitor/workers.h"
@@ -7,8 +8,8 @@
 void pools_open(void);
 void pools_close(void);
 
-/* The worker of a waiting member that suits a job, or NULL. */
-struct worker *pools_take(const char *role, const struct pool_key *job);
+/* The worker of a waiting member that suits a job or a session, or NULL. */
+struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job);
 void pools_take_report(struct pool_member *member, const struct worker_report *report);
 /* Until then, only a pool that is running low starts a member. */
 void pools_put_off_refill(int64_t until);
@@ -20,7 +21,7 @@ int pools_check_ready(struct error *err);
 
 struct pool_level {
     const char *role;
-    size_t size, ready;
+    size_t size, ready, ready_for_sessions;
 };
 /* False beyond the last pool. */
 bool pools_level(size_t index, struct pool_level *level);

@@ -23,7 +23,9 @@ static void start(struct admission_entry *entry)
     watch_remove(&request->reply);
     /* An earlier request for a session of the same name may have created it meanwhile. */
     if (entry->creates_session && entry->session && entry->session->is_open)
-        queue_answer(request, EVENT_SESSION, &session_of(request)->description);
+        queue_answer_session(request, session_of(request), ANSWER_JOINED);
+    else if (request->command.message.operation == API_RESUME_SESSION)
+        queue_answer_session(request, session_of(request), ANSWER_STATE);
     else if (workers_start_request(request, &err) < 0)
         queue_refuse(request, &err);
 }
@@ -34,7 +36,7 @@ static void refuse(struct admission_entry *entry, const struct error *why)
 }
 
 static const struct admission_hooks hooks = {
-    .now = clock_now, .measure_disk = measure_disk, .start = start, .refuse = refuse};
+    .now = clock_now, .measure_disk = measure_disk, .start = start, .refuse = refuse, .make_room = sessions_make_room};
 static struct admission admission = {.hooks = &hooks};
 
 void queue_use_settings(const struct server_settings *settings)
@@ -69,12 +71,43 @@ void queue_free(struct queued_request *request)
     free(request);
 }
 
-void queue_answer(struct queued_request *request, enum event_kind kind, const struct buffer *payload)
+struct queued_request *queue_make_request(enum api_operation operation, struct account *account, const char *target)
 {
-    const struct outgoing_event event = {.kind = kind, .payload = {.data = payload->data, .length = payload->length}};
+    struct queued_request *request = xcalloc(1, sizeof(*request));
+    *request = (struct queued_request){
+        .entry.arrived = clock_now(),
+        .command = {.kind = COMMAND_REQUEST, .message.operation = operation, .caller.uid = -1},
+        .reply.fd = -1,
+        .body = -1,
+        .account = account,
+        .input = -1,
+        .resizes = -1,
+    };
+    random_id(request->command.id);
+    snprintf(request->command.message.target, sizeof(request->command.message.target), "%s", target);
+    return request;
+}
+
+static void answer_with(struct queued_request *request, enum event_kind kind, uint64_t number,
+                        const struct buffer *payload)
+{
+    const struct outgoing_event event = {
+        .kind = kind, .number = number, .payload = {.data = payload->data, .length = payload->length}};
     event_send(request->reply.fd, &event);
     metrics_count_reply(status_label(ERROR_NONE));
     queue_free(request);
+}
+
+void queue_answer(struct queued_request *request, enum event_kind kind, const struct buffer *payload)
+{
+    answer_with(request, kind, 0, payload);
+}
+
+void queue_answer_session(struct queued_request *request, const struct session *session, enum session_answer answer)
+{
+    AUTO_BUFFER struct buffer payload = {0};
+    session_pack(&payload, session);
+    answer_with(request, EVENT_SESSION, answer, &payload);
 }
 
 void queue_confirm(struct queued_request *request)
@@ -85,14 +118,19 @@ void queue_confirm(struct queued_request *request)
 void queue_refuse(struct queued_request *request, const struct error *err)
 {
     struct session *uncreated = request->entry.creates_session ? session_of(request) : NULL;
-    event_send_error(request->reply.fd, NULL, err);
-    metrics_count_reply(status_label(err->code));
+    /* A request that would have joined a session has no say once another has created that. */
+    if (uncreated && uncreated->phase != PHASE_CREATING && !request_needs(request)->is_internal)
+        uncreated = NULL;
+    if (request->reply.fd >= 0) {
+        event_send_error(request->reply.fd, NULL, err);
+        metrics_count_reply(status_label(err->code));
+    }
     if (!request_needs(request)->is_probe)
         log_request(request, err->code, NULL, err);
     key_settle(request, err);
     queue_free(request);
     if (uncreated)
-        session_end_if_unwanted(uncreated, err->message);
+        session_take_refusal(uncreated, err);
 }
 
 static void drop_abandoned(struct watch *reply)
@@ -104,7 +142,7 @@ static void drop_abandoned(struct watch *reply)
 void queue_submit(struct queued_request *request)
 {
     /* A request that has a key goes on without its client. */
-    if (admission_submit(&admission, &request->entry) && !request->key) {
+    if (admission_submit(&admission, &request->entry) && !request->key && request->reply.fd >= 0) {
         request->reply.handle = drop_abandoned;
         watch_add(&request->reply, 0);
     }

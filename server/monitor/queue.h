@@ -6,6 +6,8 @@
 #include "server/protocol/events.h"
 #include "server/worker/control.h"
 
+struct session;
+
 struct queued_request {
     struct admission_entry entry;
     struct worker_command command;
@@ -25,6 +27,8 @@ struct queued_request {
     struct digest awaited_key; /* whose lock another process holds */
     struct queued_request *next_retry;
 
+    struct queued_request *next_pauser; /* private to the sessions */
+
     /* Private to workers.c. */
     struct worker *worker;
     int input, resizes; /* the monitor's ends of an interactive job's stdin and terminal sizes; otherwise -1 */
@@ -39,9 +43,13 @@ const struct operation_needs *request_needs(const struct queued_request *request
 void queue_use_settings(const struct server_settings *settings);
 struct admission *queue_admission(void);
 
+/* One of the monitor's own, which has no client. */
+struct queued_request *queue_make_request(enum api_operation operation, struct account *account, const char *target);
+
 /* Each of these takes the request. The first gives it to a worker when its turn comes. */
 void queue_submit(struct queued_request *request);
 void queue_answer(struct queued_request *request, enum event_kind kind, const struct buffer *payload);
+void queue_answer_session(struct queued_request *request, const struct session *session, enum session_answer answer);
 /* Answers that it has been done. */
 void queue_confirm(struct queued_request *request);
 void queue_refuse(struct queued_request *request, const struct error *err);

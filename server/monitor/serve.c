@@ -23,8 +23,8 @@
 #include "server/monitor/pools.h"
 #include "server/monitor/private.h"
 #include "server/monitor/request_plan.h"
-#include "server/monitor/sessions.h"
 #include "server/monitor/spawners.h"
+#include "server/monitor/stored_sessions.h"
 #include "server/monitor/systemd.h"
 
 static void reload(void)
@@ -97,6 +97,8 @@ static void erase_own_token(const struct policy *policy)
 static void clear_leftovers(struct engine *engine)
 {
     struct error err;
+    /* A sandbox whose volume is frozen cannot end. */
+    volumes_recover(&engine->state);
     if (backends_sweep(&engine->mounts, &engine->audit, &(size_t){0}, &err) < 0)
         log_event("warning", "leftovers", KEYS("message", err.message));
     /* From here on only workers write to the audit log, each through a descriptor of its own. */
@@ -113,6 +115,8 @@ static int start(const struct serve_options *options, struct error *err)
     if (spawners_open(err) < 0 || listeners_open(err) < 0 || keys_open(err) < 0 || fronts_open(err) < 0)
         return -1;
     clear_leftovers(config_engine());
+    if (stored_sessions_open(err) < 0)
+        return -1;
     pools_open();
     return options->is_private ? private_begin(err) : 0;
 }
@@ -120,15 +124,16 @@ static int start(const struct serve_options *options, struct error *err)
 /* Lets each module do what is due, in an order that matters, and returns the earliest of their next deadlines. */
 static int64_t tick(void)
 {
-    int64_t deadlines[6];
+    int64_t deadlines[7];
     if (spawners_are_lost() && !drain_has_begun())
         drain_begin();
     deadlines[0] = spawners_tick();
     deadlines[1] = drain_tick();
-    deadlines[2] = admission_tick(queue_admission());
-    deadlines[3] = pools_tick();
-    deadlines[4] = keys_tick();
-    deadlines[5] = listeners_tick();
+    deadlines[2] = sessions_tick();
+    deadlines[3] = admission_tick(queue_admission());
+    deadlines[4] = pools_tick();
+    deadlines[5] = keys_tick();
+    deadlines[6] = listeners_tick();
     int64_t next = NEVER;
     for (size_t i = 0; i < COUNT_OF(deadlines); i++)
         next = MIN(next, deadlines[i]);
@@ -164,6 +169,7 @@ int serve(const struct serve_options *given, struct error *err)
     spawners_close();
     children_close();
     keys_close();
+    stored_sessions_close();
     config_close();
     if (outcome == 0)
         log_event("info", "stopped", KEYS(NULL));

@@ -2,29 +2,80 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "server/monitor/config.h"
-#include "server/monitor/list.h"
+#include "server/monitor/ended_sessions.h"
 #include "server/monitor/log.h"
 #include "server/monitor/request_plan.h"
+#include "server/monitor/stored_sessions.h"
 #include "server/monitor/workers.h"
 #include "server/planning/describe.h"
+#include "server/protocol/tree.h"
 
-enum { ENDED_REMEMBERED_MAX = 1000 };
+#define TOO_OLD "it reached server.sessions.lifetime"
+#define LONGEST_WAIT (3600 * SECOND)
+#define EXPIRY_INTERVAL (100 * MILLISECOND)
 
-static struct session *sessions; /* newest first */
+/* Each deletion takes a worker. */
+enum { EXPIRIES_AT_ONCE = 4 };
 
-static bool has_ended(const struct session *session)
+static struct session *sessions;
+static int64_t next_check;
+
+struct session *sessions_first(void)
 {
-    return session->ending.code != ERROR_NONE;
+    return sessions;
+}
+
+void sessions_insert(struct session *session)
+{
+    session->next = sessions;
+    sessions = session;
+    next_check = 0;
 }
 
 static struct session *look_up(const struct account *account, const char *id_or_name)
 {
     for (struct session *session = sessions; session; session = session->next)
-        if (session->account == account &&
+        if (session->phase != PHASE_ENDED && (!account || session->account == account) &&
             (strcmp(session->id, id_or_name) == 0 || (session->name[0] && strcmp(session->name, id_or_name) == 0)))
             return session;
+    return NULL;
+}
+
+static int64_t expiry_of(const struct session *session)
+{
+    return session->has_own_expiry ? session->state.expires_ms
+                                   : session->state.created_ms + (int64_t)config_policy()->server.session_lifetime_ms;
+}
+
+static bool has_expired(const struct session *session)
+{
+    return session->phase != PHASE_CREATING && clock_epoch_ms() >= expiry_of(session);
+}
+
+static bool is_busy(const struct session *session)
+{
+    return session->admission.running[CLASS_JOB] || session->admission.running[CLASS_BRIEF];
+}
+
+struct session *sessions_find(const struct account *account, const char *id_or_name, struct error *err)
+{
+    struct session *session = look_up(account, id_or_name);
+    if (!session) {
+        stored_sessions_read();
+        session = look_up(account, id_or_name);
+    }
+    if (session && has_expired(session) && !is_busy(session))
+        session_end(session, TOO_OLD, NULL);
+    else if (session)
+        return session;
+    const char *why = ended_sessions_find(account->name, id_or_name);
+    if (why)
+        error_set(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED "%s", why);
+    else
+        error_set(err, ERROR_NOT_FOUND, "you have no session \"%s\"; create one", id_or_name);
     return NULL;
 }
 
@@ -35,278 +86,380 @@ struct session *session_of(const struct queued_request *request)
 
 int sessions_attach(struct queued_request *request, struct error *err)
 {
-    const char *target = request->command.message.target;
-    struct session *session = look_up(request->account, target);
+    char *target = request->command.message.target;
+    struct session *session = sessions_find(request->account, target, err);
     if (!session)
-        return fail(err, ERROR_NOT_FOUND, "you have no session \"%s\"; create one", target);
-    if (has_ended(session)) {
-        *err = session->ending;
         return -1;
-    }
+    /* What is running at the end of the lifetime may finish, but nothing more starts. */
+    if (has_expired(session))
+        return fail(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED TOO_OLD);
+    memcpy(target, session->id, sizeof(session->id));
     request->entry.session = &session->admission;
+    if (session->phase == PHASE_PAUSED)
+        next_check = 0;
     return 0;
 }
 
-static void end_session(struct session *session, const char *reason)
+struct session_counts sessions_count(const struct account *account)
 {
-    if (has_ended(session))
-        return;
-    session->account->sessions--;
-    error_set(&session->ending, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
-              reason);
-    log_event("info", "session_ended",
-              KEYS("session", session->id, "caller", session->account->name, "message", reason));
-    if (session->worker)
-        worker_dismiss(session->worker);
-    session->worker = NULL;
-    admission_end_session(queue_admission(), &session->admission, &session->ending);
-}
-
-static void forget(struct session *session)
-{
-    LIST_REMOVE(sessions, session);
-    buffer_free(&session->description);
-    session_spec_free(&session->spec);
-    free(session);
-}
-
-static void forget_old(void)
-{
-    size_t ended = 0;
-    for (struct session *session = sessions, *next; session; session = next) {
-        next = session->next;
-        ended += has_ended(session);
-        if (has_ended(session) && ended > ENDED_REMEMBERED_MAX)
-            forget(session);
+    struct session_counts counts = {0};
+    for (const struct session *session = sessions; session; session = session->next) {
+        if (session->phase == PHASE_ENDED || (account && session->account != account))
+            continue;
+        if (session->phase == PHASE_PAUSING || session->phase == PHASE_PAUSED)
+            counts.paused++;
+        else
+            counts.running++;
     }
+    return counts;
 }
 
-static void update_description(struct session *session, const struct request_head *head)
+int sessions_check_running_count(const struct account *account, struct error *err)
+{
+    size_t running = sessions_count(account).running;
+    if (running < config_policy()->server.sessions_per_caller)
+        return 0;
+    return fail(err, ERROR_BUSY,
+                "you have the maximum of %zu sessions running; pause or end one, or raise server.sessions.per_caller",
+                running);
+}
+
+void session_describe(struct session *session, const struct request_head *head)
 {
     buffer_truncate(&session->description, 0);
     describe_session(&session->description, session->id, head);
 }
 
-static struct digest digest_of_head(const struct queued_request *request)
+void session_take_settings(struct session *session, const struct queued_request *request, const struct opening *opening)
 {
-    return digest_of(request->packed_head.data, request->packed_head.length);
-}
-
-static void take_settings(struct session *session, const struct queued_request *creation,
-                          const struct request_head *head)
-{
-    session->limits = creation->limits;
-    session->admission.memory_limit = creation->entry.memory;
-    session->creation = digest_of_head(creation);
+    session->limits = request->limits;
+    session->admission.memory_limit = request->entry.memory;
+    session->creation = tree_digest(opening->head.document, NULL);
+    session->is_on_disk = !opening->head.plan.sandbox.role->workspace_in_memory;
     session_spec_free(&session->spec);
-    session_spec_make(&session->spec, head);
-    update_description(session, head);
+    session_spec_make(&session->spec, &opening->head);
+    session_describe(session, &opening->head);
 }
 
-static struct session *add_session(const struct queued_request *creation, const struct request_head *head)
+void session_pack(struct buffer *out, const struct session *session)
 {
-    struct session *session = xcalloc(1, sizeof(*session));
-    *session = (struct session){.next = sessions, .account = creation->account};
-    memcpy(session->id, creation->command.id, sizeof(session->id));
-    memcpy(session->role, creation->role, sizeof(session->role));
-    snprintf(session->name, sizeof(session->name), "%s", head->session_name ? head->session_name : "");
-    take_settings(session, creation, head);
-    creation->account->sessions++;
-    return sessions = session;
-}
-
-static bool asks_for(const struct session *session, const struct queued_request *creation,
-                     const struct request_head *head)
-{
-    AUTO_BUFFER struct buffer wanted = {0};
-    describe_session(&wanted, session->id, head);
-    if (wanted.length == session->description.length &&
-        memcmp(wanted.data, session->description.data, wanted.length) == 0)
-        return true;
-    /* The very request that created it still matches after a reload has changed what such a request would get. */
-    return strcmp(creation->role, session->role) == 0 &&
-           strcmp(digest_of_head(creation).hex, session->creation.hex) == 0;
-}
-
-static int plan_creation(const struct queued_request *creation, struct request_head *head, struct error *err)
-{
-    if (request_head_of_session(head, &creation->packed_head, err) < 0)
-        return -1;
-    return request_head_plan(head, config_engine(), config_policy(), err);
-}
-
-static int join_or_add(struct queued_request *creation, struct error *err)
-{
-    CLEANUP(request_head_free) struct request_head head;
-    if (plan_creation(creation, &head, err) < 0)
-        return -1;
-    struct session *named = head.session_name ? look_up(creation->account, head.session_name) : NULL;
-    if (named && !has_ended(named)) {
-        if (!asks_for(named, creation, &head))
-            return fail(err, ERROR_CONFLICT, "your session \"%s\" has other settings; end it, or choose another name",
-                        named->name);
-        /* If the first request for it leaves the queue, this one creates the session, under the same id. */
-        memcpy(creation->command.id, named->id, sizeof(named->id));
-        creation->entry.session = &named->admission;
-        return 0;
-    }
-    if (creation->account->sessions >= config_policy()->server.sessions_per_caller)
-        return fail(err, ERROR_BUSY,
-                    "you have the maximum of %zu sessions; end one, or raise server.sessions.per_caller",
-                    creation->account->sessions);
-    creation->entry.session = &add_session(creation, &head)->admission;
-    return 0;
-}
-
-void sessions_create(struct queued_request *request)
-{
-    struct error err;
-    forget_old();
-    request_plan(request);
-    if (!request->entry.is_refusal && join_or_add(request, &err) < 0)
-        queue_refuse(request, &err);
-    else if (request->entry.session && request->entry.session->is_open)
-        queue_answer(request, EVENT_SESSION, &session_of(request)->description);
-    else
-        queue_submit(request);
-}
-
-void sessions_delete(struct queued_request *request)
-{
-    struct session *session = look_up(request->account, request->command.message.target);
-    if (!session) {
-        queue_refuse(request, &(struct error){ERROR_NOT_FOUND, "you have no such session"});
-        return;
-    }
-    end_session(session, "its caller ended it");
-    forget(session);
-    queue_confirm(request);
-}
-
-void sessions_get(struct queued_request *request)
-{
-    AUTO_BUFFER struct buffer payload = {0};
-    const struct session *session = session_of(request);
     struct session_state state = session->state;
-    if (!session->admission.is_open) {
-        queue_refuse(request, &(struct error){ERROR_NOT_FOUND, "that session is still being created"});
+    state.expires_ms = expiry_of(session);
+    state.is_paused = session->phase != PHASE_RUNNING;
+    buffer_append(out, session->description.data, session->description.length);
+    session_state_pack(out, &state);
+}
+
+static void remember_end(const struct session *session, const char *reason)
+{
+    ended_sessions_note(session->account->name, session->id, reason);
+    if (session->name[0])
+        ended_sessions_note(session->account->name, session->name, reason);
+}
+
+static void dismiss_worker(struct session *session, enum error_code code, const char *reason)
+{
+    struct error why;
+    error_set(&why, code, "%s", reason);
+    if (session->worker)
+        worker_stop_session(session->worker, session->id, &why);
+    session->worker = NULL;
+    session->admission.is_open = session->worker_has_old_policy = session->state.has_processes = false;
+    session->state.memory_bytes = 0;
+    admission_set_memory_held(queue_admission(), &session->admission, 0);
+}
+
+static void answer_pausers(struct session *session, const struct error *refusal)
+{
+    while (session->pausers) {
+        struct queued_request *request = session->pausers;
+        session->pausers = request->next_pauser;
+        if (refusal)
+            queue_refuse(request, refusal);
+        else
+            queue_answer_session(request, session, ANSWER_STATE);
+    }
+}
+
+void session_drop(struct session *session, const char *reason)
+{
+    struct error ending;
+    error_set(&ending, ERROR_SESSION_ENDED, SESSION_HAS_ENDED "%s", reason);
+    session->phase = PHASE_ENDED;
+    next_check = 0;
+    dismiss_worker(session, ERROR_SESSION_ENDED, reason);
+    admission_end_session(queue_admission(), &session->admission, &ending);
+    answer_pausers(session, &ending);
+}
+
+void session_end(struct session *session, const char *reason, struct queued_request *request)
+{
+    bool has_files = session->is_on_disk && session->phase != PHASE_CREATING;
+    remember_end(session, reason);
+    log_event("info", "session_ended",
+              KEYS("session", session->id, "caller", session->account->name, "message", reason));
+    if (has_files)
+        stored_session_hide(session);
+    session_drop(session, reason);
+    if (has_files)
+        stored_session_delete(session, reason, request);
+    else if (request)
+        queue_confirm(request);
+}
+
+void session_stop(struct session *session, const char *reason)
+{
+    if (session->phase == PHASE_CREATING || (session->phase == PHASE_RUNNING && !session->is_on_disk)) {
+        session_end(session, reason, NULL);
         return;
     }
-    state.expires_ms = state.created_ms + (int64_t)config_policy()->server.session_lifetime_ms;
-    buffer_append(&payload, session->description.data, session->description.length);
-    session_state_pack(&payload, &state);
-    queue_answer(request, EVENT_SESSION_STATE, &payload);
+    if (!session->worker)
+        return;
+    if (session->phase == PHASE_RUNNING) {
+        log_event("info", "session_paused",
+                  KEYS("session", session->id, "caller", session->account->name, "message", reason));
+        free(session->paused_because);
+        session->paused_because = xformat("%s", reason);
+    }
+    session->phase = PHASE_PAUSING;
+    dismiss_worker(session, ERROR_INTERRUPTED, reason);
 }
 
-void sessions_list(struct queued_request *request)
+void sessions_take_exit(const char *id)
 {
-    AUTO_BUFFER struct buffer descriptions = {0};
-    for (const struct session *session = sessions; session; session = session->next)
-        if (session->account == request->account && session->admission.is_open && !has_ended(session))
-            buffer_append(&descriptions, session->description.data, session->description.length);
-    queue_answer(request, EVENT_SESSIONS, &descriptions);
+    struct session *session = look_up(NULL, id);
+    if (!session || session->phase != PHASE_PAUSING)
+        return;
+    session->phase = PHASE_PAUSED;
+    next_check = 0;
+    answer_pausers(session, NULL);
 }
 
-static const struct queued_request *find_waiting_creation(const struct session *session)
+static struct queued_request *find_waiting(const struct session *session, bool to_open_it)
 {
     for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next)
-        if (entry->session == &session->admission && entry->creates_session)
+        if (entry->session == &session->admission && entry->creates_session == to_open_it)
             return REQUEST_OF(entry);
     return NULL;
 }
 
-void session_end_if_unwanted(struct session *session, const char *reason)
+static void fail_to_resume(struct session *session, const struct error *cause)
 {
-    if (!session->worker && !find_waiting_creation(session))
-        end_session(session, reason);
+    struct error why = *cause;
+    if (why.code == ERROR_SESSION_ENDED) {
+        session_drop(session, why.message);
+        return;
+    }
+    error_prefix(&why, why.code, "the session keeps its files, but cannot resume");
+    session->phase = PHASE_PAUSED;
+    session_stop(session, why.message);
+    admission_refuse_waiting(queue_admission(), &session->admission, &why);
+    if (session->phase == PHASE_PAUSED)
+        answer_pausers(session, NULL);
 }
 
-static bool caller_may_use_role(const struct policy *policy, const struct session *session)
+void session_take_refusal(struct session *session, const struct error *why)
 {
+    if (session->phase == PHASE_RESUMING)
+        fail_to_resume(session, why);
+    else if (session->phase == PHASE_CREATING && !session->worker && !find_waiting(session, true))
+        session_end(session, why->message, NULL);
+}
+
+/* The new sandbox is planned for the caller of a request that waits for it. */
+static void resume(struct session *session, const struct queued_request *waiting)
+{
+    struct error err;
+    if (sessions_check_running_count(session->account, &err) < 0) {
+        fail_to_resume(session, &err);
+        return;
+    }
+    struct queued_request *request = queue_make_request(API_REOPEN_SESSION, session->account, session->id);
+    memcpy(request->command.id, session->id, sizeof(session->id));
+    request->command.caller = waiting->command.caller;
+    request->credentials = waiting->credentials;
+    request->entry.session = &session->admission;
+    session->phase = PHASE_RESUMING;
+    request_plan(request);
+    queue_submit(request);
+}
+
+int session_check_role(const struct session *session, struct error *err)
+{
+    const struct server_settings *settings = &config_policy()->server;
     const char *name = session->account->name;
-    for (size_t i = 0; i < policy->server.caller_count; i++)
-        if (strcmp(policy->server.callers[i].name, name) == 0)
-            return names_contain(&policy->server.callers[i].roles, session->role);
-    return strcmp(name, OPERATOR_NAME) == 0;
-}
-
-static int review(struct session *session, struct error *err)
-{
-    CLEANUP(request_head_free) struct request_head head = {0};
-    if (!caller_may_use_role(config_policy(), session))
-        return fail(err, ERROR_ROLE_DENIED, "role: its caller may not use %s", session->role);
-    if (session_spec_review(&session->spec, config_engine(), config_policy(), &head, err) < 0)
-        return -1;
-    update_description(session, &head);
-    return 0;
+    bool may_use = strcmp(name, OPERATOR_NAME) == 0;
+    for (size_t i = 0; i < settings->caller_count; i++)
+        may_use |=
+            strcmp(settings->callers[i].name, name) == 0 && names_contain(&settings->callers[i].roles, session->role);
+    return may_use ? 0 : fail(err, ERROR_ROLE_DENIED, "role: its caller may not use %s", session->role);
 }
 
 /* If there has been a reload, reviews the session, and sends the policy to its worker. */
 static void apply_new_policy(struct session *session)
 {
+    CLEANUP(request_head_free) struct request_head head = {0};
     struct error err;
     /* The review needs to know its runtime, which is chosen only as it opens. */
-    if (!session->worker_has_old_policy || !session->admission.is_open)
+    if (!session->worker_has_old_policy || session->phase != PHASE_RUNNING)
         return;
-    if (review(session, &err) < 0) {
+    if (session_check_role(session, &err) < 0 ||
+        session_spec_review(&session->spec, config_engine(), config_policy(), &head, &err) < 0) {
         error_prefix(&err, err.code, "a new policy does not allow it");
-        end_session(session, err.message);
-    } else {
-        session->worker_has_old_policy = false;
-        if (worker_send_policy(session->worker) < 0)
-            end_session(session, "its supervisor did not take a new policy");
-    }
-}
-
-void session_take_report(struct session *session, const struct worker_report *report)
-{
-    if (!report->session_lives) {
-        end_session(session, report->note.message);
+        session_stop(session, err.message);
         return;
     }
-    if (!session->admission.is_open)
-        session->state.created_ms = clock_epoch_ms();
-    session->state.memory_bytes = report->memory_held;
-    session->state.has_processes = report->has_processes;
-    session->admission.is_open = true;
-    session->spec.runtime = report->runtime;
-    admission_set_memory_held(queue_admission(), &session->admission,
-                              report->has_processes ? session->admission.memory_limit : report->memory_held);
-    apply_new_policy(session);
-}
-
-/* A session whose creation is still in the queue has nothing yet, so it gets what the new policy gives. */
-static void plan_again(struct session *session)
-{
-    CLEANUP(request_head_free) struct request_head head = {0};
-    const struct queued_request *creation = find_waiting_creation(session);
-    if (creation && !creation->entry.is_refusal && plan_creation(creation, &head, &(struct error){0}) == 0)
-        take_settings(session, creation, &head);
+    session_describe(session, &head);
+    session->worker_has_old_policy = false;
+    if (worker_send_policy(session->worker) < 0)
+        session_stop(session, "its supervisor did not take a new policy");
 }
 
 void sessions_review(void)
 {
     for (struct session *session = sessions; session; session = session->next) {
-        if (session->worker) {
-            session->worker_has_old_policy = true;
-            apply_new_policy(session);
-        } else if (!has_ended(session)) {
-            plan_again(session);
+        session->worker_has_old_policy = session->worker != NULL;
+        apply_new_policy(session);
+        if (session->phase == PHASE_PAUSING || session->phase == PHASE_PAUSED)
+            stored_session_describe(session);
+    }
+    next_check = 0;
+}
+
+static bool is_idle(const struct session *session)
+{
+    return session->phase == PHASE_RUNNING && !session->state.has_processes && !is_busy(session) &&
+           !session->admission.running[CLASS_LONG_LIVED];
+}
+
+static int64_t idle_deadline(const struct session *session)
+{
+    return is_idle(session) ? session->last_used + (int64_t)config_policy()->server.session_idle_ms * MILLISECOND
+                            : NEVER;
+}
+
+/* The report that ends a busy session's last request brings its expiry forward again. */
+static int64_t next_deadline(const struct session *session)
+{
+    if (session->phase == PHASE_CREATING || session->phase == PHASE_ENDED || is_busy(session))
+        return NEVER;
+    int64_t left_ms = MIN(expiry_of(session) - clock_epoch_ms(), LONGEST_WAIT / MILLISECOND);
+    return MIN(idle_deadline(session), clock_now() + MAX(left_ms, 0) * MILLISECOND);
+}
+
+static void take_opening(struct session *session, const struct worker_report *report)
+{
+    session->phase = PHASE_RUNNING;
+    session->admission.is_open = true;
+    session->state.created_ms = report->created_ms;
+    session->has_own_expiry = false;
+    /* If the server is killed, nothing can note that later. */
+    if (!session->is_on_disk)
+        remember_end(session, "the server stopped");
+}
+
+void session_take_report(struct session *session, const struct worker_report *report)
+{
+    if (!report->session_lives) {
+        if (session->phase == PHASE_RESUMING)
+            fail_to_resume(session, &report->note);
+        else
+            session_stop(session, report->note.message);
+        return;
+    }
+    if (session->phase != PHASE_RUNNING)
+        take_opening(session, report);
+    session->last_used = clock_now();
+    session->state.memory_bytes = report->memory_held;
+    session->state.disk_bytes = report->disk_used;
+    session->state.has_processes = report->has_processes;
+    session->spec.runtime = report->runtime;
+    admission_set_memory_held(queue_admission(), &session->admission,
+                              report->has_processes ? session->admission.memory_limit : report->memory_held);
+    next_check = MIN(next_check, next_deadline(session));
+    if (session->pausers)
+        session_stop(session, PAUSED_BY_CALLER);
+    apply_new_policy(session);
+}
+
+static bool can_make_room(const struct session *session, const struct admission_session *spared)
+{
+    return is_idle(session) && session->is_on_disk && &session->admission != spared;
+}
+
+bool sessions_make_room(uint64_t bytes, const struct admission_session *spared)
+{
+    uint64_t held = 0;
+    for (const struct session *session = sessions; session; session = session->next)
+        held += can_make_room(session, spared) ? session->admission.memory_held : 0;
+    for (uint64_t freed = 0; held >= bytes && freed < bytes;) {
+        struct session *oldest = NULL;
+        for (struct session *session = sessions; session; session = session->next)
+            if (can_make_room(session, spared) && (!oldest || session->last_used < oldest->last_used))
+                oldest = session;
+        if (!oldest)
+            break;
+        freed += oldest->admission.memory_held;
+        session_stop(oldest, "it was idle, and the server needed its memory");
+    }
+    return held >= bytes;
+}
+
+void sessions_stop_all(bool busy_ones_too, const char *reason)
+{
+    for (struct session *session = sessions; session; session = session->next)
+        if (busy_ones_too || !is_busy(session))
+            session_stop(session, reason);
+}
+
+static void free_session(struct session *session)
+{
+    buffer_free(&session->description);
+    session_spec_free(&session->spec);
+    free(session->paused_because);
+    free(session);
+}
+
+static void free_ended(void)
+{
+    for (struct session **link = &sessions, *session; (session = *link);) {
+        if (session->phase != PHASE_ENDED) {
+            link = &session->next;
+            continue;
         }
+        *link = session->next;
+        free_session(session);
     }
 }
 
-void sessions_end_all(bool busy_ones_too, const char *reason)
+static void resume_awaited(void)
 {
-    for (struct session *session = sessions; session; session = session->next)
-        if (busy_ones_too || !(session->admission.running[CLASS_JOB] || session->admission.running[CLASS_BRIEF]))
-            end_session(session, reason);
+    /* Each resumption changes the queue, so the search starts again. */
+    for (struct admission_entry *entry = queue_admission()->waiting; entry;) {
+        struct session *session = session_of(REQUEST_OF(entry));
+        bool resumes = session && session->phase == PHASE_PAUSED;
+        if (resumes)
+            resume(session, REQUEST_OF(entry));
+        entry = resumes ? queue_admission()->waiting : entry->next;
+    }
 }
 
-size_t sessions_count(void)
+int64_t sessions_tick(void)
 {
-    size_t count = 0;
-    for (const struct session *session = sessions; session; session = session->next)
-        count += session->worker != NULL;
-    return count;
+    size_t expired = 0;
+    int64_t now = clock_now(), next = NEVER;
+    if (now < next_check)
+        return next_check;
+    for (struct session *session = sessions; session; session = session->next) {
+        if (now >= idle_deadline(session) && find_waiting(session, false))
+            session->last_used = now;
+        if (session->phase != PHASE_ENDED && has_expired(session) && !is_busy(session) && expired++ < EXPIRIES_AT_ONCE)
+            session_end(session, TOO_OLD, NULL);
+        else if (now >= idle_deadline(session))
+            session_stop(session, "it was idle for server.sessions.idle_timeout");
+        next = MIN(next, next_deadline(session));
+    }
+    resume_awaited();
+    free_ended();
+    return next_check = expired > EXPIRIES_AT_ONCE ? now + EXPIRY_INTERVAL : next;
 }

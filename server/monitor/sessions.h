@@ -1,43 +1,88 @@
-/* The table of sessions. One that has ended stays in it for a while, so that its caller learns why. */
+/*
+ * The table of sessions, and how each goes from running to paused and back, until it ends. A session on disk is paused
+ * whenever its sandbox goes. One in memory ends then.
+ */
 #pragma once
 
 #include "server/monitor/queue.h"
+#include "server/planning/session_opening.h"
 #include "server/planning/session_spec.h"
 #include "server/protocol/descriptions.h"
+
+enum session_phase {
+    PHASE_CREATING,
+    PHASE_RUNNING,
+    PHASE_PAUSING, /* until its worker has gone */
+    PHASE_PAUSED,
+    PHASE_RESUMING,
+    PHASE_ENDED, /* it is freed at the next tick */
+};
 
 struct session {
     struct session *next;
     char id[RANDOM_ID_LENGTH + 1], name[SESSION_NAME_MAX + 1], role[SESSION_NAME_MAX + 1];
+    char origin[RANDOM_ID_LENGTH + 1]; /* the snapshot or session that it is a copy of */
     struct account *account;
+    enum session_phase phase;
     struct admission_session admission;
-    struct worker *worker;     /* NULL until its creation starts, and once it has ended */
+    struct worker *worker;     /* while it runs, and from when its creation or resumption starts */
     struct buffer description; /* packed, as in server/protocol/descriptions.h */
-    struct digest creation;    /* of the head of the request that created it */
+    struct digest creation;    /* of the request that created it */
     struct session_spec spec;
     struct limits limits;
-    struct session_state state; /* but for `expires_ms`, which a reload may change */
-    bool worker_has_old_policy;
-    struct error ending; /* ERROR_NONE until it has ended */
+    struct session_state state;
+    int64_t last_used;
+    char *paused_because;           /* NULL if that was before this server started */
+    struct queued_request *pausers; /* that are answered once it is paused */
+    bool is_on_disk, worker_has_old_policy;
+    bool has_own_expiry; /* it last ran under another policy file, whose lifetime still holds */
 };
 
+#define PAUSED_BY_CALLER "its caller paused it"
+
+/* Newest first. It includes those that have just ended. */
+struct session *sessions_first(void);
+/* Takes a session that has been allocated and filled in. */
+void sessions_insert(struct session *session);
+/* The caller's session of that id or name. If there is none, the error says why. */
+struct session *sessions_find(const struct account *account, const char *id_or_name, struct error *err);
 /* NULL for a request outside a session, or whose session ended while it ran. */
 struct session *session_of(const struct queued_request *request);
-/* Gives the request the session that it names, among its caller's own. Fails for one that has ended. */
+/* Gives the request the session that it names, which is resumed if the request has to wait for that. */
 int sessions_attach(struct queued_request *request, struct error *err);
 
-/* The handlers of their operations. */
-void sessions_create(struct queued_request *request);
-void sessions_delete(struct queued_request *request);
-void sessions_get(struct queued_request *request);
-void sessions_list(struct queued_request *request);
+struct session_counts {
+    size_t running, paused; /* the first includes those that are about to */
+};
+/* With `account` NULL, of all callers. */
+struct session_counts sessions_count(const struct account *account);
+int sessions_check_running_count(const struct account *account, struct error *err);
 
+/* The head must have its plan. */
+void session_describe(struct session *session, const struct request_head *head);
+/* From a request that creates or resumes it, and that request's plan. */
+void session_take_settings(struct session *session, const struct queued_request *request,
+                           const struct opening *opening);
+void session_pack(struct buffer *out, const struct session *session);
+int session_check_role(const struct session *session, struct error *err);
+
+/* Ends its sandbox. */
+void session_stop(struct session *session, const char *reason);
+/* Ends it for good. `request`, which may be NULL, is answered once its files are deleted. */
+void session_end(struct session *session, const char *reason, struct queued_request *request);
+/* Only takes it out of the table, for one whose files have gone already. */
+void session_drop(struct session *session, const char *reason);
 /* For each report of its worker. */
 void session_take_report(struct session *session, const struct worker_report *report);
-/* After a request to create it was refused: ends it unless another such request is waiting or has started. */
-void session_end_if_unwanted(struct session *session, const char *reason);
-/* After a reload, once the queue has been planned again: ends those that have something that is no longer allowed. */
+/* After a request to create or resume it was refused. */
+void session_take_refusal(struct session *session, const struct error *why);
+/* The worker that session_stop dismissed has gone. */
+void sessions_take_exit(const char *id);
+/* Pauses idle sessions but `spared` until they have freed so much memory, if they can. */
+bool sessions_make_room(uint64_t bytes, const struct admission_session *spared);
+/* After a reload, once the queue has been planned again: stops those that have something that is no longer allowed. */
 void sessions_review(void);
 /* A session is busy while it has a request that is not long-lived. */
-void sessions_end_all(bool busy_ones_too, const char *reason);
-/* Those that have a worker. */
-size_t sessions_count(void);
+void sessions_stop_all(bool busy_ones_too, const char *reason);
+/* Resumes, pauses and ends those that are due, and returns when to call it again. */
+int64_t sessions_tick(void);

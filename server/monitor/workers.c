@@ -16,8 +16,8 @@
 #include "server/monitor/log.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/pools.h"
-#include "server/monitor/sessions.h"
 #include "server/monitor/spawners.h"
+#include "server/monitor/stored_sessions.h"
 #include "server/monitor/unread.h"
 #include "server/protocol/status_label.h"
 
@@ -41,6 +41,7 @@ struct worker {
     struct session *session;       /* NULL outside one */
     size_t requests;               /* that it has been given, and has not reported on */
     struct unsent_command *unsent; /* oldest first; admission bounds how many there can be */
+    char stopped_session[RANDOM_ID_LENGTH + 1];
     bool is_dismissed;
     bool missed_command; /* it never read a command that it was sent */
 };
@@ -49,9 +50,9 @@ static struct worker *workers;
 
 static void receive_report(struct watch *control);
 
-static struct worker *start_worker(const char *pool_role, struct error *err)
+static struct worker *start_worker(const char *pool_role, bool for_session, struct error *err)
 {
-    int control = spawners_start_worker(pool_role, err);
+    int control = spawners_start_worker(pool_role, for_session, err);
     if (control < 0)
         return NULL;
     struct worker *worker = xcalloc(1, sizeof(*worker));
@@ -60,9 +61,9 @@ static struct worker *start_worker(const char *pool_role, struct error *err)
     return workers = worker;
 }
 
-struct worker *worker_start_for_pool(struct pool_member *member, const char *role, struct error *err)
+struct worker *worker_start_for_pool(struct pool_member *member, const char *role, bool for_session, struct error *err)
 {
-    struct worker *worker = start_worker(role, err);
+    struct worker *worker = start_worker(role, for_session, err);
     if (worker)
         worker->member = member;
     return worker;
@@ -154,6 +155,9 @@ static void give(struct worker *worker, struct queued_request *request)
     int fds[COMMAND_FD_COUNT] = {[COMMAND_FD_REPLY] = request->reply.fd, [COMMAND_FD_BODY] = request->body};
     size_t fd_count = request->body < 0 ? COMMAND_FD_BODY : COMMAND_FD_KEPT_RESULT;
     AUTO_CLOSE int input = -1, resizes = -1;
+    if (request->reply.fd < 0)
+        fd_count = 0;
+    memcpy(request->command.store_owner, stored_sessions_store()->owner, sizeof(request->command.store_owner));
     if (request->command.message.interactive && request->body >= 0) {
         if (open_input(request, &input, &resizes) < 0)
             error_set_errno(&request->command.refusal, "cannot make the job's stdin");
@@ -179,23 +183,33 @@ static void give(struct worker *worker, struct queued_request *request)
         worker->missed_command = true;
         shutdown(worker->control.fd, SHUT_WR);
     }
-    if (!request->may_change_worker)
+    /* A session's worker returns a request that came just after its sandbox had ended. */
+    if (!request->may_change_worker && !session)
         close_fd(&request->body);
     if (!request_needs(request)->is_frequent)
         pools_put_off_refill(clock_now() + QUIET_AFTER_START);
 }
 
-/* A session with mounts needs them made again before each job, which a pool's member was not started to allow. */
+/*
+ * A session with mounts needs them made again before each job, which a pool's member was not started to allow. Nor can
+ * a member take files that exist already.
+ */
+static struct worker *take_from_pool(const struct queued_request *request)
+{
+    const struct session *session = session_of(request);
+    uint32_t operation = request->command.message.operation;
+    if (request->entry.is_refusal || (operation != API_RUN && operation != API_CREATE_SESSION) ||
+        (session && (session->spec.mounts.count || session->origin[0])))
+        return NULL;
+    return pools_take(request->role, session && session->is_on_disk, &request->pool_key);
+}
+
 int workers_start_request(struct queued_request *request, struct error *err)
 {
     struct session *session = session_of(request);
-    struct worker *worker = NULL;
-    if (session && session->worker)
-        worker = session->worker;
-    else if (!request->entry.is_refusal && !(session && session->spec.mounts.count))
-        worker = pools_take(request->role, &request->pool_key);
+    struct worker *worker = session && session->worker ? session->worker : take_from_pool(request);
     if (!worker)
-        worker = start_worker(NULL, err);
+        worker = start_worker(NULL, false, err);
     if (!worker)
         return -1;
     give(worker, request);
@@ -217,7 +231,8 @@ static void finish_request(struct queued_request *request, const struct worker_r
 {
     request->worker->requests--;
     key_settle(request, &report->note);
-    metrics_count_reply(status_label(report->failure));
+    if (request->reply.fd >= 0)
+        metrics_count_reply(status_label(report->failure));
     if (request_needs(request)->is_job)
         metrics_count_run(request->role, report, clock_now() - request->entry.arrived);
     if (request_needs(request)->log_event || report->failure != ERROR_NONE)
@@ -227,9 +242,22 @@ static void finish_request(struct queued_request *request, const struct worker_r
         pools_put_off_refill(clock_now() + QUIET_AFTER_END);
 }
 
+/* It waits for the session's next sandbox, if there can be one. */
+static void take_back(struct queued_request *request)
+{
+    struct error err = {ERROR_CANCELLED, "its caller cancelled it before its turn"};
+    queue_withdraw(request);
+    request->entry.session = NULL;
+    request->worker = NULL;
+    if (request->is_cancelled || sessions_attach(request, &err) < 0)
+        queue_refuse(request, &err);
+    else
+        queue_submit(request);
+}
+
 static void take_report(struct worker *worker, const struct worker_report *report, int *receipt)
 {
-    struct queued_request *request = find_request(worker, report->kind == REPORT_DONE ? report->id : NULL);
+    struct queued_request *request = find_request(worker, report->id[0] ? report->id : NULL);
     if (worker->member)
         pools_take_report(worker->member, report);
     if (request && report->kind == REPORT_DONE) {
@@ -244,6 +272,10 @@ static void take_report(struct worker *worker, const struct worker_report *repor
     bool is_about_pool = report->kind == REPORT_LEAVING && request && request->may_change_worker;
     if (worker->session && !is_about_pool)
         session_take_report(worker->session, report);
+    if (request && report->kind == REPORT_RETURNED) {
+        worker->requests--;
+        take_back(request);
+    }
     /* One that is leaving still answers a request that was on its way, so it is dismissed only once it has none. */
     if (report->kind == REPORT_LEAVING && worker->requests == 0)
         worker_dismiss(worker);
@@ -255,7 +287,7 @@ static bool give_to_new_worker(struct queued_request *request)
     struct worker *dead = request->worker;
     if (!request->may_change_worker || !dead->missed_command)
         return false;
-    struct worker *next = start_worker(NULL, &(struct error){0});
+    struct worker *next = start_worker(NULL, false, &(struct error){0});
     if (!next)
         return false;
     dead->requests--;
@@ -275,11 +307,18 @@ static void take_end(struct worker *worker)
     };
     if (worker->member)
         pools_take_report(worker->member, &killed);
-    for (struct queued_request *request; (request = find_request(worker, NULL));)
+    for (struct queued_request *request; (request = find_request(worker, NULL));) {
+        uint32_t operation = request->command.message.operation;
+        /* The process that would have thawed the volume may have been killed too. */
+        if (operation == API_MAKE_SNAPSHOT || operation == API_FORK_SESSION)
+            volumes_recover(&config_engine()->state);
         if (!give_to_new_worker(request))
             finish_request(request, &killed);
+    }
     if (worker->session)
         session_take_report(worker->session, &killed);
+    if (worker->stopped_session[0])
+        sessions_take_exit(worker->stopped_session);
     while (worker->unsent)
         drop_first_unsent(worker);
     LIST_REMOVE(workers, worker);
@@ -337,6 +376,13 @@ void worker_dismiss(struct worker *worker)
     worker->is_dismissed = true;
     if (!worker->unsent)
         shutdown(worker->control.fd, SHUT_WR);
+}
+
+void worker_stop_session(struct worker *worker, const char *id, const struct error *why)
+{
+    snprintf(worker->stopped_session, sizeof(worker->stopped_session), "%s", id);
+    send_command(worker, &(struct worker_command){.kind = COMMAND_STOP, .refusal = *why}, (struct bytes){0}, NULL, 0);
+    worker_dismiss(worker);
 }
 
 void workers_dismiss_all(void)

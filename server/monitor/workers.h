@@ -12,12 +12,14 @@ int workers_start_request(struct queued_request *request, struct error *err);
 void workers_cancel_request(struct queued_request *request);
 
 /* Its reports go to pools_take_report until it is given a request or dismissed. NULL on failure. */
-struct worker *worker_start_for_pool(struct pool_member *member, const char *role, struct error *err);
+struct worker *worker_start_for_pool(struct pool_member *member, const char *role, bool for_session, struct error *err);
 /* To a worker that holds a session. Sets errno. */
 int worker_send_policy(struct worker *worker);
 /* It cancels its requests, ends its sandbox and exits. Its pool or session hears no more of it. */
 void worker_dismiss(struct worker *worker);
-/* The sessions must have been ended, and the pools closed. */
+/* Tells it why, and dismisses it. sessions_take_exit is called with that id once it has gone. */
+void worker_stop_session(struct worker *worker, const char *id, const struct error *why);
+/* The sessions must have been stopped, and the pools closed. */
 void workers_dismiss_all(void);
 
 size_t workers_count(void);

@@ -1,5 +1,6 @@
 #include "server/planning/describe.h"
 
+#include "runtime/base/node_edit.h"
 #include "server/protocol/descriptions.h"
 
 void describe_session(struct buffer *out, const char *id, const struct request_head *head)
@@ -18,6 +19,7 @@ void describe_session(struct buffer *out, const char *id, const struct request_h
         .limits = sandbox->limits,
         .max_limits = head->plan.max_limits,
         .needs_approval = sandbox->role->needs_approval,
+        .workspace_in_memory = sandbox->role->workspace_in_memory,
     };
     for (size_t i = 0; i < sandbox->secrets.count; i++) {
         const struct secret *secret = policy_find_secret(sandbox->policy, sandbox->secrets.items[i]);
@@ -26,6 +28,21 @@ void describe_session(struct buffer *out, const char *id, const struct request_h
     }
     for (size_t i = 0; i < sandbox->role->mounts.count; i++)
         names_add(&arena, &description.mounts, sandbox->role->mounts.items[i].path);
+    description_pack(out, &description);
+}
+
+void describe_stored_session(struct buffer *out, const struct session_record *record)
+{
+    const struct description description = {
+        .session_id = record->id,
+        .session_name = node_text(record->request, "name", NULL),
+        .keeps_variables = node_is_true(node_get(record->request, "keep_variables")),
+        .role = record->role,
+        .tier = record->tier,
+        .image = record->image,
+        .limits = record->limits,
+        .max_limits = record->limits,
+    };
     description_pack(out, &description);
 }
 

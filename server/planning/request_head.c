@@ -41,19 +41,18 @@ static bool is_session_name(const char *name)
            !(length == RANDOM_ID_LENGTH && is_hex(name, length));
 }
 
-int request_head_of_session(struct request_head *head, const struct buffer *packed_head, struct error *err)
+int request_head_of_session(struct request_head *head, const struct node *tree, struct error *err)
 {
     struct arena *arena = &head->request.arena;
     const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = arena};
-    const struct node *tree;
-    *head = (struct request_head){0};
-    if (tree_unpack_map(arena, packed_head, 1, &tree, err) < 0)
-        return -1;
+    const struct names own_keys = names_of(KEYS("name", "keep_variables", "snapshot"));
+    head->document = tree;
     struct field root = field_root(&document, tree);
     if (field_map(&root,
-                  KEYS("role", "tier", "image", "user", "limits", "network", "secrets", "name", "keep_variables"),
+                  KEYS("role", "tier", "image", "user", "limits", "network", "secrets", "name", "keep_variables", "snapshot"),
                   err) < 0 ||
         field_name(MEMBER(&root, "name"), &head->session_name, err) < 0 ||
+        field_name(MEMBER(&root, "snapshot"), &head->snapshot, err) < 0 ||
         field_bool(MEMBER(&root, "keep_variables"), &head->keeps_variables, err) < 0)
         return -1;
     if (head->session_name && !is_session_name(head->session_name))
@@ -63,7 +62,7 @@ int request_head_of_session(struct request_head *head, const struct buffer *pack
 
     struct node rest = {.kind = NODE_MAP};
     for (size_t i = 0; i < tree->count; i++)
-        if (strcmp(tree->members[i].key, "name") != 0 && strcmp(tree->members[i].key, "keep_variables") != 0)
+        if (!names_contain(&own_keys, tree->members[i].key))
             *ARENA_PUSH(arena, rest.members, rest.count) = tree->members[i];
     if (request_read(&head->request, &rest, err) < 0)
         return -1;

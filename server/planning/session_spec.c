@@ -55,6 +55,7 @@ void session_spec_make(struct session_spec *spec, const struct request_head *hea
         .writable_root = plan->sandbox.role->writable_root,
         .role_user = plan->sandbox.role->user,
         .keeps_variables = head->keeps_variables,
+        .workspace_in_memory = plan->sandbox.role->workspace_in_memory,
         .seccomp_base = plan->sandbox.seccomp.base,
     };
     spec->name = copy_text(arena, head->session_name);
@@ -145,6 +146,8 @@ static int check_role_settings(const struct session_spec *spec, const struct pla
     const struct role *role = plan->sandbox.role;
     if (role->needs_approval)
         return fail(err, ERROR_ROLE_DENIED, "role: %s needs approval, so it has no sessions", role->name);
+    if (role->workspace_in_memory && !spec->workspace_in_memory)
+        return fail(err, ERROR_ROLE_DENIED, "workspace: the role %s keeps no files on disk", role->name);
     if (spec->writable_root && !role->writable_root)
         return fail(err, ERROR_ROLE_DENIED, "writable_root: the role %s has none", role->name);
     if (spec->role_user > role->user)
@@ -216,6 +219,7 @@ int session_spec_review(const struct session_spec *spec, const struct engine *en
     role->mounts = spec->mounts;
     role->writable_root = spec->writable_root;
     role->user = spec->role_user;
+    role->workspace_in_memory = spec->workspace_in_memory;
     plan->sandbox.role = role;
     /* A mount that now exposes something ends the session. One whose source has gone from the host does not. */
     if (exposure_check(policy, role, engine->state_path, &engine->mounts, err) < 0 && err->code == ERROR_PATH_EXPOSED)

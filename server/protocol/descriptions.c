@@ -21,6 +21,7 @@ void description_pack(struct buffer *out, const struct description *description)
         record_add_number(out, description->secrets[i].is_route);
     }
     record_add_number(out, description->needs_approval);
+    record_add_number(out, description->workspace_in_memory);
     record_end(out, start);
 }
 
@@ -46,6 +47,7 @@ int description_unpack(struct arena *arena, struct bytes *rest, struct descripti
         description->secrets[i].is_route = record_number(&reader);
     }
     description->needs_approval = record_number(&reader);
+    description->workspace_in_memory = record_number(&reader);
     return record_was_sound(&reader) ? 0 : -1;
 }
 
@@ -55,7 +57,9 @@ void session_state_pack(struct buffer *out, const struct session_state *state)
     record_add_number(out, (uint64_t)state->created_ms);
     record_add_number(out, (uint64_t)state->expires_ms);
     record_add_number(out, state->memory_bytes);
+    record_add_number(out, state->disk_bytes);
     record_add_number(out, state->has_processes);
+    record_add_number(out, state->is_paused);
     record_end(out, start);
 }
 
@@ -65,7 +69,33 @@ int session_state_unpack(struct arena *arena, struct bytes *rest, struct session
     state->created_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
     state->expires_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
     state->memory_bytes = record_number_up_to(&reader, INT64_MAX);
+    state->disk_bytes = record_number_up_to(&reader, INT64_MAX);
     state->has_processes = record_number(&reader);
+    state->is_paused = record_number(&reader);
+    return record_was_sound(&reader) ? 0 : -1;
+}
+
+void snapshot_description_pack(struct buffer *out, const struct snapshot_description *snapshot)
+{
+    size_t start = record_begin(out);
+    record_add_text(out, snapshot->id);
+    record_add_text(out, snapshot->session);
+    record_add_text(out, snapshot->role);
+    record_add_text(out, snapshot->image);
+    record_add_number(out, (uint64_t)snapshot->created_ms);
+    record_add_number(out, snapshot->bytes);
+    record_end(out, start);
+}
+
+int snapshot_description_unpack(struct arena *arena, struct bytes *rest, struct snapshot_description *snapshot)
+{
+    struct record_reader reader = record_open(arena, rest);
+    snapshot->id = record_text(&reader);
+    snapshot->session = record_text(&reader);
+    snapshot->role = record_text(&reader);
+    snapshot->image = record_text(&reader);
+    snapshot->created_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
+    snapshot->bytes = record_number_up_to(&reader, INT64_MAX);
     return record_was_sound(&reader) ? 0 : -1;
 }
 

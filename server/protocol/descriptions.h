@@ -1,4 +1,5 @@
-/* What a caller is told about a role, a session or a process. Each is one record, and a list is a run of them. */
+/* What a caller is told about a role, a session, a snapshot or a process. Each is one record, and a list is a run of
+ * them. */
 #pragma once
 
 #include "runtime/result/result.h"
@@ -17,7 +18,7 @@ struct description {
     struct limits limits, max_limits;
     struct secret_description *secrets;
     size_t secret_count;
-    bool needs_approval;
+    bool needs_approval, workspace_in_memory;
 };
 
 void description_pack(struct buffer *out, const struct description *description);
@@ -27,12 +28,21 @@ int description_unpack(struct arena *arena, struct bytes *rest, struct descripti
 /* Times are in milliseconds since the epoch. The functions are as the two above. */
 struct session_state {
     int64_t created_ms, expires_ms;
-    uint64_t memory_bytes; /* as its worker last reported it */
-    bool has_processes;
+    uint64_t memory_bytes, disk_bytes; /* as its worker last reported them */
+    bool has_processes, is_paused;
 };
 
 void session_state_pack(struct buffer *out, const struct session_state *state);
 int session_state_unpack(struct arena *arena, struct bytes *rest, struct session_state *state);
+
+struct snapshot_description {
+    const char *id, *session, *role, *image;
+    int64_t created_ms;
+    uint64_t bytes;
+};
+
+void snapshot_description_pack(struct buffer *out, const struct snapshot_description *snapshot);
+int snapshot_description_unpack(struct arena *arena, struct bytes *rest, struct snapshot_description *snapshot);
 
 struct process_description {
     char id[RANDOM_ID_LENGTH + 1];

@@ -32,18 +32,23 @@ enum event_kind {
     EVENT_DONE,        /* with nothing to tell */
     EVENT_STORED,      /* a file's path; `number` bytes were written to it */
     EVENT_ROLE,        /* see descriptions.h, for this and the next two */
-    EVENT_SESSION,
+    EVENT_SESSION,     /* a description and a state; `number` is an enum session_answer */
     EVENT_SESSIONS,
     EVENT_METRICS, /* in Prometheus's text format */
 
     /* About processes. After EVENT_FOLLOWING, the `number` of each event is the offset that the output has reached. */
-    EVENT_PROCESS,       /* last: its description and, once it has ended, its result */
-    EVENT_PROCESSES,     /* last: their descriptions */
-    EVENT_FOLLOWING,     /* the output of `run_id` follows, and then EVENT_RESULT or EVENT_END */
-    EVENT_DROPPED,       /* the output up to this offset is no longer kept */
-    EVENT_SESSION_STATE, /* last: a session's description and its state */
+    EVENT_PROCESS,   /* last: its description and, once it has ended, its result */
+    EVENT_PROCESSES, /* last: their descriptions */
+    EVENT_FOLLOWING, /* the output of `run_id` follows, and then EVENT_RESULT or EVENT_END */
+    EVENT_DROPPED,   /* the output up to this offset is no longer kept */
+
+    /* The last event of a reply; see descriptions.h. */
+    EVENT_SNAPSHOT,
+    EVENT_SNAPSHOTS,
     EVENT_KIND_COUNT,
 };
+
+enum session_answer { ANSWER_STATE, ANSWER_CREATED, ANSWER_JOINED };
 
 struct event_header {
     uint32_t kind;

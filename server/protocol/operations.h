@@ -3,7 +3,12 @@
 
 #include <stdbool.h>
 
-enum session_use { SESSION_NONE, SESSION_CREATED, SESSION_EXISTING };
+enum session_use {
+    SESSION_NONE,
+    SESSION_CREATED,
+    SESSION_EXISTING, /* it runs in the session's sandbox, so a session that is paused is resumed first */
+    SESSION_NAMED,    /* it is about a session, and needs no sandbox */
+};
 
 enum body_kind {
     BODY_NONE,
@@ -17,12 +22,15 @@ enum body_kind {
 struct operation_needs {
     bool caller; /* the client must be one of the policy's callers */
     enum session_use session;
-    bool slot;   /* it counts against server.concurrency */
-    bool memory; /* its sandbox's memory limit counts against server.memory while it runs */
+    bool slot;      /* it counts against server.concurrency */
+    bool memory;    /* its sandbox's memory limit counts against server.memory while it runs */
+    bool may_write; /* to its session's files */
     enum body_kind body;
     /* It may last as long as its session, as a follower of output does. Such requests have a bound of their own, do
      * not count in their caller's turns, and are cancelled when the session's lifetime ends. */
     bool long_lived;
+    bool is_chore;         /* it needs a worker for a moment and no sandbox, so only a few start at once */
+    bool is_internal;      /* only the monitor asks for it */
     bool is_job;           /* it has a result, can be cancelled by its id, and is counted in the metrics of runs */
     bool returns_result;   /* it waits while its caller has too many results unread, as one with a slot does */
     bool during_drain;     /* a server that is stopping still takes it */
@@ -43,9 +51,9 @@ struct operation_needs {
     X(API_CREATE_SESSION, sessions_create, start_session,  .caller = true, .slot = true, .memory = true, \
       .session = SESSION_CREATED, .body = BODY_DOCUMENT, .log_event = "session_created") \
     X(API_SESSION_RUN,    submit,          start_job,      .caller = true, .slot = true, .memory = true, \
-      .session = SESSION_EXISTING, .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
+      .session = SESSION_EXISTING, .may_write = true, .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
     X(API_PUT_FILE,       submit,          start_upload,   .caller = true, .memory = true, \
-      .session = SESSION_EXISTING, .body = BODY_STREAM, .log_event = "file_written") \
+      .session = SESSION_EXISTING, .may_write = true, .body = BODY_STREAM, .log_event = "file_written") \
     X(API_GET_FILE,       submit,          start_reading,  .caller = true, \
       .session = SESSION_EXISTING, .log_event = "file_read") \
     X(API_CONNECT_PORT,   connect_port,    start_port,     .caller = true, \
@@ -53,28 +61,40 @@ struct operation_needs {
     X(API_WATCH_FILES,    submit,          start_watch,    .caller = true, \
       .session = SESSION_EXISTING, .long_lived = true, .log_event = "files_watched") \
     X(API_CHANGE_FILE,    submit,          start_change,   .caller = true, \
-      .session = SESSION_EXISTING, .log_event = "file_changed") \
+      .session = SESSION_EXISTING, .may_write = true, .log_event = "file_changed") \
     X(API_START_PROCESS,  submit,          start_process,  .caller = true, .memory = true, \
-      .session = SESSION_EXISTING, .body = BODY_DOCUMENT, .log_event = "process_started") \
-    X(API_LIST_PROCESSES, submit,          list_processes, .caller = true, .session = SESSION_EXISTING) \
-    X(API_GET_PROCESS,    submit,          send_process,   .caller = true, .session = SESSION_EXISTING, \
+      .session = SESSION_EXISTING, .may_write = true, .body = BODY_DOCUMENT, .log_event = "process_started") \
+    X(API_LIST_PROCESSES, find_process,    list_processes, .caller = true, .session = SESSION_EXISTING) \
+    X(API_GET_PROCESS,    find_process,    send_process,   .caller = true, .session = SESSION_EXISTING, \
       .returns_result = true) \
-    X(API_PROCESS_OUTPUT, submit,          start_follower, .caller = true, .session = SESSION_EXISTING, \
+    X(API_PROCESS_OUTPUT, find_process,    start_follower, .caller = true, .session = SESSION_EXISTING, \
       .returns_result = true, .long_lived = true) \
-    X(API_PROCESS_STDIN,  submit,          open_stdin,     .caller = true, .session = SESSION_EXISTING, \
+    X(API_PROCESS_STDIN,  find_process,    open_stdin,     .caller = true, .session = SESSION_EXISTING, \
       .body = BODY_INPUT) \
-    X(API_SIGNAL_PROCESS, submit,          signal_process, .caller = true, .session = SESSION_EXISTING, \
+    X(API_SIGNAL_PROCESS, find_process,    signal_process, .caller = true, .session = SESSION_EXISTING, \
       .body = BODY_SIGNAL) \
-    X(API_RESIZE_PROCESS, submit,          resize_process, .caller = true, .session = SESSION_EXISTING, \
+    X(API_RESIZE_PROCESS, find_process,    resize_process, .caller = true, .session = SESSION_EXISTING, \
       .body = BODY_TERMINAL_SIZE) \
-    X(API_KILL_PROCESS,   submit,          kill_process,   .caller = true, .session = SESSION_EXISTING) \
-    X(API_GET_SESSION,    sessions_get,    NULL,           .caller = true, .session = SESSION_EXISTING) \
+    X(API_KILL_PROCESS,   find_process,    kill_process,   .caller = true, .session = SESSION_EXISTING) \
+    X(API_GET_SESSION,    sessions_get,    NULL,           .caller = true, .session = SESSION_NAMED) \
+    X(API_PAUSE_SESSION,  sessions_pause,  NULL,           .caller = true, .session = SESSION_NAMED) \
+    X(API_RESUME_SESSION, submit,          NULL,           .caller = true, .session = SESSION_EXISTING) \
+    /* Starts a sandbox for a paused session that requests are waiting for. */ \
+    X(API_REOPEN_SESSION, NULL,            start_session,  .is_internal = true, .slot = true, .memory = true, \
+      .session = SESSION_CREATED, .log_event = "session_resumed") \
+    X(API_FORK_SESSION,   sessions_fork,   start_session,  .caller = true, .slot = true, .memory = true, \
+      .session = SESSION_CREATED, .body = BODY_DOCUMENT, .log_event = "session_created") \
+    X(API_MAKE_SNAPSHOT,  sessions_copy,   make_snapshot,  .caller = true, .slot = true, .session = SESSION_NAMED, \
+      .log_event = "snapshot_created") \
+    X(API_LIST_SNAPSHOTS, submit,          list_snapshots, .caller = true, .is_chore = true) \
+    X(API_DELETE_SNAPSHOT, submit,         delete_snapshot, .caller = true, .is_chore = true, \
+      .log_event = "snapshot_deleted") \
     X(API_RUN_STDIN,      send_run_stdin,  NULL,           .caller = true, .body = BODY_INPUT, .during_drain = true) \
     X(API_RESIZE_RUN,     resize_run,      NULL,           .caller = true, .body = BODY_TERMINAL_SIZE, \
       .during_drain = true) \
     X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
     X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
-    X(API_END_SESSION,    sessions_delete, NULL,           .caller = true) \
+    X(API_END_SESSION,    sessions_delete, delete_session, .caller = true) \
     X(API_DESCRIBE_ROLE,  send_role,       NULL,           .caller = true) \
     X(API_METRICS,        send_metrics,    NULL,           .caller = true) \
     X(API_READY,          check_ready,     NULL,           .is_probe = true) \

@@ -11,7 +11,8 @@
 #include "server/worker/job.h"
 #include "server/worker/port.h"
 #include "server/worker/processes.h"
-#include "server/worker/session.h"
+#include "server/worker/session_start.h"
+#include "server/worker/stored.h"
 #include "server/worker/transfer.h"
 
 struct active_request *active_request_receive(struct worker_state *worker)
@@ -39,7 +40,7 @@ struct active_request *active_request_receive(struct worker_state *worker)
 
 bool active_request_needs_client(const struct active_request *request)
 {
-    return request->fds[COMMAND_FD_KEPT_RESULT] < 0;
+    return request->fds[COMMAND_FD_KEPT_RESULT] < 0 && request->fds[COMMAND_FD_REPLY] >= 0;
 }
 
 void active_request_open_cancel_fd(struct active_request *request)

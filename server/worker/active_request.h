@@ -20,7 +20,8 @@ struct active_request {
 
 /* Waits for the next command, of any kind. NULL once the monitor has dismissed the worker or gone. */
 struct active_request *active_request_receive(struct worker_state *worker);
-/* Whether the client's leaving cancels it. A request that has a key goes on without its client. */
+/* Whether the client's leaving cancels it. A request that has a key goes on without its client, and the monitor's own
+ * have none. */
 bool active_request_needs_client(const struct active_request *request);
 /* Makes `cancel_fd`, which is readable at the monitor's next command or when a client that is needed leaves. */
 void active_request_open_cancel_fd(struct active_request *request);

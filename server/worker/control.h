@@ -7,11 +7,14 @@
 #include "server/keys/results.h"
 #include "server/protocol/request_message.h"
 
+#define SESSION_HAS_ENDED "the session has ended, and its files and variables are lost: "
+
 /* The end of the socket is a command too: the worker cancels what it is doing, ends its sandbox and exits. */
 enum command_kind {
     COMMAND_REQUEST,    /* the request's head follows, and its descriptors are attached */
     COMMAND_CANCEL,     /* the request `id`, unless that has ended */
     COMMAND_NEW_POLICY, /* to a session; the policy's path follows, and the one descriptor has its text */
+    COMMAND_STOP,       /* to a session that is about to be dismissed; `refusal` says why, and whether it has ended */
 };
 
 struct worker_command {
@@ -19,7 +22,8 @@ struct worker_command {
     char id[RANDOM_ID_LENGTH + 1]; /* of the request, and so of its run or of the session that it creates */
     struct request_message message;
     struct remote_caller caller;
-    struct error refusal; /* if set, the worker only audits it and replies with it */
+    char store_owner[RANDOM_ID_LENGTH + 1]; /* see struct volume_store */
+    struct error refusal;                   /* if set, the worker only audits it and replies with it */
 };
 
 /* After the first two, a request with a key has those for kept_result_begin, and an interactive one has two others. */
@@ -35,6 +39,7 @@ enum {
 enum report_kind {
     REPORT_WAITING,     /* a pool's member is ready for a job */
     REPORT_DONE,        /* with the request `id` */
+    REPORT_RETURNED,    /* the request `id` came after the session's sandbox had ended, and has not been answered */
     REPORT_NOT_STARTED, /* from the spawner, which could not make the worker */
     REPORT_SESSION,     /* only to say that `has_processes` has changed */
     REPORT_LEAVING,     /* its sandbox has ended or is due to; it still answers a request that is on its way */
@@ -49,6 +54,8 @@ struct worker_report {
     bool session_lives;
     bool has_processes;   /* something runs in its session that belongs to no request */
     uint64_t memory_held; /* by its idle sandbox */
+    uint64_t disk_used;   /* by its session's files */
+    int64_t created_ms;   /* of its session */
     /* What the front holds in files for the reply. If that is not 0, a pipe is attached, which hangs up once the front
      * has closed them. */
     uint64_t unread_bytes;

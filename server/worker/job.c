@@ -93,7 +93,7 @@ static struct job_io make_io(struct served_job *job)
     if (job->active->command.message.streaming)
         io.watcher = output_events_watcher(&job->output);
     /* A detached process would keep the interpreter from every later job. */
-    if (job->active->worker->head.keeps_variables && language && !job->request.is_detached)
+    if (job->active->worker->opening.head.keeps_variables && language && !job->request.is_detached)
         io.interpreter = session_interpreter_of(language);
     return io;
 }
@@ -119,6 +119,8 @@ static void fill_in_report(struct served_job *job)
     report->note = result->error;
     if (result->in_session && session_check(job->active, &(struct error){0}) < 0)
         result->state_lost = true;
+    if (result->in_session)
+        result->state_lost |= session_loses_state(job->active->worker, result);
     report->status = result->status;
     report->failure = result_failure(result);
     report->ran = result->runtime_class != NULL;

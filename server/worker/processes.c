@@ -166,7 +166,7 @@ static void keep_result(struct process *process)
     result->image = copy_text(result, result->image);
     result->limits.value[LIMIT_OUTPUT] = OUTPUT_LOG_BYTES;
     result->in_session = true;
-    result->state_lost |= session_has_ended(process->worker);
+    result->state_lost |= session_loses_state(process->worker, result);
     process->description.has_ended = true;
     process->description.status = result->status;
     process->description.exit_code = result->exit_code;

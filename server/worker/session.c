@@ -5,11 +5,13 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "server/planning/describe.h"
+#include "runtime/audit/forward.h"
 #include "server/planning/session_job.h"
-#include "server/protocol/events.h"
 #include "server/worker/port_tally.h"
 #include "server/worker/processes.h"
+
+/* An idle session gives its disk space back after this long. Reserving it again takes about a millisecond. */
+#define RELEASE_DELAY (3 * SECOND)
 
 enum { CONTROL };
 
@@ -27,10 +29,11 @@ struct held_session {
     struct session_spec spec;
     struct reloaded_policy *reloaded; /* NULL until a reload */
     struct active_request *requests;
-    int64_t created, last_used;
-    bool is_dismissed;
+    int64_t last_used;
+    bool is_dismissed, has_reported_end, owes_state_lost;
+    struct error dismissal;  /* as the monitor explained it */
     bool reported_processes; /* what the monitor was last told */
-    struct error ending;     /* why it has ended; ERROR_NONE while it lives, and if the monitor ends it */
+    struct error ending;     /* why its sandbox has ended; ERROR_NONE while that lives, and if the monitor ends it */
 };
 
 static bool has_ended(const struct held_session *session)
@@ -38,17 +41,16 @@ static bool has_ended(const struct held_session *session)
     return session->ending.code != ERROR_NONE;
 }
 
-static const struct error too_old = {ERROR_SESSION_ENDED, "it reached server.sessions.lifetime"};
-
-static int fail_as_ended(const struct error *why, struct error *err)
+static bool is_on_disk(const struct held_session *session)
 {
-    return fail(err, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost: %s",
-                why->message);
+    return !session->spec.workspace_in_memory;
 }
 
-static int64_t end_of_lifetime(const struct held_session *session)
+static int fail_as_stopped(bool is_paused, const struct error *why, struct error *err)
 {
-    return session->created + (int64_t)session->worker->policy->server.session_lifetime_ms * MILLISECOND;
+    if (is_paused)
+        return fail(err, ERROR_INTERRUPTED, "the session was paused with its files: %.1800s; try again", why->message);
+    return fail(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED "%s", why->message);
 }
 
 /* A job that a request waits for is counted through that request. */
@@ -64,7 +66,7 @@ int session_plan_job(const struct worker_state *worker, struct request *request,
     *policy = session->reloaded;
     if (*policy)
         (*policy)->users++;
-    const struct request_head *head = *policy ? &(*policy)->head : &worker->head;
+    const struct request_head *head = *policy ? &(*policy)->head : &worker->opening.head;
     return session_job_plan(&session->spec, head, &worker->engine, request, plan, err);
 }
 
@@ -80,7 +82,7 @@ void session_release_policy(struct reloaded_policy *policy)
 const struct role *session_role(const struct worker_state *worker)
 {
     const struct reloaded_policy *reloaded = worker->session->reloaded;
-    return (reloaded ? &reloaded->head : &worker->head)->plan.sandbox.role;
+    return (reloaded ? &reloaded->head : &worker->opening.head)->plan.sandbox.role;
 }
 
 static void describe_state(struct held_session *session, struct worker_report *report)
@@ -89,6 +91,7 @@ static void describe_state(struct held_session *session, struct worker_report *r
     report->has_processes = has_processes(session);
     report->runtime = session->spec.runtime;
     report->memory_held = sandbox_memory_held(&session->worker->prepared.supervisor.sandbox) + processes_output_bytes();
+    report->disk_used = is_on_disk(session) ? volume_used_bytes(&session->worker->files.volume) : 0;
 }
 
 static void check_sandbox(struct held_session *session)
@@ -100,15 +103,31 @@ static void check_sandbox(struct held_session *session)
         error_set(&session->ending, ERROR_SESSION_ENDED, "its sandbox failed");
 }
 
-bool session_has_ended(struct worker_state *worker)
+/* For an end that no request's report tells the monitor of. */
+static void report_end(struct held_session *session)
+{
+    if (has_ended(session) && !session->has_reported_end)
+        worker_report_leaving(session->worker, &session->ending);
+    session->has_reported_end = has_ended(session);
+}
+
+bool session_loses_state(struct worker_state *worker, const struct result *result)
 {
     struct held_session *session = worker->session;
-    if (has_ended(session) || session->is_dismissed)
-        return true;
-    check_sandbox(session);
-    if (has_ended(session))
-        worker_report_leaving(worker, &session->ending);
-    return has_ended(session);
+    bool is_first = session->owes_state_lost && result->runtime_class;
+    session->owes_state_lost &= !is_first;
+    if (!session->is_dismissed)
+        check_sandbox(session);
+    report_end(session);
+    return is_first || has_ended(session) || session->is_dismissed;
+}
+
+void session_explain_dismissal(const struct worker_state *worker, struct error *err)
+{
+    const struct held_session *session = worker->session;
+    if (session->is_dismissed)
+        (void)fail_as_stopped(is_on_disk(session) && session->dismissal.code != ERROR_SESSION_ENDED,
+                              &session->dismissal, err);
 }
 
 int session_check(struct active_request *request, struct error *err)
@@ -120,7 +139,7 @@ int session_check(struct active_request *request, struct error *err)
     if (!has_ended(session))
         return 0;
     request->report.note = session->ending;
-    return fail_as_ended(&session->ending, err);
+    return fail_as_stopped(is_on_disk(session), &session->ending, err);
 }
 
 void session_update_report(struct active_request *request)
@@ -132,61 +151,20 @@ void session_update_report(struct active_request *request)
     session->reported_processes = request->report.has_processes = has_processes(session);
 }
 
-static int open_session(struct held_session *session, struct active_request *creation, struct error *err)
-{
-    struct worker_state *worker = creation->worker;
-    if (creation->command.refusal.code != ERROR_NONE) {
-        *err = creation->command.refusal;
-        return -1;
-    }
-    if (request_head_of_session(&worker->head, &creation->packed_head, err) < 0 ||
-        worker_start_session(worker, creation->cancel_fd, err) < 0 ||
-        supervisor_drop_privilege(&worker->prepared.supervisor, err) < 0)
-        return -1;
-    const struct runtime_class *class = worker->prepared.supervisor.sandbox.class;
-    session_spec_make(&session->spec, &worker->head);
-    session->spec.runtime = runtime_digest(class);
-    session->worker = worker;
-    session->created = session->last_used = clock_now();
-    memcpy(session->id, creation->command.id, sizeof(session->id));
-    worker->engine.audit.session = session->id;
-    struct plan in_image = image_apply(&worker->prepared.arena, &worker->prepared.image, &worker->head.plan);
-    return audit_session_start(active_request_audit(creation), &in_image, class, worker->prepared.image.digest.hex,
-                               err);
-}
-
-static void refuse_creation(struct active_request *creation, const struct error *err)
-{
-    CLEANUP(result_free) struct result result = {0};
-    memcpy(result.id, creation->command.id, sizeof(result.id));
-    result_fail(&result, err);
-    active_request_refuse(creation, err);
-    if (creation->worker->engine_failure.code == ERROR_NONE)
-        audit_refusal(active_request_audit(creation), creation->worker->policy, NULL, &result, &(struct error){0});
-}
-
-static void confirm_creation(struct active_request *creation)
-{
-    AUTO_BUFFER struct buffer description = {0};
-    describe_session(&description, creation->command.id, &creation->worker->head);
-    const struct outgoing_event event = {.kind = EVENT_SESSION,
-                                         .payload = {.data = description.data, .length = description.length}};
-    /* The report goes first, so that the monitor knows the session before its client can ask for it. */
-    active_request_report(creation, -1);
-    event_send(creation->fds[COMMAND_FD_REPLY], &event);
-}
-
-void start_session(struct active_request *creation)
+void session_begin(struct worker_state *worker, const char *id)
 {
     static struct held_session session;
-    struct error err;
-    if (open_session(&session, creation, &err) < 0) {
-        refuse_creation(creation, &err);
-    } else {
-        creation->worker->session = &session;
-        confirm_creation(creation);
-    }
-    active_request_end(creation);
+    session = (struct held_session){
+        .worker = worker,
+        .last_used = clock_now(),
+        .owes_state_lost = worker->opening.resumes,
+        .dismissal = {ERROR_INTERRUPTED, "the server stopped"},
+    };
+    session_spec_make(&session.spec, &worker->opening.head);
+    session.spec.runtime = runtime_digest(worker->prepared.supervisor.sandbox.class);
+    memcpy(session.id, id, sizeof(session.id));
+    worker->engine.audit.session = session.id;
+    worker->session = &session;
 }
 
 void session_end_request(struct active_request *request)
@@ -209,9 +187,13 @@ static void take_request(struct held_session *session, struct active_request *re
     struct error err;
     request->next = session->requests;
     session->requests = request;
-    if (has_ended(session) || clock_now() >= end_of_lifetime(session)) {
-        (void)fail_as_ended(has_ended(session) ? &session->ending : &too_old, &err);
-        active_request_refuse(request, &err);
+    /* After a failure the volume takes no new blocks, and its files can still be read and removed. */
+    if (is_on_disk(session) && operation_needs(command->message.operation)->may_write &&
+        volume_reserve(&session->worker->files.volume, FOR_EXISTING_SESSION, &err) > 0)
+        error_set(&request->report.note, ERROR_NO_SPACE,
+                  "the server's disk is too full to give the session all of its `disk`");
+    if (has_ended(session)) {
+        request->report.kind = REPORT_RETURNED;
         session_end_request(request);
     } else if (command->refusal.code != ERROR_NONE &&
                operation_needs(command->message.operation)->body != BODY_DOCUMENT) {
@@ -232,18 +214,10 @@ static void cancel_requests(struct held_session *session, const char *id)
     loop_repeat(session->commands.loop);
 }
 
-/* For an end that no request's report tells the monitor of. */
-static void end_by_itself(struct held_session *session, const struct error *why)
-{
-    session->ending = *why;
-    worker_report_leaving(session->worker, why);
-}
-
 static void end_for_policy(struct held_session *session, const struct error *cause)
 {
-    struct error why;
-    error_set(&why, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause->message);
-    end_by_itself(session, &why);
+    error_set(&session->ending, ERROR_SESSION_ENDED, "it could not go on under a new policy: %.900s", cause->message);
+    report_end(session);
 }
 
 /* The monitor has checked the session against this policy. The first policy is never freed: the sandbox borrows it. */
@@ -257,6 +231,13 @@ static void take_policy(struct held_session *session, int text, const char *path
         session_spec_review(&session->spec, &worker->engine, &next->policy, &next->head, &cause) < 0) {
         session_release_policy(next);
         end_for_policy(session, &cause);
+        return;
+    }
+    /* This process gave up the right to reach a socket that the old policy did not need. The next one keeps it. */
+    if (audit_forward_is_forbidden(&next->policy.audit)) {
+        session_release_policy(next);
+        end_for_policy(session,
+                       &(struct error){ERROR_AUDIT_NOT_FORWARDED, "its supervisor cannot reach the new audit socket"});
         return;
     }
     prepared_change_policy(&worker->prepared, &next->policy);
@@ -286,6 +267,8 @@ static void take_command(struct held_session *session)
     }
     if (received->command.kind == COMMAND_CANCEL)
         cancel_requests(session, received->command.id);
+    else if (received->command.kind == COMMAND_STOP)
+        session->dismissal = received->command.refusal;
     else if (!has_ended(session))
         take_policy(session, received->fds[0], buffer_text(&received->packed_head));
     active_request_end(received);
@@ -308,24 +291,32 @@ static void report_processes(struct held_session *session)
     session->last_used = clock_now();
 }
 
-/* A job or a transfer that is running at the end of the lifetime may finish, and it reports a sandbox that fails. */
-static void check_deadlines(struct held_session *session)
+/* A guest may write its dirty pages long after their process has stopped, so it keeps its space. */
+static void release_when_idle(struct held_session *session)
 {
-    static const struct error unused = {ERROR_SESSION_ENDED, "it was idle for server.sessions.idle_timeout"};
-    const struct supervisor *supervisor = &session->worker->prepared.supervisor;
+    struct worker_state *worker = session->worker;
+    if (!worker->files.volume.is_reserved || has_processes(session) ||
+        worker->prepared.supervisor.sandbox.class->backend->kernel == KERNEL_GUEST)
+        return;
+    if (clock_now() >= session->last_used + RELEASE_DELAY)
+        volume_release(&worker->files.volume);
+    else
+        operation_wake_at(&session->commands, session->last_used + RELEASE_DELAY);
+}
+
+/* While there is a job or a transfer, that reports a sandbox that fails. */
+static void check_between_requests(struct held_session *session)
+{
+    struct supervisor *supervisor = &session->worker->prepared.supervisor;
     if (session->reported_processes != has_processes(session))
         report_processes(session);
-    int64_t idles_until = session->last_used + (int64_t)session->worker->policy->server.session_idle_ms * MILLISECOND;
-    if (session->requests || has_processes(session))
-        idles_until = NEVER;
-    if (supervisor_has_failed(supervisor))
-        end_by_itself(session, &supervisor->failure);
-    else if (clock_now() >= end_of_lifetime(session))
-        end_by_itself(session, &too_old);
-    else if (clock_now() >= idles_until)
-        end_by_itself(session, &unused);
+    if (!supervisor_has_failed(supervisor))
+        release_when_idle(session);
+    else if (supervisor_ran_out_of_memory(supervisor))
+        check_sandbox(session);
     else
-        operation_wake_at(&session->commands, MIN(end_of_lifetime(session), idles_until));
+        session->ending = supervisor->failure;
+    report_end(session);
 }
 
 static void advance_commands(struct operation *operation, const short ready[WATCHED_MAX])
@@ -339,7 +330,7 @@ static void advance_commands(struct operation *operation, const short ready[WATC
         return;
     }
     if (!has_ended(session) && !has_brief_request(session))
-        check_deadlines(session);
+        check_between_requests(session);
     operation_watch(operation, CONTROL, session->worker->control, POLLIN);
 }
 
@@ -352,7 +343,9 @@ void session_serve(struct worker_state *worker)
     supervisor_run(supervisor, &session->commands);
     port_tally_write(worker);
     background_record(&worker->prepared.background);
-    audit_session_end(&worker->engine.audit,
-                      has_ended(session) ? session->ending.message : "it was ended by its caller or the server",
-                      &(struct error){0});
+    /* The end of a session on disk is audited by the worker that deletes its files. */
+    if (!is_on_disk(session) || !session_files_are_deleted(&worker->files))
+        audit_session_stop(&worker->engine.audit, is_on_disk(session) ? "session_pause" : "session_end",
+                           has_ended(session) ? session->ending.message : session->dismissal.message,
+                           &(struct error){0});
 }

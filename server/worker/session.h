@@ -1,6 +1,6 @@
 /*
- * A worker that holds a session. Its supervisor's loop has one operation that takes the monitor's commands and keeps
- * the session's deadlines, and one for each request, so requests can run side by side.
+ * A worker that holds a session. Its supervisor's loop has one operation that takes the monitor's commands, and one for
+ * each request, so requests can run side by side.
  */
 #pragma once
 
@@ -8,8 +8,8 @@
 
 struct reloaded_policy;
 
-/* The handler that creates it. It waits for the sandbox to start. */
-void start_session(struct active_request *creation);
+/* Once the worker has the sandbox of its opening. */
+void session_begin(struct worker_state *worker, const char *id);
 /* Runs the loop until the monitor has dismissed the worker and every request has ended. */
 void session_serve(struct worker_state *worker);
 
@@ -23,9 +23,15 @@ int session_plan_job(const struct worker_state *worker, struct request *request,
 void session_release_policy(struct reloaded_policy *policy);
 /* Under the newest policy. */
 const struct role *session_role(const struct worker_state *worker);
-/* For what belongs to no request. If the session turns out to have ended, this tells the monitor. */
-bool session_has_ended(struct worker_state *worker);
-/* Notes in the request's report how the session is. If it has ended, this fails with the error for the client. */
+/*
+ * Whether a job that has just ended is to have `state_lost`: it is the first of a resumed session, or the sandbox has
+ * ended, which this then tells the monitor.
+ */
+bool session_loses_state(struct worker_state *worker, const struct result *result);
+/* If the session has been paused or ended from outside, sets the error for a request that this cancelled. */
+void session_explain_dismissal(const struct worker_state *worker, struct error *err);
+/* Notes in the request's report how the session is. If its sandbox has ended, this fails with the error for the client.
+ */
 int session_check(struct active_request *request, struct error *err);
 /* For active_request_report: calls session_check if nobody has, and brings the report up to date. */
 void session_update_report(struct active_request *request);

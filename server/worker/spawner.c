@@ -64,7 +64,8 @@ static int start_worker(struct spawner *spawner, const struct spawn_packet *pack
     long role = names_find(&policy->role_names, packet->command.pool_role);
     pid_t child = fork_sibling();
     if (child == 0)
-        worker_main(policy, spawner->state_path, fds[SPAWN_FD_SOCKET], role < 0 ? NULL : &policy->roles[role]);
+        worker_main(policy, spawner->state_path, fds[SPAWN_FD_SOCKET], role < 0 ? NULL : &policy->roles[role],
+                    packet->command.for_session);
     return child < 0 ? fail_errno(err, "cannot start a supervisor") : 0;
 }
 

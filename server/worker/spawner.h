@@ -12,6 +12,7 @@
 struct spawn_command {
     uint64_t reloads;                     /* which tells the spawner whether the policy that it has is still in force */
     bool makes_spawner;                   /* rather than a worker */
+    bool for_session;                     /* of a pool's member */
     char pool_role[SESSION_NAME_MAX + 1]; /* empty for a worker that is about to get a request */
 };
 

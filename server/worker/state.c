@@ -24,37 +24,48 @@ static int lower_priority(void *prepared, struct error *err)
     return 0;
 }
 
-static int plan_head(struct worker_state *worker, struct request_head *head, struct error *err)
+int worker_check_engine(const struct worker_state *worker, struct error *err)
 {
-    struct engine *engine = &worker->engine;
-    if (worker->engine_failure.code != ERROR_NONE) {
-        *err = worker->engine_failure;
-        return -1;
-    }
-    if (request_head_plan(head, engine, worker->policy, err) < 0)
-        return -1;
-    return exposure_check(worker->policy, head->plan.sandbox.role, engine->state_path, &engine->mounts, err);
+    if (worker->engine_failure.code == ERROR_NONE)
+        return 0;
+    *err = worker->engine_failure;
+    return -1;
 }
 
-static int start_sandbox(struct worker_state *worker, const struct plan *plan, int cancel_fd, enum sandbox_use use,
-                         struct error *err)
+static int check_exposure(const struct worker_state *worker, const struct plan *plan, struct error *err)
+{
+    const struct engine *engine = &worker->engine;
+    return exposure_check(worker->policy, plan->sandbox.role, engine->state_path, &engine->mounts, err);
+}
+
+static int start_sandbox(struct worker_state *worker, const struct plan *plan, const struct start_hook *hook,
+                         int cancel_fd, enum sandbox_use use, struct error *err)
 {
     struct prepared_sandbox *prepared = &worker->prepared;
-    const struct start_hook in_background = {.work = lower_priority, .context = prepared};
     worker->has_sandbox = true;
     if (prepared_open(prepared, &worker->engine, plan, err) < 0)
         return -1;
     prepared->use = use;
-    if (prepared_start(prepared, use == SANDBOX_FOR_POOL ? &in_background : NULL, cancel_fd, err) < 0)
+    prepared->volume = worker->files.dir < 0 ? NULL : &worker->files.volume;
+    if (prepared_start(prepared, hook, cancel_fd, err) < 0)
         return -1;
     return sandbox_set_limits(&prepared->supervisor.sandbox, &plan->sandbox.limits, err);
 }
 
-int worker_start_member(struct worker_state *worker, struct error *err)
+int worker_start_member(struct worker_state *worker, bool with_volume, struct error *err)
 {
-    if (plan_head(worker, &worker->pool_head, err) < 0)
+    const struct start_hook in_background = {.work = lower_priority, .context = &worker->prepared};
+    const struct plan *plan = &worker->pool_head.plan;
+    struct session_files *files = &worker->files;
+    if (worker_check_engine(worker, err) < 0 ||
+        request_head_plan(&worker->pool_head, &worker->engine, worker->policy, err) < 0 ||
+        check_exposure(worker, plan, err) < 0)
         return -1;
-    return start_sandbox(worker, &worker->pool_head.plan, worker->control, SANDBOX_FOR_POOL, err);
+    /* Nothing but the sandbox's start writes to it until it is reserved for a session. */
+    if (with_volume &&
+        session_files_open_blank(files, &worker->engine.state, plan->sandbox.limits.value[LIMIT_DISK], err) < 0)
+        return -1;
+    return start_sandbox(worker, plan, &in_background, worker->control, SANDBOX_FOR_POOL, err);
 }
 
 static int turn_member_into_session(struct prepared_sandbox *prepared, const struct plan *plan, int cancel_fd,
@@ -73,26 +84,41 @@ static int turn_member_into_session(struct prepared_sandbox *prepared, const str
     return supervisor_await_whole(supervisor, ping, cancel_fd, err);
 }
 
-int worker_start_session(struct worker_state *worker, int cancel_fd, struct error *err)
+static int reserve_volume(struct worker_state *worker, struct error *err)
 {
-    const struct plan *plan = &worker->head.plan;
-    if (plan_head(worker, &worker->head, err) < 0)
+    enum claimant claimant = worker->opening.resumes ? FOR_EXISTING_SESSION : FOR_NEW_FILES;
+    return worker->files.dir >= 0 && volume_reserve(&worker->files.volume, claimant, err) < 0 ? -1 : 0;
+}
+
+int worker_start_session(struct worker_state *worker, const struct start_hook *hook, int cancel_fd, struct error *err)
+{
+    const struct opening *opening = &worker->opening;
+    const struct plan *plan = &opening->head.plan;
+    if (opening_plan(&worker->opening, &worker->engine, worker->policy, err) < 0 ||
+        check_exposure(worker, plan, err) < 0)
         return -1;
-    if (worker->has_sandbox && prepared_can_serve(&worker->prepared, plan)) {
+    bool is_on_disk = !plan->sandbox.role->workspace_in_memory;
+    if (worker->has_sandbox && !opening->source.id && is_on_disk == (worker->files.dir >= 0) &&
+        prepared_can_serve(&worker->prepared, plan)) {
         if (turn_member_into_session(&worker->prepared, plan, cancel_fd, err) == 0)
-            return 0;
+            return reserve_volume(worker, err) < 0 ? -1 : hook->work(hook->context, err);
         if (err->code == ERROR_CANCELLED)
             return -1;
     }
     worker_close_sandbox(worker);
-    return start_sandbox(worker, plan, cancel_fd, SANDBOX_FOR_SESSION, err);
+    if ((is_on_disk && session_files_open(&worker->files, opening, &worker->store, err) < 0) ||
+        reserve_volume(worker, err) < 0)
+        return -1;
+    return start_sandbox(worker, plan, hook, cancel_fd, SANDBOX_FOR_SESSION, err);
 }
 
 void worker_close_sandbox(struct worker_state *worker)
 {
-    if (worker->has_sandbox) {
+    /* A request may be waiting for a volume to be free. */
+    if (worker->has_sandbox && !worker->files.is_stored)
         sandbox_set_mode(&worker->prepared.supervisor.sandbox, MODE_BACKGROUND);
+    if (worker->has_sandbox)
         prepared_close(&worker->prepared, TEARDOWN_WAIT);
-    }
     worker->has_sandbox = false;
+    session_files_close(&worker->files);
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/execution.h"
-#include "server/planning/request_head.h"
 #include "server/worker/control.h"
+#include "server/worker/session_files.h"
 
 struct worker_state {
     const struct policy *policy;
@@ -11,7 +11,10 @@ struct worker_state {
     struct error engine_failure; /* why it did not open; every request is then refused with this */
     struct remote_caller caller; /* whom the audit log names */
     int control;
-    struct request_head pool_head, head; /* the second is its session's */
+    struct volume_store store;
+    struct request_head pool_head;
+    struct opening opening; /* of its session */
+    struct session_files files;
     struct prepared_sandbox prepared;
     bool has_sandbox;
     struct held_session *session; /* NULL unless it holds one */
@@ -22,7 +25,13 @@ void worker_send_report(const struct worker_state *worker, const struct worker_r
 void worker_report_leaving(const struct worker_state *worker, const struct error *why);
 
 /* Both plan that head, and give the worker a sandbox for it. Close the sandbox whether or not they fail. */
-int worker_start_member(struct worker_state *worker, struct error *err);
-/* It takes over the pool's sandbox, if the worker has one that suits. */
-int worker_start_session(struct worker_state *worker, int cancel_fd, struct error *err);
+int worker_start_member(struct worker_state *worker, bool with_volume, struct error *err);
+/*
+ * It takes over the pool's sandbox, if the worker has one that suits. The hook runs at least once, when the session has
+ * its volume, and if it can while the sandbox starts.
+ */
+int worker_start_session(struct worker_state *worker, const struct start_hook *hook, int cancel_fd, struct error *err);
+/* And its volume. */
 void worker_close_sandbox(struct worker_state *worker);
+/* Fails if the worker has no state directory or audit log. */
+int worker_check_engine(const struct worker_state *worker, struct error *err);

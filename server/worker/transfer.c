@@ -79,9 +79,9 @@ static int audit(struct transfer *transfer)
                                                            : transfer->bytes && transfer->action != FILES_WRITE;
     if (session_check(transfer->request, &transfer->refusal) < 0)
         return -1;
-    /* A session that is deleted, or ended by a reload, cancels its transfers. */
-    if (file.failure && transfer->request->is_cancelled && session_has_ended(transfer->request->worker))
-        error_set(&transfer->refusal, ERROR_SESSION_ENDED, "the session was ended by its caller or the server");
+    /* A session that is paused or deleted cancels its transfers. */
+    if (file.failure && transfer->request->is_cancelled)
+        session_explain_dismissal(transfer->request->worker, &transfer->refusal);
     if (file.failure && !may_be_partial)
         return -1;
     if (file.event && audit_file(active_request_audit(transfer->request), &file, &transfer->refusal) < 0)
@@ -303,7 +303,7 @@ static struct transfer *begin(struct active_request *request, void (*advance)(st
     transfer->supervisor = &worker->prepared.supervisor;
     transfer->client = request->fds[COMMAND_FD_REPLY];
     transfer->client_deadline = NEVER;
-    transfer->bytes_max = worker->head.plan.sandbox.limits.value[LIMIT_DISK];
+    transfer->bytes_max = worker->opening.head.plan.sandbox.limits.value[LIMIT_DISK];
     transfer->path = take_path(transfer, request->command.message.path);
     uint32_t action = request->command.message.file.action;
     transfer->action = action >= first && action <= last ? (enum file_action)action : first;
@@ -316,7 +316,7 @@ static struct transfer *begin(struct active_request *request, void (*advance)(st
 void start_upload(struct active_request *request)
 {
     const struct request_message *message = &request->command.message;
-    const struct limits *limits = &request->worker->head.plan.sandbox.limits;
+    const struct limits *limits = &request->worker->opening.head.plan.sandbox.limits;
     struct transfer *transfer = begin(request, advance_upload, FILES_WRITE, FILES_WRITE_TREE);
     struct sandbox *sandbox = &transfer->supervisor->sandbox;
     struct error err;
@@ -324,8 +324,11 @@ void start_upload(struct active_request *request)
         return;
     if (sandbox_set_limits(sandbox, limits, &err) < 0)
         supervisor_fail_with(transfer->supervisor, &err);
-    transfer->bytes_max = MIN(transfer->bytes_max, limits->value[LIMIT_MEMORY]);
-    transfer->room = sandbox_room(sandbox);
+    transfer->room = UINT64_MAX;
+    if (sandbox_keeps_in_memory(sandbox, transfer->path)) {
+        transfer->bytes_max = MIN(transfer->bytes_max, limits->value[LIMIT_MEMORY]);
+        transfer->room = sandbox_room(sandbox);
+    }
     bool is_tree = transfer->action == FILES_WRITE_TREE;
     if (!is_tree && check_size(transfer, message->declared_bytes, &transfer->refusal) < 0)
         return;
@@ -369,7 +372,9 @@ void start_watch(struct active_request *request)
 void start_change(struct active_request *request)
 {
     struct transfer *transfer = begin(request, advance_change, FILES_MKDIR, FILES_REMOVE);
-    if (transfer->action == FILES_MKDIR && sandbox_room(&transfer->supervisor->sandbox) == 0)
+    struct sandbox *sandbox = &transfer->supervisor->sandbox;
+    if (transfer->action == FILES_MKDIR && sandbox_keeps_in_memory(sandbox, transfer->path) &&
+        sandbox_room(sandbox) == 0)
         (void)fail_for_lack_of_room(0, &transfer->refusal);
     start_operation(transfer);
 }

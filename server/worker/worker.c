@@ -1,6 +1,7 @@
 #include "server/worker/worker.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -10,9 +11,9 @@
 /* A pool's member is replaced after this long, so that updates to the host reach the pools. */
 #define MEMBER_LIFETIME (900 * SECOND)
 
-static int start_member(struct worker_state *worker, struct error *warning, struct error *err)
+static int start_member(struct worker_state *worker, bool for_session, struct error *warning, struct error *err)
 {
-    if (worker_start_member(worker, err) < 0)
+    if (worker_start_member(worker, for_session, err) < 0)
         return -1;
     if (prepared_start_python(&worker->prepared, worker->control, warning, err) == 0)
         return 0;
@@ -23,17 +24,17 @@ static int start_member(struct worker_state *worker, struct error *warning, stru
     *err = (struct error){0};
     worker_close_sandbox(worker);
     plan_free(&worker->pool_head.plan);
-    return worker_start_member(worker, err);
+    return worker_start_member(worker, for_session, err);
 }
 
 /* Returns once a command is waiting, or the sandbox has gone. */
-static void wait_in_pool(struct worker_state *worker, const struct role *role)
+static void wait_in_pool(struct worker_state *worker, const struct role *role, bool for_session)
 {
     struct supervisor *supervisor = &worker->prepared.supervisor;
     struct worker_report report = {.kind = REPORT_WAITING};
     struct error err = {0};
-    request_head_of_role(&worker->pool_head, role->name, role->pool.language);
-    if (start_member(worker, &report.note, &err) == 0) {
+    request_head_of_role(&worker->pool_head, role->name, for_session ? NULL : role->pool.language);
+    if (start_member(worker, for_session, &report.note, &err) == 0) {
         sandbox_set_mode(&supervisor->sandbox, MODE_NORMAL);
         report.pool_key = prepared_pool_key(&worker->prepared);
         report.memory_held = sandbox_memory_held(&supervisor->sandbox);
@@ -56,27 +57,35 @@ static void set_up_process(int control)
     prctl(PR_SET_NAME, "runtier-worker");
 }
 
-void worker_main(const struct policy *policy, const char *state_path, int control, const struct role *pool_role)
+void worker_main(const struct policy *policy, const char *state_path, int control, const struct role *pool_role,
+                 bool for_session)
 {
     static struct worker_state worker;
     struct error err;
     worker.policy = policy;
     worker.control = control;
+    worker.files = SESSION_FILES_CLOSED;
+    worker.store.state = &worker.engine.state;
     set_up_process(control);
     if (engine_survey(&worker.engine, state_path, &err) < 0 || engine_open(&worker.engine, policy, &err) < 0)
         worker.engine_failure = err;
     worker.engine.gives_up_privilege = true;
     if (pool_role)
-        wait_in_pool(&worker, pool_role);
+        wait_in_pool(&worker, pool_role, for_session);
 
-    /* The first request is a job, or creates a session. Either has ended when its handler returns. */
+    /* The first request is a job, opens a session, or deals with stored files. Each has ended when its handler returns.
+     */
     struct active_request *first = active_request_receive(&worker);
     if (first) {
+        memcpy(worker.store.owner, first->command.store_owner, sizeof(worker.store.owner));
         active_request_open_cancel_fd(first);
         active_request_start(first);
     }
     if (worker.session)
         session_serve(&worker);
     worker_close_sandbox(&worker);
+    /* If a private server has been killed, its workers are the last that can delete its sessions. */
+    if (worker.session && worker.store.owner[0])
+        volumes_sweep(&worker.engine.state, &(size_t){0}, &err);
     _exit(0);
 }

@@ -167,7 +167,8 @@ class WithoutServer(Case):
             self.assertRaisesRegex(runtier.InvalidError, "8Mi", session.put_file, "big", bytes(9 << 20))
             self.assertRaises(runtier.DeniedError, session.run, "", memory="32Mi")
             self.assertTrue(session.run("b'x' * (1 << 28)").state_lost)
-            self.assertRaises(runtier.SessionEndedError, session.run, "")
+            self.assertEqual(session.get_file("out"), b"\0\xff\0")
+        self.assertRaises(runtier.SessionEndedError, session.run, "")
         self.assertEqual(self.client.sessions(), [])
 
     def test_a_sessions_files_and_trees(self):

@@ -372,12 +372,13 @@ class Roles(Case):
                 self.assertIn(words, peer.text("stop_process", fails=True, id=bad))
             self.assertIn("arguments", peer.text("list_processes", fails=True, id=echo))
 
-    def test_running_out_of_memory_gives_a_new_workspace(self):
+    def test_running_out_of_memory_keeps_the_workspace(self):
         with Peer("--role", "small") as peer:
+            peer.text("run_command", command="echo kept >f")
             self.assertIn(
                 "out of memory. The limit is 64Mi", peer.text("run_code", fails=True, code="b'x' * (1 << 28)")
             )
-            self.assertRegex(peer.text("run_command", command="true"), "^Note: .*new, empty workspace.\nSucceeded")
+            self.assertRegex(peer.text("run_command", command="cat f"), "(?s)^Succeeded.*did not survive.*kept")
 
     def test_approval(self):
         with Peer("--role", "approved") as peer:

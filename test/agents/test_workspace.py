@@ -109,7 +109,7 @@ class Mirrored(MirrorCase):
         self.open()
         self.sh("printf kept > file")
         self.assertEqual(self.workspace.run([("b'x' * (1 << 28)", "python")]).exit_code, 137)
-        self.assertRegex(self.sh("cat file")[1], "^kept\nThe earlier sandbox had ended")
+        self.assertRegex(self.sh("cat file")[1], "^kept\nVariables, processes")
 
     def test_output(self):
         self.open()

@@ -72,4 +72,4 @@ class Accounting(SessionTest):
         self.start()
         run = self.create(limits={"memory": "32Mi"}) + "/run"
         self.output(shell("(sleep 0.3; exec python3 -c 'b\"x\" * (99 << 20)') &"), run)
-        self.assertIn("out of memory", until(lambda: self.audit("session_end"), "the session's end")[0]["reason"])
+        self.assertIn("out of memory", until(lambda: self.audit("session_pause"), "the pause")[0]["reason"])

@@ -222,7 +222,8 @@ class Bounds(FileTest):
         for _ in range(3):
             self.done("PUT", "slow", tar_of(*((f"{number}", b"") for number in range(1500))), op="tree")
 
+        self.call("POST", self.session + "/pause")
         flood = tar_of(*((f"many/{number}", b"x") for number in range(9000)))
-        self.assert_refused(self.files("PUT", "flood", flood, op="tree"), 409, "no_space", "room for only")
-        self.done("DELETE", "flood", recursive="true")
+        self.assert_refused(self.files("PUT", "/tmp/flood", flood, op="tree"), 409, "no_space", "room for only")
+        self.done("DELETE", "/tmp/flood", recursive="true")
         self.assertEqual(self.sh("echo alive"), "alive\n")

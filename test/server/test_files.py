@@ -111,7 +111,7 @@ class Files(SessionTest):
         self.assertEqual(self.output({"argv": ["echo", "on"]}, run), "on\n")
 
     def test_files_that_do_not_fit_beside_kept_variables_are_refused(self):
-        self.start()
+        self.start({"workspace": "memory"})
         session = self.create(keep_variables=True, limits={"memory": "128Mi"})
         self.output(python("kept = b'x' * (80 << 20)"), session + "/run")
         data = b"x" * (80 << 20)
@@ -124,7 +124,7 @@ class Files(SessionTest):
         )
 
     def test_small_files_cannot_use_up_the_memory(self):
-        self.start()
+        self.start({"workspace": "memory"})
         session = self.create(limits={"memory": "16Mi"})
         run = session + "/run"
         self.output(shell("echo kept >kept"), run)

@@ -187,8 +187,8 @@ class Cancelling(KeyTest):
         self.start(server={"concurrency": 1})
         self.check_ctrl_c_in_the_queue("/v1/run")
 
-    def test_ctrl_c_cancels_a_job_that_waits_for_its_session(self):
-        self.start()
+    def test_ctrl_c_cancels_a_job_that_waits_in_a_session(self):
+        self.start(server={"concurrency": 1})
         self.call("POST", "/v1/sessions", {"name": "s"})
         self.check_ctrl_c_in_the_queue("/v1/sessions/s/run", "--session", "s")
 

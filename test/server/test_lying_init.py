@@ -81,7 +81,7 @@ class LyingInit(ServerTest):
         self.assertEqual(self.run_alone("wait('START')", "--timeout", "100ms")["status"], "timeout")
 
     def test_a_session(self):
-        self.start()
+        self.start({"workspace": "memory"})
         request = shell("true", collect=["out/**"])
         honest = self.open_session(f"while True: {TRUTH}")
         for lie in ABOUT_A_JOB:
@@ -109,7 +109,7 @@ class LyingInit(ServerTest):
         self.assertEqual(self.run_job(request, f"{honest}/run")["files"][0]["text"], "ok")
 
     def test_an_idle_session(self):
-        self.start()
+        self.start({"workspace": "memory"})
         session = self.open_session("wait('START'); exit_with(0); time.sleep(0.1); send('DATA', b'after its exit')")
         self.call("POST", f"{session}/run", shell("true"))
         until(lambda: self.audit("session_end"), "the end of the session")

@@ -46,7 +46,7 @@ class Admission(ServerTest):
         self.assertEqual(self.receive(waiting)[0], 200)
 
     def test_a_job_that_cannot_fit_beside_idle_sessions_holds_nobody_back(self):
-        self.start({"limits": {"memory": "100Mi"}}, callers=TWO_CALLERS, server={"memory": "200Mi"})
+        self.start({"limits": {"memory": "100Mi"}, "workspace": "memory"}, callers=TWO_CALLERS, server={"memory": "200Mi"})
         self.call("POST", "/v1/sessions", {"name": "s"})
         self.output(shell("head -c 60M /dev/zero >big; echo a >small"), "/v1/sessions/s/run")
         large = self.enqueue(shell("", limits={"memory": "160Mi"}), 1001)
@@ -91,7 +91,7 @@ class Admission(ServerTest):
         self.reload(callers=[{**TWO_CALLERS[0], "uid": 1003}], **rest)
         running.close()
         self.assert_refused(self.receive(waiting, "PUT", path), 401, "unknown_caller")
-        self.assert_refused(self.call("GET", path, uid=1003), 404, "not_found", "no file")
+        self.assert_refused(self.call("GET", path, uid=1003), 404, "not_found", "No such file")
 
     def test_a_new_default_role_does_not_reach_a_session_that_waits(self):
         rest = {"roles": {"other": {}}, "callers": TWO_CALLERS, "server": {"concurrency": 1}}

@@ -40,6 +40,10 @@ IS_PRELOADED = "import sys; print('csv' in sys.modules)"
 
 
 class PoolTest(ServerTest):
+    def write_policy(self, role=None, **rest):
+        """These tests are about the members that take jobs."""
+        super().write_policy({"workspace": "memory", **(role or {})}, **rest)
+
     def warm(self, request):
         self.await_pools()
         result = self.run_job(request)

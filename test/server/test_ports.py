@@ -290,7 +290,7 @@ class Guards(PortTest):
         self.dial(path, b"")
         self.assertEqual((process.wait(PATIENCE), process.stderr.read()), (125, "runtier: the session has ended\n"))
         self.assertFalse(os.path.exists(path))
-        for ports, part in ("1:0", "LOCAL:REMOTE"), ("0:80", "no session"):
+        for ports, part in ("1:0", "LOCAL:REMOTE"), ("0:80", "has ended"):
             self.assertIn(part, self.forward(ports)[0].stderr.read())
 
     def test_floods_and_stalls_meet_a_bound_and_hold_up_nothing_else(self):

@@ -55,7 +55,7 @@ class Privilege(ServerTest):
     def test_so_does_a_worker_for_a_warm_job_and_for_a_session(self):
         (self.dir / "data").mkdir()
         mounted = {"mounts": [{"source": str(self.dir / "data"), "path": "/data"}]}
-        self.start({"pool": {"size": 1}}, roles={"mounted": mounted})
+        self.start({"pool": {"size": 1, "sessions": 0}}, roles={"mounted": mounted})
         self.await_pools()
         [member] = self.workers()
         self.sleeper()

@@ -165,7 +165,7 @@ class Rules(ProcessTest):
         process = self.detach(SLEEP)
         self.call("POST", "/v1/sessions", {"name": "unused"})
         self.reload(server={"sessions": {"idle_timeout": "100ms"}})
-        until(lambda: self.events("session_ended"), "the end of the unused session")
+        until(lambda: self.events("session_paused"), "the pause of the unused session")
         self.assertEqual(self.call("GET", process)[1]["state"], "running")
         events = self.follow(process)
         next(events)

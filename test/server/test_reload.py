@@ -45,8 +45,8 @@ class Reload(SessionTest):
             (session,) = self.call("GET", "/v1/sessions")[1]["sessions"]
             self.assertEqual((session["mounts"], session["network"], session["limits"]["pids"]), (["/data"], [], 128))
 
-    def test_a_session_ends_if_it_has_what_is_no_longer_allowed(self):
-        role = {"mounts": [self.mount], "secrets": ["key"], "network": ["a.test:80"]}
+    def test_a_sandbox_ends_if_it_has_what_is_no_longer_allowed(self):
+        role = {"mounts": [self.mount], "secrets": ["key"], "network": ["a.test:80"], "workspace": "memory"}
         policy = {"secrets": self.secrets, "callers": [{"name": "a", "uid": 1001, "roles": ["job"]}]}
         routed = {"key": {"file": "secret", "route": {"url": "https://a.test", "env": "KEY"}}}
         (self.dir / "data/key").write_text("in-sight")
@@ -72,13 +72,13 @@ class Reload(SessionTest):
             self.reload(role, **policy)
             self.assert_refused(self.call("POST", run, shell(""), uid=1001), 410, "session_ended", reason)
 
-    def test_only_the_session_that_has_it_ends(self):
+    def test_only_the_session_that_has_it_is_paused(self):
         self.start({"secrets": ["key"]}, secrets=self.secrets, roles={"other": {}})
         modest, gone = self.create(secrets=[], limits={"memory": "64Mi"}), self.create(role="other")
         running = self.sleeper(self.create() + "/run")
         self.reload({"max_limits": {"memory": "64Mi"}})
         self.assertEqual(running.result()["status"], "cancelled")
-        self.assert_refused(self.call("POST", gone + "/run", shell("")), 410, "session_ended", "no role other")
+        self.assert_refused(self.call("POST", gone + "/run", shell("")), 403, "role_denied", "no role other")
         self.assertEqual(self.output(shell("echo on"), modest + "/run"), "on\n")
 
     def import_image(self, version):
@@ -97,10 +97,11 @@ class Reload(SessionTest):
             self.reload({"image": image, "writable_root": True})
             self.assertEqual(self.output(version, run), "old")
         self.reload({"image": new, "writable_root": True})
-        self.assert_refused(self.call("POST", run, version), 410, "session_ended", "image")
+        self.assert_refused(self.call("POST", run, version), 403, "image_denied")
         run = self.create() + "/run"
         self.reload({"image": new})
-        self.assert_refused(self.call("POST", run, version), 410, "session_ended", "writable_root")
+        self.assertIn("writable_root", self.events("session_paused")[-1]["message"])
+        self.assertEqual(self.output(version, run), "new")
 
     def test_later_jobs_are_decided_under_the_new_policy(self):
         self.start()
@@ -135,7 +136,7 @@ class Reload(SessionTest):
         self.start()
         self.create()
         self.reload(server={"sessions": {"idle_timeout": "1ms"}})
-        self.assertIn("idle_timeout", until(lambda: self.events("session_ended"), "its end")[0]["message"])
+        self.assertIn("idle_timeout", until(lambda: self.events("session_paused"), "its pause")[0]["message"])
 
     def test_a_creation_that_waits_through_a_reload_gets_the_new_terms(self):
         self.start({"mounts": [self.mount]}, server={"concurrency": 1})
@@ -146,6 +147,7 @@ class Reload(SessionTest):
         running.close()
         session = self.receive(waiting, path="/v1/sessions")[1]
         self.reload()
+        self.assertTrue(session.pop("created"))
         self.assertEqual((session["mounts"], self.call("GET", "/v1/sessions")[1]), ([], {"sessions": [session]}))
 
     def test_the_next_job_gets_a_new_secret_and_the_old_one_stays_masked(self):

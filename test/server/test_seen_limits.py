@@ -49,8 +49,8 @@ class SeenLimits(ServerTest):
         run = f"/v1/sessions/{self.run_job(terms, '/v1/sessions')['id']}/run"
         self.assertEqual(self.output(python(LOOK), run), expected(1, 200, False))
         used = "$(($(cat /sys/fs/cgroup/memory.current) >> 20))"
-        self.output(shell(f"head -c 100M /dev/zero >big; until [ {used} -ge 90 ]; do sleep 0.1; done"), run)
-        self.output(shell(f"rm big; until [ {used} -lt 90 ]; do sleep 0.1; done"), run)
+        self.output(shell(f"head -c 100M /dev/zero >/tmp/big; until [ {used} -ge 90 ]; do sleep 0.1; done"), run)
+        self.output(shell(f"rm /tmp/big; until [ {used} -lt 90 ]; do sleep 0.1; done"), run)
 
 
 class SeenLimitsOnGvisor(SeenLimits):

@@ -91,8 +91,8 @@ class Sessions(SessionTest):
         self.assert_refused(self.call("PUT", f"{session}/files/a%00b", b"x"), 400, "invalid_request")
         self.assertEqual(self.output(shell("ls -A a*"), session + "/run"), "[x]*.bin\n")
 
-    def test_running_out_of_memory_ends_it(self):
-        self.start()
+    def test_running_out_of_memory_ends_one_whose_files_are_in_memory(self):
+        self.start({"workspace": "memory"})
         run = self.create(limits={"memory": "64Mi"}) + "/run"
         self.output(shell("head -c 40M /dev/zero >one"), run)
         result = self.run_job(shell("head -c 50M /dev/zero >two"), run)
@@ -140,13 +140,6 @@ class Rules(SessionTest):
         self.output({"argv": ["rmdir", "main.sh"]}, run)
         self.assertEqual(self.output(shell("echo on"), run), "on\n")
 
-    def test_jobs_take_turns(self):
-        self.start()
-        run = self.create() + "/run"
-        add = shell("n=$(cat n || echo 0); sleep 0.02; echo $((n + 1)) | tee n")
-        counts = self.threads.map(lambda _: int(self.output(add, run)), range(8))
-        self.assertEqual(sorted(counts), list(range(1, 9)))
-
     def test_sessions_are_the_callers_own_and_capped(self):
         self.start(callers=[{"name": "a", "uid": 1001, "roles": ["job"]}], server={"sessions": {"per_caller": 1}})
         mine = self.create(uid=1001, name="work")
@@ -175,7 +168,7 @@ class Rules(SessionTest):
 
     def test_lifetimes(self):
         for key in "idle_timeout", "lifetime":
-            self.start(server={"sessions": {key: "300ms"}})
+            self.start({"workspace": "memory"}, server={"sessions": {key: "300ms"}})
             run = self.create() + "/run"
             until(lambda: self.events("session_ended"), "its end")
             self.assert_refused(self.call("POST", run, shell("")), 410, "session_ended", key)

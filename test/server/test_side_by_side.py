@@ -37,9 +37,20 @@ class SideBySide(ServerTest):
 
 
 class FromAPool(ServerTest):
+    workspace = "disk"
+
+    def member(self):
+        """The worker that waits for a session. On disk, that is the one with a volume."""
+        on_disk = self.workspace == "disk"
+        until(lambda: self.metric("pool_sessions_ready" if on_disk else "pool_ready"), "a member")
+        until(lambda: len(self.named("runtier-worker")) == 1 + on_disk, "the end of the other workers")
+        files = {pid: map(os.readlink, Path(f"/proc/{pid}/fd").iterdir()) for pid in self.named("runtier-worker")}
+        (member,) = (pid for pid in files if any(name.endswith("/volume") for name in files[pid]) == on_disk)
+        return member
+
     def test_a_session_takes_a_member_and_is_like_any_other(self):
-        self.start({"pool": {"size": 1, "language": "python", "preload": ["decimal"]}})
-        (member,) = self.named("runtier-worker")
+        self.start({"pool": {"size": 1, "language": "python", "preload": ["decimal"]}, "workspace": self.workspace})
+        member = self.member()
         keepers = children_of(member)
         self.call("POST", "/v1/sessions", {"name": "s", "keep_variables": True, "limits": {"pids": 40}})
         self.output(python("import sys; kept = 'decimal' in sys.modules; open('f', 'w').write('x')"), f"{SESSION}/run")
@@ -50,8 +61,7 @@ class FromAPool(ServerTest):
         until(lambda: member not in self.named("runtier-worker"), "the end of the member with the session")
 
         # A member that dies with the request unread does not take the session with it.
-        self.await_pools()
-        (member,) = self.named("runtier-worker")
+        member = self.member()
         os.kill(member, signal.SIGSTOP)
         until(lambda: ") T " in Path(f"/proc/{member}/stat").read_text(), "its stop")
         creation = self.send("POST", "/v1/sessions", {"name": "s"})
@@ -59,6 +69,10 @@ class FromAPool(ServerTest):
         os.kill(member, signal.SIGKILL)
         self.assertEqual(self.receive(creation, path="/v1/sessions")[0], 200)
         self.assertEqual(self.output(shell("echo in"), f"{SESSION}/run"), "in\n")
+
+
+class FromAPoolInMemory(FromAPool):
+    workspace = "memory"
 
 
 class FromAPoolOnGvisor(FromAPool):

@@ -25,7 +25,7 @@ class Peaks(SessionTest):
     def test_a_peak_is_that_of_its_own_job(self):
         self.start()
         run = self.create(keep_variables=True) + "/run"
-        for large in shell("head -c 80M /dev/zero >f"), python("x = b'x' * (80 << 20)"):
+        for large in shell("head -c 80M /dev/zero >/tmp/f"), python("x = b'x' * (80 << 20)"):
             self.assertAlmostEqual(self.peak(large, run), 85, delta=15)
             self.assertLess(self.peak(shell("true"), run), 15)
         for _ in range(2):

@@ -153,8 +153,8 @@ class LesserSession(Users):
         self.reload(ROOT, roles={"admin": {}})
         self.assert_refused(self.call("POST", f"{plain}/run", shell("", user="root")), 403, "user_denied")
         self.assertEqual(self.output(shell("id -u"), f"{plain}/run"), "1000\n")
-        until(lambda: self.audit("session_end"), "the end of the session")
-        self.assertNotEqual(self.call("POST", f"{admin}/run", shell(""))[0], 200)
+        until(lambda: self.audit("session_pause"), "the end of the sandbox")
+        self.assertEqual(self.output(shell("id -u"), f"{admin}/run"), "1000\n")
 
 
 class Pool(Users):

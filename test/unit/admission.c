@@ -54,8 +54,20 @@ static void fake_refuse(struct admission_entry *entry, const struct error *why)
     OWNER_OF(entry, struct fake_request, entry)->refusal = *why;
 }
 
+/* The one session that may be paused, or NULL. */
+static struct admission_session *idle_session;
+
+static bool fake_make_room(uint64_t bytes, const struct admission_session *spared)
+{
+    if (!idle_session || idle_session == spared || idle_session->memory_held < bytes)
+        return false;
+    admission_set_memory_held(&admission, idle_session, 0);
+    return true;
+}
+
 static struct admission admission = {
-    .hooks = &(const struct admission_hooks){fake_now, fake_disk, fake_start, fake_refuse}, .settings = &settings};
+    .hooks = &(const struct admission_hooks){fake_now, fake_disk, fake_start, fake_refuse, fake_make_room},
+    .settings = &settings};
 
 static struct fake_request *named(char name)
 {

@@ -1,0 +1,179 @@
+#include "server/monitor/session_requests.h"
+
+#include <string.h>
+
+#include "server/monitor/config.h"
+#include "server/monitor/ended_sessions.h"
+#include "server/monitor/request_plan.h"
+#include "server/monitor/stored_sessions.h"
+#include "server/planning/describe.h"
+#include "server/protocol/tree.h"
+
+#define ENDED_BY_CALLER "its caller ended it"
+
+static struct session *add_session(const struct queued_request *creation, const struct opening *opening)
+{
+    struct session *session = xcalloc(1, sizeof(*session));
+    *session = (struct session){.account = creation->account, .phase = PHASE_CREATING};
+    memcpy(session->id, creation->command.id, sizeof(session->id));
+    memcpy(session->role, creation->role, sizeof(session->role));
+    snprintf(session->name, sizeof(session->name), "%s", opening->head.session_name ? opening->head.session_name : "");
+    snprintf(session->origin, sizeof(session->origin), "%s", opening->source.id ? opening->source.id : "");
+    session_take_settings(session, creation, opening);
+    sessions_insert(session);
+    return session;
+}
+
+static bool asks_for(const struct session *session, const struct queued_request *creation,
+                     const struct opening *opening)
+{
+    AUTO_BUFFER struct buffer wanted = {0};
+    if (opening->source.id && strcmp(opening->source.id, session->origin) != 0)
+        return false;
+    describe_session(&wanted, session->id, &opening->head);
+    if (wanted.length == session->description.length &&
+        memcmp(wanted.data, session->description.data, wanted.length) == 0)
+        return true;
+    /* The very request that created it still matches after a reload has changed what such a request would get. */
+    return strcmp(creation->role, session->role) == 0 &&
+           strcmp(tree_digest(opening->head.document, NULL).hex, session->creation.hex) == 0;
+}
+
+static int join_or_add(struct queued_request *creation, const struct opening *opening, struct error *err)
+{
+    const char *name = opening->head.session_name;
+    struct session *named = name ? sessions_find(creation->account, name, err) : NULL;
+    if (named) {
+        if (!asks_for(named, creation, opening))
+            return fail(err, ERROR_CONFLICT, "your session \"%s\" has other settings; end it, or choose another name",
+                        name);
+        /* If the first request for it leaves the queue, this one creates the session, under the same id. */
+        memcpy(creation->command.id, named->id, sizeof(named->id));
+        creation->entry.session = &named->admission;
+        return 0;
+    }
+    struct session_counts counts = sessions_count(creation->account);
+    if (sessions_check_running_count(creation->account, err) < 0)
+        return -1;
+    if (counts.running + counts.paused >= config_policy()->server.stored_per_caller)
+        return fail(err, ERROR_BUSY,
+                    "you have the maximum of %zu sessions; end one, or raise server.sessions.stored_per_caller",
+                    counts.running + counts.paused);
+    creation->entry.session = &add_session(creation, opening)->admission;
+    return 0;
+}
+
+void sessions_create(struct queued_request *request)
+{
+    CLEANUP(opening_free) struct opening opening;
+    struct error err;
+    request_plan_opening(request, &opening);
+    if (!request->entry.is_refusal && join_or_add(request, &opening, &err) < 0)
+        queue_refuse(request, &err);
+    else if (request->entry.session && session_of(request)->phase != PHASE_CREATING)
+        queue_answer_session(request, session_of(request), ANSWER_JOINED);
+    else
+        queue_submit(request);
+}
+
+/* If there is none, this refuses the request. Otherwise the request's target becomes the session's id. */
+static struct session *find_created(struct queued_request *request)
+{
+    struct error err;
+    struct session *session = sessions_find(request->account, request->command.message.target, &err);
+    if (session && session->phase != PHASE_CREATING) {
+        memcpy(request->command.message.target, session->id, sizeof(session->id));
+        return session;
+    }
+    if (session)
+        error_set(&err, ERROR_NOT_FOUND, "that session is still being created");
+    queue_refuse(request, &err);
+    return NULL;
+}
+
+static struct session *find_on_disk(struct queued_request *request)
+{
+    static const struct error in_memory = {
+        ERROR_CONFLICT,
+        "that session's files are in memory, so it cannot be paused or copied; use a role with `workspace: disk`"};
+    struct session *session = find_created(request);
+    if (!session || session->is_on_disk)
+        return session;
+    queue_refuse(request, &in_memory);
+    return NULL;
+}
+
+/* A caller that has lost a session's role cannot take its files elsewhere. */
+static bool may_copy(struct queued_request *request)
+{
+    struct error err;
+    const struct session *session = find_on_disk(request);
+    if (!session || session_check_role(session, &err) == 0)
+        return session != NULL;
+    queue_refuse(request, &err);
+    return false;
+}
+
+void sessions_fork(struct queued_request *request)
+{
+    if (may_copy(request))
+        sessions_create(request);
+}
+
+void sessions_copy(struct queued_request *request)
+{
+    if (!may_copy(request))
+        return;
+    request_plan(request);
+    queue_submit(request);
+}
+
+/* One that is resuming is paused again as soon as it has started. */
+void sessions_pause(struct queued_request *request)
+{
+    struct session *session = find_on_disk(request);
+    if (!session)
+        return;
+    if (session->phase == PHASE_PAUSED) {
+        queue_answer_session(request, session, ANSWER_STATE);
+        return;
+    }
+    request->next_pauser = session->pausers;
+    session->pausers = request;
+    if (session->phase == PHASE_RUNNING)
+        session_stop(session, PAUSED_BY_CALLER);
+}
+
+void sessions_delete(struct queued_request *request)
+{
+    const char *target = request->command.message.target;
+    struct error err;
+    struct session *session = sessions_find(request->account, target, &err);
+    const char *why = session ? NULL : ended_sessions_find(request->account->name, target);
+    if (session) {
+        session_end(session, ENDED_BY_CALLER, request);
+    } else if (why && strcmp(why, ENDED_BY_CALLER) != 0) {
+        /* A caller that clears up after itself need not know that its session has ended already. */
+        ended_sessions_note(request->account->name, target, ENDED_BY_CALLER);
+        queue_confirm(request);
+    } else {
+        queue_refuse(request, &(struct error){ERROR_NOT_FOUND, "you have no such session"});
+    }
+}
+
+void sessions_get(struct queued_request *request)
+{
+    const struct session *session = find_created(request);
+    if (session)
+        queue_answer_session(request, session, ANSWER_STATE);
+}
+
+void sessions_list(struct queued_request *request)
+{
+    AUTO_BUFFER struct buffer descriptions = {0};
+    stored_sessions_read();
+    for (const struct session *session = sessions_first(); session; session = session->next)
+        if (session->account == request->account && session->phase != PHASE_CREATING && session->phase != PHASE_ENDED)
+            session_pack(&descriptions, session);
+    queue_answer(request, EVENT_SESSIONS, &descriptions);
+}

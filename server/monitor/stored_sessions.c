@@ -1,0 +1,147 @@
+#include "server/monitor/stored_sessions.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bundles/volumes/volume.h"
+#include "runtime/base/files.h"
+#include "server/monitor/config.h"
+#include "server/monitor/ended_sessions.h"
+#include "server/monitor/log.h"
+#include "server/planning/describe.h"
+#include "server/protocol/tree.h"
+
+static struct temporary_store store = {.lock = -1}; /* it is locked only for a private server */
+
+const struct volume_store *stored_sessions_store(void)
+{
+    return &store.store;
+}
+
+static int read_opening(struct opening *opening, const char *id, struct error *err)
+{
+    struct request_message message = {.operation = API_REOPEN_SESSION};
+    snprintf(message.target, sizeof(message.target), "%.*s", SESSION_NAME_MAX, id);
+    return opening_read(opening, &message, &(struct buffer){0}, &store.store, NULL, err);
+}
+
+static void describe(struct session *session, struct opening *opening)
+{
+    session->limits = opening->source.limits;
+    buffer_truncate(&session->description, 0);
+    if (opening_plan(opening, config_engine(), config_policy(), &(struct error){0}) == 0)
+        session_describe(session, &opening->head);
+    else
+        describe_stored_session(&session->description, &opening->source);
+}
+
+void stored_session_describe(struct session *session)
+{
+    CLEANUP(opening_free) struct opening opening;
+    if (read_opening(&opening, session->id, &(struct error){0}) == 0)
+        describe(session, &opening);
+}
+
+static int add(const char *id, struct error *err)
+{
+    CLEANUP(opening_free) struct opening opening;
+    const struct session_record *record = &opening.source;
+    const char *policy_path = config_policy()->path;
+    if (read_opening(&opening, id, err) < 0)
+        return -1;
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, id);
+    struct session *session = xcalloc(1, sizeof(*session));
+    *session = (struct session){
+        .account = account_of(record->caller),
+        .phase = PHASE_PAUSED,
+        .creation = tree_digest(record->request, NULL),
+        .state = {.created_ms = record->created_ms,
+                  .expires_ms = record->expires_ms,
+                  .disk_bytes = volume_stored_bytes(dir)},
+        .is_on_disk = true,
+        .has_own_expiry = strcmp(record->policy_path, policy_path ? policy_path : "") != 0,
+    };
+    snprintf(session->id, sizeof(session->id), "%s", id);
+    snprintf(session->name, sizeof(session->name), "%s", opening.head.session_name ? opening.head.session_name : "");
+    snprintf(session->role, sizeof(session->role), "%s", record->role);
+    snprintf(session->origin, sizeof(session->origin), "%s", record->origin ? record->origin : "");
+    describe(session, &opening);
+    sessions_insert(session);
+    /* Its worker may have written the record just after the session was ended. */
+    const char *why = ended_sessions_find(record->caller, id);
+    if (why) {
+        stored_session_hide(session);
+        stored_session_delete(session, why, NULL);
+        session_drop(session, "");
+    }
+    return 0;
+}
+
+static int compare_ids(const void *id, const void *entry)
+{
+    return strcmp(id, *(const char *const *)entry);
+}
+
+/* A session whose record cannot be read is left on the disk as it is. */
+static void read_store(bool logs_faults)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names ids;
+    struct error err;
+    AUTO_CLOSE int dir = volume_store_open_kind(&store.store, VOLUME_OF_SESSION, &err);
+    if (dir < 0 || list_directory(&arena, dir, ".", &ids) < 0)
+        return;
+    bool *is_known = arena_alloc(&arena, ids.count + 1, sizeof(*is_known));
+    for (struct session *session = sessions_first(); session; session = session->next) {
+        const char **found =
+            ids.count ? bsearch(session->id, ids.items, ids.count, sizeof(*ids.items), compare_ids) : NULL;
+        if (found)
+            is_known[found - ids.items] = true;
+        else if (session->phase == PHASE_PAUSED)
+            session_drop(session, "its files have been deleted");
+    }
+    for (size_t i = 0; i < ids.count; i++)
+        if (!is_known[i] && add(ids.items[i], &err) < 0 && logs_faults && err.code != ERROR_SESSION_ENDED)
+            log_event("error", "session_unreadable", KEYS("session", ids.items[i], "message", err.message));
+}
+
+void stored_sessions_read(void)
+{
+    read_store(false);
+}
+
+int stored_sessions_open(struct error *err)
+{
+    const struct state *state = store.store.state = &config_engine()->state;
+    if (volumes_sweep(state, &(size_t){0}, err) < 0)
+        log_event("warning", "leftovers", KEYS("message", err->message));
+    if (config_options()->is_private && temporary_store_begin(&store, state, err) < 0)
+        return -1;
+    ended_sessions_open(&store.store);
+    read_store(true);
+    return 0;
+}
+
+void stored_sessions_close(void)
+{
+    ended_sessions_close();
+    temporary_store_end(&store);
+}
+
+void stored_session_hide(const struct session *session)
+{
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
+    unlinkat(dir, VOLUME_RECORD, 0);
+}
+
+void stored_session_delete(const struct session *session, const char *reason, struct queued_request *request)
+{
+    if (!request)
+        request = queue_make_request(API_END_SESSION, session->account, "");
+    memcpy(request->command.message.target, session->id, sizeof(session->id));
+    buffer_truncate(&request->packed_head, 0);
+    buffer_add(&request->packed_head, reason);
+    request->entry.share = &session->account->share;
+    queue_submit(request);
+}

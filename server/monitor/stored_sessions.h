@@ -1,0 +1,20 @@
+/*
+ * The monitor's side of the store of volumes. Servers that share a state directory share its paused sessions, as when a
+ * new server starts while the old one drains. A private server has a store of its own, which goes with it.
+ */
+#pragma once
+
+#include "server/monitor/sessions.h"
+
+/* Clears up after crashes, and reads the sessions. */
+int stored_sessions_open(struct error *err);
+void stored_sessions_close(void);
+const struct volume_store *stored_sessions_store(void);
+/* Adds those to the table that are new in the store, and drops the paused ones that have gone from it. */
+void stored_sessions_read(void);
+/* Describes a paused session as the policy in force would resume it. */
+void stored_session_describe(struct session *session);
+/* Removes its record, after which no server finds it. */
+void stored_session_hide(const struct session *session);
+/* Has a worker delete the rest, and answer `request` unless that is NULL. */
+void stored_session_delete(const struct session *session, const char *reason, struct queued_request *request);

@@ -1,0 +1,10 @@
+/* The handlers that deal with stored files and need no sandbox. Each runs in a worker of its own. */
+#pragma once
+
+#include "server/worker/active_request.h"
+
+void make_snapshot(struct active_request *request);
+void list_snapshots(struct active_request *request);
+void delete_snapshot(struct active_request *request);
+/* The monitor has ended the session already. The request's head says why. */
+void delete_session(struct active_request *request);
