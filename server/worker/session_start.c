@@ -137,6 +137,9 @@ void start_session(struct active_request *creation)
     struct start start = {.request = creation, .id = creation->command.id};
     struct error err;
     if (open_session(&start, &err) < 0) {
+        /* To a client, `cancelled` is a job's verdict and comes with a success. */
+        if (err.code == ERROR_CANCELLED)
+            error_set(&err, ERROR_SERVER_UNAVAILABLE, "the session was stopped while its sandbox started; try again");
         refuse(&start, &err);
     } else {
         session_begin(creation->worker, start.id);

@@ -1,16 +1,23 @@
-# make soak kills runtier's processes at random moments, KILLS times. make scale shows how time and memory grow.
+# make soak kills runtier's processes at random moments, KILLS times. make soak-volumes does so while sessions
+# write, pause and are copied. make scale shows how time and memory grow.
 KILLS ?= 1000
 SEED ?= 1
-SOAK = $(AS_ROOT) unshare --pid --fork --mount-proc --net --kill-child test/soak/soak.py $(abspath $(BUILD))/bin/runtier
+soak = $(AS_ROOT) unshare --pid --fork --mount-proc --net --kill-child test/soak/$(1).py $(abspath $(BUILD))/bin/runtier $(2) $(SEED)
 
-.PHONY: soak test-soak scale
+.PHONY: soak soak-volumes test-soak scale
 soak:
 	$(call prepare,demo test,all)
-	$(SOAK) $(KILLS) $(SEED)
+	$(call soak,soak,$(KILLS))
+
+soak-volumes: KILLS = 300
+soak-volumes:
+	$(call prepare,demo test,all)
+	$(call soak,volumes,$(KILLS))
 
 test-soak: all
 	@$(call selected_names,soak) >/dev/null
-	$(SOAK) 60 $(SEED)
+	$(call soak,soak,60)
+	$(call soak,volumes,15)
 
 scale:
 	$(call prepare,demo scale,all)

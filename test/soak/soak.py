@@ -1,4 +1,4 @@
-#!/usr/bin/python3
+#!/usr/bin/python3 -B
 """Kills each kind of process at every stage of a run, and checks after each kill that nothing is left or harmed.
 
 usage: soak.py RUNTIER KILLS SEED
@@ -24,8 +24,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from processes import PATIENCE, processes, until
+
 RUNTIER, KILLS, SEED = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-PATIENCE = 60
 CLASSES = {name: {"backend": name} for name in ("runc", "crun", "runsc")}
 CLASSES["shim"] = {"backend": "shim", "path": "containerd-shim-runc-v2"}
 # By a pattern for the process's name and command line.
@@ -50,24 +51,6 @@ if not os.fork():
 SERVED = list(VICTIMS)[6:]
 JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
 NOTEBOOK_JOB = [*JOB[:5], "--lang", "python", "-c", "display('x' * 500000)\n!sleep 500 & sleep 500"]
-
-
-def processes():
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if (entry / "stat").read_text().rpartition(") ")[2][0] != "Z":
-                found[int(entry.name)] = (entry / "comm").read_text() + (entry / "cmdline").read_text().replace(
-                    "\0", " "
-                )
-    return found
-
-
-def until(condition, complaint):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, complaint()
-        time.sleep(0.002)
 
 
 def start(*arguments):
