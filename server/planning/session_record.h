@@ -1,6 +1,6 @@
 /*
  * What is stored beside the volume of a session or a snapshot: whose it is, what was asked for, and what its files may
- * have come from. docs/sessions.md gives the format.
+ * have come from. docs/storage.md gives the format.
  */
 #pragma once
 
