@@ -117,10 +117,10 @@ static void fill_in_report(struct served_job *job)
     struct result *result = &job->result;
     result->in_session = job->active->worker->session != NULL;
     report->note = result->error;
-    if (result->in_session && session_check(job->active, &(struct error){0}) < 0)
-        result->state_lost = true;
-    if (result->in_session)
+    if (result->in_session) {
+        session_check(job->active, &(struct error){0});
         result->state_lost |= session_loses_state(job->active->worker, result);
+    }
     report->status = result->status;
     report->failure = result_failure(result);
     report->ran = result->runtime_class != NULL;

@@ -166,6 +166,7 @@ static void keep_result(struct process *process)
     result->image = copy_text(result, result->image);
     result->limits.value[LIMIT_OUTPUT] = OUTPUT_LOG_BYTES;
     result->in_session = true;
+    session_check_alone(process->worker);
     result->state_lost |= session_loses_state(process->worker, result);
     process->description.has_ended = true;
     process->description.status = result->status;

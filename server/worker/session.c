@@ -116,10 +116,14 @@ bool session_loses_state(struct worker_state *worker, const struct result *resul
     struct held_session *session = worker->session;
     bool is_first = session->owes_state_lost && result->runtime_class;
     session->owes_state_lost &= !is_first;
-    if (!session->is_dismissed)
-        check_sandbox(session);
-    report_end(session);
     return is_first || has_ended(session) || session->is_dismissed;
+}
+
+void session_check_alone(struct worker_state *worker)
+{
+    if (!worker->session->is_dismissed)
+        check_sandbox(worker->session);
+    report_end(worker->session);
 }
 
 void session_explain_dismissal(const struct worker_state *worker, struct error *err)

@@ -23,10 +23,9 @@ int session_plan_job(const struct worker_state *worker, struct request *request,
 void session_release_policy(struct reloaded_policy *policy);
 /* Under the newest policy. */
 const struct role *session_role(const struct worker_state *worker);
-/*
- * Whether a job that has just ended is to have `state_lost`: it is the first of a resumed session, or the sandbox has
- * ended, which this then tells the monitor.
- */
+/* For what belongs to no request. If the sandbox turns out to have ended, this tells the monitor. */
+void session_check_alone(struct worker_state *worker);
+/* After a check: whether a job that has just ended is the first of a resumed session, or has lost its sandbox. */
 bool session_loses_state(struct worker_state *worker, const struct result *result);
 /* If the session has been paused or ended from outside, sets the error for a request that this cancelled. */
 void session_explain_dismissal(const struct worker_state *worker, struct error *err);

@@ -406,3 +406,47 @@ Test(admission, no_sequence_of_arrivals_and_ends_passes_a_limit_or_strands_a_job
         cr_assert(alice.running + bob.running + carol.running == load.running);
     }
 }
+
+Test(admission, an_idle_session_is_paused_at_once_only_for_a_job_that_can_never_fit_beside_it)
+{
+    struct admission_session session = {.memory_limit = 500 * MIB, .is_open = true};
+    settings.concurrency = 4;
+    settings.queue_timeout_ms = 60000;
+    idle_session = &session;
+    admission_set_memory_held(&admission, &session, 400 * MIB);
+    JOB('a', alice, .memory = 500 * MIB);
+    cr_assert(JOB('b', bob, .memory = 500 * MIB));
+    cr_assert(admission_tick(&admission) == named('b')->entry.arrived + SECOND);
+    end('a');
+    cr_assert(session.memory_held == 400 * MIB);
+
+    cr_assert(JOB('c', bob, .memory = 500 * MIB));
+    now += SECOND;
+    admission_tick(&admission);
+    cr_assert(session.memory_held == 0);
+    run_all_in_turn();
+
+    admission_set_memory_held(&admission, &session, 400 * MIB);
+    cr_assert(JOB('d', alice, .memory = 700 * MIB));
+    admission_tick(&admission);
+    expect_text(started, "abcd");
+}
+
+Test(admission, no_session_is_paused_for_a_job_that_would_still_have_to_wait)
+{
+    struct admission_session session = {.memory_limit = 500 * MIB, .is_open = true};
+    settings.queue_timeout_ms = 60000;
+    idle_session = &session;
+    admission_set_memory_held(&admission, &session, 100 * MIB);
+    JOB('a', alice, .memory = 800 * MIB);
+    cr_assert(JOB('b', bob, .memory = 150 * MIB));
+    now += 2 * SECOND;
+    admission_tick(&admission);
+    end('b');
+    settings.concurrency = 2;
+    cr_assert(JOB('c', bob, .memory = 500 * MIB));
+    now += 2 * SECOND;
+    admission_tick(&admission);
+    cr_assert(session.memory_held == 100 * MIB);
+    expect_text(started, "a");
+}
