@@ -13,6 +13,7 @@
 #include "backends/local/gateway.h"
 #include "backends/local/keeper.h"
 #include "backends/local/local.h"
+#include "bundles/volumes/freeze.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
@@ -296,6 +297,12 @@ static bool is_whole(struct sandbox *sandbox)
     return true;
 }
 
+static bool is_held_up(struct sandbox *sandbox)
+{
+    const struct local_sandbox *local = sandbox->state;
+    return local->volume && freeze_is_recent(local->volume->dir);
+}
+
 /* Returns at the report that all is killed if `until_killed`, else when the keeper has exited. */
 static bool wait_for_keeper(const struct local_sandbox *local, bool until_killed)
 {
@@ -351,5 +358,6 @@ const struct sandbox_operations local_operations = {
     .show_usage = local_show_usage,
     .renew_mounts = renew_mounts,
     .is_whole = is_whole,
+    .is_held_up = is_held_up,
     .add_needs = add_needs,
 };

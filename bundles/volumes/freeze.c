@@ -4,9 +4,12 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "bundles/volumes/loop.h"
@@ -14,6 +17,8 @@
 #include "runtime/base/process.h"
 
 #define MARK "frozen"
+
+enum { RECENT_SECONDS = 3 };
 
 static int lock_directory(int dir)
 {
@@ -81,6 +86,14 @@ void freeze_end(struct freeze *freeze)
     close_fd(&freeze->root);
     close_fd(&freeze->dir);
     *freeze = FREEZE_NONE;
+}
+
+/* The mark's removal is the last change to the directory. */
+bool freeze_is_recent(int dir)
+{
+    struct stat status;
+    return faccessat(dir, MARK, F_OK, 0) == 0 ||
+           (fstat(dir, &status) == 0 && labs(time(NULL) - status.st_mtime) <= RECENT_SECONDS);
 }
 
 void freeze_recover(int dir, int image)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "runtime/base/error.h"
@@ -21,5 +22,7 @@ struct freeze {
 /* Returns 1 once it is frozen, or 0 if the image is not mounted or is frozen for another copy. */
 int freeze_begin(struct freeze *freeze, int dir, int image, struct error *err);
 void freeze_end(struct freeze *freeze);
+/* Whether the volume in that directory is frozen, or may have been within the last few seconds. */
+bool freeze_is_recent(int dir);
 /* Thaws the image's file system if whoever froze it has gone. */
 void freeze_recover(int dir, int image);

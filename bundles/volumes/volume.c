@@ -157,6 +157,7 @@ static int mount_image(struct volume *volume, int locked, struct error *err)
 int volume_open(struct volume *volume, const struct state *state, int dir, uint64_t disk, struct error *err)
 {
     *volume = VOLUME_CLOSED;
+    volume->dir = dir;
     volume->disk = roundup(disk, VOLUME_BLOCK_BYTES);
     AUTO_CLOSE int locked = loop_check_host(err) < 0 ? -1 : lock_image(dir, err);
     if (locked < 0 || (volume->lock = state_directory(state, VOLUMES_DIRECTORY, err)) < 0)

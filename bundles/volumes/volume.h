@@ -14,12 +14,13 @@
 
 struct volume {
     struct loop_device loop; /* only its path is kept */
+    int dir;                 /* borrowed */
     int image, filler, lock;
     uint64_t disk;
     bool is_reserved;
 };
 
-#define VOLUME_CLOSED ((struct volume){.loop.fd = -1, .image = -1, .filler = -1, .lock = -1})
+#define VOLUME_CLOSED ((struct volume){.loop.fd = -1, .dir = -1, .image = -1, .filler = -1, .lock = -1})
 
 int volumes_check_host(struct error *err);
 /* Puts a blank volume into `dir`. */

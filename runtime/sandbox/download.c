@@ -22,7 +22,7 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     struct download *download = OWNER_OF(operation, struct download, operation);
     struct supervisor *supervisor = download->supervisor;
     if (!download->is_complete && clock_now() >= download->deadline)
-        supervisor_fail(supervisor, "the sandbox stopped answering");
+        supervisor_miss_deadline(supervisor, &download->deadline);
     link_acknowledge(&supervisor->link, download->channel, 0);
     operation_wake_at(operation, download->deadline);
     if (download->is_complete || supervisor_has_failed(supervisor))

@@ -246,7 +246,7 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     else if (files->deadline == NEVER)
         files->deadline = supervisor_answer_deadline(supervisor, 0, 0);
     else if (clock_now() >= files->deadline)
-        supervisor_fail(supervisor, "the sandbox stopped answering");
+        supervisor_miss_deadline(supervisor, &files->deadline);
     operation_wake_at(operation, files->deadline);
     if (supervisor_has_failed(supervisor)) {
         files->outcome = supervisor->failure;

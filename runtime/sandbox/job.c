@@ -245,7 +245,7 @@ static void check_clocks(struct job *job)
     if (now >= job->deadline && job->phase == JOB_RUNNING && job->stop == STOP_NONE)
         stop_job(job, STOP_TIMEOUT);
     else if (now >= job->deadline)
-        supervisor_fail(job->supervisor, "the sandbox stopped answering");
+        supervisor_miss_deadline(job->supervisor, &job->deadline);
 }
 
 static bool has_company(const struct job *job)

@@ -232,6 +232,15 @@ int64_t supervisor_answer_deadline(const struct supervisor *supervisor, uint64_t
            (int64_t)(supervisor->sandbox.class->start_timeout_ms + bytes / 1024 + files * 10) * MILLISECOND;
 }
 
+void supervisor_miss_deadline(struct supervisor *supervisor, int64_t *deadline)
+{
+    struct sandbox *sandbox = &supervisor->sandbox;
+    if (sandbox_operations(sandbox)->is_held_up && sandbox_operations(sandbox)->is_held_up(sandbox))
+        *deadline = clock_now() + SECOND;
+    else
+        supervisor_fail(supervisor, "the sandbox stopped answering");
+}
+
 int supervisor_await(struct supervisor *supervisor, bool (*is_done)(const void *context), const void *context,
                      int cancel_fd, struct error *err)
 {

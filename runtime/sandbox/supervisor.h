@@ -59,6 +59,8 @@ void supervisor_fail_with(struct supervisor *supervisor, const struct error *fai
 bool supervisor_ran_out_of_memory(struct supervisor *supervisor);
 /* When the init must have answered, if it has to move so much first. */
 int64_t supervisor_answer_deadline(const struct supervisor *supervisor, uint64_t bytes, size_t files);
+/* The init has not answered in time. That ends the sandbox, or moves the deadline if the host is what holds it up. */
+void supervisor_miss_deadline(struct supervisor *supervisor, int64_t *deadline);
 
 /* Opens a channel with a frame that has no payload. If the init has left too many open, that ends the sandbox. */
 uint32_t supervisor_open_channel(struct supervisor *supervisor, enum frame_kind kind, struct operation *owner);

@@ -59,7 +59,7 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     else if (upload->deadline == NEVER)
         upload->deadline = supervisor_answer_deadline(supervisor, 0, 0);
     else if (clock_now() >= upload->deadline)
-        supervisor_fail(supervisor, "the sandbox did not answer within its class's start_timeout");
+        supervisor_miss_deadline(supervisor, &upload->deadline);
     operation_wake_at(operation, upload->deadline);
     if (supervisor_has_failed(supervisor)) {
         upload->outcome = supervisor->failure;

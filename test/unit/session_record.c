@@ -15,7 +15,8 @@ static const char version_1[] =
     " \"created_ms\": 1798622853265, \"expires_ms\": 1799227653265, \"request\": {\"name\": \"work\"},"
     " \"role\": \"coder\", \"tier\": \"hardened\", \"image\": \"small\", \"image_digest\": \"sha256:" HEX "\","
     " \"limits\": {\"timeout\": \"1m\", \"memory\": \"128Mi\", \"cpus\": \"500m\", \"disk\": \"1Gi\"},"
-    " \"had\": {\"network\": [\"a.test:80\"], \"secrets\": [\"key\"], \"mounts\": [\"/srv\"], \"writable_root\": true}}";
+    " \"had\": {\"network\": [\"a.test:80\"], \"secrets\": [\"key\"], \"mounts\": [\"/srv\"], \"writable_root\": "
+    "true}}";
 
 static int store_and_read(struct session_record *record, const char *text, size_t length, const char *caller)
 {
