@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "bundles/host_root.h"
+#include "bundles/starting_files.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/wire/layout.h"
@@ -194,7 +195,12 @@ const struct image_catalog *image_catalog_load(struct arena *arena, const char *
 
 struct plan image_apply(struct arena *arena, const struct image *image, const struct plan *plan)
 {
-    return image_user_apply(arena, &image->user, &image->record, plan);
+    struct plan view = image_user_apply(arena, &image->user, &image->record, plan);
+    const struct process_plan *process = &view.process;
+    if (process->language && !process->code_is_outside && !plan->request->filename &&
+        starting_files_have(image, process->files[0].path))
+        plan_move_code_outside(arena, &view.process);
+    return view;
 }
 
 /*

@@ -40,7 +40,7 @@ int image_open(struct image *image, const struct state *state, const struct sand
 int image_open_stored(struct image *image, const char *state_path, const struct sandbox_plan *plan, struct error *err);
 void image_close(struct image *image);
 
-/* Returns the plan as it runs in the image; see image_user_apply. */
+/* Returns the plan as it runs in the image; see image_user_apply. Its code replaces none of the image's files. */
 struct plan image_apply(struct arena *arena, const struct image *image, const struct plan *plan);
 /* Returns the mapping of a stored image's owners for this sandbox. */
 struct owners image_owners(const struct launch *launch);

@@ -2,15 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "bundles/image.h"
+#include "bundles/starting_files.h"
 #include "bundles/volumes/blank.h"
 #include "runtime/base/files.h"
 #include "runtime/base/mounts.h"
+#include "runtime/base/user.h"
 
 /* An overlay writes to its upper layer as the host's root, who therefore has an id on the volume too. */
 static int shift_ids(int mount, const struct owners *owners)
@@ -37,34 +39,93 @@ static int mount_volume(const struct volume *volume, const struct owners *owners
     return 0;
 }
 
-static int add_directory(struct arena *arena, const char *name, const char *path, const struct owners *owners,
-                         struct config *config, struct error *err)
+struct job_directory {
+    const char *backing; /* on the stage; it holds `files` and, for an overlay, `work` */
+    int starting_files;  /* -1 if the image has none */
+    struct stat status;  /* of those */
+};
+
+static const char *on_stage(struct arena *arena, const struct job_directory *directory, const char *name)
 {
-    const char *files = arena_format(arena, "volume/%s/files", name);
-    const struct account_ids *ids = &config->launch->image->user.account.ids;
-    AUTO_CLOSE int stage = open(STAGE_PATH, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (make_directories(stage, files, 0755, err) < 0)
+    return arena_format(arena, STAGE_PATH "/%s/%s", directory->backing, name);
+}
+
+static int mount_in_memory(struct arena *arena, const struct launch *launch, const struct job_directory *directory)
+{
+    const char *options = arena_format(arena, "mode=755,size=%" PRIu64, launch->plan->limits.value[LIMIT_DISK]);
+    const char *point = on_stage(arena, directory, "");
+    return mkdir(point, 0755) < 0 ? -1 : mount("tmpfs", point, "tmpfs", MS_NOSUID | MS_NODEV, options);
+}
+
+/* Root needs to own nothing, so it finds the directory as the image or an earlier sandbox has left it. */
+static int make_top(struct arena *arena, const struct launch *launch, const struct job_directory *directory)
+{
+    const struct account_ids *ids = &launch->image->user.account.ids;
+    const struct owners owners = image_owners(launch);
+    const char *files = on_stage(arena, directory, "files");
+    const struct stat *built = directory->starting_files < 0 ? NULL : &directory->status;
+    if (mkdir(on_stage(arena, directory, ""), 0755) < 0 && errno != EEXIST)
         return -1;
-    if (fchownat(stage, files, owners_host_id(owners, ids->uid), owners_host_id(owners, ids->gid), AT_SYMLINK_NOFOLLOW) < 0)
+    bool is_new = mkdir(files, 0755) == 0;
+    if (is_new ? built && chmod(files, (built->st_mode & 07777) | S_IRWXU) < 0 : errno != EEXIST)
+        return -1;
+    if (ids->uid == 0 && !is_new)
+        return 0;
+    if (ids->uid == 0 && built)
+        return owners_apply(&owners, AT_FDCWD, files, built->st_uid, built->st_gid);
+    return lchown(files, owners_host_id(&owners, ids->uid), owners_host_id(&owners, ids->gid));
+}
+
+/* Without an id-mapped mount, the image's files belong to no user of the sandbox, as they do in its root. */
+static int mount_overlay(struct arena *arena, const struct launch *launch, const struct job_directory *directory,
+                         const char *target)
+{
+    const struct owners owners = starting_files_owners(launch, &directory->status);
+    const char *lower = arena_format(arena, "%s-image", target), *work = on_stage(arena, directory, "work");
+    if (mkdir(target, 0755) < 0 || mkdir(lower, 0755) < 0 || (mkdir(work, 0700) < 0 && errno != EEXIST))
+        return -1;
+    if (owners_mount(&owners, directory->starting_files, lower) < 0)
+        lower = arena_format(arena, "/proc/self/fd/%d", directory->starting_files);
+    /* As for the root's upper layer. Only the host's root may have an overlay follow renamed directories. */
+    const char *options =
+        arena_format(arena, "lowerdir=%s,upperdir=%s,workdir=%s,index=off,%s", lower,
+                     on_stage(arena, directory, "files"), work, user_is_namespaced() ? "userxattr" : "redirect_dir=on");
+    return mount("overlay", target, "overlay", MS_NOSUID | MS_NODEV, options);
+}
+
+static int add_directory(struct arena *arena, const char *name, const char *path, int image, struct config *config,
+                         struct error *err)
+{
+    const struct launch *launch = config->launch;
+    AUTO_CLOSE int starting_files = starting_files_open(image, path);
+    struct job_directory directory = {.backing = arena_format(arena, launch->volume ? "volume/%s" : "%s-changes", name),
+                                      .starting_files = starting_files};
+    /* The runtime then mounts a tmpfs of its own, which on gVisor and Kata is much faster. */
+    if (!launch->volume && starting_files < 0)
+        return 0;
+    if ((starting_files >= 0 && fstat(starting_files, &directory.status) < 0) ||
+        (!launch->volume && mount_in_memory(arena, launch, &directory) < 0) || make_top(arena, launch, &directory) < 0)
         return fail_errno(err, "cannot give the job its %s", name);
+    const char *source = starting_files < 0 ? arena_format(arena, "%s/files", directory.backing) : name;
+    if (starting_files >= 0 &&
+        mount_overlay(arena, launch, &directory, arena_format(arena, STAGE_PATH "/%s", name)) < 0)
+        return fail(err, ERROR_SYSTEM, "cannot show the image's %.300s: %s; " OVERLAY_ADVICE, path, strerror(errno));
     /* Kata mistakes any source beneath /dev for a device. */
-    const char *top = config->launch->class->backend->kernel == KERNEL_GUEST ? STAGE_ALIAS : STAGE_PATH;
+    const char *top = launch->class->backend->kernel == KERNEL_GUEST ? STAGE_ALIAS : STAGE_PATH;
     struct config_mount *mount = ARENA_PUSH(arena, config->job_directories, config->job_directory_count);
-    *mount = (struct config_mount){.path = path, .type = "bind", .source = arena_format(arena, "%s/%s", top, files)};
+    *mount = (struct config_mount){.path = path, .type = "bind", .source = arena_format(arena, "%s/%s", top, source)};
     for (const char *const *option = KEYS("bind", "rw", "nosuid", "nodev"); *option; option++)
         names_add(arena, &mount->options, *option);
     return 0;
 }
 
-int job_directories_mount(struct arena *arena, struct config *config, struct error *err)
+int job_directories_mount(struct arena *arena, int image, struct config *config, struct error *err)
 {
     const struct launch *launch = config->launch;
     const struct image_user *user = &launch->image->user;
     const struct owners owners = {.first_host_id = image_owners(launch).first_host_id, .is_nested = user->is_nested};
-    if (!launch->volume)
-        return 0;
-    if (mount_volume(launch->volume, &owners, err) < 0 ||
-        (user->home_mount && add_directory(arena, "home", user->home_mount, &owners, config, err) < 0))
+    if ((launch->volume && mount_volume(launch->volume, &owners, err) < 0) ||
+        (user->home_mount && add_directory(arena, "home", user->home_mount, image, config, err) < 0))
         return -1;
-    return add_directory(arena, "workspace", SANDBOX_WORKSPACE, &owners, config, err);
+    return add_directory(arena, "workspace", SANDBOX_WORKSPACE, image, config, err);
 }

@@ -129,7 +129,7 @@ static int assemble(struct arena *arena, const struct launch *launch, struct con
         return fail_errno(err, "cannot open the image at %.300s",
                           layers.generated < 0 ? image->generated_path : image->stored_path);
     const int *sources = make_stage(arena, &views, err);
-    if (!sources || job_directories_mount(arena, config, err) < 0 ||
+    if (!sources || job_directories_mount(arena, layers.stored, config, err) < 0 ||
         mount_root(arena, launch, layers, &views, err) < 0 ||
         (launch->remounts && remount_prepare(arena, &views, config, err) < 0))
         return -1;

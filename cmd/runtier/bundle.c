@@ -7,10 +7,12 @@
 
 #include "backends/local/runtime.h"
 #include "bundles/host_ids.h"
+#include "bundles/starting_files.h"
 #include "cmd/runtier/decision.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/files.h"
 #include "runtime/base/text.h"
+#include "runtime/policy/plan_program.h"
 #include "runtime/sandbox/job_loader.h"
 #include "seccomp/filter.h"
 
@@ -94,6 +96,10 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
         return fail(err, ERROR_UNSUPPORTED, "the backend %s has no bare runtime to run a bundle",
                     launch.class->backend->name);
     struct plan in_image = image_apply(arena, &image, plan);
+    if (starting_files_add(arena, &image, &in_image.process, err) < 0)
+        return -1;
+    if (plan_check_files_fit(&in_image, err) < 0)
+        return fail_within(err, "a bundle copies the image's own workspace and home in with the job's files");
     if (compose_job(&in_image, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
         return -1;
 

@@ -71,6 +71,8 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
  * must not be freed.
  */
 struct plan plan_with_image_env(struct arena *arena, const struct plan *plan, const struct names *image_env);
+/* Moves the code out of the workspace, in such a copy. */
+void plan_move_code_outside(struct arena *arena, struct process_plan *plan);
 void plan_free(struct plan *plan);
 
 /* Returns the job's account as it was asked for or, failing that, the role's `user`. */

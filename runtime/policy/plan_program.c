@@ -142,6 +142,17 @@ static int plan_code(struct plan *plan, struct error *err)
     return 0;
 }
 
+void plan_move_code_outside(struct arena *arena, struct process_plan *plan)
+{
+    struct input_file *files = arena_alloc(arena, plan->file_count, sizeof(*files));
+    plan->files = memcpy(files, plan->files, plan->file_count * sizeof(*files));
+    files[0].path = arena_format(arena, SANDBOX_CODE_STEM ".%s", plan->language->extension);
+    files[0].type = FILE_CODE;
+    plan->argv = names_copy(arena, &plan->argv);
+    plan->argv.items[plan->script_index] = arena_format(arena, SANDBOX_CODE "/%s", files[0].path);
+    plan->code_is_outside = true;
+}
+
 static size_t bytes_on_stack(const struct names *strings)
 {
     size_t total = 0;

@@ -24,6 +24,8 @@ void job_send_command(struct link *link, uint32_t channel, const struct process_
 
 static void begin_file(struct link *link, uint32_t channel, struct wire_file head, const char *path)
 {
+    /* Only an image's own files, in a written bundle, have such a path. */
+    head.follows_links = path[0] == '/';
     link_send(link, (struct frame){FRAME_FILE_BEGIN, channel, &head, path, strlen(path)});
 }
 

@@ -86,6 +86,54 @@ ON_EACH_BACKEND(images, a_writable_root_is_capped_and_thrown_away)
     expect_text(fingerprint_of_store(), before);
 }
 
+#define WITH_STARTING_FILES \
+    WITH_SHELL "mkdir -p workspace/src home/agent root; echo built >workspace/src/a; ln -s src/a workspace/link; " \
+               "echo own >workspace/main.sh; echo gone >workspace/old; echo home >home/agent/.rc; " \
+               "echo root >root/.rc; chmod 700 root workspace/src; chown -R 1000:1000 home/agent; "
+#define CHANGE_STARTING_FILES \
+    "set -e; echo more >>link; mv src moved; rm old; echo new >>~/.rc; cat moved/a main.sh ~/.rc; ls; stat -c %U . " \
+    "moved/a"
+
+ON_EACH_BACKEND(images, the_workspace_and_the_home_start_with_the_images_files)
+{
+    /* Nothing is copied, so what the image has may be far more than `disk` and `memory`. */
+    add_image("box", WITH_STARTING_FILES "truncate -s 20M workspace/big", "");
+    const char *before = fingerprint_of_store();
+    write_policy("image: box, limits: {disk: 2Mi}", "");
+    struct outcome run =
+        SH(CHANGE_STARTING_FILES "; dd if=/dev/zero of=full bs=1M count=3 || rm full", "--collect", "moved/a");
+    expect_output(run, "built\nmore\nown\nhome\nnew\nbig\nlink\nmain.sh\nmoved\nagent\nagent\n");
+    expect_contains(at(run, "stderr"), "No space left");
+    expect_text(at(run, "files.0.text"), "built\nmore\n");
+    write_policy("image: box, user: root", "");
+    expect_output(SH(CHANGE_STARTING_FILES "; stat -c %a ~"),
+                  "built\nmore\nown\nroot\nnew\nbig\nlink\nmain.sh\nmoved\nroot\nroot\n700\n");
+    expect_text(fingerprint_of_store(), before);
+}
+
+Test(images, the_images_user_keeps_its_own_files_in_a_workspace_of_roots)
+{
+    use_backend("runc");
+    add_image("box", WITH_STARTING_FILES "chown -R 999:998 workspace/src", "--config.user app");
+    for (const char *const *keys = KEYS("image: box", "image: box, user: image"); *keys; keys++) {
+        write_policy(*keys, "");
+        expect_output(SH("echo more >>src/a && touch new; cat link; stat -c %U old"), "built\nmore\nroot\n");
+    }
+    expect_nothing_left();
+}
+
+ON_EACH_BARE_RUNTIME(images, a_bundle_starts_with_the_images_files_too)
+{
+    add_image("box", WITH_STARTING_FILES, "");
+    write_policy("image: box", "");
+    expect_refusal(RUNTIER("bundle", "--json", "--to", "b", "--disk", "4Ki", "--", "true"), "invalid", "too_large",
+                   "the image's own workspace");
+    struct outcome written = RUNTIER("bundle", "--json", "--to", "b", "--lang", "sh", "-c", CHANGE_STARTING_FILES);
+    struct outcome run = finish(start_bare_runtime(written), "", 0);
+    cr_assert_str_eq(run.out, "built\nmore\nown\nhome\nnew\nlink\nmain.sh\nmoved\nagent\nagent\n", "%s%s", run.out,
+                     run.err);
+}
+
 ON_EACH_BACKEND(images, the_job_owns_what_the_images_user_owns)
 {
     add_image("box", WITH_SHELL, "--config.user app");
@@ -166,9 +214,11 @@ Test(images, without_id_mapped_mounts_a_job_reads_only_what_everyone_may)
     use_backend("runc");
     enter_private_mounts();
     cr_assert(mkdir("state", 0700) == 0 && mount("ramfs", "state", "ramfs", 0, "mode=700") == 0);
-    add_image("box", WITH_SHELL, "");
+    add_image("box", WITH_STARTING_FILES, "");
     write_policy("image: box", "");
-    expect_output(SH("cat /srv/1000; cat /srv/public"), "stored\n");
+    expect_output(SH("cat /srv/1000; cat /srv/public old; touch new"), "stored\ngone\n");
+    write_policy("image: box, user: root", "");
+    expect_refusal(SH("true"), "error", "tier_unavailable", "id-mapped");
     write_policy("image: box, writable_root: true", "");
     expect_refusal(SH("true"), "error", "tier_unavailable", "id-mapped");
     expect_nothing_left();

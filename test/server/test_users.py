@@ -45,9 +45,11 @@ class Users(ServerTest):
 
     def add_image(self):
         root = self.dir / "root"
-        for name in "bin", "etc", "srv":
+        for name in "bin", "etc", "srv", "root", "workspace/src":
             (root / name).mkdir(parents=True)
         shutil.copy("/bin/busybox", root / "bin/sh")
+        for name in "root/.rc", "workspace/old", "workspace/src/a":
+            (root / name).write_text("built\n")
         (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\napp:x:999:998::/home/app:/bin/sh\n")
         command = [RUNTIER, "image", "import", "--state-dir", self.state, "box", root]
         subprocess.run(command, check=True, capture_output=True)
@@ -126,6 +128,32 @@ class RootSession(Users):
         who = shell("id -u; id -G; echo $HOME $USER >/dev/stdout", user="bob")
         self.assertEqual(self.output(who, run), "5\n6 9\n/srv bob\n")
         self.assertEqual([record["user"] for record in self.audit("decision")], ["bob", "root", "bob"])
+
+    def test_changes_to_the_images_files_and_their_owners_outlast_a_pause(self):
+        self.add_image()
+        role = {**ROOT, "image": "box"}
+        self.start(role, roles={"admin": {**role, "writable_root": True}, "memory": {**role, "workspace": "memory"}})
+        change = "rm old; mv src moved; echo more | tee -a moved/a >>~/.rc; chown app:7 . moved/a"
+        look = shell("ls; cat moved/a ~/.rc; stat -c %u:%g . moved moved/a")
+        for name in "job", "admin", "memory":
+            session = self.create(role=name)
+            self.output(shell(change), f"{session}/run")
+            if name != "memory":
+                self.assertEqual(self.call("POST", f"{session}/pause")[0], 200)
+            self.assertEqual(
+                self.output(look, f"{session}/run"), "moved\nbuilt\nmore\nbuilt\nmore\n999:7\n0:0\n999:7\n"
+            )
+
+    def test_what_root_leaves_does_not_keep_its_session_from_resuming(self):
+        self.add_image()
+        self.start({**ROOT, "image": "box", "writable_root": True})
+        session = self.create()
+        damage = (
+            "mv /.runtier /moved; ln -s /bin /.runtier; cd /etc; rm passwd group; mkfifo passwd; ln -s /dev/zero group"
+        )
+        self.output(shell(f"echo kept >/kept; {damage}"), f"{session}/run")
+        self.assertEqual(self.call("POST", f"{session}/pause")[0], 200)
+        self.assertEqual(self.output(shell("cat /kept; id -u"), f"{session}/run"), "kept\n0\n")
 
 
 class RootSessionOnGvisor(RootSession):
