@@ -96,8 +96,8 @@ static int put_preload_list(struct override_writer *writer, struct error *err)
     return put(writer, "/etc/ld.so.preload", AS_FILE, joined, err);
 }
 
-/* As Docker does for WORKDIR. A path through a symlink is left alone, and so is one beneath a mount. */
-static int make_if_missing(struct override_writer *writer, const char *path, struct error *err)
+/* Docker too makes one that the image lacks. A path through a symlink is left alone, and so is one beneath a mount. */
+static int make_workdir(struct override_writer *writer, const char *path, struct error *err)
 {
     const struct account_ids *ids = &writer->user->account.ids;
     if (path_workspace_fault(path + 1) || path_is_within(path, SANDBOX_PRIVATE))
@@ -149,8 +149,7 @@ static int put_all(struct override_writer *writer, const struct views *views, st
     const struct image_user *user = writer->user;
     if (views_make_mount_points(writer->dir, views, user->home_mount, err) < 0 ||
         (user->home_mount && copy_owners(writer, user->home_mount, err) < 0) ||
-        (user->lacks_home && make_if_missing(writer, path_clean(&writer->arena, user->account.home), err) < 0) ||
-        (user->workdir && make_if_missing(writer, user->workdir, err) < 0))
+        (user->workdir && make_workdir(writer, user->workdir, err) < 0))
         return -1;
     for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
         if (!mount->nested && copy_owners(writer, mount->path, err) < 0)

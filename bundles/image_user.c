@@ -101,10 +101,7 @@ static bool can_be_mount_point(const char *path, const struct host_mounts *mount
     return is_free;
 }
 
-/*
- * System accounts have homes such as /bin, which must not become theirs. A writable root needs no mount, and could move
- * its mount point to where the next sandbox must not have it.
- */
+/* System accounts have homes such as /bin, which must not become theirs. */
 static void place_home(struct image_user *user, struct arena *arena, const struct role *role, int root)
 {
     const char *home = path_clean(arena, user->account.home);
@@ -112,9 +109,9 @@ static void place_home(struct image_user *user, struct arena *arena, const struc
     if (!can_be_mount_point(home, &role->mounts))
         return;
     AUTO_CLOSE int found = root < 0 ? -1 : open_beneath(root, home + 1, O_PATH | O_DIRECTORY, 0);
-    user->lacks_home = root < 0 || (found < 0 && errno == ENOENT);
+    bool is_missing = root < 0 || (found < 0 && errno == ENOENT);
     bool is_own = found >= 0 && fstat(found, &status) == 0 && status.st_uid - STORE_FIRST_ID == user->account.ids.uid;
-    if ((user->lacks_home || is_own || strcmp(home, SANDBOX_HOME) == 0) && !role->writable_root)
+    if (is_missing || is_own || strcmp(home, SANDBOX_HOME) == 0)
         user->home_mount = home;
 }
 

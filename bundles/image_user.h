@@ -15,7 +15,6 @@ struct image_user {
     bool is_nested;
     bool is_images_own;         /* the account is the image's USER */
     const char *home_mount;     /* where a writable directory is mounted as its home; NULL if none is */
-    bool lacks_home;            /* the image does, and a directory can be made there */
     const char *workdir;        /* NULL for the workspace */
     const char *passwd, *group; /* the tables that the account was found in */
 };

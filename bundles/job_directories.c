@@ -12,7 +12,6 @@
 #include "bundles/volumes/blank.h"
 #include "runtime/base/files.h"
 #include "runtime/base/mounts.h"
-#include "runtime/base/user.h"
 
 /* An overlay writes to its upper layer as the host's root, who therefore has an id on the volume too. */
 static int shift_ids(int mount, const struct owners *owners)
@@ -28,15 +27,28 @@ static int shift_ids(int mount, const struct owners *owners)
     return mapping < 0 ? -1 : mount_setattr(mount, "", AT_EMPTY_PATH, &attributes, sizeof(attributes));
 }
 
-static int mount_volume(const struct volume *volume, const struct owners *owners, struct error *err)
+static int mount_volume(const struct volume *volume, const struct owners *owners, const char *target, struct error *err)
 {
+    bool moves_ids = owners->first_host_id || owners->is_nested || owners->uids[0] != owners->uids[1] ||
+                     owners->gids[0] != owners->gids[1];
     AUTO_CLOSE int mount = loop_mount(volume->loop.path);
-    if (mount >= 0 && (owners->first_host_id || owners->is_nested) && shift_ids(mount, owners) < 0)
+    if (mount >= 0 && moves_ids && shift_ids(mount, owners) < 0)
         return fail(err, ERROR_UNSUPPORTED, NO_VOLUMES "id-mapped mounts need Linux 5.12: %s; " NO_VOLUMES_ADVICE,
                     strerror(errno));
-    if (mount < 0 || mkdir(STAGE_VOLUME, 0755) < 0 || mount_attach(mount, AT_FDCWD, STAGE_VOLUME) < 0)
+    if (mount < 0 || mkdir(target, 0755) < 0 || mount_attach(mount, AT_FDCWD, target) < 0)
         return fail_errno(err, "cannot mount the session's volume");
     return 0;
+}
+
+static int mount_volumes(const struct launch *launch, struct error *err)
+{
+    const struct account_ids *ids = &launch->image->user.account.ids;
+    const struct owners of_root = image_owners(launch);
+    const struct owners of_directories = {
+        of_root.first_host_id, of_root.is_nested, {SANDBOX_UID, ids->uid}, {SANDBOX_GID, ids->gid}};
+    if (launch->plan->role->writable_root && mount_volume(launch->volume, &of_root, STAGE_ROOT_VOLUME, err) < 0)
+        return -1;
+    return mount_volume(launch->volume, &of_directories, STAGE_PATH "/volume", err);
 }
 
 struct job_directory {
@@ -86,10 +98,8 @@ static int mount_overlay(struct arena *arena, const struct launch *launch, const
         return -1;
     if (owners_mount(&owners, directory->starting_files, lower) < 0)
         lower = arena_format(arena, "/proc/self/fd/%d", directory->starting_files);
-    /* As for the root's upper layer. Only the host's root may have an overlay follow renamed directories. */
-    const char *options =
-        arena_format(arena, "lowerdir=%s,upperdir=%s,workdir=%s,index=off,%s", lower,
-                     on_stage(arena, directory, "files"), work, user_is_namespaced() ? "userxattr" : "redirect_dir=on");
+    const char *options = arena_format(arena, "lowerdir=%s,upperdir=%s,workdir=%s," UPPER_LAYER_OPTIONS, lower,
+                                       on_stage(arena, directory, "files"), work);
     return mount("overlay", target, "overlay", MS_NOSUID | MS_NODEV, options);
 }
 
@@ -123,8 +133,7 @@ int job_directories_mount(struct arena *arena, int image, struct config *config,
 {
     const struct launch *launch = config->launch;
     const struct image_user *user = &launch->image->user;
-    const struct owners owners = {.first_host_id = image_owners(launch).first_host_id, .is_nested = user->is_nested};
-    if ((launch->volume && mount_volume(launch->volume, &owners, err) < 0) ||
+    if ((launch->volume && mount_volumes(launch, err) < 0) ||
         (user->home_mount && add_directory(arena, "home", user->home_mount, image, config, err) < 0))
         return -1;
     return add_directory(arena, "workspace", SANDBOX_WORKSPACE, image, config, err);

@@ -96,10 +96,13 @@ int starting_files_add(struct arena *arena, const struct image *image, struct pr
     const struct process_plan own = *plan;
     plan->files = NULL;
     plan->file_count = 0;
+    size_t code_count = own.language != NULL;
+    if (code_count)
+        *ARENA_PUSH(arena, plan->files, plan->file_count) = own.files[0];
     if (add_directory(arena, image, SANDBOX_WORKSPACE, plan, err) < 0 ||
         add_directory(arena, image, image->user.home_mount, plan, err) < 0)
         return -1;
-    for (size_t i = 0; i < own.file_count; i++)
+    for (size_t i = code_count; i < own.file_count; i++)
         *ARENA_PUSH(arena, plan->files, plan->file_count) = own.files[i];
     return 0;
 }

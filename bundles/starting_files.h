@@ -13,5 +13,5 @@ int starting_files_open(int root, const char *path);
 struct owners starting_files_owners(const struct launch *launch, const struct stat *directory);
 /* Whether the workspace starts with an entry of this name. */
 bool starting_files_have(const struct image *image, const char *name);
-/* For a written bundle, which cannot have an overlay there: puts them before the plan's own files. */
+/* For a written bundle, which cannot have an overlay there: puts them between the code and the other files. */
 int starting_files_add(struct arena *arena, const struct image *image, struct process_plan *plan, struct error *err);

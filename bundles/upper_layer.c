@@ -6,18 +6,20 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "bundles/image.h"
+#include "bundles/images/image_files.h"
 #include "bundles/job_directories.h"
 #include "runtime/base/digest.h"
 #include "runtime/base/files.h"
 
 #define UPPER_LAYER STAGE_PATH "/changes"
 
-enum { MOUNT_POINTS_BYTES = 64 << 10 };
+enum { MOUNT_POINTS_BYTES = 64 << 10, TABLE_LINE_MAX = 60 << 10 };
 
 /* Kata's agent opens a file's mount point for writing. It makes the root read-only afterwards, as the bundle asks. */
 static bool guest_writes_mount_points(const struct launch *launch, const struct views *views)
@@ -74,12 +76,34 @@ static int uncover(struct arena *arena, int files, const char *path, mode_t allo
     return 0;
 }
 
+/*
+ * Runtimes read these tables before they start the init. They would wait for ever on a FIFO or on a link to a device,
+ * and runc fails on a long line.
+ */
+static bool is_readable_table(struct arena *arena, int files, const char *path)
+{
+    struct stat status;
+    AUTO_CLOSE int found = open_beneath(files, path + 1, O_PATH, 0);
+    if (found < 0 || fstat(found, &status) < 0)
+        return errno == ENOENT;
+    if (!S_ISREG(status.st_mode))
+        return S_ISCHR(status.st_mode);
+    const char *text = image_file_read(arena, files, path);
+    size_t longest = 0;
+    for (const char *line = text; *line; line += strcspn(line, "\n"), line += *line != '\0')
+        longest = MAX(longest, strcspn(line, "\n"));
+    return strlen(text) == (size_t)status.st_size && longest < TABLE_LINE_MAX;
+}
+
 /* A job in an earlier sandbox may have replaced the init, or put a link in the path of a mount point. */
 static int uncover_own_paths(struct arena *arena, const char *path, const char *home, const struct views *views)
 {
     AUTO_CLOSE int files = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (uncover(arena, files, SANDBOX_PRIVATE, 0) < 0 || (home && uncover(arena, files, home, S_IFDIR) < 0))
         return -1;
+    for (const char *const *table = KEYS("/etc/passwd", "/etc/group"); *table; table++)
+        if (!is_readable_table(arena, files, *table) && uncover(arena, files, *table, 0) < 0)
+            return -1;
     for (const struct standard_mount *mount = standard_mounts; mount->path; mount++)
         if (!mount->nested && !mount->is_file && uncover(arena, files, mount->path, S_IFDIR) < 0)
             return -1;
@@ -95,14 +119,14 @@ const char *upper_layer_mount(struct arena *arena, const struct launch *launch, 
     bool job_writes = launch->plan->role->writable_root, lasts = job_writes && launch->volume;
     if (!job_writes && !guest_writes_mount_points(launch, views))
         return "";
-    const char *layer = lasts ? STAGE_VOLUME "/root" : UPPER_LAYER;
+    const char *layer = lasts ? STAGE_ROOT_VOLUME "/root" : UPPER_LAYER;
     const char *files = arena_format(arena, "%s/files", layer), *work = arena_format(arena, "%s/work", layer);
     uint64_t bytes = job_writes ? launch->plan->limits.value[LIMIT_DISK] : MOUNT_POINTS_BYTES;
     struct stat root;
     if ((lasts ? make_if_missing(layer, 0700) : mount_in_memory(arena, bytes)) < 0 ||
         make_if_missing(files, 0755) < 0 || make_if_missing(work, 0700) < 0 || fstat(top_layer, &root) < 0 ||
-        chown(files, root.st_uid, root.st_gid) < 0 || chmod(files, root.st_mode & 0777) < 0 || (lasts && uncover_own_paths(arena, files, launch->image->user.home_mount, views) < 0))
+        chown(files, root.st_uid, root.st_gid) < 0 || chmod(files, root.st_mode & 0777) < 0 ||
+        (lasts && uncover_own_paths(arena, files, launch->image->user.home_mount, views) < 0))
         return NULL;
-    /* Without redirect_dir, a job could not rename a directory of the image. An index would tie it to one stage. */
-    return arena_format(arena, ",upperdir=%s,workdir=%s,redirect_dir=on,index=off", files, work);
+    return arena_format(arena, ",upperdir=%s,workdir=%s," UPPER_LAYER_OPTIONS, files, work);
 }

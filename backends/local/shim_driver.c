@@ -1,9 +1,11 @@
 #include "backends/local/shim_driver.h"
 
 #include <fcntl.h>
+#include <linux/securebits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +13,7 @@
 #include "backends/local/cgroup_nest.h"
 #include "backends/local/shim/client.h"
 #include "backends/local/shim/journal.h"
+#include "bundles/image.h"
 #include "bundles/stage.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
@@ -163,6 +166,21 @@ static _Noreturn void driver_main(const struct launch *launch, int journal, int 
     _exit(0);
 }
 
+/*
+ * A guest's file server creates each file under the ids of the guest's process, and so loses its own capabilities. But
+ * a job's root has an ordinary id in the guest, and could then create nothing in another user's directory. The guest's
+ * kernel has checked the permissions already. A program that is executed under another user still loses them all.
+ */
+static int let_file_server_act_for_root(const struct launch *launch, struct error *err)
+{
+    if (launch->class->backend->kernel != KERNEL_GUEST || !launch->image->user.is_nested)
+        return 0;
+    int bits = prctl(PR_GET_SECUREBITS, 0, 0, 0, 0);
+    if (bits < 0 || prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP, 0, 0, 0) < 0)
+        return fail_errno(err, "cannot let the guest's file server act for the job's root");
+    return 0;
+}
+
 int start_under_shim(const struct launch *launch, struct error *err)
 {
     struct launch nested = *launch;
@@ -170,7 +188,7 @@ int start_under_shim(const struct launch *launch, struct error *err)
     int ends[2];
     AUTO_CLOSE int journal = journal_connect();
     if (stage_bundle(&nested, err) < 0 || make_private_run(err) < 0 ||
-        cgroup_nest(launch->mounts, launch->cgroup_path, err) < 0)
+        cgroup_nest(launch->mounts, launch->cgroup_path, err) < 0 || let_file_server_act_for_root(launch, err) < 0)
         return -1;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno(err, "cannot make a pipe");

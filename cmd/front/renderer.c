@@ -94,6 +94,7 @@ static void write_description(struct json *json, const struct description *descr
     json_string(json, "role", description->role);
     json_string(json, "tier", description->tier);
     json_string(json, "image", description->image);
+    json_string(json, "user", description->user);
     json_strings(json, "languages", &description->languages);
     limits_write(json, "limits", &description->limits);
     limits_write(json, "max_limits", &description->max_limits);

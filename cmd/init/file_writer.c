@@ -119,7 +119,7 @@ static void forget_file(struct file_writer *writer)
     close_fd(&writer->parent);
     buffer_free(&writer->link_target);
     arena_free(&writer->arena);
-    writer->made = writer->name = NULL;
+    writer->made = NULL;
 }
 
 static void begin_file(struct file_writer *writer, const struct frame *frame)

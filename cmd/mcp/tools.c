@@ -104,8 +104,16 @@ static void describe_sandbox(struct buffer *text, const struct node *settings)
                       is_route ? ", which needs no credentials" : "");
     }
     add_list(text, " Read-only data is in: ", node_get(settings, "mounts"));
+    const char *user = node_text(settings, "user", "");
+    if (strcmp(user, "root") == 0)
+        buffer_add(text, " It runs as root.");
+    if (strcmp(user, "image") == 0)
+        buffer_add(text,
+                   " It runs as the image's user, and starts in the image's own working directory if that has one.");
     if (!has_workspace(settings))
-        buffer_add(text, " Each call waits for approval, and starts in an empty " SANDBOX_WORKSPACE ".");
+        buffer_add(text, " Each call waits for approval, and gets a new " SANDBOX_WORKSPACE ".");
+    else if (strcmp(user, "image") == 0)
+        buffer_add(text, " Files in " SANDBOX_WORKSPACE " last between calls.");
     else
         buffer_add(text, " Files in the working directory, " SANDBOX_WORKSPACE ", last between calls.");
     buffer_add(text, " To see a plot, save it there as PNG or JPEG.");

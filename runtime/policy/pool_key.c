@@ -23,6 +23,7 @@ struct pool_key pool_key_of(const struct plan *plan)
     digest_add_text(&hash, plan->sandbox.role->name);
     digest_add_text(&hash, plan->sandbox.tier->name);
     digest_add_text(&hash, plan->sandbox.image_digest.hex[0] ? plan->sandbox.image_digest.hex : plan->sandbox.image);
+    digest_add_text(&hash, role_user_names[plan->sandbox.role->user]);
     digest_add_text(&hash, plan->sandbox.user ? plan->sandbox.user : "");
     /* Where the init keeps this limit across users, it does so from its first process on. */
     if (plan->sandbox.role->user != ROLE_USER_AGENT)

@@ -14,6 +14,7 @@ void describe_session(struct buffer *out, const char *id, const struct request_h
         .role = sandbox->role->name,
         .tier = sandbox->tier->name,
         .image = sandbox->image,
+        .user = plan_user(&head->plan),
         .languages = policy_language_names(&arena, sandbox->policy),
         .network = destinations_as_names(&arena, &sandbox->network),
         .limits = sandbox->limits,
@@ -40,6 +41,7 @@ void describe_stored_session(struct buffer *out, const struct session_record *re
         .role = record->role,
         .tier = record->tier,
         .image = record->image,
+        .user = node_text(record->request, "user", role_user_names[record->role_user]),
         .limits = record->limits,
         .max_limits = record->limits,
     };

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "runtime/base/node_edit.h"
+#include "runtime/base/text.h"
 #include "server/planning/session_spec.h"
 #include "server/protocol/tree.h"
 
@@ -57,6 +58,16 @@ int opening_read(struct opening *opening, const struct request_message *message,
     return 0;
 }
 
+/* Leaves out an account that only a greater `user` than this allows, as far as its name tells. */
+static void narrow_user(struct request *request, enum role_user allowed)
+{
+    const char *user = request->user ? request->user : "";
+    size_t length = strcspn(user, ":");
+    bool is_root = strspn(user, "0") == length || (length == strlen("root") && starts_with(user, "root"));
+    if (allowed == ROLE_USER_AGENT || (allowed == ROLE_USER_IMAGE && is_root))
+        request->user = NULL;
+}
+
 /* What the caller once asked for and the role has since lost is left out, so that the files stay in reach. */
 static void narrow_to_role(struct request *request, const struct policy *policy, const struct role *role)
 {
@@ -107,6 +118,9 @@ static int choose_image(struct opening *opening, bool *pins_image, const struct 
         return -1;
     *pins_image = false;
     opening->head.request.image = NULL;
+    /* The new image may lack the account that the caller tightened the session to. */
+    if (opening->head.request.user)
+        opening->head.request.user = SANDBOX_USER;
     return plan_once(opening, false, engine, policy, err);
 }
 
@@ -145,6 +159,17 @@ static int check_role_may_have_files(struct session_record *source, const struct
     return 0;
 }
 
+/* A session does not gain a greater user from its role, as it does not while it runs. */
+static void keep_role_user(struct plan *plan, enum role_user earlier)
+{
+    if (plan->sandbox.role->user <= earlier)
+        return;
+    struct role *role = arena_alloc(&plan->arena, 1, sizeof(*role));
+    *role = *plan->sandbox.role;
+    role->user = earlier;
+    plan->sandbox.role = role;
+}
+
 static int plan_on_files(struct opening *opening, const struct engine *engine, const struct policy *policy,
                          struct error *err)
 {
@@ -159,10 +184,12 @@ static int plan_on_files(struct opening *opening, const struct engine *engine, c
     const struct role *role = &policy->roles[index];
     if (role->workspace_in_memory)
         return fail(err, ERROR_ROLE_DENIED, "workspace: the role %s keeps no files on disk", role->name);
-    if (opening->resumes)
+    if (opening->resumes) {
         narrow_to_role(request, policy, role);
-    else if (check_role_may_have_files(&opening->source, role, err) < 0)
+        narrow_user(request, MIN(role->user, opening->source.role_user));
+    } else if (check_role_may_have_files(&opening->source, role, err) < 0) {
         return -1;
+    }
 
     /* The first plan only finds the image and the maxima. */
     request->limits = (struct limits){0};
@@ -175,7 +202,11 @@ static int plan_on_files(struct opening *opening, const struct engine *engine, c
         asked.value[LIMIT_DISK] = MIN(
             MAX(opening->source.limits.value[LIMIT_DISK], plan->sandbox.limits.value[LIMIT_DISK]), most[LIMIT_DISK]);
     request->limits = asked;
-    return plan_once(opening, pins_image, engine, policy, err);
+    if (plan_once(opening, pins_image, engine, policy, err) < 0)
+        return -1;
+    if (opening->resumes)
+        keep_role_user(&opening->head.plan, opening->source.role_user);
+    return 0;
 }
 
 int opening_plan(struct opening *opening, const struct engine *engine, const struct policy *policy, struct error *err)

@@ -27,7 +27,8 @@ static int read_history(struct session_record *record, const struct field *had, 
 static int read_members(struct session_record *record, const struct field *root, struct error *err)
 {
     uint64_t version = 0, created = 0, expires = 0;
-    const char *digest = NULL;
+    const struct names kinds = names_of(role_user_names);
+    const char *digest = NULL, *kind = SANDBOX_USER;
     if (field_map(root, NULL, err) < 0 || field_unsigned(MEMBER(root, "version"), UINT32_MAX, &version, err) < 0)
         return -1;
     if (version != SESSION_RECORD_VERSION)
@@ -37,6 +38,7 @@ static int read_members(struct session_record *record, const struct field *root,
         read_text(root, "policy", &record->policy_path, err) < 0 || read_text(root, "role", &record->role, err) < 0 ||
         read_text(root, "tier", &record->tier, err) < 0 || read_text(root, "image", &record->image, err) < 0 ||
         field_name(MEMBER(root, "image_digest"), &digest, err) < 0 ||
+        field_name(MEMBER(root, "user"), &kind, err) < 0 ||
         field_name(MEMBER(root, "origin"), &record->origin, err) < 0 ||
         field_unsigned(MEMBER(root, "created_ms"), INT64_MAX / 2, &created, err) < 0 ||
         field_unsigned(MEMBER(root, "expires_ms"), INT64_MAX / 2, &expires, err) < 0 ||
@@ -46,6 +48,9 @@ static int read_members(struct session_record *record, const struct field *root,
         return -1;
     if (!created || !expires || (digest && !digest_parse(digest, &record->image_digest)))
         return field_fail(root, err, "a time or the image's digest is missing or malformed");
+    if (!names_contain(&kinds, kind))
+        return field_fail(MEMBER(root, "user"), err, "unknown value \"%.100s\"", kind);
+    record->role_user = (enum role_user)names_find(&kinds, kind);
     record->created_ms = (int64_t)created;
     record->expires_ms = (int64_t)expires;
     record->request = field_get(root, "request").node;
@@ -92,6 +97,7 @@ void session_record_add_plan(struct session_record *record, const struct sandbox
     record->tier = plan->tier->name;
     record->image = plan->image;
     record->image_digest = plan->image_digest;
+    record->role_user = plan->role->user;
     record->limits = plan->limits;
     record->writable_root |= plan->role->writable_root;
     for (size_t i = 0; i < plan->network.count; i++)
@@ -118,6 +124,7 @@ void session_record_format(const struct session_record *record, struct buffer *o
     json_string(&json, "tier", record->tier);
     json_string(&json, "image", record->image);
     json_string(&json, "image_digest", record->image_digest.hex[0] ? digest : NULL);
+    json_string(&json, "user", role_user_names[record->role_user]);
     json_object(&json, "limits");
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
         if (record->limits.value[key])

@@ -20,6 +20,7 @@ struct session_record {
     /* What its last sandbox had. */
     const char *role, *tier, *image;
     struct digest image_digest;
+    enum role_user role_user;
     struct limits limits;
     /* What any sandbox has had that wrote to these files, also before they were copied. `mounts` are the sources. */
     struct names network, secrets, mounts;

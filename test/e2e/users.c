@@ -31,7 +31,7 @@ ON_EACH_BACKEND(users, root_administers_a_writable_root)
     add_image("box", WITH_ACCOUNTS "mkdir home root", "--config.user app --config.workingdir /srv");
     write_policy("image: box, user: root, writable_root: true", "");
     expect_output(SH("set -e; " WHO_AND_WHERE "cat /srv/999; echo bob:x:1234:998::/home/bob:/bin/sh >>/etc/passwd\n"
-                     "mkdir /home/bob; chown bob /home/bob; su bob -c 'touch ~/own; id -un'\n"
+                     "mkdir /home/bob; chown bob /home/bob; touch /home/bob/given; su bob -c 'touch ~/own; id -un'\n"
                      "chown app:staff /srv/0; stat -c %U:%G / /home/bob/own /srv/0\n"
                      "su app -c 'touch /tmp/ready; exec sleep 100' & until test -e /tmp/ready; do sleep .01; done\n"
                      "kill $!; wait $! || echo $?; su bob -c 'cat /srv/999' || echo refused"),

@@ -175,13 +175,28 @@ class LesserSession(Users):
         self.assert_refused(self.call("POST", f"{session}/run", shell("", user="root")), 403, "user_denied")
         self.assertEqual(self.audit("session_start")[0]["user"], "app")
 
-    def test_a_reload_never_widens_it_and_ends_one_that_has_too_much(self):
+    def test_its_files_follow_it_to_another_user(self):
+        self.add_image()
+        lesser = {"image": "box", "writable_root": True}
+        self.start({**lesser, **ROOT})
+        session = self.create(user="root")
+        self.output(shell("umask 77; mkdir new; echo a | tee new/a old ~/a >/etc/a"), f"{session}/run")
+        use = shell("echo b | tee -a new/a old >>~/a; stat -c %U . new/a src/a ~/a /etc/a; cat old")
+        fork = self.call("POST", f"{session}/fork", {"user": "app"})[1]
+        self.assertEqual(fork["user"], "app")
+        self.assertEqual(self.output(use, f"/v1/sessions/{fork['id']}/run"), "app\n" * 4 + "root\na\nb\n")
+        self.assertEqual(self.call("POST", f"{session}/pause")[0], 200)
+        self.reload(lesser)
+        self.assertEqual(self.output(use, f"{session}/run"), "agent\n" * 5 + "a\nb\n")
+
+    def test_a_reload_never_widens_it_and_may_narrow_it(self):
         self.start(roles={"admin": ROOT})
         plain, admin = self.create(), self.create(role="admin")
         self.reload(ROOT, roles={"admin": {}})
         self.assert_refused(self.call("POST", f"{plain}/run", shell("", user="root")), 403, "user_denied")
+        self.assertEqual(self.call("POST", f"{plain}/pause")[0], 200)
         self.assertEqual(self.output(shell("id -u"), f"{plain}/run"), "1000\n")
-        until(lambda: self.audit("session_pause"), "the end of the sandbox")
+        until(lambda: len(self.audit("session_pause")) == 2, "the end of the sandbox")
         self.assertEqual(self.output(shell("id -u"), f"{admin}/run"), "1000\n")
 
 
