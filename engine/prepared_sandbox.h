@@ -42,8 +42,7 @@ int prepared_start_class(struct prepared_sandbox *prepared, const struct runtime
 int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, struct error *warning, struct error *err);
 struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared);
 bool prepared_can_serve(const struct prepared_sandbox *prepared, const struct plan *plan);
-/* Makes later jobs follow another policy, which must allow all that the sandbox has. Free the old one only afterwards.
- */
+/* Makes later jobs follow another policy, which must allow all that the sandbox has. Only then free the old one. */
 void prepared_change_policy(struct prepared_sandbox *prepared, const struct policy *policy);
 /* Before each job in a sandbox that was waiting: brings its secrets, filter, broker's rules and mounts up to date. */
 int prepared_renew(struct prepared_sandbox *prepared, const struct plan *plan, struct error *err);

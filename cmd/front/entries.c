@@ -10,6 +10,7 @@ static const char *const note_names[NOTE_COUNT] = {
     [NOTE_SECRET] = "secret",       [NOTE_UNREADABLE] = "unreadable", [NOTE_SPECIAL] = "special",
     [NOTE_TOO_LARGE] = "too_large", [NOTE_READY] = "ready",           [NOTE_CREATED] = "created",
     [NOTE_MODIFIED] = "modified",   [NOTE_REMOVED] = "removed",       [NOTE_OVERFLOW] = "overflow",
+    [NOTE_CHANGED] = "changed",
 };
 
 const char *entries_begin(struct entries *entries, uint64_t action, struct buffer *body)

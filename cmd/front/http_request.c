@@ -244,7 +244,7 @@ static bool finish_reading(struct http_request *request)
         response->socket = submit_refusal(&request->message, &request->fault);
     else if (request->message.operation == API_OPENAPI)
         response_set_openapi(response);
-    else if (body == BODY_SIGNAL || body == BODY_TERMINAL_SIZE)
+    else if (body == BODY_SIGNAL || body == BODY_TERMINAL_SIZE || body == BODY_SESSION_CHANGES)
         response->socket = submit_arguments(&request->message, &request->body);
     else if (body == BODY_DOCUMENT)
         response->socket = submit_json(&request->message, &request->body);

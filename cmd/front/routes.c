@@ -17,6 +17,7 @@ static const struct {
     {"POST", "/v1/sessions", API_CREATE_SESSION},
     {"GET", "/v1/sessions", API_LIST_SESSIONS},
     {"GET", "/v1/sessions/*", API_GET_SESSION},
+    {"PATCH", "/v1/sessions/*", API_CHANGE_SESSION},
     {"DELETE", "/v1/sessions/*", API_END_SESSION},
     {"POST", "/v1/sessions/*/pause", API_PAUSE_SESSION},
     {"POST", "/v1/sessions/*/resume", API_RESUME_SESSION},

@@ -10,6 +10,7 @@
 #include "cmd/front/process_arguments.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
+#include "runtime/policy/limits.h"
 #include "server/protocol/tree.h"
 
 #define BEARER "Bearer "
@@ -71,6 +72,18 @@ static int split_request(struct request_message *message, struct request_reader 
     return 0;
 }
 
+static int read_session_changes(struct request_message *message, const struct field *body, struct error *err)
+{
+    const char *text = NULL;
+    if (field_map(body, KEYS("expires_in"), err) < 0 || field_require(MEMBER(body, "expires_in"), err) < 0 ||
+        field_number_text(MEMBER(body, "expires_in"), &text, err) < 0)
+        return -1;
+    message->expires_in_ms = 0;
+    if (text && strcmp(text, "max") == 0)
+        return 0;
+    return limit_read(MEMBER(body, "expires_in"), LIMIT_TIMEOUT, &message->expires_in_ms, err);
+}
+
 int submit_arguments(struct request_message *message, struct request_reader *reader)
 {
     CLEANUP(arena_free) struct arena arena = {0};
@@ -80,7 +93,10 @@ int submit_arguments(struct request_message *message, struct request_reader *rea
     if (request_reader_finish(reader, &arena, &tree, &fault) < 0)
         return submit_refusal(message, &fault);
     struct field body = field_root(&document, tree);
-    return process_arguments_read(message, &body, &fault) < 0 ? submit_refusal(message, &fault) : submit_plain(message);
+    int outcome = operation_needs(message->operation)->body == BODY_SESSION_CHANGES
+                      ? read_session_changes(message, &body, &fault)
+                      : process_arguments_read(message, &body, &fault);
+    return outcome < 0 ? submit_refusal(message, &fault) : submit_plain(message);
 }
 
 int submit_json(struct request_message *message, struct request_reader *reader)

@@ -77,6 +77,16 @@ static int open_file(struct file_task *task, int dir, const char *name)
     return 0;
 }
 
+/* One file that is being written to must not cost the caller the rest of a tree. */
+static int give_up_changed_file(struct file_task *task)
+{
+    if (task->request.action != FILES_READ_TREE)
+        return ESTALE;
+    file_task_send(task, task->walk.path.data, TYPE_FILE, NOTE_CHANGED);
+    close_fd(&task->fd);
+    return STEP_AGAIN;
+}
+
 /* The last bytes and the check for a change go in one step, which leaves a small file no time to change in between. */
 static int send_contents(struct file_task *task)
 {
@@ -87,7 +97,7 @@ static int send_contents(struct file_task *task)
         return errno;
     if ((task->left && got == 0) || now.st_size != task->status.st_size ||
         attributes_of(&now).mtime_ns != attributes_of(&task->status).mtime_ns)
-        return ESTALE;
+        return give_up_changed_file(task);
     if (got > 0)
         link_send(&init.link, (struct frame){FRAME_FILE_DATA, task->channel, .body = chunk, .length = (size_t)got});
     task->left -= (uint64_t)got;
@@ -116,6 +126,8 @@ static int visit(struct file_task *task)
         }
     } else if (is_tree && S_ISREG(status->st_mode)) {
         int cause = open_file(task, walk->dir, walk->name);
+        if (cause == ESTALE)
+            return give_up_changed_file(task);
         if (cause && cause != EACCES && cause != EFBIG)
             return cause == ENOENT ? STEP_AGAIN : cause;
         if (cause)

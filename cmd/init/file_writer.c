@@ -133,6 +133,27 @@ static void begin_file(struct file_writer *writer, const struct frame *frame)
     writer->file_cause = begin_entry(writer, writer->path) < 0 ? errno : 0;
 }
 
+static const char *advice_for(int cause)
+{
+    switch (cause) {
+    case ENOSPC:
+    case EDQUOT:
+        return "; make room, or raise `disk`";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return "; change the permissions, or choose a place that the job's user may write to";
+    case EEXIST:
+    case EISDIR:
+    case ELOOP:
+    case ENOTDIR:
+    case ENOTEMPTY:
+        return "; remove what is in the way";
+    default:
+        return "";
+    }
+}
+
 static void end_file(struct file_writer *writer)
 {
     use_identity_for(writer);
@@ -142,9 +163,9 @@ static void end_file(struct file_writer *writer)
         writer->made = NULL;
     } else if (!writer->cause) {
         writer->cause = writer->file_cause;
-        writer->fault = xformat("cannot write %s%s: %s; remove what is in the way, or make room", writer->path,
+        writer->fault = xformat("cannot write %s%s: %s%s", writer->path,
                                 writer->file.type == FILE_CODE || writer->path[0] == '/' ? "" : " in the workspace",
-                                strerror(writer->cause));
+                                strerror(writer->cause), advice_for(writer->cause));
     }
     forget_file(writer);
 }

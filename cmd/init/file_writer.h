@@ -1,11 +1,10 @@
-/* Writing the files that arrive on a channel, as the job's user. What a file replaces stays until it has arrived whole.
- */
+/* Writes the files that arrive on a channel, as the job's user. An old file stays until the new one is whole. */
 #pragma once
 
 #include "cmd/init/code.h"
 
 struct file_writer {
-    struct code *code; /* where a FILE_CODE goes; NULL if the channel has none */
+    struct code *code;               /* where a FILE_CODE goes; NULL if the channel has none */
     const struct account_ids *owner; /* of the files; NULL for the sandbox's account */
     /* The first file that could not be written. It does not stop the others. */
     int cause;

@@ -46,14 +46,20 @@ static const struct verb {
      verb_image, 0, true},
     {"serve", "Serve the HTTP API, with warm pools and sessions", "runtier serve --socket PATH [FLAGS]", verb_serve,
      GROUP_SERVE, false},
-    {"session", "Create, list, work in or end sessions on a server",
+    {"session", "Create, list, work in, pause, copy or end sessions on a server",
      "runtier session create|list [FLAGS]\n       runtier session rm|ps ID|NAME [FLAGS]\n"
+     "       runtier session pause|resume|snapshot|fork ID|NAME [FLAGS]\n"
+     "       runtier session expire ID|NAME TIME|max [FLAGS]\n"
      "       runtier session inspect ID|NAME [PROCESS] [FLAGS]\n"
      "       runtier session logs|kill ID|NAME PROCESS [FLAGS]\n"
-     "       runtier session cp PATH ID:PATH [FLAGS]\n"
-     "       runtier session cp ID:PATH PATH [FLAGS]\n"
+     "       runtier session cp PATH|- ID:PATH [FLAGS]\n"
+     "       runtier session cp ID:PATH PATH|- [FLAGS]\n"
      "       runtier session forward ID|NAME LOCAL:REMOTE [FLAGS]",
      verb_session, GROUP_SESSION, true},
+    {"snapshot", "List or delete your snapshots of sessions on a server",
+     "runtier snapshot list [FLAGS]\n       runtier snapshot rm ID [FLAGS]\n\n"
+     "`runtier session snapshot` makes one, and `runtier session create --snapshot` starts from one",
+     verb_snapshot, GROUP_SNAPSHOT, true},
     {"k8s", "Write a RuntimeClass for each role, or turn existing ones into runtime classes",
      "runtier k8s manifests [FLAGS]\n       runtier k8s import FILE|- [FLAGS]", verb_k8s, GROUP_K8S, true},
     {"engine-config", "Print the configuration that registers runtier-oci with an engine",
@@ -112,7 +118,7 @@ static void take_arguments(struct invocation *invocation, const struct verb *ver
     if (invocation->operands.count && !verb->takes_operands && invocation->usage.code == ERROR_NONE)
         error_set(&invocation->usage, ERROR_INVALID_REQUEST, "%s takes no argument such as %.100s", verb->name,
                   invocation->operands.items[0]);
-    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP))
+    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP | GROUP_SNAPSHOT))
         option_check_server(invocation);
 }
 

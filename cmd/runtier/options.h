@@ -40,6 +40,7 @@ enum option {
     OPTION_SIGNAL,
     OPTION_NAME,
     OPTION_KEEP_VARIABLES,
+    OPTION_SNAPSHOT,
     OPTION_LISTEN,
     OPTION_TLS_CERT,
     OPTION_TLS_KEY,
@@ -81,6 +82,7 @@ enum option_group {
     GROUP_ENGINE = 64,
     GROUP_VERIFY = 1024,
     GROUP_BENCH = 2048,
+    GROUP_SNAPSHOT = 4096,
 };
 
 struct invocation {

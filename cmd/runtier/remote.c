@@ -303,6 +303,24 @@ static void deliver(const struct node *answer, const struct request *request, co
     result_fail(result, &err);
 }
 
+static void add_bundle_as_text(struct output_stream *out, const struct node *bundle)
+{
+    const char *text = node_text(bundle, "text/plain", NULL);
+    if (!text)
+        return;
+    buffer_format(&out->kept.tail, "%s%s\n", out->mid_line ? "\n" : "", text);
+    out->mid_line = false;
+}
+
+/* As at an interpreter's prompt, a notebook's displays and value follow what it printed. */
+static void add_displays_and_value(struct output_stream *out, const struct node *answer)
+{
+    const struct node *displays = node_get(answer, "displays");
+    for (size_t i = 0; displays && i < displays->count; i++)
+        add_bundle_as_text(out, displays->members[i].value);
+    add_bundle_as_text(out, node_get(answer, "value"));
+}
+
 int remote_run(const struct invocation *invocation, const struct request *request, bool is_interactive,
                const struct job_io *io, struct result *result, const struct node **answer, struct error *err)
 {
@@ -328,6 +346,8 @@ int remote_run(const struct invocation *invocation, const struct request *reques
         return -1;
     }
     read_verdict(*answer, result);
+    if (!io->files.in_result)
+        add_displays_and_value(&result->streams[0], *answer);
     read_network(node_get(*answer, "network"), result);
     if (io->files.dir >= 0 && node_get(*answer, "files"))
         deliver(*answer, request, io, result);

@@ -1,6 +1,7 @@
 /* `runtier session`. */
 #include <string.h>
 
+#include "cmd/runtier/server_command.h"
 #include "cmd/runtier/session_copy.h"
 #include "cmd/runtier/session_forward.h"
 #include "cmd/runtier/session_processes.h"
@@ -8,9 +9,6 @@
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/limits.h"
-#include "server/client/client.h"
-
-enum action { CREATE, LIST, REMOVE };
 
 static void write_flag(struct json *json, const char *key, const struct invocation *invocation, enum option option)
 {
@@ -29,7 +27,10 @@ void session_write_settings(struct buffer *out, const struct invocation *invocat
     write_flag(&json, "image", invocation, OPTION_IMAGE);
     write_flag(&json, "user", invocation, OPTION_USER);
     json_string(&json, "name", name);
-    json_bool(&json, "keep_variables", option_value(invocation, OPTION_KEEP_VARIABLES) != NULL);
+    write_flag(&json, "snapshot", invocation, OPTION_SNAPSHOT);
+    /* Without the flag, a fork has its source's setting. */
+    if (option_value(invocation, OPTION_KEEP_VARIABLES))
+        json_bool(&json, "keep_variables", true);
     if (network->count)
         json_strings(&json, "network",
                      network->count == 1 && strcmp(network->items[0], "none") == 0 ? &(struct names){0} : network);
@@ -43,82 +44,140 @@ void session_write_settings(struct buffer *out, const struct invocation *invocat
     json_finish(&json);
 }
 
-static int ask_server(const struct invocation *invocation, enum action action, struct buffer *answer, struct error *err)
+static const char *session_path(struct invocation *invocation, const char *suffix)
 {
-    AUTO_BUFFER struct buffer url = {0}, body = {0};
-    const char *server = option_server(invocation);
-    if (!server)
-        return fail(err, ERROR_INVALID_REQUEST,
-                    "sessions live in a server; give its --socket or --url, or set RUNTIER_SOCKET or RUNTIER_URL");
-    if (action == REMOVE && invocation->operands.count < 2)
-        return fail(err, ERROR_INVALID_REQUEST, "say which session: runtier session rm ID");
-    buffer_add(&url, action == REMOVE ? "/v1/sessions/" : "/v1/sessions");
-    if (action == REMOVE)
-        url_append(&url, invocation->operands.items[1], false);
-    if (action == CREATE)
-        session_write_settings(&body, invocation, option_value(invocation, OPTION_NAME));
-    static const char *const methods[] = {[CREATE] = "POST", [LIST] = "GET", [REMOVE] = "DELETE"};
-    const char *method = methods[action];
-    return server_call(
-        &(struct client_request){.server = server, .method = method, .path = url.data, .body = &body, .cancel = -1},
-        answer, err);
+    return command_path(invocation, "/v1/sessions", invocation->operands.items[1], suffix);
 }
 
-static void print_list(const struct node *sessions)
+static void print_id(const struct node *answer)
 {
-    printf("%-24s  %-16s  %-12s  %-12s  %s\n", "ID", "NAME", "ROLE", "TIER", "VARIABLES");
-    for (size_t i = 0; sessions && i < sessions->count; i++) {
-        const struct node *session = sessions->members[i].value;
-        printf("%-24s  %-16s  %-12s  %-12s  %s\n", PRINTABLE(node_text(session, "id", "")),
-               PRINTABLE(node_text(session, "name", "-")), PRINTABLE(node_text(session, "role", "")),
-               PRINTABLE(node_text(session, "tier", "")),
-               node_is_true(node_get(session, "keep_variables")) ? "kept" : "-");
-    }
+    puts(PRINTABLE(node_text(answer, "id", "")));
 }
 
-static int call_and_print(struct invocation *invocation, enum action action)
+static void print_created(const struct node *session)
 {
-    AUTO_BUFFER struct buffer text = {0};
-    const struct node *answer;
-    struct error err;
-    if (ask_server(invocation, action, &text, &err) < 0 || json_parse(&invocation->arena, &text, &answer, &err) < 0)
-        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
-    if (wants_json(invocation)) {
-        struct json json = json_to_stream(stdout, JSON_INDENTED);
-        json_node(&json, NULL, answer);
-        json_finish(&json);
-    } else if (action == CREATE) {
-        puts(PRINTABLE(node_text(answer, "id", "")));
-    } else if (action == LIST) {
-        print_list(node_get(answer, "sessions"));
-    }
-    return 0;
+    if (strcmp(node_text(session, "created", ""), "false") == 0)
+        say("you already have the session %s, so no new one was made", node_text(session, "name", ""));
+    print_id(session);
+}
+
+static int create_at(struct invocation *invocation, const char *path)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    session_write_settings(&body, invocation, option_value(invocation, OPTION_NAME));
+    return command_call(
+        invocation, &(struct server_command){.method = "POST", .path = path, .body = &body, .print = print_created});
 }
 
 static int session_create(struct invocation *invocation)
 {
-    return call_and_print(invocation, CREATE);
+    return create_at(invocation, "/v1/sessions");
+}
+
+static int session_fork(struct invocation *invocation)
+{
+    return create_at(invocation, session_path(invocation, "/fork"));
+}
+
+#define LIST_ROW "%-24s  %-16s  %-12s  %-12s  %-9s  %-7s  %s\n"
+
+static void print_list(const struct node *answer)
+{
+    const struct node *sessions = node_get(answer, "sessions");
+    printf(LIST_ROW, "ID", "NAME", "ROLE", "TIER", "VARIABLES", "STATE", "EXPIRES");
+    for (size_t i = 0; sessions && i < sessions->count; i++) {
+        const struct node *session = sessions->members[i].value;
+        printf(LIST_ROW, PRINTABLE(node_text(session, "id", "")), PRINTABLE(node_text(session, "name", "-")),
+               PRINTABLE(node_text(session, "role", "")), PRINTABLE(node_text(session, "tier", "")),
+               node_is_true(node_get(session, "keep_variables")) ? "kept" : "-",
+               PRINTABLE(node_text(session, "state", "")), PRINTABLE(node_text(session, "expires_at", "")));
+    }
 }
 
 static int session_list(struct invocation *invocation)
 {
-    return call_and_print(invocation, LIST);
+    return command_call(invocation,
+                        &(struct server_command){.method = "GET", .path = "/v1/sessions", .print = print_list});
 }
 
 static int session_remove(struct invocation *invocation)
 {
-    return call_and_print(invocation, REMOVE);
+    return command_call(invocation, &(struct server_command){.method = "DELETE", .path = session_path(invocation, "")});
 }
 
-static const struct {
+static int session_pause(struct invocation *invocation)
+{
+    const char *path = session_path(invocation, "/pause");
+    return command_call(invocation, &(struct server_command){.method = "POST", .path = path});
+}
+
+static int session_resume(struct invocation *invocation)
+{
+    const char *path = session_path(invocation, "/resume");
+    return command_call(invocation, &(struct server_command){.method = "POST", .path = path});
+}
+
+static int session_snapshot(struct invocation *invocation)
+{
+    const char *path = session_path(invocation, "/snapshots");
+    return command_call(invocation, &(struct server_command){.method = "POST", .path = path, .print = print_id});
+}
+
+static void print_expiry(const struct node *session)
+{
+    puts(PRINTABLE(node_text(session, "expires_at", "")));
+}
+
+static int session_expire(struct invocation *invocation)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = json_to_buffer(&body, JSON_COMPACT);
+    json_object(&json, NULL);
+    json_string(&json, "expires_in", invocation->operands.items[2]);
+    json_object_end(&json);
+    json_finish(&json);
+    const char *path = session_path(invocation, "");
+    return command_call(
+        invocation, &(struct server_command){.method = "PATCH", .path = path, .body = &body, .print = print_expiry});
+}
+
+static const struct action {
     const char *name;
     int (*execute)(struct invocation *invocation);
-    size_t operands_max; /* after the action's name */
+    size_t operands_max;  /* after the action's name */
+    const char *operands; /* if it always needs them all */
+    bool takes_settings;
 } actions[] = {
-    {"create", session_create, 0},   {"list", session_list, 0},       {"rm", session_remove, 1},
-    {"forward", session_forward, 2}, {"inspect", session_inspect, 2}, {"ps", session_ps, 1},
-    {"logs", session_logs, 2},       {"kill", session_kill, 2},       {"cp", session_copy, 2},
+    {"create", session_create, 0, .takes_settings = true},
+    {"list", session_list, 0},
+    {"rm", session_remove, 1, "ID"},
+    {"pause", session_pause, 1, "ID"},
+    {"resume", session_resume, 1, "ID"},
+    {"snapshot", session_snapshot, 1, "ID"},
+    {"fork", session_fork, 1, "ID", .takes_settings = true},
+    {"expire", session_expire, 2, "ID TIME"},
+    {"forward", session_forward, 2},
+    {"inspect", session_inspect, 2},
+    {"ps", session_ps, 1},
+    {"logs", session_logs, 2},
+    {"kill", session_kill, 2},
+    {"cp", session_copy, 2},
 };
+
+/* A limit that is given to `resume`, say, must not seem to have been applied. */
+static int check_arguments(const struct invocation *invocation, const struct action *action, struct error *err)
+{
+    if (action->operands && invocation->operands.count <= action->operands_max)
+        return fail(err, ERROR_INVALID_REQUEST, "say which session: runtier session %s %s", action->name,
+                    action->operands);
+    for (enum option option = 0; !action->takes_settings && option < OPTION_COUNT; option++) {
+        bool is_setting = option <= OPTION_SECRET || (option >= OPTION_NAME && option <= OPTION_SNAPSHOT);
+        if (is_setting && option_value(invocation, option))
+            return fail(err, ERROR_INVALID_REQUEST, "%s is for `session create` and `session fork`; remove it",
+                        option_flag(option));
+    }
+    return 0;
+}
 
 int verb_session(struct invocation *invocation)
 {
@@ -131,5 +190,7 @@ int verb_session(struct invocation *invocation)
             operands_max = actions[i].operands_max;
     }
     int action = choose_action(invocation, names, operands_max, &err);
-    return action < 0 ? report_failure(invocation, &err, EXIT_CANNOT_RUN) : actions[action].execute(invocation);
+    if (action < 0 || check_arguments(invocation, &actions[action], &err) < 0)
+        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+    return actions[action].execute(invocation);
 }

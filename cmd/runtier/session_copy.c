@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -13,15 +14,19 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"
+#include "runtime/base/nonblocking_output.h"
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
 #include "runtime/base/tree_writer.h"
 #include "runtime/policy/attribute_fields.h"
 #include "server/client/client.h"
 
+enum { STDIN_PIECE_BYTES = 128 * 1024 };
+
 struct copy {
     struct arena *arena;
     const char *server, *session, *remote, *local;
+    bool uses_stdio; /* the local side is "-" */
     int cancel;
     uint64_t bytes, skipped;
 };
@@ -90,6 +95,35 @@ static int copy_in(struct copy *copy, struct error *err)
     return outcome;
 }
 
+static int read_stdin(void *context, struct buffer *out, struct error *err)
+{
+    struct copy *copy = context;
+    struct pollfd watched[] = {{STDIN_FILENO, POLLIN, 0}, {copy->cancel, POLLIN, 0}};
+    while (poll(watched, COUNT_OF(watched), -1) <= 0)
+        continue;
+    if (watched[1].revents)
+        return fail(err, ERROR_CANCELLED, "cancelled");
+    ssize_t got = read(STDIN_FILENO, buffer_reserve(out, STDIN_PIECE_BYTES), STDIN_PIECE_BYTES);
+    if (got < 0)
+        return fail(err, ERROR_INVALID_REQUEST, "cannot read stdin: %s", strerror(errno));
+    buffer_commit(out, (size_t)got);
+    copy->bytes += (uint64_t)got;
+    return 0;
+}
+
+/* Stdin is a tar if the destination is a directory, and otherwise a file's contents. */
+static int copy_from_stdin(struct copy *copy, struct error *err)
+{
+    struct remote_status destination = {0};
+    if (stat_remote(copy, &destination, err) < 0 && err->code != ERROR_NOT_FOUND)
+        return -1;
+    bool is_tree = destination.is_directory || ends_with(copy->remote, "/");
+    struct client_request request = request_for(copy, "PUT", copy->remote, is_tree ? "?op=tree" : "");
+    request.read_body = read_stdin;
+    request.body_source = copy;
+    return server_call(&request, NULL, err);
+}
+
 /* The server is trusted no more than the sandbox is, so all that it sends goes through a tree_writer. */
 struct arrival {
     struct copy *copy;
@@ -107,7 +141,7 @@ static void arrival_free(struct arrival *arrival)
 static int write_item(struct arrival *arrival, enum tar_item item, struct error *err)
 {
     arrival->copy->bytes += item == TAR_DATA ? arrival->reader.data.length : 0;
-    if (tree_writer_take(&arrival->writer, &arrival->reader, item) == 0)
+    if (arrival->copy->uses_stdio || tree_writer_take(&arrival->writer, &arrival->reader, item) == 0)
         return 0;
     return fail(err, ERROR_DELIVERY_FAILED, "cannot write %.300s/%.300s: %s", arrival->top, arrival->reader.entry.path,
                 tree_writer_explain(errno));
@@ -143,6 +177,18 @@ static int take_tar(struct arrival *arrival, struct bytes input, struct error *e
     return 0;
 }
 
+static int write_stdout(struct buffer *bytes, int cancel_fd, struct error *err)
+{
+    struct pollfd watched[] = {{STDOUT_FILENO, POLLOUT, 0}, {cancel_fd, POLLIN, 0}};
+    while (nonblocking_output_push(STDOUT_FILENO, bytes) == 0) {
+        if (bytes->length == 0)
+            return 0;
+        if (poll(watched, COUNT_OF(watched), -1) > 0 && watched[1].revents)
+            return fail(err, ERROR_CANCELLED, "cancelled");
+    }
+    return fail(err, ERROR_DELIVERY_FAILED, "cannot write to stdout: %s", strerror(errno));
+}
+
 static int receive(struct arrival *arrival, struct http_reply *reply, bool is_tree, struct error *err)
 {
     if (!is_tree && write_item(arrival, TAR_ENTRY, err) < 0)
@@ -157,12 +203,16 @@ static int receive(struct arrival *arrival, struct http_reply *reply, bool is_tr
         arrival->reader.data = piece;
         if (is_tree ? take_tar(arrival, piece, err) < 0 : write_item(arrival, TAR_DATA, err) < 0)
             return -1;
+        if (arrival->copy->uses_stdio && write_stdout(&reply->body, arrival->copy->cancel, err) < 0)
+            return -1;
         buffer_drop_front(&reply->body, reply->body.length);
     }
     if (!is_tree)
         return write_item(arrival, TAR_ENTRY_END, err);
     if (!arrival->reader.has_ended)
         return fail(err, ERROR_SERVER_UNAVAILABLE, "the server sent a tar that is cut short");
+    if (arrival->copy->uses_stdio)
+        return 0;
     return tree_writer_finish(&arrival->writer) < 0 ? fail_errno(err, "cannot write %.300s", arrival->top) : 0;
 }
 
@@ -200,11 +250,13 @@ static int copy_out(struct copy *copy, struct error *err)
     struct remote_status source = {0};
     if (stat_remote(copy, &source, err) < 0)
         return -1;
+    if (copy->uses_stdio && source.is_directory && isatty(STDOUT_FILENO))
+        return fail(err, ERROR_INVALID_REQUEST, "a directory comes as a tar; send stdout to a file or a pipe");
     const struct client_request request = request_for(copy, "GET", copy->remote, source.is_directory ? "?op=tree" : "");
     CLEANUP(http_close) struct http_reply reply;
     if (http_begin(&reply, &request, err) < 0 ||
         (reply.status != 200 && http_read_refusal(&reply, copy->cancel, err) < 0) ||
-        open_destination(&arrival, &source, err) < 0)
+        (!copy->uses_stdio && open_destination(&arrival, &source, err) < 0))
         return -1;
     return receive(&arrival, &reply, source.is_directory, err);
 }
@@ -233,8 +285,9 @@ static int watch_for_signals(void)
     return fd;
 }
 
-static int carry_out(struct copy *copy, const struct names *operands, struct error *err)
+static int carry_out(struct copy *copy, const struct invocation *invocation, struct error *err)
 {
+    const struct names *operands = &invocation->operands;
     bool goes_out = operands->count == 3 && take_remote(copy, operands->items[1]);
     bool goes_in = operands->count == 3 && take_remote(copy, operands->items[2]);
     if (goes_in == goes_out)
@@ -245,7 +298,12 @@ static int carry_out(struct copy *copy, const struct names *operands, struct err
         return fail(err, ERROR_INVALID_REQUEST,
                     "sessions live in a server; give its --socket or --url, or set RUNTIER_SOCKET or RUNTIER_URL");
     copy->local = operands->items[goes_in ? 1 : 2];
-    return goes_in ? copy_in(copy, err) : copy_out(copy, err);
+    copy->uses_stdio = strcmp(copy->local, "-") == 0;
+    if (goes_in)
+        return copy->uses_stdio ? copy_from_stdin(copy, err) : copy_in(copy, err);
+    if (copy->uses_stdio && wants_json(invocation))
+        return fail(err, ERROR_INVALID_REQUEST, "--json and - both need stdout; remove one");
+    return copy_out(copy, err);
 }
 
 int session_copy(struct invocation *invocation)
@@ -253,7 +311,7 @@ int session_copy(struct invocation *invocation)
     AUTO_CLOSE int cancel = watch_for_signals();
     struct copy copy = {.arena = &invocation->arena, .server = option_server(invocation), .cancel = cancel};
     struct error err;
-    if (carry_out(&copy, &invocation->operands, &err) < 0)
+    if (carry_out(&copy, invocation, &err) < 0)
         return report_failure(invocation, &err, err.code == ERROR_CANCELLED ? EXIT_CANCELLED : EXIT_CANNOT_RUN);
     if (wants_json(invocation)) {
         struct json json = report_begin();

@@ -5,33 +5,21 @@
 #include <unistd.h>
 
 #include "cmd/runtier/remote.h"
+#include "cmd/runtier/server_command.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
 #include "runtime/policy/request_write.h"
-#include "server/client/client.h"
 
 /* `process` may be NULL. */
 static int make_request(struct invocation *invocation, const char *method, const char *session, const char *process,
                         const char *suffix, struct client_request *request, struct error *err)
 {
-    AUTO_BUFFER struct buffer url = {0};
-    if (!option_server(invocation))
-        return fail(err, ERROR_INVALID_REQUEST,
-                    "sessions live in a server; give its --socket or --url, or set RUNTIER_SOCKET or RUNTIER_URL");
-    buffer_add(&url, "/v1/sessions/");
-    url_append(&url, session, false);
-    if (process) {
-        buffer_add(&url, "/processes/");
-        url_append(&url, process, false);
-    }
-    buffer_add(&url, suffix);
-    *request = (struct client_request){.server = option_server(invocation),
-                                       .method = method,
-                                       .path = arena_string(&invocation->arena, url.data),
-                                       .cancel = -1};
-    return 0;
+    const char *path = command_path(invocation, "/v1/sessions", session, process ? "/processes" : suffix);
+    if (process)
+        path = command_path(invocation, path, process, suffix);
+    return command_request(invocation, method, path, request, err);
 }
 
 enum operands { SESSION_ONLY, PROCESS_IF_GIVEN, PROCESS_TOO };
@@ -47,21 +35,6 @@ static int request_from_operands(struct invocation *invocation, enum operands wa
     return make_request(invocation, method, operands->items[1], process, suffix, request, err);
 }
 
-static int ask(struct invocation *invocation, const struct client_request *request, const struct node **answer,
-               struct error *err)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    return server_call(request, &text, err) < 0 ? -1 : json_parse(&invocation->arena, &text, answer, err);
-}
-
-static int print_json(const struct node *answer)
-{
-    struct json json = json_to_stream(stdout, JSON_INDENTED);
-    json_node(&json, NULL, answer);
-    json_finish(&json);
-    return 0;
-}
-
 static int start_detached(struct invocation *invocation, const struct node **process, struct error *err)
 {
     CLEANUP(request_free) struct request job = {0};
@@ -74,7 +47,7 @@ static int start_detached(struct invocation *invocation, const struct node **pro
         make_request(invocation, "POST", session, NULL, "/processes", &request, err) < 0)
         return -1;
     request.body = &body;
-    return ask(invocation, &request, process, err);
+    return command_ask(invocation, &request, process, err);
 }
 
 int run_detached(struct invocation *invocation)
@@ -89,7 +62,7 @@ int run_detached(struct invocation *invocation)
                               err.code == ERROR_COMMAND_NOT_FOUND ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
     }
     if (wants_json(invocation))
-        return print_json(process);
+        return command_print_json(process);
     puts(PRINTABLE(node_text(process, "id", "")));
     return 0;
 }
@@ -109,10 +82,10 @@ int session_ps(struct invocation *invocation)
     const struct node *answer;
     struct error err;
     if (request_from_operands(invocation, SESSION_ONLY, "GET", "/processes", &request, &err) < 0 ||
-        ask(invocation, &request, &answer, &err) < 0)
+        command_ask(invocation, &request, &answer, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
     if (wants_json(invocation))
-        return print_json(answer);
+        return command_print_json(answer);
     const struct node *processes = node_get(answer, "processes");
     printf("%-24s  %-7s  %-16s  %-24s  %s\n", "ID", "PID", "STATE", "STARTED", "COMMAND");
     for (size_t i = 0; processes && i < processes->count; i++)
@@ -126,9 +99,9 @@ int session_inspect(struct invocation *invocation)
     const struct node *answer;
     struct error err;
     if (request_from_operands(invocation, PROCESS_IF_GIVEN, "GET", "", &request, &err) < 0 ||
-        ask(invocation, &request, &answer, &err) < 0)
+        command_ask(invocation, &request, &answer, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
-    return print_json(answer);
+    return command_print_json(answer);
 }
 
 int session_kill(struct invocation *invocation)
@@ -149,9 +122,9 @@ int session_kill(struct invocation *invocation)
         json_finish(&json);
         request.body = &body;
     }
-    if (ask(invocation, &request, &answer, &err) < 0)
+    if (command_ask(invocation, &request, &answer, &err) < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
-    return wants_json(invocation) ? print_json(answer) : 0;
+    return wants_json(invocation) ? command_print_json(answer) : 0;
 }
 
 static int print_event(struct buffer *line, struct error *err)

@@ -20,6 +20,7 @@ int verb_engine_config(struct invocation *invocation);
 int verb_audit(struct invocation *invocation);
 int verb_serve(struct invocation *invocation);
 int verb_session(struct invocation *invocation);
+int verb_snapshot(struct invocation *invocation);
 int verb_mcp(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
 

@@ -129,12 +129,30 @@ static bool is_expected(const struct file_operation *files, const struct file_en
     }
 }
 
+/* A file of a tree is held until it has ended, so none of it has gone out yet. */
+static bool withdraw_file(struct file_operation *files, const struct frame *frame)
+{
+    struct file_entry notice;
+    if (files->order.request.action != FILES_READ_TREE || file_entry_read(&files->arena, frame, &notice) < 0 ||
+        notice.head.note != NOTE_CHANGED)
+        return false;
+    files->is_in_file = false;
+    files->left = 0;
+    mask_stream_finish(&files->search, NULL);
+    files->search = (struct mask_stream){.mask = files->search.mask, .letter_case = CASE_EXACT};
+    spool_truncate(&files->queue, files->released);
+    files->file.head.note = NOTE_CHANGED;
+    enqueue_entry(files);
+    release(files);
+    return true;
+}
+
 static bool take_entry(struct file_operation *files, const struct frame *frame)
 {
     enum file_action action = files->order.request.action;
     struct file_entry *entry = &files->file;
     arena_free(&files->arena);
-    if (files->is_in_file || file_entry_read(&files->arena, frame, entry) < 0 || !is_expected(files, entry))
+    if (file_entry_read(&files->arena, frame, entry) < 0 || !is_expected(files, entry))
         return false;
     files->has_had_entry = true;
     bool has_secret = mask_file_name(files->search.mask, entry->path);
@@ -221,7 +239,7 @@ static bool take_frame(struct operation *operation, const struct frame *frame)
     files->deadline = NEVER;
     switch (frame->kind) {
     case FRAME_ENTRY:
-        return take_entry(files, frame);
+        return files->is_in_file ? withdraw_file(files, frame) : take_entry(files, frame);
     case FRAME_FILE_DATA:
         return take_data(files, frame);
     case FRAME_FILE_END:

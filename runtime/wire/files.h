@@ -39,6 +39,7 @@ enum entry_note {
     NOTE_UNREADABLE,
     NOTE_SPECIAL,
     NOTE_TOO_LARGE,
+    NOTE_CHANGED, /* it may also follow part of a file's contents, and then withdraws that file */
     /* What a watch has seen. */
     NOTE_READY,
     NOTE_CREATED,

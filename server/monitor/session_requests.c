@@ -168,6 +168,18 @@ void sessions_get(struct queued_request *request)
         queue_answer_session(request, session, ANSWER_STATE);
 }
 
+void sessions_change(struct queued_request *request)
+{
+    struct error err;
+    struct session *session = find_created(request);
+    if (!session)
+        return;
+    if (session_set_expiry(session, request->command.message.expires_in_ms, &err) < 0)
+        queue_refuse(request, &err);
+    else
+        queue_answer_session(request, session, ANSWER_STATE);
+}
+
 void sessions_list(struct queued_request *request)
 {
     AUTO_BUFFER struct buffer descriptions = {0};

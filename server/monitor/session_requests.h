@@ -9,4 +9,5 @@ void sessions_copy(struct queued_request *request);
 void sessions_pause(struct queued_request *request);
 void sessions_delete(struct queued_request *request);
 void sessions_get(struct queued_request *request);
+void sessions_change(struct queued_request *request);
 void sessions_list(struct queued_request *request);

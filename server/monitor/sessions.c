@@ -13,7 +13,6 @@
 #include "server/planning/describe.h"
 #include "server/protocol/tree.h"
 
-#define TOO_OLD "it reached server.sessions.lifetime"
 #define LONGEST_WAIT (3600 * SECOND)
 #define EXPIRY_INTERVAL (100 * MILLISECOND)
 
@@ -44,15 +43,49 @@ static struct session *look_up(const struct account *account, const char *id_or_
     return NULL;
 }
 
-static int64_t expiry_of(const struct session *session)
+static int64_t end_of_lifetime(const struct session *session)
 {
     return session->has_own_expiry ? session->state.expires_ms
                                    : session->state.created_ms + (int64_t)config_policy()->server.session_lifetime_ms;
 }
 
-static bool has_expired(const struct session *session)
+static int64_t expiry_of(const struct session *session)
 {
-    return session->phase != PHASE_CREATING && clock_epoch_ms() >= expiry_of(session);
+    int64_t latest = end_of_lifetime(session);
+    return session->chosen_expiry_ms ? MIN(session->chosen_expiry_ms, latest) : latest;
+}
+
+static bool has_expired(struct session *session)
+{
+    int64_t now = clock_epoch_ms();
+    /* Its caller may have put that off through another server with the same state directory. */
+    if (session->is_on_disk && session->chosen_expiry_ms && now >= session->chosen_expiry_ms)
+        session->chosen_expiry_ms = stored_session_read_expiry(session);
+    return session->phase != PHASE_CREATING && now >= expiry_of(session);
+}
+
+static const char *why_expired(const struct session *session)
+{
+    return expiry_of(session) < end_of_lifetime(session) ? "it reached the expiry that its caller set"
+                                                         : "it reached server.sessions.lifetime";
+}
+
+int session_set_expiry(struct session *session, uint64_t from_now_ms, struct error *err)
+{
+    int64_t now = clock_epoch_ms(), left_ms = end_of_lifetime(session) - now;
+    if (has_expired(session))
+        return fail(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED "%s", why_expired(session));
+    if (from_now_ms > (uint64_t)MAX(left_ms, 0))
+        return fail(err, ERROR_LIMIT_DENIED,
+                    "expires_in: only %s of server.sessions.lifetime is left; ask for less or for \"max\", or fork "
+                    "the session",
+                    LIMIT_TEXT(LIMIT_TIMEOUT, (uint64_t)left_ms / 1000 * 1000));
+    int64_t chosen = from_now_ms ? now + (int64_t)from_now_ms : 0;
+    if (session->is_on_disk && stored_session_write_expiry(session, chosen, err) < 0)
+        return -1;
+    session->chosen_expiry_ms = chosen;
+    next_check = 0;
+    return 0;
 }
 
 static bool is_busy(const struct session *session)
@@ -68,7 +101,7 @@ struct session *sessions_find(const struct account *account, const char *id_or_n
         session = look_up(account, id_or_name);
     }
     if (session && has_expired(session) && !is_busy(session))
-        session_end(session, TOO_OLD, NULL);
+        session_end(session, why_expired(session), NULL);
     else if (session)
         return session;
     const char *why = ended_sessions_find(account->name, id_or_name);
@@ -92,7 +125,7 @@ int sessions_attach(struct queued_request *request, struct error *err)
         return -1;
     /* What is running at the end of the lifetime may finish, but nothing more starts. */
     if (has_expired(session))
-        return fail(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED TOO_OLD);
+        return fail(err, ERROR_SESSION_ENDED, SESSION_HAS_ENDED "%s", why_expired(session));
     memcpy(target, session->id, sizeof(session->id));
     request->entry.session = &session->admission;
     if (session->phase == PHASE_PAUSED)
@@ -454,7 +487,7 @@ int64_t sessions_tick(void)
         if (now >= idle_deadline(session) && find_waiting(session, false))
             session->last_used = now;
         if (session->phase != PHASE_ENDED && has_expired(session) && !is_busy(session) && expired++ < EXPIRIES_AT_ONCE)
-            session_end(session, TOO_OLD, NULL);
+            session_end(session, why_expired(session), NULL);
         else if (now >= idle_deadline(session))
             session_stop(session, "it was idle for server.sessions.idle_timeout");
         next = MIN(next, next_deadline(session));

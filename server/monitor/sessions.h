@@ -32,6 +32,7 @@ struct session {
     struct limits limits;
     struct session_state state;
     int64_t last_used;
+    int64_t chosen_expiry_ms;       /* when its caller wants it deleted, since the epoch; 0 if it has not said */
     char *paused_because;           /* NULL if that was before this server started */
     struct queued_request *pausers; /* that are answered once it is paused */
     bool is_on_disk, worker_has_old_policy;
@@ -65,6 +66,9 @@ void session_take_settings(struct session *session, const struct queued_request 
                            const struct opening *opening);
 void session_pack(struct buffer *out, const struct session *session);
 int session_check_role(const struct session *session, struct error *err);
+
+/* Has it deleted so long from now, or with 0 at the end of its lifetime, which it cannot outlast. */
+int session_set_expiry(struct session *session, uint64_t from_now_ms, struct error *err);
 
 /* Ends its sandbox. */
 void session_stop(struct session *session, const char *reason);

@@ -1,5 +1,7 @@
 #include "server/monitor/stored_sessions.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +13,9 @@
 #include "server/monitor/log.h"
 #include "server/planning/describe.h"
 #include "server/protocol/tree.h"
+
+/* A link's text is stored with its name, so it needs no free block, and a crash leaves the old one or the new. */
+#define EXPIRY_LINK "expiry"
 
 static struct temporary_store store = {.lock = -1}; /* it is locked only for a private server */
 
@@ -43,6 +48,26 @@ void stored_session_describe(struct session *session)
         describe(session, &opening);
 }
 
+int64_t stored_session_read_expiry(const struct session *session)
+{
+    char digits[19] = "";
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
+    return readlinkat(dir, EXPIRY_LINK, digits, sizeof(digits) - 1) > 0 ? strtoll(digits, NULL, 10) : 0;
+}
+
+int stored_session_write_expiry(const struct session *session, int64_t expiry_ms, struct error *err)
+{
+    char temporary[RANDOM_ID_LENGTH + 1];
+    AUTO_FREE char *digits = xformat("%" PRId64, expiry_ms);
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
+    random_id(temporary);
+    if (dir >= 0 && symlinkat(digits, dir, temporary) == 0 && renameat(dir, temporary, dir, EXPIRY_LINK) == 0)
+        return 0;
+    error_set_errno(err, "cannot store the session's expiry");
+    unlinkat(dir, temporary, 0);
+    return -1;
+}
+
 static int add(const char *id, struct error *err)
 {
     CLEANUP(opening_free) struct opening opening;
@@ -66,6 +91,7 @@ static int add(const char *id, struct error *err)
     snprintf(session->name, sizeof(session->name), "%s", opening.head.session_name ? opening.head.session_name : "");
     snprintf(session->role, sizeof(session->role), "%s", record->role);
     snprintf(session->origin, sizeof(session->origin), "%s", record->origin ? record->origin : "");
+    session->chosen_expiry_ms = stored_session_read_expiry(session);
     describe(session, &opening);
     sessions_insert(session);
     /* Its worker may have written the record just after the session was ended. */

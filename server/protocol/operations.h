@@ -15,8 +15,9 @@ enum body_kind {
     BODY_DOCUMENT, /* a tree of values, which the front has read in full before it sends the request */
     BODY_STREAM,   /* bytes, which the front sends as events once it is told to proceed */
     BODY_INPUT,    /* bytes, which the front writes to a socket that it is given for a job's stdin */
-    BODY_SIGNAL,   /* for this and the next, the front reads a small document into the message */
+    BODY_SIGNAL,   /* for this and the next two, the front reads a small document into the message */
     BODY_TERMINAL_SIZE,
+    BODY_SESSION_CHANGES,
 };
 
 struct operation_needs {
@@ -77,6 +78,8 @@ struct operation_needs {
       .body = BODY_TERMINAL_SIZE) \
     X(API_KILL_PROCESS,   find_process,    kill_process,   .caller = true, .session = SESSION_EXISTING) \
     X(API_GET_SESSION,    sessions_get,    NULL,           .caller = true, .session = SESSION_NAMED) \
+    X(API_CHANGE_SESSION, sessions_change, NULL,           .caller = true, .session = SESSION_NAMED, \
+      .body = BODY_SESSION_CHANGES) \
     X(API_PAUSE_SESSION,  sessions_pause,  NULL,           .caller = true, .session = SESSION_NAMED) \
     X(API_RESUME_SESSION, submit,          NULL,           .caller = true, .session = SESSION_EXISTING) \
     /* Starts a sandbox for a paused session that requests are waiting for. */ \

@@ -61,6 +61,7 @@ struct request_message {
         uint64_t declared_bytes;    /* BODY_STREAM: the length that the client announced, or 0 */
         uint64_t error_code;        /* API_REFUSE, whose head is the error's message */
         uint64_t port;              /* API_CONNECT_PORT */
+        uint64_t expires_in_ms;     /* API_CHANGE_SESSION; 0 for the end of its lifetime */
         uint64_t connections_taken; /* FRONT_IS_IDLE */
     };
     struct attributes attributes; /* for a file that is put */

@@ -1,5 +1,6 @@
 #include "server/worker/active_request.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -73,6 +74,11 @@ const struct audit_log *active_request_audit(struct active_request *request)
 
 void active_request_refuse(struct active_request *request, const struct error *err)
 {
+    static const struct error gone = {ERROR_CANCELLED, "the client went away"};
+    /* Work that stops because its client has left is no fault of the server's, and must not be logged as one. */
+    if ((err->code == ERROR_INTERRUPTED || err->code == ERROR_SERVER_UNAVAILABLE) &&
+        poll(&(struct pollfd){.fd = request->fds[COMMAND_FD_REPLY]}, 1, 0) > 0)
+        err = &gone;
     event_send_error(request->fds[COMMAND_FD_REPLY], NULL, err);
     request->report.failure = err->code;
     request->report.note = *err;

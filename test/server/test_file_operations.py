@@ -1,13 +1,16 @@
 """Stat, list, mkdir, rename, remove, watch and trees in a session, and `runtier session cp`."""
 
+import contextlib
 import io
 import json
 import os
+import signal
 import stat
 import subprocess
 import tarfile
+from pathlib import Path
 
-from serving import check_against_api, python, shell
+from serving import check_against_api, python, shell, until
 from test_sessions import SessionTest
 
 SECRET = "hunter2-is-secret"
@@ -214,8 +217,13 @@ class Bounds(FileTest):
         stream = self.stream(python(writer, limits={"timeout": "5m"}), self.session + "/run")
         stream.next()
         self.assertIn(409, (self.files("GET", "t/busy")[0] for _ in range(200)))
-        outcomes = (self.cli("session", "cp", f"{self.id}:t", "changing").stderr for _ in range(50))
-        self.assertTrue(any(b'"t/busy": it changed while it was being read' in said for said in outcomes))
+        self.sh("echo later >t/later")
+        copies = (self.cli("session", "cp", f"{self.id}:t", f"changing{number}") for number in range(50))
+        cut = next(copy for copy in copies if copy.returncode)
+        self.assertEqual((cut.returncode, cut.stderr), (1, b"runtier: not copied (changed): busy\n"))
+        self.assertEqual(
+            {path.name: path.read_text() for path in (self.dir / cut.args[-1]).iterdir()}, {"later": "later\n"}
+        )
         stream.close()
 
         # Unpacking is slower than sending, so the front still holds part of such a body when the client has sent all.
@@ -227,3 +235,34 @@ class Bounds(FileTest):
         self.assert_refused(self.files("PUT", "/tmp/flood", flood, op="tree"), 409, "no_space", "room for only")
         self.done("DELETE", "/tmp/flood", recursive="true")
         self.assertEqual(self.sh("echo alive"), "alive\n")
+
+    def test_the_advice_for_a_failed_write_fits_its_cause(self):
+        self.open({"limits": {"disk": "8Mi"}})
+        self.sh("mkdir -m 555 locked; head -c 7M /dev/zero >big")
+        self.assert_refused(self.files("PUT", "locked/f", b"x"), 403, "not_permitted", "denied; change the permissions")
+        self.assert_refused(self.files("PUT", "more", bytes(2 << 20)), 409, "no_space", "make room")
+
+    def test_a_client_that_leaves_is_not_logged_as_a_fault_of_the_server(self):
+        self.open()
+        # It is too long to be read before the worker looks at its client, and too short to be sent as it comes.
+        self.sh("head -c 1000K /dev/zero >f")
+        (worker,) = self.named("runtier-worker")
+        (front,) = self.named("runtier-front")
+
+        def descriptors():
+            found = set()
+            for path in Path(f"/proc/{front}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    found.add(os.readlink(path))
+            return found
+
+        before = descriptors()
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            with contextlib.closing(self.send("GET", f"{self.session}/files/f")):
+                until(lambda: len(descriptors() - before) >= 2, "the connection, and the socket for its reply")
+            until(lambda: descriptors() <= before, "the end of both")
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        (line,) = until(lambda: self.events("file_read") + self.events("refused"), "the log's line")
+        self.assertEqual((line["level"], line["error"]["code"]), ("info", "cancelled"))
