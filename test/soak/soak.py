@@ -191,15 +191,17 @@ class Soak:
         run = start("run", "--role", role, *where, "--request", "-", *job)
         run.stdin.write(b"{}")
         run.stdin.close()
+        run.stdin = None
         self.kill_during_run(victim, run, delay)
         for copy in copies:
             assert copy.wait(PATIENCE) in (0, 125), (victim, role, copy.stderr.read())
         assert not list(self.copied.rglob(".runtier*")), "a copy left a temporary file"
         for file in self.copied.rglob("file*"):
             assert file.read_bytes() == FILE, "a copy left a file half written"
-        run.wait(PATIENCE)
+        # A result may be larger than the pipe.
+        printed = run.communicate(timeout=PATIENCE)[0]
         if run.returncode >= 0:
-            result = json.load(run.stdout)
+            result = json.loads(printed)
             assert result["status"] in ("timeout", "error", "cancelled"), (victim, role, result)
         if server:
             server.terminate()
