@@ -2,13 +2,14 @@
 """Runs the tests of a suite that `make TEST=...` selects, by the same rules for every kind of suite.
 
 usage: suite.py PATTERNS criterion PROGRAM [FLAG...]
-       suite.py PATTERNS unittest DIRECTORY [FLAG...]
+       suite.py PATTERNS unittest DIRECTORY [--jobs N] [FLAG...]
        suite.py PATTERNS names NAME...                  prints the selected names
 
 PATTERNS is one argument, with spaces between the patterns. A test is selected if its full name contains one of them,
 where `*` stands for any text. An empty PATTERNS selects every test. A pattern that matches no test is an error.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -53,7 +54,21 @@ def flatten(suite):
         yield from flatten(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
+def share_of_child(tests, jobs):
+    """Returns in each of `jobs` child processes. The parent exits once they have, and fails if one did."""
+    children = []
+    for number in range(min(jobs, len(tests))):
+        children.append(os.fork())
+        if not children[-1]:
+            return tests[number::jobs]
+    sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
+
+
 def run_unittest(patterns, directory, *flags):
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--jobs", type=int, choices=range(1, 65), default=1)
+    options, flags = parser.parse_known_args(flags)
+
     class Program(unittest.TestProgram):
         def runTests(self):
             # A module that cannot be imported may hold the very test that was asked for.
@@ -61,7 +76,8 @@ def run_unittest(patterns, directory, *flags):
                 sys.exit("\n".join(self.testLoader.errors))
             tests = list(flatten(self.test))
             selected = select(patterns, [test.id() for test in tests])
-            self.test = unittest.TestSuite(test for test in tests if test.id() in selected)
+            tests = [test for test in tests if test.id() in selected]
+            self.test = unittest.TestSuite(share_of_child(tests, options.jobs) if options.jobs > 1 else tests)
             super().runTests()
 
     # The folders beside this script are not packages, and must not hide any.

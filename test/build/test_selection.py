@@ -6,10 +6,10 @@ import unittest
 from pathlib import Path
 
 SUITE = Path(__file__).resolve().parents[1] / "suite.py"
-PYTHON_TESTS = """import unittest
+PYTHON_TESTS = """import os, unittest
 class Colours(unittest.TestCase):
-    def test_red(self): print("ran red")
-    def test_green(self): print("ran green")
+    def test_red(self): os.write(1, b"ran red\\n")
+    def test_green(self): os.write(1, b"ran green\\n")
     def test_blue(self): self.fail()
 """
 C_TESTS = """#include <criterion/criterion.h>
@@ -32,8 +32,12 @@ class Selection(unittest.TestCase):
     def test_a_pattern_means_the_same_for_both_runners(self):
         program = self.dir / "colours"
         subprocess.run(["cc", "-xc", "-", "-lcriterion", "-o", program], input=C_TESTS, text=True, check=True)
-        for suite in ("unittest", self.dir), ("criterion", program, "--jobs", "1"):
-            with self.subTest(suite[0]):
+        for suite in (
+            ("unittest", self.dir),
+            ("unittest", self.dir, "--jobs", "2"),
+            ("criterion", program, "--jobs", "1"),
+        ):
+            with self.subTest(suite):
                 self.assertEqual(self.run_suite("", *suite), (False, ["ran green", "ran red"]))
                 self.assertEqual(self.run_suite("reen", *suite), (True, ["ran green"]))
                 self.assertEqual(self.run_suite("olours*red green*", *suite), (True, ["ran green", "ran red"]))

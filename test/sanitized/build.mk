@@ -16,5 +16,5 @@ all-sanitized: $(SANITIZED_COPIES)
 test-sanitized:
 	$(call prepare,demo test,all-sanitized)
 	@rm -f $(SANITIZER_REPORTS) && truncate -s 1M $(SANITIZER_REPORTS)
-	$(AS_ROOT) env RUNTIER=$(abspath $(BUILD))/sanitized/bin/runtier RUNTIER_TEST_SANITIZED=1 $(call unittest,test/server); \
+	$(AS_ROOT) env RUNTIER=$(abspath $(BUILD))/sanitized/bin/runtier RUNTIER_TEST_SANITIZED=1 $(call unittest,test/server --jobs 3); \
 		tests=$$?; ! tr -d '\0' <$(SANITIZER_REPORTS) | grep -a '' && exit $$tests
