@@ -171,6 +171,58 @@ class WithoutServer(Case):
         self.assertRaises(runtier.SessionEndedError, session.run, "")
         self.assertEqual(self.client.sessions(), [])
 
+    def test_a_session_is_paused_and_copied(self):
+        with self.client.session("source", role="small", keep_variables=True) as source:
+            self.assertEqual((source.created, source.state), (True, "running"))
+            self.assertFalse(self.client.session("source", role="small", keep_variables=True).created)
+            source.put_file("f", "1")
+            source.pause()
+            self.assertEqual((source.state, self.client.get_session("source").state), ("paused", "paused"))
+            source.resume()
+            self.assertEqual((source.state, source.created, source.run("").state_lost), ("running", True, True))
+            snapshot = source.snapshot()
+            source.put_file("f", "2")
+            with source.fork(pids=20) as fork:
+                self.assertEqual((fork.created, fork.run("open('f').read()").text), (True, "'2'"))
+                self.assertEqual((fork.description["role"], fork.description["limits"]["pids"]), ("small", 20))
+            source.expire(0.1 + 0.2)
+            wait_until(lambda: not self.client.sessions())
+            for call in source.refresh, source.fork, lambda: self.client.get_session("source"):
+                with self.assertRaises(runtier.SessionEndedError) as ended:
+                    call()
+                self.assertEqual(ended.exception.reason, "it reached the expiry that its caller set")
+        self.assertEqual((self.client.snapshots(), snapshot.session), ([snapshot], source.id))
+        with self.client.session(snapshot=snapshot) as copy:
+            self.assertEqual((copy.get_file("f"), copy.description["role"]), (b"1", "small"))
+        self.client.delete_snapshot(snapshot.id)
+        self.assertRaisesRegex(runtier.InvalidError, "no snapshot", self.client.session, snapshot=snapshot)
+        self.assertRaisesRegex(runtier.InvalidError, "no session", self.client.get_session, "never")
+
+    def test_a_session_is_paused_and_copied_with_asyncio(self):
+        async def main():
+            async with runtier.AsyncClient("small", **self.settings) as client:
+                async with client.session("source") as source:
+                    await source.put_file("f", "1")
+                    await source.pause()
+                    self.assertEqual((source.created, (await client.get_session("source")).state), (True, "paused"))
+                    snapshot = await source.snapshot()
+                    await source.resume()
+                    self.assertEqual(source.state, "running")
+                    await source.put_file("f", "2")
+                    async with source.fork("fork") as fork, client.session(snapshot=snapshot) as copy:
+                        self.assertEqual((await fork.get_file("f"), await copy.get_file("f")), (b"2", b"1"))
+                    latest = source.expires_at
+                    await source.expire("1h")
+                    self.assertLess(source.expires_at, latest)
+                with self.assertRaises(runtier.SessionEndedError) as ended:
+                    await source.refresh()
+                self.assertEqual(ended.exception.reason, "its caller ended it")
+                self.assertEqual(await client.snapshots(), [snapshot])
+                await client.delete_snapshot(snapshot)
+                self.assertEqual((await client.snapshots(), await client.sessions()), ([], []))
+
+        asyncio.run(main())
+
     def test_a_sessions_files_and_trees(self):
         source, back = self.directory(), self.directory() / "back"
         (source / "d").mkdir()

@@ -8,6 +8,7 @@ from ._files import File, Link
 from ._ports import PortResponse
 from ._results import Output, Result
 from ._session_files import Change, Entry
+from ._sessions import Snapshot
 from ._sync import Client, Process, Session, Stream
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "SandboxError",
     "Session",
     "SessionEndedError",
+    "Snapshot",
     "Stream",
     "Terms",
 ]

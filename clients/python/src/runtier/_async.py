@@ -15,6 +15,7 @@ from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
 from ._session_files import Change, Entry, Tree
+from ._sessions import SessionState, Snapshot, id_of, snapshots_of
 
 
 class _Transport:
@@ -223,13 +224,12 @@ class _Runner:
         return Opening(AsyncStream(self._endpoint, call)._start)
 
 
-class AsyncSession(_Runner):
-    """One sandbox whose workspace lasts from job to job. Leaving an `async with` block ends it."""
+class AsyncSession(_Runner, SessionState):
+    """A sandbox whose files last from job to job, and outlast it. Leaving an `async with` block deletes them."""
 
     def __init__(self, endpoint: Endpoint, description: dict[str, Any]) -> None:
-        self.id: str = description["id"]
-        self.description = description
-        super().__init__(endpoint, None, self.id)
+        SessionState.__init__(self, description)
+        _Runner.__init__(self, endpoint, None, self.id)
 
     async def start(self, code: str | None = None, **options: Unpack[JobOptions]) -> AsyncProcess:
         """As `run`, but returns as soon as the job has started, and leaves it running."""
@@ -305,6 +305,32 @@ class AsyncSession(_Runner):
         call = _ports.fetch(self.id, port, path, method, headers, body)
         return _ports.response_of(await _exchange(self._endpoint, call))
 
+    async def refresh(self) -> None:
+        """Brings `description` and `state` up to date, without resuming it."""
+        self.description = parse(await _send(self._endpoint, _calls.get_session(self.id)))
+
+    async def pause(self) -> None:
+        """Ends its sandbox, with its processes and variables, and keeps its files. Any job resumes it."""
+        self.description = parse(await _send(self._endpoint, _calls.pause(self.id)))
+
+    async def resume(self) -> None:
+        self.description = parse(await _send(self._endpoint, _calls.resume(self.id)))
+
+    async def expire(self, after: float | str) -> None:
+        """Has it deleted so long from now, in seconds or like "2h", or with "max" at the end of its lifetime."""
+        self.description = parse(await _send(self._endpoint, _calls.expire(self.id, after)))
+
+    async def snapshot(self) -> Snapshot:
+        """Stores a copy of its files, which lasts until it is deleted."""
+        return Snapshot.from_json(parse(await _send(self._endpoint, _calls.make_snapshot(self.id))))
+
+    def fork(
+        self, name: str | None = None, *, keep_variables: bool | None = None, **terms: Unpack[Terms]
+    ) -> "Opening[AsyncSession]":
+        """Creates a session with a copy of its files, and its settings but for those given here."""
+        call = _calls.fork(self.id, name, keep_variables, terms)
+        return _opening(self._endpoint, call)
+
     async def close(self) -> None:
         await _send_if_found(self._endpoint, _calls.end_session(self.id))
 
@@ -315,6 +341,13 @@ class AsyncSession(_Runner):
         await self.close()
 
 
+def _opening(endpoint: Endpoint, call: Call) -> Opening[AsyncSession]:
+    async def create() -> AsyncSession:
+        return AsyncSession(endpoint, parse(await _send(endpoint, call)))
+
+    return Opening(create)
+
+
 class AsyncClient(_Runner):
     """Runs jobs through the configured server, or else through the `runtier` program."""
 
@@ -322,19 +355,32 @@ class AsyncClient(_Runner):
         super().__init__(Endpoint(connection), role, None)
 
     def session(
-        self, name: str | None = None, *, keep_variables: bool = False, **terms: Unpack[Terms]
+        self,
+        name: str | None = None,
+        *,
+        keep_variables: bool = False,
+        snapshot: Snapshot | str | None = None,
+        **terms: Unpack[Terms],
     ) -> Opening[AsyncSession]:
-        """Creates a session, or gets yours of that name."""
-        call = _calls.create_session(self._role, name, keep_variables, terms)
+        """Creates a session, with the snapshot's files if one is given, or gets yours of that name."""
+        source = None if snapshot is None else id_of(snapshot)
+        call = _calls.create_session(self._role, name, keep_variables, source, terms)
+        return _opening(self._endpoint, call)
 
-        async def create() -> AsyncSession:
-            return AsyncSession(self._endpoint, parse(await _send(self._endpoint, call)))
-
-        return Opening(create)
+    async def get_session(self, id_or_name: str) -> AsyncSession:
+        """Gets one of yours. It never creates one, so it raises for a session that has ended."""
+        return AsyncSession(self._endpoint, parse(await _send(self._endpoint, _calls.get_session(id_or_name))))
 
     async def sessions(self) -> list[AsyncSession]:
         listed = parse(await _send(self._endpoint, _calls.list_sessions()))["sessions"]
         return [AsyncSession(self._endpoint, description) for description in listed]
+
+    async def snapshots(self) -> list[Snapshot]:
+        """Yours, oldest first."""
+        return snapshots_of(await _send(self._endpoint, _calls.list_snapshots()))
+
+    async def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        await _send(self._endpoint, _calls.delete_snapshot(id_of(snapshot)))
 
     async def describe(self, role: str | None = None) -> dict[str, Any]:
         """A role's tier, languages, limits, network and secrets."""

@@ -105,12 +105,16 @@ def _file_entries(path: str, contents: Contents) -> Iterator[dict[str, object]]:
         yield {"path": path, "base64": encoded, **attributes(file.mode, file.mtime)}
 
 
+def _in_whole_milliseconds(time: object) -> object:
+    return max(round(time, 3), 0.001) if isinstance(time, float) and time > 0 else time
+
+
 def _encode(fields: Mapping[str, Any]) -> bytes:
     """Names and values are left for the server to check, so that every client gets the same errors."""
     body = {name: value for name, value in fields.items() if value is not None}
     body["limits"] = {name: body.pop(name) for name in _LIMITS if name in body} | body.get("limits", {})
-    if isinstance(timeout := body["limits"].get("timeout"), float) and timeout > 0:
-        body["limits"]["timeout"] = max(round(timeout, 3), 0.001)
+    if "timeout" in body["limits"]:
+        body["limits"]["timeout"] = _in_whole_milliseconds(body["limits"]["timeout"])
     for name in _LISTS:
         if isinstance(body.get(name), Sequence) and not isinstance(body[name], str | bytes):
             body[name] = [os.fspath(item) if isinstance(item, Path) else item for item in body[name]]
@@ -162,9 +166,44 @@ def describe(role: str | None) -> Call:
     return Call("GET", f"/v1/roles/{quote(role, safe='')}")
 
 
-def create_session(role: str | None, name: str | None, keep_variables: bool, terms: Terms) -> Call:
+def create_session(
+    role: str | None, name: str | None, keep_variables: bool, snapshot: str | None, terms: Terms
+) -> Call:
     fields = {**terms, "role": terms.get("role") or role, "name": name, "keep_variables": keep_variables}
-    return Call("POST", "/v1/sessions", _encode(fields))
+    return Call("POST", "/v1/sessions", _encode({**fields, "snapshot": snapshot}))
+
+
+def get_session(session: str) -> Call:
+    return Call("GET", session_path(session))
+
+
+def pause(session: str) -> Call:
+    return Call("POST", f"{session_path(session)}/pause")
+
+
+def resume(session: str) -> Call:
+    return Call("POST", f"{session_path(session)}/resume")
+
+
+def expire(session: str, after: float | str) -> Call:
+    return Call("PATCH", session_path(session), arguments(expires_in=_in_whole_milliseconds(after)))
+
+
+def fork(session: str, name: str | None, keep_variables: bool | None, terms: Terms) -> Call:
+    fields = {**terms, "name": name, "keep_variables": keep_variables}
+    return Call("POST", f"{session_path(session)}/fork", _encode(fields))
+
+
+def make_snapshot(session: str) -> Call:
+    return Call("POST", f"{session_path(session)}/snapshots")
+
+
+def list_snapshots() -> Call:
+    return Call("GET", "/v1/snapshots")
+
+
+def delete_snapshot(snapshot: str) -> Call:
+    return Call("DELETE", f"/v1/snapshots/{quote(snapshot, safe='')}")
 
 
 def list_sessions() -> Call:

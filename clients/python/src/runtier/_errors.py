@@ -23,7 +23,12 @@ class SandboxError(RuntierError):
 
 
 class SessionEndedError(SandboxError):
-    """The session's files and variables are lost."""
+    """The session has been deleted, with its files and variables."""
+
+    @property
+    def reason(self) -> str:
+        """Such as "it reached server.sessions.lifetime"."""
+        return str(self).removeprefix("the session has ended, and its files and variables are lost: ")
 
 
 _BY_STATUS = {"invalid": InvalidError, "denied": DeniedError, "error": SandboxError}

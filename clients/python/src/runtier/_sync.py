@@ -11,6 +11,7 @@ from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
 from ._session_files import Change, Entry, Tree
+from ._sessions import SessionState, Snapshot, id_of, snapshots_of
 
 
 class _Transport:
@@ -165,13 +166,12 @@ class _Runner:
         return Stream(self._endpoint, _calls.run(self._session, self._role, code, options, streams=True))
 
 
-class Session(_Runner):
-    """One sandbox whose workspace lasts from job to job. Leaving a `with` block ends it."""
+class Session(_Runner, SessionState):
+    """A sandbox whose files last from job to job, and outlast it. Leaving a `with` block deletes them."""
 
     def __init__(self, endpoint: Endpoint, description: dict[str, Any]) -> None:
-        self.id: str = description["id"]
-        self.description = description
-        super().__init__(endpoint, None, self.id)
+        SessionState.__init__(self, description)
+        _Runner.__init__(self, endpoint, None, self.id)
 
     def start(self, code: str | None = None, **options: Unpack[JobOptions]) -> Process:
         """As `run`, but returns as soon as the job has started, and leaves it running."""
@@ -247,6 +247,30 @@ class Session(_Runner):
         call = _ports.fetch(self.id, port, path, method, headers, body)
         return _ports.response_of(_exchange(self._endpoint, call))
 
+    def refresh(self) -> None:
+        """Brings `description` and `state` up to date, without resuming it."""
+        self.description = parse(_send(self._endpoint, _calls.get_session(self.id)))
+
+    def pause(self) -> None:
+        """Ends its sandbox, with its processes and variables, and keeps its files. Any job resumes it."""
+        self.description = parse(_send(self._endpoint, _calls.pause(self.id)))
+
+    def resume(self) -> None:
+        self.description = parse(_send(self._endpoint, _calls.resume(self.id)))
+
+    def expire(self, after: float | str) -> None:
+        """Has it deleted so long from now, in seconds or like "2h", or with "max" at the end of its lifetime."""
+        self.description = parse(_send(self._endpoint, _calls.expire(self.id, after)))
+
+    def snapshot(self) -> Snapshot:
+        """Stores a copy of its files, which lasts until it is deleted."""
+        return Snapshot.from_json(parse(_send(self._endpoint, _calls.make_snapshot(self.id))))
+
+    def fork(self, name: str | None = None, *, keep_variables: bool | None = None, **terms: Unpack[Terms]) -> "Session":
+        """Creates a session with a copy of its files, and its settings but for those given here."""
+        call = _calls.fork(self.id, name, keep_variables, terms)
+        return Session(self._endpoint, parse(_send(self._endpoint, call)))
+
     def close(self) -> None:
         _send_if_found(self._endpoint, _calls.end_session(self.id))
 
@@ -263,14 +287,33 @@ class Client(_Runner):
     def __init__(self, role: str | None = None, **connection: Unpack[Connection]) -> None:
         super().__init__(Endpoint(connection), role, None)
 
-    def session(self, name: str | None = None, *, keep_variables: bool = False, **terms: Unpack[Terms]) -> Session:
-        """Creates a session, or gets yours of that name."""
-        call = _calls.create_session(self._role, name, keep_variables, terms)
+    def session(
+        self,
+        name: str | None = None,
+        *,
+        keep_variables: bool = False,
+        snapshot: Snapshot | str | None = None,
+        **terms: Unpack[Terms],
+    ) -> Session:
+        """Creates a session, with the snapshot's files if one is given, or gets yours of that name."""
+        source = None if snapshot is None else id_of(snapshot)
+        call = _calls.create_session(self._role, name, keep_variables, source, terms)
         return Session(self._endpoint, parse(_send(self._endpoint, call)))
+
+    def get_session(self, id_or_name: str) -> Session:
+        """Gets one of yours. It never creates one, so it raises for a session that has ended."""
+        return Session(self._endpoint, parse(_send(self._endpoint, _calls.get_session(id_or_name))))
 
     def sessions(self) -> list[Session]:
         listed = parse(_send(self._endpoint, _calls.list_sessions()))["sessions"]
         return [Session(self._endpoint, description) for description in listed]
+
+    def snapshots(self) -> list[Snapshot]:
+        """Yours, oldest first."""
+        return snapshots_of(_send(self._endpoint, _calls.list_snapshots()))
+
+    def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        _send(self._endpoint, _calls.delete_snapshot(id_of(snapshot)))
 
     def describe(self, role: str | None = None) -> dict[str, Any]:
         """A role's tier, languages, limits, network and secrets."""
