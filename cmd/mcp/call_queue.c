@@ -1,9 +1,12 @@
 #include "cmd/mcp/call_queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "cmd/mcp/tools.h"
 #include "cmd/mcp/words.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/result/wording.h"
 
 enum { WAITING_MAX = 256, WAITING_BYTES_MAX = 4 * TOOL_MESSAGE_MAX };
 
@@ -14,6 +17,7 @@ struct call {
     struct rpc_request request; /* its id is NULL once the call has been cancelled */
     struct batch *batch;
     struct tool_use use;
+    const struct node *result; /* once its job has ended */
 };
 
 static void call_free(struct call_queue *queue, struct call *call)
@@ -123,6 +127,7 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
         return false;
     }
     if (ran) {
+        call->result = result;
         bool succeeded = describe_result(text, result);
         attachments_add_displayed(attachments, &call->arena, result, text);
         /* Without a session, each job's images are new. */
@@ -145,23 +150,45 @@ static bool describe_answer(struct call_queue *queue, struct call *call, struct 
     return true;
 }
 
+/* A loss is kept until a reply can carry it, since the call that met it may have been cancelled, or be our own. */
+static void note_losses(struct call_queue *queue, const struct call *call, const struct tool_answer *answer)
+{
+    if (answer->ending.code != ERROR_NONE)
+        queue->ending = answer->ending;
+    queue->state_was_lost |= answer->was_paused || node_is_true(node_get(call->result, "state_lost"));
+}
+
+static void tell_of_losses(struct call_queue *queue, const struct call *call, struct buffer *text)
+{
+    bool result_says_so = node_is_true(node_get(call->result, "state_lost"));
+    /* Deleting a session cancels its job. */
+    bool has_files = strcmp(node_text(queue->settings, "workspace", ""), "disk") == 0 &&
+                     strcmp(node_text(call->result, "status", ""), "cancelled") != 0;
+    if (queue->ending.code != ERROR_NONE)
+        buffer_format(text, "Note: %s. This call had a new workspace.\n", queue->ending.message);
+    else if (queue->state_was_lost && (has_files || !result_says_so))
+        buffer_format(text, "Note:%s%s\n", result_says_so ? "" : " " NOTE_OF_LOST_STATE,
+                      has_files ? " The files in the workspace and the home are kept." : "");
+    queue->ending = (struct error){0};
+    queue->state_was_lost = false;
+}
+
 int call_queue_take_answer(struct call_queue *queue)
 {
-    AUTO_BUFFER struct buffer body = {0}, text = {0};
+    AUTO_BUFFER struct buffer body = {0}, outcome = {0}, text = {0};
     struct attachments attachments = {0};
     struct tool_answer answer;
     struct call *call = queue->first;
     if (!call || tool_receive(TOOL_CHANNEL_FD, &answer, sizeof(answer), TOOL_ANSWER_MAX, &body) < 0)
         return -1;
-    if (answer.workspace_was_lost)
+    if (answer.ending.code != ERROR_NONE)
         buffer_free(&queue->seen_images.seen);
-    queue->workspace_was_lost |= answer.workspace_was_lost != 0;
-    if (queue->workspace_was_lost)
-        buffer_add(&text, "Note: the earlier sandbox has ended, so this call had a new, empty workspace.\n");
-    bool succeeded = describe_answer(queue, call, &answer, &body, &text, &attachments);
+    bool succeeded = describe_answer(queue, call, &answer, &body, &outcome, &attachments);
+    note_losses(queue, call, &answer);
     if (call->request.id) {
+        tell_of_losses(queue, call, &text);
+        buffer_append(&text, buffer_text(&outcome), outcome.length);
         reply(queue, call, &text, &attachments, succeeded);
-        queue->workspace_was_lost = false;
     }
     queue->first = call->next;
     call_free(queue, call);

@@ -9,9 +9,11 @@ struct call_queue {
     const struct node *settings;
     struct call *first; /* the call that is running */
     struct seen_images seen_images;
-    bool needs_image_scan;   /* the workspace may hold images from before this connection */
-    bool workspace_was_lost; /* the model has yet to be told of the loss */
-    struct buffer out;       /* lines for the client */
+    bool needs_image_scan; /* the workspace may hold images from before this connection */
+    /* The model has yet to be told of these two. */
+    struct error ending;
+    bool state_was_lost;
+    struct buffer out; /* lines for the client */
 };
 
 /* These three fail only if the socket to the parent has closed. `batch` is NULL for a request outside any batch. */

@@ -24,28 +24,57 @@ static void write_image_patterns(struct json *json)
     json_list_end(json);
 }
 
-/* Because the session is named, this request finds it if it is alive, and creates a new one if it has ended. */
-static int join_session(struct tool_client *client, int cancel_fd, bool *is_another, struct error *err)
+/* The server answers the request with a session's description. */
+static int take_session(struct tool_client *client, const struct client_request *request, struct error *err)
 {
-    AUTO_BUFFER struct buffer wanted = {0};
+    AUTO_BUFFER struct buffer text = {0};
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *session;
-    session_write_settings(&wanted, client->invocation, client->session_name);
-    buffer_truncate(&client->settings, 0);
-    if (server_call(&(struct client_request){.server = client->server,
-                                             .method = "POST",
-                                             .path = "/v1/sessions",
-                                             .body = &wanted,
-                                             .cancel = cancel_fd},
-                    &client->settings, err) < 0 ||
-        json_parse(&arena, &client->settings, &session, err) < 0)
+    if (server_call(request, &text, err) < 0 || json_parse(&arena, &text, &session, err) < 0)
         return -1;
+    buffer_truncate(&client->settings, 0);
+    buffer_append(&client->settings, text.data, text.length);
     const char *id = node_text(session, "id", "");
-    *is_another = !client->session_id || strcmp(id, client->session_id) != 0;
-    if (*is_another)
+    if (!client->session_id || strcmp(id, client->session_id) != 0)
         client->session_id = arena_string(&client->invocation->arena, id);
     client->timeout_ms = strtoull(node_text(node_get(session, "limits"), "timeout_ms", "0"), NULL, 10);
+    client->is_paused = strcmp(node_text(session, "state", ""), "paused") == 0;
     return 0;
+}
+
+static int look_up_session(struct tool_client *client, const char *id_or_name, int cancel_fd, struct error *err)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    buffer_add(&url, "/v1/sessions/");
+    url_append(&url, id_or_name, false);
+    const struct client_request request = {
+        .server = client->server, .method = "GET", .path = url.data, .cancel = cancel_fd};
+    return take_session(client, &request, err);
+}
+
+/* Because the session is named, this request finds it if it is alive, and creates a new one if it has ended. */
+static int join_session(struct tool_client *client, int cancel_fd, struct error *err)
+{
+    AUTO_BUFFER struct buffer wanted = {0};
+    session_write_settings(&wanted, client->invocation, client->session_name);
+    const struct client_request request = {
+        .server = client->server, .method = "POST", .path = "/v1/sessions", .body = &wanted, .cancel = cancel_fd};
+    return take_session(client, &request, err);
+}
+
+static int replace_session_if_ended(struct tool_client *client, int cancel_fd, struct error *err)
+{
+    struct error why;
+    if (look_up_session(client, client->session_id, cancel_fd, &why) == 0)
+        return 0;
+    if (why.code != ERROR_SESSION_ENDED && why.code != ERROR_NOT_FOUND) {
+        *err = why;
+        return -1;
+    }
+    if (why.code == ERROR_NOT_FOUND)
+        error_set(&why, ERROR_SESSION_ENDED, "the session has ended, and its files and variables are lost");
+    client->ending = why;
+    return join_session(client, cancel_fd, err);
 }
 
 int tool_client_open(struct tool_client *client, struct error *err)
@@ -64,7 +93,11 @@ int tool_client_open(struct tool_client *client, struct error *err)
         const char *name = option_value(invocation, OPTION_SESSION);
         random_id(id);
         client->session_name = name ? name : arena_format(&invocation->arena, "mcp-%s", id);
-        return join_session(client, -1, &(bool){false}, err);
+        /* Some clients start this program for every call, so their model may be counting on that session's files. */
+        struct error why;
+        if (name && look_up_session(client, name, -1, &why) < 0 && why.code == ERROR_SESSION_ENDED)
+            client->ending = why;
+        return join_session(client, -1, err);
     }
     for (enum option option = OPTION_TIER; option <= OPTION_KEEP_VARIABLES; option++)
         if (option != OPTION_SOCKET && option != OPTION_URL && option_value(invocation, option))
@@ -273,10 +306,11 @@ static int carry_out(struct tool_client *client, const struct tool_request *tool
 void tool_client_execute(struct tool_client *client, const struct tool_request *tool_request,
                          const struct buffer *payload, int cancel_fd, struct tool_answer *answer, struct buffer *body)
 {
-    bool is_another = false;
-    if (client->session_id && join_session(client, cancel_fd, &is_another, &answer->error) < 0)
+    if (client->session_id && replace_session_if_ended(client, cancel_fd, &answer->error) < 0)
         return;
-    answer->workspace_was_lost = is_another;
+    answer->was_paused = client->is_paused;
+    answer->ending = client->ending;
+    client->ending = (struct error){0};
     if (carry_out(client, tool_request, payload, cancel_fd, answer, body) < 0)
         buffer_free(body);
 }

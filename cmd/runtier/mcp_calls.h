@@ -11,7 +11,9 @@ struct tool_client {
     const char *session_name, *session_id; /* NULL for a role with approval, whose jobs run without a session */
     uint64_t timeout_ms;
     bool has_tried_bash, lacks_bash; /* the first command finds that out */
-    struct buffer settings;          /* the server's description of the session, or of the role */
+    bool is_paused;
+    struct error ending;    /* why an earlier session ended, until the front has been told */
+    struct buffer settings; /* the server's description of the session, or of the role */
 };
 
 /* Asks the server what the role allows, and creates or joins the session. */

@@ -33,8 +33,9 @@ static void write_verdict(struct json *json, const struct result *result)
         buffer_format(&note, "Failed: timeout. It was stopped after %s. Do less in one call, or look for a hang.",
                       LIMIT_TEXT(LIMIT_TIMEOUT, limits[LIMIT_TIMEOUT]));
     else if (result->status == STATUS_OUT_OF_MEMORY)
-        buffer_format(&note, "Failed: out of memory. The limit is %s, and files count too. Work in smaller pieces.",
-                      LIMIT_TEXT(LIMIT_MEMORY, limits[LIMIT_MEMORY]));
+        buffer_format(&note, "Failed: out of memory. The limit is %s, and files%s count too. Work in smaller pieces.",
+                      LIMIT_TEXT(LIMIT_MEMORY, limits[LIMIT_MEMORY]),
+                      result->in_session ? " in memory, as in /tmp," : "");
     else
         buffer_format(&note, "Failed: %s.%s%s", status_name(result->status), *message ? " " : "", message);
     json_string(json, NULL, note.data);
@@ -59,9 +60,7 @@ void result_write_notes(struct json *json, const struct result *result)
     if (result->status != STATUS_EXITED)
         write_verdict(json, result);
     if (result->state_lost)
-        json_string(
-            json, NULL,
-            "Variables, processes or files in memory from earlier calls did not survive; make again what you need.");
+        json_string(json, NULL, NOTE_OF_LOST_STATE);
     if (result->streams[0].masked || result->streams[1].masked)
         json_string(json, NULL, "A secret's value is shown as asterisks in the output.");
     if (result->network && result->network->denied.count)

@@ -42,7 +42,8 @@ struct tool_request {
 
 struct tool_answer {
     uint64_t length, file_bytes;
-    uint32_t workspace_was_lost; /* the session had ended, so this request got a new one */
+    uint32_t was_paused; /* the session's processes and variables had gone before this request */
+    struct error ending; /* if its code is set, the session had ended, so this request got a new one */
     struct error error;
 };
 

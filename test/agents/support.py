@@ -35,6 +35,7 @@ POLICY = {
         "planner": {"tier": "container"},
         "coder": {"tier": "hardened"},
         "small": {"tier": "container", "limits": {"memory": "64Mi", "disk": "8Mi", "output": "64Ki"}},
+        "forgetful": {"tier": "container", "workspace": "memory", "limits": {"memory": "64Mi"}},
         "trusted": {"tier": "container", "secrets": ["key"], "limits": {"disk": "8Mi"}},
         "pooled": {"tier": "container", "pool": {"size": 1}},
         "online": {"tier": "container", "network": ["api.test:443"]},

@@ -341,7 +341,8 @@ class Roles(Case):
                 self.assertIn(
                     "line 2" if shell == "bash" else "2:", peer.text("run_command", command=":\nnone; unset B")
                 )
-                check = 'echo "$PWD $A $B$C ${#KEY} ${BASH:+ba}sh"; ! grep KEY /tmp/.runtier-shell && rmdir "$PWD"'
+                check = 'echo "$PWD $A $B$C ${#KEY} ${BASH:+ba}sh"; '
+                check += 'grep -c KEY ~/.runtier-shell | grep -qx 0 && rmdir "$PWD"'
                 self.assertIn(
                     f"/workspace/a b it's\ntwo  {len(SECRET)} {shell}\n", peer.text("run_command", command=check)
                 )
@@ -378,7 +379,32 @@ class Roles(Case):
             self.assertIn(
                 "out of memory. The limit is 64Mi", peer.text("run_code", fails=True, code="b'x' * (1 << 28)")
             )
-            self.assertRegex(peer.text("run_command", command="cat f"), "(?s)^Succeeded.*did not survive.*kept")
+            self.assertRegex(
+                peer.text("run_command", command="cat f"), "(?s)home are kept.*did not survive.*stdout:\nkept"
+            )
+        with Peer("--role", "forgetful") as peer:
+            self.assertNotIn("kept", peer.text("run_code", fails=True, code="open('f', 'w'); b'x' * (1 << 28)"))
+            self.assertRegex(peer.text("run_command", command="! test -e f"), "^Note: .*lost: it ran out of memory")
+
+    def test_the_model_hears_of_a_pause_and_of_an_end(self):
+        path, _ = self.start_server()
+        client, flags = runtier.Client(socket=path), ("--role", "small", "--socket", path, "--session", "work")
+        paused, ended = "(?s)^Note: .*did not survive.*home are kept", "^Note: the session has ended.*its caller ended"
+        with Peer(*flags) as peer:
+            self.assertRegex(peer.text("run_command", command="mkdir d; cd d; >f"), "^Succeeded")
+            client.get_session("work").pause()
+            self.assertRegex(peer.text("start_process", command="sleep 600"), paused)
+        client.get_session("work").pause()
+        with Peer(*flags) as peer:
+            self.assertRegex(peer.text("run_command", command="ls"), paused + ".*stdout:\nf\n")
+            self.assertRegex(peer.text("run_command", command="true"), "^Succeeded")
+            client.get_session("work").close()
+            self.assertRegex(peer.text("read_file", fails=True, path="d/f"), ended)
+        client.get_session("work").close()
+        with Peer(*flags) as peer:
+            self.assertRegex(peer.text("run_command", command="true"), ended)
+            self.assertRegex(peer.text("run_command", command="true"), "^Succeeded")
+        client.get_session("work").close()
 
     def test_approval(self):
         with Peer("--role", "approved") as peer:

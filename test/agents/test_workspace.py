@@ -105,12 +105,6 @@ class Mirrored(MirrorCase):
         )
         self.assertEqual((self.listing(), (self.work / "data").read_text()), (["data", "later"], "data"))
 
-    def test_files_survive_the_sandbox(self):
-        self.open()
-        self.sh("printf kept > file")
-        self.assertEqual(self.workspace.run([("b'x' * (1 << 28)", "python")]).exit_code, 137)
-        self.assertRegex(self.sh("cat file")[1], "^kept\nVariables, processes")
-
     def test_output(self):
         self.open()
         self.assertEqual(self.sh(r"printf '\0a\377'"), (0, r"\x00a\xff"))
@@ -342,3 +336,64 @@ class FileFidelity(MirrorCase):
         self.open(keep_variables=True)
         self.workspace.run([("import os; open('saved', 'w').close(); os._exit(1)", "python")])
         self.assertEqual(self.listing(), ["saved"])
+
+
+class Lasting(MirrorCase):
+    LOST = "Variables, processes or files in memory from earlier calls did not survive; make again what you need.\n"
+    KEPT = "The files in the workspace and the home are kept.\n"
+
+    def test_what_a_block_wrote_before_it_ran_out_of_memory_comes_back(self):
+        self.open()
+        self.give(edited="old", doomed="")
+        self.sh("true")
+        self.give(edited="new")
+        code = "open('edited', 'a').write('er'); open('made', 'w').write('kept'); b'x' * (1 << 28)"
+        exit_code, output, _ = self.workspace.run([(code, "python")])
+        self.assertEqual((exit_code, output.endswith(self.LOST + self.KEPT)), (137, True), output)
+        self.assertEqual(self.texts(), {"doomed": "", "edited": "newer", "made": "kept"})
+        self.assertEqual(self.sh("cat edited made; rm doomed"), (0, f"newerkept\n{self.LOST}{self.KEPT}"))
+        self.assertEqual(self.listing(), ["edited", "made"])
+
+    def test_a_file_that_a_job_never_got_is_sent_again(self):
+        self.open()
+        self.give(edited="old")
+        self.sh("true")
+        self.give(edited="new", added="added")
+        ended_early = self.workspace._session.run("b'x' * (1 << 28)")
+        with mock.patch.object(Workspace, "_stream", return_value=ended_early):
+            self.sh("true")
+        self.assertRegex(self.sh("cat edited added")[1], "^newadded")
+        self.assertEqual(self.texts(), {"added": "added", "edited": "new"})
+
+    def test_the_model_hears_of_a_pause_that_the_adapters_own_job_met(self):
+        self.open()
+        self.give(withdrawn="")
+        self.sh("mkdir d; >d/f; cd d; export A=1")
+        self.workspace._session.pause()
+        (self.work / "withdrawn").unlink()
+        self.assertEqual(self.sh("echo $PWD $A"), (0, f"/workspace/d 1\n{self.LOST}{self.KEPT}"))
+        self.assertEqual(self.sh("true"), (0, ""))
+        self.workspace._session.pause()
+        tools = ProcessTools(self.workspace)
+        self.assertIn("was paused", tools.list_processes())
+        self.assertIn(self.LOST, tools.start_process("true"))
+
+    def test_the_model_hears_why_a_session_ended(self):
+        self.open()
+        self.sh("printf kept >f")
+        self.workspace._session.close()
+        self.assertRegex(self.sh("cat f")[1], r"^kept\nThe earlier session had ended \(its caller ended it\)")
+        self.workspace._session.close()
+        self.assertIn("had ended (its caller", ProcessTools(self.workspace).start_process("true"))
+        self.open("forgetful")
+        output = self.workspace.run([("open('f', 'w'); b'x' * (1 << 28)", "python")]).output
+        self.assertTrue(output.endswith(f"{self.LOST}The files that it wrote were lost.\n"), output)
+        self.assertIn("had ended (it ran out of memory)", self.sh("true")[1])
+
+    def test_a_removal_that_no_job_can_do_does_not_cost_the_session(self):
+        self.open()
+        self.give(withdrawn="")
+        self.sh("printf kept >~/h")
+        (self.work / "withdrawn").unlink()
+        with mock.patch("runtier._workspace._on_paths", return_value=False):
+            self.assertEqual(self.sh("ls; cat ~/h"), (0, "kept"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _session_files
-from ._errors import DeniedError, InvalidError, RuntierError
+from ._errors import DeniedError, InvalidError, RuntierError, SessionEndedError
 from ._host_tree import parents_of
 from ._results import Result
 from ._session_files import Entry
@@ -107,14 +107,15 @@ def with_changed_files(
     session: Session, result: Result, is_current: Callable[[Entry], bool]
 ) -> tuple[Result, list[Entry]]:
     """Returns the result with the files for which `is_current` is false, and the listing of the whole workspace."""
-    if result.status not in ("exited", "signaled", "timeout"):
+    if result.status not in ("exited", "signaled", "timeout", "out_of_memory"):
         return result, []
     try:
         listing = session.list_dir(recursive=True)
         fetched = _fetch(session, listing, is_current, result.raw["limits"]["disk_bytes"])
     except RuntierError as error:
         if error.code != "not_permitted":
-            failure = {"code": "delivery_failed", "message": str(error)}
+            code = "delivery_failed" if isinstance(error, SessionEndedError) else "not_fetched"
+            failure = {"code": code, "message": str(error)}
             return dataclasses.replace(result, raw={**result.raw, "error": failure}), []
         listing, fetched = [], {"contents": {}, "skipped_files": [{"path": ".", "reason": "unreadable"}]}
     reasons = {entry["path"]: entry["reason"] for entry in fetched["skipped_files"]}

@@ -70,7 +70,7 @@ def _is_within(path: str, others: Collection[str]) -> bool:
 
 
 def _lists_everything(result: Result) -> bool:
-    if result.status not in ("exited", "signaled", "timeout") or result.state_lost or result.raw["error"]:
+    if result.status not in ("exited", "signaled", "timeout") or result.raw["error"]:
         return False
     return "too_many" not in result.skipped_files.values()
 
@@ -166,14 +166,28 @@ class Mirror:
         if sent := self._sending[path]:
             self._sending[path] = sent._replace(in_sandbox=sent.in_sandbox._replace(mode=mode))
 
-    def _note_received(self) -> None:
-        for path, sent in self._sending.items():
-            if sent:
+    def _note_received(self, paths: Collection[str]) -> None:
+        for path in paths:
+            if sent := self._sending.pop(path):
                 self._synced[path] = sent
             else:
                 self._directories.add(path)
-        self._kept -= self._sending.keys()
-        self._sending = {}
+        self._kept -= set(paths)
+
+    def _received(self, result: Result, listing: Sequence[Entry]) -> list[str]:
+        """A job that was cancelled or ran out of memory may have ended while its files were still arriving."""
+        if result.status not in ("cancelled", "out_of_memory"):
+            return list(self._sending)
+
+        def is_older_version(entry: Entry) -> bool:
+            if entry.path not in self._synced:
+                return False
+            old = self._synced[entry.path].in_sandbox
+            if old.target is not None:
+                return entry.link == old.target
+            return entry.size == old.size and old.mtime_ns in (None, nanoseconds_of(entry.mtime))
+
+        return [entry.path for entry in listing if entry.path in self._sending and not is_older_version(entry)]
 
     def _is_untouched_on_host(self, path: str) -> bool:
         """Whether the host's file can be replaced without loss. The user may have changed it during the job."""
@@ -271,8 +285,7 @@ class Mirror:
         the result lacks the files that are current.
         """
         current = {entry.path: self._synced[entry.path].in_sandbox for entry in listing if self.is_current(entry)}
-        if result.status != "cancelled":
-            self._note_received()
+        self._note_received(self._received(result, listing))
         versions = current | {path: _version(entry) for path, entry in result.entries.items()}
         self._fetched = {
             entry.path: (entry.version, versions[entry.path])

@@ -34,12 +34,16 @@ class ProcessTools:
         for process in self._workspace.processes():
             if process.id == id:
                 return process
-        raise invalid(f"there is no process {id!r}; list_processes shows them")
+        raise invalid(f"there is no process {id!r}; {self._why_none() or 'list_processes shows them'}")
+
+    def _why_none(self) -> str:
+        return "the sandbox was paused, which ended them all and kept the files" if self._workspace.is_paused() else ""
 
     @_telling_the_model_of_refusals
     def start_process(self, command: Annotated[str, "Such as: python3 -m http.server"]) -> str:
         """Start a shell command in the background of run_code's sandbox, such as a server, and get its id at once."""
-        return f"Started the process with id {self._workspace.start_process(command).id}."
+        process, losses = self._workspace.start_process(command)
+        return "\n".join([f"Started the process with id {process.id}.", *losses])
 
     @_telling_the_model_of_refusals
     def read_process(self, id: _Id, offset: Annotated[int, "From the last read, to get only what is new"] = 0) -> str:
@@ -73,4 +77,6 @@ class ProcessTools:
     def list_processes(self) -> str:
         """List the processes of start_process, and whether each is still running."""
         lines = [f"{each.id}: {each.description['status'] or 'running'}" for each in self._workspace.processes()]
-        return "\n".join(lines) or "There are no processes."
+        if lines:
+            return "\n".join(lines)
+        return f"There are no processes: {why}." if (why := self._why_none()) else "There are no processes."

@@ -7,6 +7,8 @@ from typing import Any
 from ._results import Result
 
 _END_CHARACTERS = 4000
+STATE_LOST = "Variables, processes or files in memory from earlier calls did not survive; make again what you need."
+FILES_KEPT = "The files in the workspace and the home are kept."
 
 
 def _size(count: int) -> str:
@@ -40,8 +42,11 @@ def shown(result: Result) -> list[str]:
 def notes_of(result: Result) -> list[str]:
     """What the exit code and the output do not say."""
     lines: list[str] = list(result.raw.get("notes", []))
-    if (result.raw["error"] or {}).get("code") == "delivery_failed":
+    error = result.raw["error"] or {}
+    if error.get("code") == "delivery_failed":
         lines.append("The files that it wrote were lost.")
+    elif error.get("code") == "not_fetched":
+        lines.append(f"The files that it wrote stay in the sandbox until the next call: {error['message']}")
     return lines
 
 

@@ -61,6 +61,31 @@ class _Cancellation:
             self.stream.cancel()
 
 
+class _WatchedSession(Session):
+    """Remembers a loss that one of the adapter's own jobs was told of, since the server reports each only once."""
+
+    has_lost_state = False
+
+    def run(self, code: str | None = None, **options: Unpack[JobOptions]) -> Result:
+        result = super().run(code, **options)
+        self.has_lost_state |= result.state_lost
+        return result
+
+
+def _why_ended(session: Session, error: RuntierError) -> str | None:
+    """None if it has not. `not_found` may also be about a file, which is no reason to give up a session."""
+    if error.code == "not_found":
+        try:
+            session.refresh()
+        except RuntierError as answer:
+            error = answer
+        else:
+            return None
+    if isinstance(error, SessionEndedError):
+        return error.reason
+    return "the server no longer knows it" if error.code == "not_found" else None
+
+
 def _end(session: Session) -> None:
     with contextlib.suppress(RuntierError):
         session.close()
@@ -84,9 +109,15 @@ def _remove(session: Session, paths: list[str]) -> None:
     # Links go first, since chmod would follow them.
     _on_paths(session, ["rm", "-f"], paths)
     _on_paths(session, ["chmod", "-R", "u+rwX"], paths)
-    if not _on_paths(session, ["rm", "-rf"], paths):
-        # The caller then starts a new sandbox, which gets only what the host has.
-        raise SessionEndedError("the sandbox cannot remove files", "session_ended")
+    if _on_paths(session, ["rm", "-rf"], paths):
+        return
+    # No job can start, as when background processes use up `pids`. This way needs none, but a call for each path.
+    for path in paths:
+        try:
+            session.remove(path, recursive=True)
+        except InvalidError as error:
+            if error.code != "not_found":
+                raise
 
 
 def _remove_obstacles(session: Session, paths: list[str]) -> None:
@@ -108,7 +139,7 @@ def _existing(session: Session | None, paths: list[str]) -> list[str]:
 
 
 class Workspace:
-    """A sandbox for code blocks. It starts when first needed, and again after `close` or the loss of its sandbox."""
+    """A sandbox for code blocks. It starts when first needed, and again after `close` or the end of its session."""
 
     def __init__(self, *, always_mirrored: bool = False, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
@@ -125,7 +156,8 @@ class Workspace:
         self._mirror = None if directory is None else Mirror(Path(directory).absolute())
         if self._mirror:
             self._mirror.root.mkdir(parents=True, exist_ok=True)
-        self._session: Session | None = None
+        self._session: _WatchedSession | None = None
+        self._untold: list[str] = []  # of sessions that have ended
         self._description: dict[str, Any] | None = None
         self._lock = threading.RLock()
         self._shell = "bash"  # until a job finds that the image has none
@@ -148,7 +180,8 @@ class Workspace:
                 self._mirror.reset()
             try:
                 keeps = self.options.get("keep_variables", False)
-                self._session = self._client.session(keep_variables=keeps, **self._terms)
+                created = self._client.session(keep_variables=keeps, **self._terms)
+                self._session = _WatchedSession(created._endpoint, created.description)
             except DeniedError:
                 role = self._terms.get("role")
                 if not role or not (description := self._client.describe(role))["approval"]:
@@ -224,6 +257,8 @@ class Workspace:
         if self._shell != "bash" or (result.raw["error"] or {}).get("code") != "command_not_found":
             return False
         self._shell = "sh"
+        if self._session:
+            self._session.has_lost_state |= result.state_lost
         return True
 
     def _run_in_its_language(self, block: _Block, cancellation: _Cancellation) -> tuple[Result, list[str]]:
@@ -253,23 +288,39 @@ class Workspace:
             notes.append(f"Only the first {_FIGURES_MAX} figures were saved.")
         return notes
 
+    def _run_in_a_live_session(self, block: _Block, cancellation: _Cancellation) -> tuple[Result, list[str]]:
+        self.start()
+        try:
+            return self._run_in_its_language(block, cancellation)
+        except RuntierError as error:
+            if not self._session or not (reason := _why_ended(self._session, error)):
+                raise
+        self._drop_session()
+        kept = "only the working directory was kept" if self._mirror else "its files are lost"
+        self._untold.append(f"The earlier session had ended ({reason}), so this is a new one; {kept}.")
+        self.start()
+        return self._run_in_its_language(block, cancellation)
+
+    def _take_losses(self, result: Result, *, is_shown: bool) -> list[str]:
+        """What the model has yet to be told. If the result is shown, its own notes say that state was lost."""
+        lines, self._untold, session = self._untold, [], self._session
+        if session and (session.has_lost_state or result.state_lost):
+            session.has_lost_state = False
+            if not (is_shown and result.state_lost):
+                lines.append(_text.STATE_LOST)
+            # Deleting a session cancels its job.
+            if session.description["workspace"] == "disk" and result.status != "cancelled":
+                lines.append(_text.FILES_KEPT)
+        return lines
+
     def _run_block(self, block: _Block, cancellation: _Cancellation) -> Outcome:
-        notes = []
-        for is_retry in False, True:
-            self.start()
-            try:
-                result, job_notes = self._run_in_its_language(block, cancellation)
-                break
-            except RuntierError as error:
-                if error.code in ("session_ended", "not_found") and self._session and not is_retry:
-                    self._drop_session()
-                    kept = "only the working directory was kept" if self._mirror else "its files are lost"
-                    notes.append(f"The earlier sandbox had ended, so this ran in a new one; {kept}.")
-                elif isinstance(error, DeniedError | InvalidError):
-                    return Outcome(CANNOT_RUN, f"The code was not run: {error}\n")
-                else:
-                    raise
-        output, notes = _text.printed(result), _text.shown(result) + self._save_figures(result) + notes + job_notes
+        self.start()
+        try:
+            result, notes = self._run_in_a_live_session(block, cancellation)
+        except (DeniedError, InvalidError) as error:
+            return Outcome(CANNOT_RUN, f"The code was not run: {error}\n")
+        output, notes = _text.printed(result), _text.shown(result) + self._save_figures(result) + notes
+        notes += self._take_losses(result, is_shown=True)
         separator = "\n" if notes and output and not output.endswith("\n") else ""
         return Outcome(result.returncode, output + separator + "".join(f"{note}\n" for note in notes))
 
@@ -302,14 +353,22 @@ class Workspace:
                 outputs.append(outcome.output)
         return Outcome(outcome.exit_code, "".join(outputs), saved[0] if saved else None)
 
-    def start_process(self, command: str) -> Process:
+    def start_process(self, command: str) -> tuple[Process, list[str]]:
+        """Also returns what the model must be told of earlier losses."""
         with self._lock:
-            # An empty block sends what has changed in work_dir, replaces a lost sandbox, and finds out about bash.
-            if not self.start()["approval"]:
-                self.run([("", "bash")])
-            if not self._session:
+            if self.start()["approval"]:
                 raise invalid("a role with approval has no background processes")
-            return self._session.start(self._shell_script(command, saves=False), language=self._shell)
+            # An empty block sends what has changed in work_dir, replaces an ended session, and finds out about bash.
+            result, _ = self._run_in_a_live_session(_Block("", "bash", None), _Cancellation())
+            assert self._session
+            process = self._session.start(self._shell_script(command, saves=False), language=self._shell)
+            return process, self._take_losses(result, is_shown=False)
+
+    def is_paused(self) -> bool:
+        if not (session := self._session):
+            return False
+        session.refresh()
+        return session.state == "paused"
 
     def processes(self) -> list[Process]:
         session = self._session
