@@ -23,6 +23,7 @@ static const struct {
     {"timeout", probe_timeout, 0}, {"memory", probe_memory, 1}, {"cpus", probe_cpus, 0},
     {"pids", probe_pids, 1},       {"disk", probe_disk, 1},     {"output", probe_output, 1},
     {"network", probe_network, 3}, {"kernel", probe_kernel, 2}, {"cleanup", probe_cleanup, 1},
+    {"volume", probe_volume, 3},
 };
 
 void report_outcome(const char *verdict, const char *format, ...)

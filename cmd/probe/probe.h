@@ -30,5 +30,6 @@ void probe_memory(char **arguments);
 void probe_cpus(char **arguments);
 void probe_pids(char **arguments);
 void probe_disk(char **arguments);
+void probe_volume(char **arguments);
 void probe_output(char **arguments);
 void probe_network(char **arguments);

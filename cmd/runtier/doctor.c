@@ -7,6 +7,9 @@
 #include "backends/local/cgroup.h"
 #include "backends/table.h"
 #include "bundles/host_ids.h"
+#include "bundles/volumes/blank.h"
+#include "cmd/runtier/test_run/test_run.h"
+#include "cmd/runtier/test_run/test_volume.h"
 #include "cmd/runtier/verbs.h"
 #include "engine/execution.h"
 #include "runtime/base/clock.h"
@@ -15,6 +18,8 @@
 #include "runtime/base/text.h"
 #include "runtime/policy/exposure.h"
 #include "seccomp/filter.h"
+
+#define TEST_DISK_BYTES (UINT64_C(2) << 20)
 
 struct class_check {
     const struct runtime_class *class;
@@ -32,6 +37,7 @@ struct diagnosis {
     struct kernel_identity host;
     const char *cgroups;
     struct class_check *checks; /* parallel to the policy's classes */
+    struct error volume_problem;
     struct names problems;
 };
 
@@ -44,20 +50,43 @@ static const char *program_version(struct arena *arena, const char *program)
     return arena_copy(arena, output.data, strcspn(buffer_text(&output), "\n"));
 }
 
-/* The test job runs under the built-in settings, so that the outcome depends on the class and not on some role. */
+/* It points into itself, so it must not be moved. */
+struct test_job {
+    struct tier tier;
+    struct role role;
+    struct policy policy;
+    struct request request;
+    struct plan plan;
+};
+
+static void test_job_free(struct test_job *job)
+{
+    plan_free(&job->plan);
+}
+
+/* A test job runs under the built-in settings, so that the outcome depends on the class and not on some role. */
+static int test_job_plan(struct test_job *job, const struct diagnosis *diagnosis, struct class_check *check,
+                         const char *const *argv, struct error *err)
+{
+    *job = (struct test_job){
+        .tier = {.name = "doctor", .classes = &check->class, .class_count = 1, .settings.place = ""},
+        .role = {.name = "doctor", .tier = &job->tier, .settings = {.place = ""}, .image = HOST_IMAGE},
+        .policy = {.name = "", .default_role = &job->role, .built_in = diagnosis->policy.built_in},
+        .request = {.argv = names_of(argv), .has_argv = true},
+    };
+    return plan_make(&job->plan, &job->policy, &job->request, err);
+}
+
 static void test_class(struct diagnosis *diagnosis, struct class_check *check)
 {
-    struct tier tier = {.name = "doctor", .classes = &check->class, .class_count = 1, .settings.place = ""};
-    struct role role = {.name = "doctor", .tier = &tier, .settings = {.place = ""}, .image = HOST_IMAGE};
-    struct policy policy = {.name = "", .default_role = &role, .built_in = diagnosis->policy.built_in};
-    struct request request = {.argv = names_of(KEYS("echo", "ok")), .has_argv = true};
-    CLEANUP(plan_free) struct plan plan;
+    const char *const *argv = KEYS("echo", "ok");
+    CLEANUP(test_job_free) struct test_job job;
     CLEANUP(result_free) struct result result;
     struct kernel_identity kernel;
     result_begin(&result);
-    if (plan_make(&plan, &policy, &request, &check->problem) < 0)
+    if (test_job_plan(&job, diagnosis, check, argv, &check->problem) < 0)
         return;
-    engine_try_class(&diagnosis->engine, &plan, check->class, &result, &kernel);
+    engine_try_class(&diagnosis->engine, &job.plan, check->class, &result, &kernel);
     check->problem = result.error;
     check->own_kernel = !kernel_is_same(&diagnosis->host, &kernel);
     check->start_ns = result.usage.setup_ns;
@@ -67,6 +96,43 @@ static void test_class(struct diagnosis *diagnosis, struct class_check *check)
         error_set(&check->problem, ERROR_SANDBOX_FAILED,
                   "a trivial job gave the wrong answer (%s, exit code %d): %.300s", status_name(result.status),
                   result_exit_code(&result), buffer_text(&result.streams[1].kept.tail));
+}
+
+static int write_to_volume(struct diagnosis *diagnosis, struct class_check *check, const struct volume *volume,
+                           struct error *err)
+{
+    const char *const *argv = KEYS("mkdir", "made");
+    CLEANUP(test_job_free) struct test_job job;
+    CLEANUP(test_run_free) struct test_run run = {0};
+    if (test_job_plan(&job, diagnosis, check, argv, err) < 0)
+        return -1;
+    test_run_on_volume(&run, &diagnosis->engine, &job.plan, check->class, volume, -1);
+    if (run.result.status == STATUS_EXITED && run.result.exit_code == 0)
+        return 0;
+    return fail(err, run.result.error.code != ERROR_NONE ? run.result.error.code : ERROR_SANDBOX_FAILED, "on %s, %s",
+                check->class->name, test_run_describe_end(&diagnosis->arena, &run));
+}
+
+/* Only a sandbox's start tries the id-mapped mount, so one class that works has to run a job on the volume. */
+static int test_volumes(struct diagnosis *diagnosis, struct error *err)
+{
+    CLEANUP(test_volume_close) struct test_volume files;
+    if (test_volume_open(&files, &diagnosis->engine.state, TEST_DISK_BYTES, err) < 0)
+        return -1;
+    for (size_t i = 0; i < diagnosis->policy.class_names.count; i++)
+        if (diagnosis->checks[i].problem.code == ERROR_NONE)
+            return write_to_volume(diagnosis, &diagnosis->checks[i], &files.volume, err);
+    return fail(err, ERROR_TIER_UNAVAILABLE, "no runtime class works, so no job could try a volume; mend one");
+}
+
+/* Like a class that fails, it is no problem by itself, since a host may have no use for sessions. */
+static void check_volumes(struct diagnosis *diagnosis)
+{
+    struct error err;
+    if (test_volumes(diagnosis, &err) == 0)
+        return;
+    bool has_advice = strstr(err.message, NO_VOLUMES_ADVICE) || err.code == ERROR_TIER_UNAVAILABLE;
+    error_set(&diagnosis->volume_problem, err.code, "%s%s", err.message, has_advice ? "" : "; or " NO_VOLUMES_ADVICE);
 }
 
 static const struct runtime_class *class_in_use(const struct diagnosis *diagnosis, const struct tier *tier)
@@ -156,6 +222,7 @@ static int diagnose_host(struct diagnosis *diagnosis, const struct invocation *i
         if (!fully_works && backend->diagnose)
             backend->diagnose(&diagnosis->arena, check->class, &check->lacks);
     }
+    check_volumes(diagnosis);
     check_roles(diagnosis);
     check_host_ids(diagnosis);
     check_disk_space_for_audit(diagnosis);
@@ -185,6 +252,11 @@ static void print_text(const struct diagnosis *diagnosis)
         printf("  %-12s %s%s\n", policy->tiers[i].name, class ? "ok     runs on " : "unavailable",
                class ? class->name : "");
     }
+    puts("\nSessions");
+    if (diagnosis->volume_problem.code != ERROR_NONE)
+        printf("  %-12s FAILS  %s\n", "volumes", PRINTABLE(diagnosis->volume_problem.message));
+    else
+        printf("  %-12s ok     their files can be kept on disk\n", "volumes");
     if (diagnosis->problems.count)
         puts("\nProblems");
     for (size_t i = 0; i < diagnosis->problems.count; i++)
@@ -228,6 +300,10 @@ static void print_json(const struct diagnosis *diagnosis)
         json_object_end(&json);
     }
     json_list_end(&json);
+    json_object(&json, "volumes");
+    json_bool(&json, "ok", diagnosis->volume_problem.code == ERROR_NONE);
+    result_write_error(&json, &diagnosis->volume_problem);
+    json_object_end(&json);
     json_strings(&json, "problems", &diagnosis->problems);
     report_end(&json);
 }

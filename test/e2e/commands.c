@@ -120,6 +120,7 @@ ON_EACH_BACKEND(commands, doctor_starts_the_class)
     /* Debian's shim has no --version. */
     expect_contains(at(doctor, "runtime_classes.0.version"), strcmp(backend, "shim") == 0 ? "null" : backend);
     cr_assert_gt(number_at(doctor, "runtime_classes.0.start_ms"), 0);
+    expect_text(at(doctor, "volumes.ok"), "true");
     cr_assert_eq(count_entries("state/runs"), 0);
 }
 

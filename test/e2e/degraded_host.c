@@ -44,6 +44,35 @@ Test(degraded_host, on_a_full_disk_nothing_runs_unrecorded_and_all_works_again_a
     }
 }
 
+static void expect_no_volumes(const char *cause)
+{
+    struct outcome doctor = RUNTIER("doctor", "--json");
+    cr_assert_eq(doctor.exit_code, 0, "%s", doctor.out);
+    expect_text(at(doctor, "volumes.ok"), "false");
+    expect_contains(at(doctor, "volumes.error.message"), cause);
+    expect_contains(at(doctor, "volumes.error.message"), "workspace: memory");
+    expect_text(at(RUNTIER("verify", "--json", "--only", "volume"), "roles.0.promises.volume.outcome"), "not_promised");
+}
+
+Test(degraded_host, doctor_names_what_volumes_lack)
+{
+    use_backend("runc");
+    enter_private_mounts();
+    put_file("plain", "");
+    cr_assert(mount("plain", "/dev/loop-control", NULL, MS_BIND, NULL) == 0);
+    expect_no_volumes("/dev/loop-control");
+    cr_assert(umount("/dev/loop-control") == 0);
+
+    const char *tool = require_program("mke2fs");
+    cr_assert(mount("plain", tool, NULL, MS_BIND, NULL) == 0);
+    expect_no_volumes("install e2fsprogs");
+    cr_assert(umount(tool) == 0);
+
+    cr_assert(mount("ramfs", "state", "ramfs", 0, "mode=700") == 0);
+    expect_no_volumes("cannot set space aside");
+    cr_assert(umount("state") == 0);
+}
+
 Test(degraded_host, a_full_destination_leaves_no_half_file_and_the_result_has_it)
 {
     use_backend("runc");

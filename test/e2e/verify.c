@@ -19,10 +19,11 @@ static const char *outcome_of(struct outcome report, const char *promise)
 static void expect_only_broken(struct outcome report, const char *broken)
 {
     const struct node *promises = node_at(report.json, "roles.0.promises");
-    cr_assert(promises && promises->count == 15, "%s%s", report.out, report.err);
+    cr_assert(promises && promises->count == 16, "%s%s", report.out, report.err);
     for (size_t i = 0; i < promises->count; i++) {
         const char *name = promises->members[i].key, *detail = node_text(promises->members[i].value, "detail", "");
         bool is_promised = strcmp(name, "kernel") != 0 || strcmp(backend, "runsc") == 0 || strcmp(backend, "kata") == 0;
+        is_promised &= !strstr(detail, "no sessions on disk");
         const char *expected = strcmp(name, broken) == 0 ? "broken" : is_promised ? "held" : "not_promised";
         if (strcmp(expected, "held") == 0 && strstr(detail, "never reached its quota"))
             expected = "untested";
@@ -79,6 +80,7 @@ FAILS_WITHOUT(memory, "past its limit")
 FAILS_WITHOUT(cpus, "CPU")
 FAILS_WITHOUT(pids, "with a limit of 4")
 FAILS_WITHOUT(disk, "to /tmp")
+FAILS_WITHOUT(volume, "on disk reached")
 FAILS_WITHOUT(output, "were kept")
 FAILS_WITHOUT(network, "the host's loopback")
 FAILS_WITHOUT(cleanup, "outlived the job")
@@ -87,7 +89,7 @@ ON_EACH_BACKEND(verify, the_promises_hold_for_root)
 {
     write_policy("user: root", "");
     struct outcome report =
-        RUNTIER("verify", "--json", "--strict", "--only", "procs,root,privs,seccomp,timeout,pids,disk");
+        RUNTIER("verify", "--json", "--strict", "--only", "procs,root,privs,seccomp,timeout,pids,disk,volume");
     cr_assert_eq(report.exit_code, 0, "%s%s", report.out, report.err);
     expect_contains(at(report, "roles.0.promises.privs.detail"), "root only in a user namespace");
 }
@@ -99,6 +101,15 @@ Test(verify, the_probes_for_root_can_fail)
     expect_broken(verify_without("dev", "privs"), "privs", "/dev");
     expect_broken(verify_without("pids", "pids"), "pids", "with a limit of 4");
     expect_broken(verify_without("marks", "timeout"), "timeout", "in a session");
+}
+
+Test(verify, files_that_go_with_their_sandbox_break_volume)
+{
+    use_backend("runc");
+    write_policy("user: root", "");
+    expect_broken(verify_without("lasting", "volume"), "volume", "did not outlast");
+    write_policy("workspace: memory", "");
+    expect_text(outcome_of(RUNTIER("verify", "--json", "--only", "volume"), "volume"), "not_promised");
 }
 
 Test(verify, the_hosts_proc_breaks_procs)

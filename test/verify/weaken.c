@@ -9,6 +9,8 @@
 #include "backends/local/cgroup.h"
 #include "backends/local/lease.h"
 #include "bundles/config.h"
+#include "bundles/volumes/blank.h"
+#include "bundles/volumes/volume.h"
 #include "runtime/base/files.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/sandbox/job.h"
@@ -22,6 +24,7 @@ WRAP(lease_clear);
 WRAP(cgroup_limit_memory);
 WRAP(cgroup_limit_tasks);
 WRAP(cgroup_limit_cpu);
+WRAP(volume_open);
 
 static struct arena arena;
 
@@ -157,4 +160,11 @@ int __wrap_cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struc
 int __wrap_cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err)
 {
     return weakens("cpus") ? 0 : __real_cgroup_limit_cpu(cgroup, millicpus, err);
+}
+
+int __wrap_volume_open(struct volume *volume, const struct state *state, int dir, uint64_t disk, struct error *err)
+{
+    if (weakens("lasting") && (unlinkat(dir, VOLUME_FILE, 0) < 0 || volume_create(state, dir, disk, err) < 0))
+        return -1;
+    return __real_volume_open(volume, state, dir, weakens("volume") ? disk * 5 / 4 : disk, err);
 }

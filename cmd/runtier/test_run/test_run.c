@@ -38,8 +38,8 @@ static void run_job(struct test_run *run, struct prepared_sandbox *prepared, int
     run->has_cpu_quota = usage.has_cpu_quota;
 }
 
-void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
-                      const struct runtime_class *class, enum sandbox_use use, int cancel_fd)
+static void execute(struct test_run *run, struct engine *engine, const struct plan *plan,
+                    const struct runtime_class *class, enum sandbox_use use, const struct volume *volume, int cancel_fd)
 {
     struct prepared_sandbox prepared;
     struct error err;
@@ -48,6 +48,7 @@ void test_run_execute(struct test_run *run, struct engine *engine, const struct 
     int64_t since = clock_now();
     bool opened = prepared_open(&prepared, engine, plan, &err) == 0;
     prepared.use = use;
+    prepared.volume = volume;
     run->prepare_ns = lap(&since);
     run->started = opened && prepared_start_class(&prepared, class, &err) == 0;
     run->start_ns = lap(&since);
@@ -59,6 +60,18 @@ void test_run_execute(struct test_run *run, struct engine *engine, const struct 
     run->job_ns = lap(&since);
     prepared_close(&prepared, TEARDOWN_WAIT);
     run->teardown_ns = lap(&since);
+}
+
+void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
+                      const struct runtime_class *class, enum sandbox_use use, int cancel_fd)
+{
+    execute(run, engine, plan, class, use, NULL, cancel_fd);
+}
+
+void test_run_on_volume(struct test_run *run, struct engine *engine, const struct plan *plan,
+                        const struct runtime_class *class, const struct volume *volume, int cancel_fd)
+{
+    execute(run, engine, plan, class, SANDBOX_FOR_SESSION, volume, cancel_fd);
 }
 
 void test_run_free(struct test_run *run)

@@ -23,6 +23,9 @@ struct test_run {
 /* Returns only after the sandbox has been torn down. The result always gets a verdict. */
 void test_run_execute(struct test_run *run, struct engine *engine, const struct plan *plan,
                       const struct runtime_class *class, enum sandbox_use use, int cancel_fd);
+/* The same, as a job of a session whose files are on that volume. */
+void test_run_on_volume(struct test_run *run, struct engine *engine, const struct plan *plan,
+                        const struct runtime_class *class, const struct volume *volume, int cancel_fd);
 void test_run_free(struct test_run *run);
 const char *test_run_output(const struct test_run *run);
 /* Describes how the job ended, with the last line of its stderr. */

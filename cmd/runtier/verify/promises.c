@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "cmd/runtier/test_run/test_volume.h"
 #include "cmd/runtier/verify/verify.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/text.h"
@@ -27,7 +28,8 @@ struct promise_test {
     struct test_run run;
     struct promise_result *result;
     enum sandbox_use use;
-    bool is_decided; /* the outcome is known without running a job */
+    struct test_volume files; /* its `dir` is -1 unless the probe runs on a volume */
+    bool is_decided;          /* the outcome is known without running a job */
 };
 
 #define SET_OUTCOME(test, what, ...) \
@@ -65,7 +67,10 @@ static int run_probe(struct promise_test *test, struct error *err)
         result_fail(&run->result, err);
         return 0;
     }
-    test_run_execute(run, &verifier->engine, &plan, test->target->class, test->use, verifier->cancel);
+    if (test->files.dir >= 0)
+        test_run_on_volume(run, &verifier->engine, &plan, test->target->class, &test->files.volume, verifier->cancel);
+    else
+        test_run_execute(run, &verifier->engine, &plan, test->target->class, test->use, verifier->cancel);
     *err = run->result.error;
     return run->started ? 0 : -1;
 }
@@ -221,6 +226,41 @@ static void prepare_disk(struct promise_test *test)
     add_number(test, limit_of(test, LIMIT_DISK));
 }
 
+static void prepare_volume(struct promise_test *test)
+{
+    const struct role *role = test->target->plan->sandbox.role;
+    char id[RANDOM_ID_LENGTH + 1];
+    struct error err;
+    random_id(id);
+    add_number(test, limit_of(test, LIMIT_DISK));
+    add_argument(test, arena_string(test->arena, id));
+    add_argument(test, "first");
+    test->is_decided = true;
+    if (role->workspace_in_memory || role->needs_approval)
+        SET_OUTCOME(test, NOT_PROMISED, "the role has no sessions on disk");
+    else if (test_volume_open(&test->files, &test->verifier->engine.state, limit_of(test, LIMIT_DISK), &err) == 0)
+        test->is_decided = false;
+    else if (err.code == ERROR_UNSUPPORTED)
+        SET_OUTCOME(test, NOT_PROMISED, "the role's sessions are refused, since %s", err.message);
+    else
+        SET_OUTCOME(test, UNTESTED, "%s", err.message);
+}
+
+/* A second sandbox looks for the files of the first, and meets the limit again. */
+static void judge_volume(struct promise_test *test)
+{
+    struct error err;
+    if (test->result->outcome != OUTCOME_HELD)
+        return;
+    test->request.argv.items[test->request.argv.count - 1] = "second";
+    if (test_volume_remount(&test->files, &err) < 0) {
+        SET_OUTCOME(test, BROKEN, "a session's files cannot be reached after its sandbox: %s", err.message);
+        return;
+    }
+    run_probe(test, &err);
+    read_probe_outcome(test);
+}
+
 static void prepare_output(struct promise_test *test)
 {
     add_number(test, limit_of(test, LIMIT_OUTPUT) + OUTPUT_MARGIN);
@@ -296,6 +336,7 @@ static const struct promise {
     {"cpus", prepare_cpus, judge_cpus},
     {"pids", prepare_pids, judge_pids},
     {"disk", prepare_disk},
+    {"volume", prepare_volume, judge_volume},
     {"output", prepare_output, judge_output},
     {"network", prepare_network},
     {"kernel", prepare_kernel},
@@ -313,6 +354,7 @@ int promise_test(struct verifier *verifier, const struct test_target *target, si
     const struct plan *plan = target->plan;
     struct promise_test test = {
         .verifier = verifier, .target = target, .arena = &verifier->arena, .request = *plan->request, .result = result};
+    test.files = TEST_VOLUME_CLOSED;
     test.request.tier = plan->sandbox.tier->name;
     test.request.files = &verifier->probe;
     test.request.file_count = 1;
@@ -331,5 +373,6 @@ int promise_test(struct verifier *verifier, const struct test_target *target, si
             promises[promise].judge(&test);
     }
     test_run_free(&test.run);
+    test_volume_close(&test.files);
     return outcome;
 }

@@ -10,7 +10,7 @@
 #define UNLISTED_NAME "unlisted.verify.runtier.invalid"
 
 enum outcome { OUTCOME_UNTESTED, OUTCOME_HELD, OUTCOME_BROKEN, OUTCOME_NOT_PROMISED, OUTCOME_COUNT };
-enum { PROMISE_COUNT = 15 };
+enum { PROMISE_COUNT = 16 };
 
 struct promise_result {
     enum outcome outcome;
