@@ -114,7 +114,7 @@ static int select_work(struct bench *bench, const struct invocation *invocation,
     struct field rounds_field = field_of_text(&flags, "--rounds", rounds_text ? rounds_text : "1");
     struct names known = workload_names(arena);
     uint64_t rounds = 0;
-    for (const char *const *name = KEYS("cold", "warm", "own"); *name; name++)
+    for (const char *const *name = KEYS("cold", "warm", "sessions", "own"); *name; name++)
         names_add(arena, &known, *name);
     if (field_unsigned(&rounds_field, ROUNDS_MAX, &rounds, err) < 0)
         return -1;
@@ -154,6 +154,7 @@ static int measure(struct bench *bench, const struct invocation *invocation, str
         bench_open(bench, &selection->classes, !option_value(invocation, OPTION_NO_PEERS), err) < 0 ||
         (names_contain(&selection->rows, "cold") && measure_cold(bench, err) < 0) ||
         (names_contain(&selection->rows, "warm") && measure_warm(bench, err) < 0) ||
+        (names_contain(&selection->rows, "sessions") && measure_sessions(bench, err) < 0) ||
         measure_workloads(bench, &selection->rows, err) < 0)
         return -1;
     for (size_t i = 0; i < selection->user_workload_count; i++)

@@ -58,9 +58,6 @@ Test(bench, warm_figures_come_with_those_of_a_drained_pool)
     struct outcome run = BENCH("--rounds", "2", "--only", "warm");
     for (const char *const *row = KEYS("python-cold", "python-warm", "python-session", "python-kept"); *row; row++)
         expect_series(run, *row, "no sandbox", 2);
-    cr_assert(series_of(run, "session-cold", "class") && series_of(run, "session-warm", "class"));
-    cr_assert(series_of(run, "tree-put", "class") && series_of(run, "tree-tar", "class"));
-    cr_assert(series_of(run, "port-added", "class"));
     expect_series(run, "rate-1", "no sandbox", 6);
     cr_assert(node_get(series_of(run, "latency-1", "class"), "p99"));
     expect_contains(get_file("out/headline.svg"), "drained");
@@ -68,6 +65,31 @@ Test(bench, warm_figures_come_with_those_of_a_drained_pool)
     expect_contains(RUNTIER("bench", "compare", "out", "out/results.json").out, "0 better, 0 worse");
     expect_contains(RUNTIER("bench", "report", "out", "--out", "again").out, "python-warm, in ms");
     expect_text(get_file("again/report.html"), get_file("out/report.html"));
+}
+
+Test(bench, figures_of_sessions_are_compared_with_other_rows)
+{
+    static const char *const pairs[][2] = {{"session-cold", "session-job"},
+                                           {"session-warm", "session-job"},
+                                           {"session-resume", "session-cold"},
+                                           {"full-fork", "full-cp"},
+                                           {"full-snapshot", "full-cp"},
+                                           {"full-resume", "full-create"},
+                                           {"small-files-disk", "small-files-memory"},
+                                           {"tree-put", "tree-tar"}};
+    use_backend("runc");
+    struct outcome run = BENCH("--rounds", "1", "--only", "sessions");
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        const struct node *own = series_of(run, pairs[i][0], "class"), *base = series_of(run, pairs[i][1], "class");
+        expect_series(run, pairs[i][0], "", 1);
+        expect_text(node_text(find(node_get(run.json, "rows"), "name", pairs[i][0]), "baseline_row", ""), pairs[i][1]);
+        double ratio = strtod(node_text(own, "median", ""), NULL) / strtod(node_text(base, "median", ""), NULL);
+        cr_assert_float_eq(strtod(node_text(node_get(own, "ratio"), "median", ""), NULL), ratio, 0.001);
+    }
+    expect_series(run, "port-added", "", 1);
+    cr_assert(!exists("state/bench"));
+    expect_contains(RUNTIER("bench", "report", "out", "--out", "again").out, "of full-cp");
+    expect_text(get_file("again/results.json"), get_file("out/results.json"));
 }
 
 Test(bench, a_wrong_answer_is_a_failure_and_not_a_figure)

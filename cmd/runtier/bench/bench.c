@@ -71,6 +71,10 @@ static const struct node *with_class(struct bench *bench, const struct node *tre
     tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "plain", runner)), plain);
     tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "served", runner)),
                           node_with(arena, plain, "network", node_appended(arena, NULL, node_of_text(arena, served))));
+    tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "large", runner)),
+                          node_with_path(arena, plain, KEYS("limits", "disk"), node_of_text(arena, "512Mi")));
+    tree = node_with_path(arena, tree, KEYS("roles", role_for(arena, "memory", runner)),
+                          node_with(arena, plain, "workspace", node_of_text(arena, "memory")));
     return node_with_path(arena, tree, KEYS("roles", role_for(arena, "pooled", runner)),
                           node_with(arena, pooled, "pool", pool));
 }

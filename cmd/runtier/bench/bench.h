@@ -36,8 +36,8 @@ struct bench {
     struct engine engine;
     struct policy users_policy;
     /*
-     * A generated policy: the user's classes under the built-in limits, each with the roles plain-N, served-N and
-     * pooled-N.
+     * A generated policy: the user's classes under the built-in limits, each with the roles plain-N, served-N,
+     * pooled-N, large-N and memory-N.
      */
     struct policy policy;
     struct listener listener;
@@ -103,6 +103,9 @@ int external_run(struct bench *bench, const struct runner *runner, const struct 
 
 int measure_cold(struct bench *bench, struct error *err);
 int measure_warm(struct bench *bench, struct error *err);
+int measure_sessions(struct bench *bench, struct error *err);
+/* Returns the Python program that holds the built-in workloads. */
+const char *workloads_text(void);
 struct names workload_names(struct arena *arena);
 /* Names in `chosen` that are not built-in workloads are ignored. */
 int measure_workloads(struct bench *bench, const struct names *chosen, struct error *err);

@@ -26,6 +26,7 @@ static const char *const explanations[TOPIC_COUNT] = {
     [TOPIC_WARM] = "A warm job finds its pool full and the host at rest. Once jobs come faster than the pool refills, "
                    "the figures for sustained load apply instead.",
     [TOPIC_THROUGHPUT] = "Each client sends the small Python job again as soon as it has its answer.",
+    [TOPIC_SESSIONS] = "A session's files lie on the disk of the state directory. Each ratio is to another row.",
     [TOPIC_WORK] = "Each workload checks its own answer. The start of its sandbox is not counted.",
 };
 
@@ -48,10 +49,10 @@ static struct mark *add_mark(struct plot *plot, const struct results *results, c
     struct arena *arena = &plot->arena;
     struct summary summary = summarise(row, series);
     const char *ratio = "";
-    if (summary.has_ratio && strcmp(series->baseline, NO_SANDBOX) == 0)
+    if (summary.has_ratio && strcmp(summary.baseline, NO_SANDBOX) == 0)
         ratio = arena_format(arena, ", %s\u00d7", FIGURE(summary.ratio.median));
     else if (summary.has_ratio)
-        ratio = arena_format(arena, ", %s\u00d7 %s", FIGURE(summary.ratio.median), series->baseline);
+        ratio = arena_format(arena, ", %s\u00d7 %s", FIGURE(summary.ratio.median), summary.baseline);
     struct mark *mark = ARENA_PUSH(arena, plot->marks, plot->count);
     *mark = (struct mark){.label = series->contender,
                           .note = arena_format(arena, "%s %s%s%s", FIGURE(summary.value.median), unit_names[row->unit],
@@ -140,7 +141,7 @@ static void add_figures(struct buffer *out, const struct row *row, const struct 
                   FIGURE(summary.p95), FIGURE(summary.p99));
     add_element(out, "td", summary.has_ratio ? FIGURE(summary.ratio.median) : "");
     add_element(out, "td", summary.has_ratio ? interval_text(&arena, &summary.ratio) : "");
-    add_element(out, "td", summary.has_ratio ? series->baseline : "");
+    add_element(out, "td", summary.has_ratio ? summary.baseline : "");
     buffer_format(out, "<td>%zu</td></tr>\n", series->samples.count);
 }
 

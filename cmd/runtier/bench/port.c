@@ -4,9 +4,6 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/embed.h"
-#include "runtime/base/json.h"
-#include "runtime/base/node_edit.h"
-#include "server/client/client.h"
 
 EMBED(port_server, "cmd/runtier/bench/port_server.py");
 
@@ -14,7 +11,7 @@ enum { REQUESTS = 50 };
 
 static const struct row added_row = {.name = "port-added",
                                      .title = "What a session's port adds to a request, on a new connection",
-                                     .topic = TOPIC_WARM,
+                                     .topic = TOPIC_SESSIONS,
                                      .unit = UNIT_MS};
 
 struct port_measurement {
@@ -24,31 +21,15 @@ struct port_measurement {
 
 static int start_servers(struct port_measurement *measurement, const struct runner *runner, struct error *err)
 {
-    AUTO_BUFFER struct buffer job = {0};
     const struct server *server = measurement->server;
     struct arena *arena = &server->bench->arena;
-    const char *settings = arena_format(arena, "{\"role\": \"%s\"}", role_for(arena, "plain", runner));
-    const struct node *answer;
-    int64_t elapsed;
-    struct json json = json_to_buffer(&job, JSON_COMPACT);
-    json_object(&json, NULL);
-    json_string(&json, "language", "python");
-    json_string(&json, "code", port_server);
-    json_object_end(&json);
-    json_finish(&json);
-    if (server_post(server, arena, "/v1/sessions", settings, &answer, &elapsed, err) < 0)
+    const struct node *result;
+    const char *session = measurement->sessions[runner->number] =
+        server_create_in_role(server, arena, "plain", runner, NULL, err);
+    if (!session)
         return -1;
-    const char *session = arena_format(arena, "/v1/sessions/%s", node_text(answer, "id", ""));
-    measurement->sessions[runner->number] = session;
-    return server_post(server, arena, arena_format(arena, "%s/run", session), job.data, &answer, &elapsed, err);
-}
-
-static int call(const struct server *server, const char *method, const char *path, struct buffer *answer,
-                struct error *err)
-{
-    const struct client_request request = {
-        .server = server->socket_path, .method = method, .path = path, .cancel = server->bench->cancel};
-    return server_call(&request, answer, err);
+    return server_run(server, arena, arena_format(arena, "%s/run", session),
+                      python_job(arena, port_server, &(struct names){0}), &result, &(int64_t){0}, err);
 }
 
 static int sample(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err)
@@ -59,15 +40,15 @@ static int sample(struct bench *bench, const struct runner *runner, void *contex
         return -1;
     AUTO_FREE char *plain = xformat("%s/ports/8000/", measurement->sessions[runner->number]);
     AUTO_FREE char *timing = xformat("%s/ports/8001/", measurement->sessions[runner->number]);
-    if (call(measurement->server, "GET", timing, &direct, err) < 0)
+    if (server_send(measurement->server, "GET", timing, NULL, &direct, err) < 0)
         return -1;
     int64_t began = clock_now();
     for (int i = 0; i < REQUESTS; i++)
-        if (call(measurement->server, "GET", plain, NULL, err) < 0)
+        if (server_send(measurement->server, "GET", plain, NULL, NULL, err) < 0)
             return -1;
     int64_t added = (clock_now() - began) / REQUESTS - strtoll(buffer_text(&direct), NULL, 10);
     if (is_counted)
-        bench_record(bench, &added_row, runner, NO_SANDBOX, milliseconds(added > 0 ? added : 0));
+        bench_record(bench, &added_row, runner, NULL, milliseconds(added > 0 ? added : 0));
     return 0;
 }
 
@@ -83,7 +64,6 @@ int measure_port(const struct server *server, struct error *err)
     int outcome = bench_measure(server->bench, &measurement, err);
     /* A session with processes counts at its whole memory limit, which would hold up the measurements that follow. */
     for (size_t i = 0; i < RUNNERS_MAX; i++)
-        if (port.sessions[i])
-            call(server, "DELETE", port.sessions[i], NULL, &(struct error){0});
+        server_delete(server, port.sessions[i]);
     return outcome;
 }

@@ -6,7 +6,7 @@
 
 enum { BUSY_PERCENT_MAX = 25 };
 
-const char *const topic_names[] = {"cold", "phases", "memory", "warm", "throughput", "work", NULL};
+const char *const topic_names[] = {"cold", "phases", "memory", "warm", "throughput", "sessions", "work", NULL};
 const char *const unit_names[] = {"ms", "MiB", "jobs/s", NULL};
 const char *const kind_names[] = {"unsandboxed", "class", "bare", "peer", NULL};
 
@@ -54,11 +54,13 @@ struct row *results_row(struct results *results, const struct row *description)
     struct row *row = (struct row *)results_find_row(results, description->name);
     if (row)
         return row;
+    const struct row *baseline = description->baseline ? results_find_row(results, description->baseline->name) : NULL;
     row = *ARENA_PUSH(arena, results->rows, results->row_count) = arena_alloc(arena, 1, sizeof(*row));
     *row = (struct row){.name = arena_string(arena, description->name),
                         .title = arena_string(arena, description->title),
                         .topic = description->topic,
-                        .unit = description->unit};
+                        .unit = description->unit,
+                        .baseline = baseline};
     return row;
 }
 
@@ -96,10 +98,12 @@ void results_free(struct results *results)
 struct summary summarise(const struct row *row, const struct series *series)
 {
     const struct samples *own = &series->samples;
-    const struct series *baseline = row_find_series(row, series->baseline);
+    const struct series *baseline =
+        row->baseline ? row_find_series(row->baseline, series->contender) : row_find_series(row, series->baseline);
     struct summary summary = {.value = estimate_median(own->values, own->count),
                               .p95 = percentile(own->values, own->count, 95),
                               .p99 = percentile(own->values, own->count, 99),
+                              .baseline = row->baseline ? row->baseline->name : series->baseline,
                               .has_ratio = baseline != NULL};
     if (baseline)
         summary.ratio = estimate_ratio(own->values, baseline->samples.values, MIN(own->count, baseline->samples.count));

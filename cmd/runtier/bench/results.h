@@ -9,7 +9,16 @@
 
 #define NO_SANDBOX "no sandbox"
 
-enum topic { TOPIC_COLD, TOPIC_PHASES, TOPIC_MEMORY, TOPIC_WARM, TOPIC_THROUGHPUT, TOPIC_WORK, TOPIC_COUNT };
+enum topic {
+    TOPIC_COLD,
+    TOPIC_PHASES,
+    TOPIC_MEMORY,
+    TOPIC_WARM,
+    TOPIC_THROUGHPUT,
+    TOPIC_SESSIONS,
+    TOPIC_WORK,
+    TOPIC_COUNT
+};
 enum unit { UNIT_MS, UNIT_MIB, UNIT_RATE, UNIT_COUNT };
 enum contender_kind { KIND_UNSANDBOXED, KIND_CLASS, KIND_BARE, KIND_PEER, KIND_COUNT };
 
@@ -34,6 +43,7 @@ struct row {
     const char *name, *title;
     enum topic topic;
     enum unit unit;
+    const struct row *baseline; /* an earlier row, with whose series of the same contender each series is compared */
     struct series *series;
     size_t series_count;
 };
@@ -61,13 +71,14 @@ struct results {
 struct summary {
     struct estimate value, ratio;
     double p95, p99;
+    const char *baseline; /* the name of the contender or the row that `ratio` is of */
     bool has_ratio, is_noisy;
 };
 
 /* These two copy the text that they are given. */
 void results_add_fact(struct results *results, const char *name, const char *value);
 void results_skip(struct results *results, const char *what, const char *reason, bool failed);
-/* Finds the row, or adds it. */
+/* Finds the row, or adds it. Its baseline is the row that has the name of the description's. */
 struct row *results_row(struct results *results, const struct row *description);
 /* Finds the series, or adds it. The pointer is valid until another series is added to the row. */
 struct series *row_series(struct results *results, struct row *row, const char *contender, const char *baseline);

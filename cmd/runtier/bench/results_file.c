@@ -42,7 +42,7 @@ static void write_series(struct json *json, const struct row *row, const struct 
     write_estimate(json, &summary.value);
     json_real(json, "p95", summary.p95);
     json_real(json, "p99", summary.p99);
-    json_string(json, "baseline", summary.has_ratio ? series->baseline : NULL);
+    json_string(json, "baseline", summary.has_ratio && !row->baseline ? series->baseline : NULL);
     if (summary.has_ratio) {
         json_object(json, "ratio");
         write_estimate(json, &summary.ratio);
@@ -63,6 +63,8 @@ static void write_row(struct json *json, const struct row *row)
     json_string(json, "title", row->title);
     json_string(json, "topic", topic_names[row->topic]);
     json_string(json, "unit", unit_names[row->unit]);
+    if (row->baseline)
+        json_string(json, "baseline_row", row->baseline->name);
     json_list(json, "series");
     for (size_t i = 0; i < row->series_count; i++)
         write_series(json, row, &row->series[i]);
@@ -176,16 +178,22 @@ static int read_series(struct results *results, const struct field *entry, struc
 
 static int read_row(struct results *results, const struct field *entry, struct error *err)
 {
-    const char *name, *title;
+    const char *name, *title, *baseline_name = NULL;
     size_t topic = 0, unit = 0;
     if (read_text(entry, "name", &name, err) < 0 || read_text(entry, "title", &title, err) < 0 ||
         read_choice(entry, "topic", topic_names, &topic, err) < 0 ||
-        read_choice(entry, "unit", unit_names, &unit, err) < 0)
+        read_choice(entry, "unit", unit_names, &unit, err) < 0 ||
+        field_string(MEMBER(entry, "baseline_row"), &baseline_name, err) < 0)
         return -1;
     if (results_find_row(results, name))
         return field_fail(MEMBER(entry, "name"), err, "another row has this name");
-    results_row(results,
-                &(struct row){.name = name, .title = title, .topic = (enum topic)topic, .unit = (enum unit)unit});
+    const struct row *baseline = baseline_name ? results_find_row(results, baseline_name) : NULL;
+    if (baseline_name && !baseline)
+        return field_fail(MEMBER(entry, "baseline_row"), err, "it must be the name of an earlier row");
+    results_row(
+        results,
+        &(struct row){
+            .name = name, .title = title, .topic = (enum topic)topic, .unit = (enum unit)unit, .baseline = baseline});
     return read_each(results, MEMBER(entry, "series"), read_series, err);
 }
 

@@ -11,6 +11,7 @@ const char *const topic_titles[TOPIC_COUNT] = {
     [TOPIC_MEMORY] = "Memory",
     [TOPIC_WARM] = "A small Python job",
     [TOPIC_THROUGHPUT] = "Sustained load, with the pool drained",
+    [TOPIC_SESSIONS] = "Sessions",
     [TOPIC_WORK] = "Workloads",
 };
 
@@ -43,7 +44,7 @@ static void print_row(FILE *out, const struct row *row, int width)
                 interval_text(&arena, &summary.value), FIGURE(summary.p95), FIGURE(summary.p99));
         if (summary.has_ratio)
             fprintf(out, " %7sx %13s  of %s", FIGURE(summary.ratio.median), interval_text(&arena, &summary.ratio),
-                    PRINTABLE(series->baseline));
+                    PRINTABLE(summary.baseline));
         fputs(summary.is_noisy ? "  ~\n" : "\n", out);
     }
 }

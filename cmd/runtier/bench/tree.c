@@ -5,12 +5,11 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/tar.h"
-#include "server/client/client.h"
 
 enum { DIRECTORIES = 50, FILES_IN_EACH = 100, FILE_BYTES = 1000 };
 
 struct tree_measurement {
-    struct server *server;
+    const struct server *server;
     struct buffer tar;
 };
 
@@ -30,20 +29,13 @@ static void make_tar(struct buffer *tar)
     tar_append_end(tar);
 }
 
-static int call(const struct server *server, const char *method, const char *path, const struct buffer *body,
-                struct error *err)
-{
-    const struct client_request request = {
-        .server = server->socket_path, .method = method, .path = path, .body = body, .cancel = server->bench->cancel};
-    return server_call(&request, NULL, err);
-}
-
 static int time_both(const struct tree_measurement *tree, struct arena *arena, const char *session, double *put_ms,
                      double *tar_ms, struct error *err)
 {
     const struct node *result;
     int64_t unused;
-    if (call(tree->server, "PUT", arena_format(arena, "%s/files/tree.tar", session), &tree->tar, err) < 0 ||
+    if (server_send(tree->server, "PUT", arena_format(arena, "%s/files/tree.tar", session), &tree->tar, NULL, err) <
+            0 ||
         server_post(tree->server, arena, arena_format(arena, "%s/run", session),
                     "{\"argv\": [\"tar\", \"-xf\", \"tree.tar\"]}", &result, &unused, err) < 0)
         return -1;
@@ -52,35 +44,31 @@ static int time_both(const struct tree_measurement *tree, struct arena *arena, c
     *tar_ms = strtod(node_text(node_get(result, "usage"), "wall_ms", "0"), NULL);
     const char *path = arena_format(arena, "%s/files/put?op=tree", session);
     int64_t began = clock_now();
-    int outcome = call(tree->server, "PUT", path, &tree->tar, err);
+    int outcome = server_send(tree->server, "PUT", path, &tree->tar, NULL, err);
     *put_ms = milliseconds(clock_now() - began);
     return outcome;
 }
 
 static int sample(struct bench *bench, const struct runner *runner, void *context, bool is_counted, struct error *err)
 {
-    static const struct row put = {"tree-put", "Putting a tree of 5,000 files into a session", TOPIC_WARM, UNIT_MS};
-    static const struct row tar = {"tree-tar", "`tar -x` of the same tree, inside the session", TOPIC_WARM, UNIT_MS};
+    static const struct row tar = {"tree-tar", "`tar -x` of 5,000 files, inside a session", TOPIC_SESSIONS, UNIT_MS};
+    static const struct row put = {"tree-put", "Putting the same tree into the session", TOPIC_SESSIONS, UNIT_MS, &tar};
     CLEANUP(arena_free) struct arena arena = {0};
     const struct tree_measurement *tree = context;
-    const char *settings = arena_format(&arena, "{\"role\": \"%s\"}", role_for(&arena, "plain", runner));
-    const struct node *created;
-    int64_t unused;
     double put_ms = 0, tar_ms = 0;
-    if (server_await_idle(tree->server, err) < 0 ||
-        server_post(tree->server, &arena, "/v1/sessions", settings, &created, &unused, err) < 0)
+    const char *session = server_create_in_role(tree->server, &arena, "plain", runner, NULL, err);
+    if (!session)
         return -1;
-    const char *session = arena_format(&arena, "/v1/sessions/%s", node_text(created, "id", ""));
     int outcome = time_both(tree, &arena, session, &put_ms, &tar_ms, err);
-    call(tree->server, "DELETE", session, NULL, &(struct error){0});
+    server_delete(tree->server, session);
     if (outcome == 0 && is_counted) {
-        bench_record(bench, &put, runner, NULL, put_ms);
         bench_record(bench, &tar, runner, NULL, tar_ms);
+        bench_record(bench, &put, runner, NULL, put_ms);
     }
     return outcome;
 }
 
-int bench_tree(struct server *server, struct error *err)
+int measure_tree(const struct server *server, struct error *err)
 {
     struct tree_measurement tree = {.server = server};
     const struct measurement measurement = {.name = "tree-put",

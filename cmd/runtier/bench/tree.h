@@ -3,4 +3,4 @@
 
 #include "cmd/runtier/bench/server.h"
 
-int bench_tree(struct server *server, struct error *err);
+int measure_tree(const struct server *server, struct error *err);

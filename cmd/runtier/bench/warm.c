@@ -9,12 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cmd/runtier/bench/port.h"
 #include "cmd/runtier/bench/server.h"
-#include "cmd/runtier/bench/tree.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/node_edit.h"
-#include "server/client/client.h"
 
 #define CODE "print(sum(range(1000)))"
 #define ANSWER "499500\n"
@@ -46,14 +43,11 @@ static int check_answer(const char *output, struct error *err)
 static int open_session(struct warm_measurement *warm, const struct runner *runner, struct error *err)
 {
     struct arena *arena = &warm->server.bench->arena;
-    const struct node *session;
-    int64_t elapsed;
     const char *settings = arena_format(arena, "{\"role\": \"%s\", \"keep_variables\": %s}",
                                         role_for(arena, "plain", runner), warm->mode == MODE_KEPT ? "true" : "false");
-    if (server_post(&warm->server, arena, "/v1/sessions", settings, &session, &elapsed, err) < 0)
-        return -1;
-    warm->session_paths[runner->number] = arena_format(arena, "/v1/sessions/%s/run", node_text(session, "id", ""));
-    return 0;
+    const char *session = server_create(&warm->server, arena, "/v1/sessions", settings, NULL, err);
+    warm->session_paths[runner->number] = session ? arena_format(arena, "%s/run", session) : NULL;
+    return session ? 0 : -1;
 }
 
 static int run_served(struct warm_measurement *warm, const struct runner *runner, bool must_be_warm, int64_t *elapsed,
@@ -65,11 +59,8 @@ static int run_served(struct warm_measurement *warm, const struct runner *runner
     const char *request = arena_format(&arena, "{\"role\": \"%s\", \"language\": \"python\", \"code\": \"" CODE "\"}",
                                        role_for(&arena, is_pooled ? "pooled" : "plain", runner));
     const char *path = is_pooled ? "/v1/run" : warm->session_paths[runner->number];
-    if (server_post(&warm->server, &arena, path, request, &result, elapsed, err) < 0)
+    if (server_run(&warm->server, &arena, path, request, &result, elapsed, err) < 0)
         return -1;
-    if (strcmp(node_text(result, "exit_code", ""), "0") != 0)
-        return fail(err, ERROR_SANDBOX_FAILED, "the job ended as %s: %.300s", node_text(result, "status", ""),
-                    node_text(result, "stderr", ""));
     if (must_be_warm && !node_is_true(node_get(result, "warm")))
         return fail(err, ERROR_SANDBOX_FAILED, "the job did not get a sandbox from the pool");
     return check_answer(node_text(result, "stdout", ""), err);
@@ -215,57 +206,15 @@ static int measure_mode(struct warm_measurement *warm, enum start_mode mode, str
                          err);
 }
 
-static int create_session(struct warm_measurement *warm, const char *role, int64_t *elapsed, struct error *err)
+static int measure_served(void *context, struct error *err)
 {
-    CLEANUP(arena_free) struct arena arena = {0};
-    const struct node *session;
-    const char *settings = arena_format(&arena, "{\"role\": \"%s\"}", role);
-    if (server_await_idle(&warm->server, err) < 0 ||
-        server_post(&warm->server, &arena, "/v1/sessions", settings, &session, elapsed, err) < 0)
-        return -1;
-    const struct client_request end = {.server = warm->server.socket_path,
-                                       .method = "DELETE",
-                                       .path = arena_format(&arena, "/v1/sessions/%s", node_text(session, "id", "")),
-                                       .cancel = warm->server.bench->cancel};
-    return server_call(&end, NULL, err);
-}
-
-static int sample_creation(struct bench *bench, const struct runner *runner, void *context, bool is_counted,
-                           struct error *err)
-{
-    static const struct row cold = {"session-cold", "Creating a session in a new sandbox", TOPIC_WARM, UNIT_MS};
-    static const struct row pooled = {"session-warm", "Creating a session from a full pool", TOPIC_WARM, UNIT_MS};
-    int64_t cold_ns, pooled_ns;
-    if (create_session(context, role_for(&bench->arena, "plain", runner), &cold_ns, err) < 0 ||
-        create_session(context, role_for(&bench->arena, "pooled", runner), &pooled_ns, err) < 0)
-        return -1;
-    if (is_counted) {
-        bench_record(bench, &cold, runner, NULL, milliseconds(cold_ns));
-        bench_record(bench, &pooled, runner, NULL, milliseconds(pooled_ns));
-    }
-    return 0;
-}
-
-static int measure_served(struct warm_measurement *warm, struct error *err)
-{
+    struct warm_measurement *warm = context;
     struct bench *bench = warm->server.bench;
     unsigned most =
         (unsigned)MIN((bench->quick ? 2 : 4) * MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), bench->quick ? 4 : CLIENTS_MAX);
     for (enum start_mode mode = MODE_WARM; mode < MODE_COUNT; mode++)
         if (measure_mode(warm, mode, err) < 0)
             return -1;
-    const struct measurement creation = {.name = "session-warm",
-                                         .rounds = 15,
-                                         .quick_rounds = 6,
-                                         .kinds = 1 << KIND_CLASS,
-                                         .sample = sample_creation,
-                                         .context = warm};
-    if (bench_measure(bench, &creation, err) < 0)
-        return -1;
-    if (bench_tree(&warm->server, err) < 0)
-        return -1;
-    if (measure_port(&warm->server, err) < 0)
-        return -1;
     warm->mode = MODE_WARM;
     for (warm->clients = 1; warm->clients <= most; warm->clients *= bench->quick ? most : 2) {
         const char *name = arena_format(&bench->arena, "rate-%u", warm->clients);
@@ -288,15 +237,9 @@ int measure_warm(struct bench *bench, struct error *err)
     struct request request = {.role = "plain-1", .language = PYTHON_LANGUAGE, .code = {CODE, strlen(CODE)}};
     struct warm_measurement warm = {.server.bench = bench};
     CLEANUP(plan_free) struct plan plan;
-    struct error cause;
     if (plan_make(&plan, &bench->policy, &request, err) < 0 ||
         external_prepare(bench, &bench->arena, &bench->runners[0], &plan, &warm.unsandboxed, err) < 0 ||
         measure_mode(&warm, MODE_COLD, err) < 0)
         return -1;
-    bool is_serving = server_start(&warm.server, bench, &cause) == 0 && server_await_idle(&warm.server, &cause) == 0;
-    if (!is_serving)
-        results_skip(&bench->results, "warm", cause.message, true);
-    int outcome = is_serving ? measure_served(&warm, err) : interruption_check(bench->cancel, err);
-    server_stop(&warm.server);
-    return outcome;
+    return server_measure(&warm.server, "warm", measure_served, &warm, err);
 }

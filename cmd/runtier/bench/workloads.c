@@ -32,6 +32,11 @@ struct batch {
     bool is_dropped[COUNT_OF(workloads)][RUNNERS_MAX];
 };
 
+const char *workloads_text(void)
+{
+    return workloads_source;
+}
+
 struct names workload_names(struct arena *arena)
 {
     struct names names = {0};
