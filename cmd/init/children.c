@@ -24,7 +24,7 @@ static struct {
     int signals;
     struct child *watched, *helper;
     bool any_exist, has_more_to_reap;
-    uint64_t peak;
+    uint64_t peak, reaped_cpu_ns;
     unsigned stop_requests;
     job_mark last_mark;
 } children;
@@ -77,7 +77,12 @@ void children_end_helper(void)
     children.any_exist = waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
 
-/* Lists every process but the init and its helper. */
+static int compare_numbers(const void *left, const void *right)
+{
+    return strverscmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* Lists every process but the init and its helper, by rising pid. */
 static struct names list_processes(struct arena *arena)
 {
     struct names entries = {0}, processes = {0};
@@ -87,6 +92,8 @@ static struct names list_processes(struct arena *arena)
         if (pid > 1 && pid != helper_pid())
             names_add(arena, &processes, entries.items[i]);
     }
+    if (processes.count)
+        qsort(processes.items, processes.count, sizeof(*processes.items), compare_numbers);
     return processes;
 }
 
@@ -99,14 +106,16 @@ static bool reap_one(void)
     if (pid <= 0)
         return false;
     children.peak = MAX(children.peak, (uint64_t)usage.ru_maxrss * 1024);
+    timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
+    uint64_t cpu_ns = (uint64_t)(usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000);
+    children.reaped_cpu_ns += pid == helper_pid() ? 0 : cpu_ns;
     struct child *child = find_child(pid);
     if (child) {
         child_forget(child);
         child->has_exited = true;
         child->wait_status = status;
         child->peak_resident_bytes = (uint64_t)usage.ru_maxrss * 1024;
-        timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
-        child->cpu_ns = (uint64_t)(usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000);
+        child->cpu_ns = cpu_ns;
     }
     return true;
 }
@@ -183,6 +192,11 @@ uint64_t children_take_peak(void)
     return peak;
 }
 
+uint64_t children_reaped_cpu_ns(void)
+{
+    return children.reaped_cpu_ns;
+}
+
 unsigned children_stop_requests(void)
 {
     return children.stop_requests;
@@ -209,6 +223,34 @@ struct process_status children_status_of(pid_t pid)
         .threads = strtoul(status_value(rest, "\nThreads:"), NULL, 10),
         .mark = mark_of(pid, status_value(rest, "\nGroups:")),
     };
+}
+
+/* They are fields 14 to 17. The second is the process's name, which may hold anything. */
+static uint64_t cpu_ticks_of(const char *pid)
+{
+    enum { FIELDS_BETWEEN = 11, TIMES = 4 };
+    AUTO_FREE char *path = xformat("/proc/%s/stat", pid);
+    char text[1024] = "";
+    uint64_t ticks = 0;
+    read_line_file(AT_FDCWD, path, text, sizeof(text));
+    char *at = strrchr(text, ')');
+    for (int field = 0; at && field <= FIELDS_BETWEEN; field++)
+        at = strchr(at + 1, ' ');
+    for (int field = 0; at && field < TIMES; field++)
+        ticks += strtoull(at, &at, 10);
+    return ticks;
+}
+
+uint64_t children_cpu_ns(job_mark mark)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names processes = list_processes(&arena);
+    uint64_t ticks = 0;
+    /* Parents mostly come first, so a child that is waited for meanwhile is missed rather than counted twice. */
+    for (size_t i = 0; i < processes.count; i++)
+        if (mark == NO_MARK || children_status_of((pid_t)strtol(processes.items[i], NULL, 10)).mark == mark)
+            ticks += cpu_ticks_of(processes.items[i]);
+    return ticks * (uint64_t)(SECOND / sysconf(_SC_CLK_TCK)) + (mark == NO_MARK ? children.reaped_cpu_ns : 0);
 }
 
 /* A process whose first thread has ended shows as a zombie while its other threads run. */

@@ -34,6 +34,12 @@ void children_reap(void);
 bool children_exist(void);
 /* The most that any process held which was reaped since the last call. */
 uint64_t children_take_peak(void);
+/*
+ * The CPU time of the processes with the mark, and of the children that they have waited for. With NO_MARK it includes
+ * all that the init has reaped.
+ */
+uint64_t children_cpu_ns(job_mark mark);
+uint64_t children_reaped_cpu_ns(void);
 /* How often the init has been asked to stop, as `runc kill` does to a written bundle. */
 unsigned children_stop_requests(void);
 

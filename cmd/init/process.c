@@ -22,6 +22,7 @@
 #include "runtime/base/files.h"
 
 #define OOM_CHECK_INTERVAL (100 * MILLISECOND)
+#define CPU_CHECK_INTERVAL (100 * MILLISECOND)
 #define INTERRUPT_CHECK_INTERVAL (5 * MILLISECOND)
 /* How long the job's last bytes get to leave through the network. */
 #define NETWORK_GRACE (3 * SECOND)
@@ -60,8 +61,8 @@ struct process {
     job_mark mark;
     bool kills_all; /* of its processes, when it ends */
 
-    int64_t started, ended, deadline, next_oom_check;
-    uint64_t earlier_oom_kills;
+    int64_t started, ended, deadline, next_oom_check, next_cpu_check;
+    uint64_t earlier_oom_kills, earlier_cpu_ns;
     unsigned earlier_stop_requests;
     struct wire_exit exit;
 };
@@ -165,6 +166,12 @@ static void leave_queue(struct process *process)
         !warm_interpreter_release(command, &process->main, process->stdio.fds))
         spawn_main(process);
     proc_cache_begin(&command->start);
+    /* An interpreter has done other work before, and so have the processes that the init has reaped. */
+    if (command->start.cpu_time_ms && command->start.interpreter != INTERPRETER_NONE)
+        process->earlier_cpu_ns = children_cpu_ns(process->mark);
+    else if (process->mark == NO_MARK)
+        process->earlier_cpu_ns = children_reaped_cpu_ns();
+    process->next_cpu_check = clock_now() + CPU_CHECK_INTERVAL;
 }
 
 /* Only once its program runs, so that whoever started it hears of a command that cannot be executed. */
@@ -193,7 +200,8 @@ static void start(struct process *process)
 static void take_loading_frame(struct process *process, const struct frame *frame)
 {
     command_take_frame(&process->command, frame);
-    if (frame->kind == FRAME_USER && !job_account_pick(&process->command, init_take_text(&process->command.arena, frame))) {
+    if (frame->kind == FRAME_USER &&
+        !job_account_pick(&process->command, init_take_text(&process->command.arena, frame))) {
         refuse(process, ESRCH, NULL);
         return;
     }
@@ -262,6 +270,21 @@ static void check_for_own_ending(struct process *process)
         take_exit_of(process, main_of(process));
 }
 
+static void check_cpu_time(struct process *process)
+{
+    uint64_t limit_ns = process->command.start.cpu_time_ms * MILLISECOND;
+    if (!limit_ns || process->phase != PHASE_RUNNING || process->is_interrupted)
+        return;
+    if (clock_now() >= process->next_cpu_check) {
+        if (children_cpu_ns(process->mark) >= process->earlier_cpu_ns + limit_ns) {
+            process->exit.flags |= EXIT_USED_CPU_TIME;
+            stop_job(process, ENDED_DEADLINE);
+        }
+        process->next_cpu_check = clock_now() + CPU_CHECK_INTERVAL;
+    }
+    operation_wake_at(&process->operation, process->next_cpu_check);
+}
+
 static void check_for_ending(struct process *process)
 {
     const struct wire_start *settings = &process->command.start;
@@ -270,6 +293,7 @@ static void check_for_ending(struct process *process)
         check_for_own_ending(process);
     if (now >= process->deadline)
         stop_job(process, ENDED_DEADLINE);
+    check_cpu_time(process);
     if (children_stop_requests() != process->earlier_stop_requests)
         stop_job(process, ENDED_KILLED);
     if (process->is_interrupted && session_interpreter_interrupt(process->interpreter))

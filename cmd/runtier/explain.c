@@ -30,8 +30,9 @@ static void add_limit_rows(struct explanation *explanation, const char *section,
                            const char *const *rules)
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
-        add_row(explanation, arena_format(&explanation->arena, "%s.%s", section, limit_name(key)),
-                LIMIT_TEXT(key, limits->value[key]), rules[key]);
+        if (limits->value[key])
+            add_row(explanation, arena_format(&explanation->arena, "%s.%s", section, limit_name(key)),
+                    LIMIT_TEXT(key, limits->value[key]), rules[key]);
 }
 
 static void add_ports_row(struct explanation *explanation, const struct role *role)

@@ -28,6 +28,8 @@ static const struct {
     [OPTION_DISK] = {"--disk", "SIZE", "the size of each writable directory, or of a session's files on disk",
                      SANDBOX_FLAGS},
     [OPTION_MAX_OUTPUT] = {"--max-output", "SIZE", "how much to keep of stdout, and of stderr", SANDBOX_FLAGS},
+    [OPTION_CPU_TIME] = {"--cpu-time", "TIME", "CPU time, which unlike --timeout does not depend on other jobs",
+                         SANDBOX_FLAGS},
     [OPTION_ENV] = {"--env", "K=V", "set a variable (repeatable)", GROUP_JOB},
     [OPTION_CWD] = {"--cwd", "DIR", "where the job starts: absolute, or relative to the workspace", GROUP_JOB},
     [OPTION_TTY] = {"-t", NULL, "give the job a terminal; -it works as in docker run", GROUP_JOB, "--tty"},

@@ -14,13 +14,14 @@ enum option {
     OPTION_TIER,
     OPTION_IMAGE,
     OPTION_USER,
-    /* These six are in the order of enum limit_key. */
+    /* These seven are in the order of enum limit_key. */
     OPTION_TIMEOUT,
     OPTION_MEMORY,
     OPTION_CPUS,
     OPTION_PIDS,
     OPTION_DISK,
     OPTION_MAX_OUTPUT,
+    OPTION_CPU_TIME,
     OPTION_ENV,
     OPTION_CWD,
     OPTION_TTY,

@@ -124,7 +124,7 @@ static const struct node *limits_in_force(struct arena *arena, const struct limi
     *map = (struct node){.kind = NODE_MAP, .height = 1};
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t value = own->value[key] ? own->value[key] : built_in->value[key];
-        if (own_maxima->value[key] && value > own_maxima->value[key])
+        if (!value || (own_maxima->value[key] && value > own_maxima->value[key]))
             continue;
         const char *text = arena_string(arena, LIMIT_TEXT(key, value));
         struct node *scalar = arena_alloc(arena, 1, sizeof(*scalar));

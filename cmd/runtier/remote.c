@@ -12,6 +12,7 @@
 #include "cmd/runtier/remote_cancel.h"
 #include "cmd/runtier/remote_input.h"
 #include "cmd/runtier/request_flags.h"
+#include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/nonblocking_output.h"
 #include "runtime/policy/attribute_fields.h"
@@ -232,6 +233,8 @@ static void read_verdict(const struct node *answer, struct result *result)
     if (node_text(node_get(answer, "error"), "code", NULL))
         error_from_result(answer, &result->error);
     result->limits.value[LIMIT_TIMEOUT] = number_of(limits, "timeout_ms");
+    result->limits.value[LIMIT_CPU_TIME] = number_of(limits, "cpu_time_ms");
+    result->usage.cpu_ns = number_of(node_get(answer, "usage"), "cpu_ms") * MILLISECOND;
     result->limits.value[LIMIT_MEMORY] = number_of(limits, "memory_bytes");
     result->limits.value[LIMIT_DISK] = number_of(limits, "disk_bytes");
     result->limits.value[LIMIT_OUTPUT] = result->streams[0].cap.limit = result->streams[1].cap.limit =

@@ -145,7 +145,7 @@ static int take_value(struct request_builder *builder, enum option option, const
     };
     if (names[option])
         return field_name(&flag, names[option], err);
-    if (option >= OPTION_TIMEOUT && option <= OPTION_MAX_OUTPUT) {
+    if (option >= OPTION_TIMEOUT && option <= OPTION_CPU_TIME) {
         enum limit_key key = (enum limit_key)(option - OPTION_TIMEOUT);
         return limit_read(&flag, key, &request->limits.value[key], err);
     }

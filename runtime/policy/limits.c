@@ -46,11 +46,23 @@ static const struct {
     [LIMIT_PIDS] = {"pids", "pids", "a whole number such as 64", count_units, 1, 1000000000},
     [LIMIT_DISK] = {"disk", "disk_bytes", "bytes, or a size such as 64Mi or 1.5g", size_units, 4 * KI, 1024 * TI},
     [LIMIT_OUTPUT] = {"output", "output_bytes", "bytes, or a size such as 64Ki or 1Mi", size_units, 1, 1024 * TI},
+    [LIMIT_CPU_TIME] = {"cpu_time", "cpu_time_ms", "seconds, or a time such as 500ms, 10s or 2m", time_units, 1,
+                        UINT64_C(3600000) * 1000000},
 };
 
 const char *limit_name(enum limit_key key)
 {
     return kinds[key].name;
+}
+
+bool limit_is_for_each_job(enum limit_key key)
+{
+    return key == LIMIT_TIMEOUT || key == LIMIT_OUTPUT || key == LIMIT_CPU_TIME;
+}
+
+uint64_t limit_at_most(uint64_t value, uint64_t max)
+{
+    return max ? MIN(value, max) : value;
 }
 
 static uint64_t factor_of(const struct unit *units, const char *suffix)
@@ -118,7 +130,7 @@ void limits_write(struct json *json, const char *key, const struct limits *limit
     for (enum limit_key each = 0; each < LIMIT_COUNT; each++) {
         if (each == LIMIT_CPUS)
             json_thousandths(json, kinds[each].result_name, limits->value[each]);
-        else
+        else if (each != LIMIT_CPU_TIME || limits->value[each])
             json_integer(json, kinds[each].result_name, (int64_t)limits->value[each]);
     }
     json_object_end(json);

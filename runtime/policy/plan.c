@@ -148,16 +148,21 @@ static void add_seccomp(struct plan *plan, const struct settings *settings)
                                       plan->seccomp_rule ? " + " : "", settings->place);
 }
 
+static bool replaces(uint64_t value, uint64_t present, bool lowering)
+{
+    return value && (!present || (lowering && value < present));
+}
+
 /* Takes each limit from `settings` that the plan lacks so far or, when `lowering`, that is lower than the plan's. */
 static void merge_limits(struct plan *plan, const struct settings *settings, bool lowering)
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t value = settings->limits.value[key], max = settings->max_limits.value[key];
-        if (value && (lowering ? value < plan->sandbox.limits.value[key] : !plan->sandbox.limits.value[key])) {
+        if (replaces(value, plan->sandbox.limits.value[key], lowering)) {
             plan->sandbox.limits.value[key] = value;
             plan->limit_rules[key] = arena_format(&plan->arena, "%slimits.%s", settings->place, limit_name(key));
         }
-        if (max && (lowering ? max < plan->max_limits.value[key] : !plan->max_limits.value[key])) {
+        if (replaces(max, plan->max_limits.value[key], lowering)) {
             plan->max_limits.value[key] = max;
             plan->max_limit_rules[key] =
                 arena_format(&plan->arena, "%smax_limits.%s", settings->place, limit_name(key));
@@ -219,7 +224,7 @@ static int choose_limits(struct plan *plan, struct error *err)
 {
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         uint64_t wanted = plan->request->limits.value[key], max = plan->max_limits.value[key];
-        if (wanted > max)
+        if (max && wanted > max)
             return fail(
                 err, ERROR_LIMIT_DENIED,
                 "limits.%s: %s is more than the role %s may have; ask for at most %s (%s), or allow more in the policy",
@@ -228,7 +233,8 @@ static int choose_limits(struct plan *plan, struct error *err)
         if (wanted) {
             plan->sandbox.limits.value[key] = wanted;
             plan->limit_rules[key] = "request";
-        } else if (plan->sandbox.limits.value[key] > max || request_defaults_to_maximum(plan->request, key)) {
+        } else if (replaces(max, plan->sandbox.limits.value[key], true) ||
+                   request_defaults_to_maximum(plan->request, key)) {
             /* A default from an outer level is lowered to the maximum of an inner one. */
             plan->sandbox.limits.value[key] = max;
             plan->limit_rules[key] = plan->max_limit_rules[key];

@@ -14,7 +14,7 @@ int read_settings(const struct policy *policy, const struct field *map, const ch
                   struct error *err);
 /* `levels` lists the settings from the innermost, which were read from `map`, out to the built-in ones. */
 int check_defaults_fit(const struct field *map, const struct settings *const *levels, struct error *err);
-#define LEVELS(...) ((const struct settings *const[]){__VA_ARGS__})
+#define LEVELS(...) ((const struct settings *const[]){__VA_ARGS__, NULL})
 /* Reads a list of strings, or a single string. */
 int read_one_or_more(const struct field *field, struct names *names, struct error *err);
 /* Reads a list whose entries must all be among `known`. */

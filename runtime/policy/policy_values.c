@@ -91,10 +91,10 @@ int check_defaults_fit(const struct field *map, const struct settings *const *le
     struct field limits = field_get(map, "limits");
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
         const struct settings *const *level = levels;
-        while (!(*level)->max_limits.value[key])
+        while (level[1] && !(*level)->max_limits.value[key])
             level++;
         uint64_t value = levels[0]->limits.value[key], max = (*level)->max_limits.value[key];
-        if (value > max)
+        if (max && value > max)
             return field_fail(MEMBER(&limits, limit_name(key)), err,
                               "%s is above the maximum of %s (%smax_limits.%s); lower it, or raise max_limits",
                               LIMIT_TEXT(key, value), LIMIT_TEXT(key, max), (*level)->place, limit_name(key));

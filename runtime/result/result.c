@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/wire/layout.h"
 
 void result_begin(struct result *result)
@@ -55,6 +56,12 @@ const char *status_name(enum status status)
         [STATUS_EXEC_FAILED] = "exec_failed",
     };
     return names[status];
+}
+
+bool result_used_its_cpu_time(const struct result *result)
+{
+    uint64_t limit_ms = result->limits.value[LIMIT_CPU_TIME];
+    return limit_ms && result->usage.cpu_ns / MILLISECOND >= limit_ms;
 }
 
 int result_exit_code(const struct result *result)

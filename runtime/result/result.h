@@ -88,6 +88,7 @@ void result_free(struct result *result);
 enum status status_of_error(enum error_code code);
 const char *status_name(enum status status);
 int result_exit_code(const struct result *result);
+bool result_used_its_cpu_time(const struct result *result);
 /* A name such as "SIGSEGV". The text lasts until the end of the enclosing block. */
 #define SIGNAL_NAME(number) signal_name((char[16]){0}, (number))
 const char *signal_name(char out[16], int number);

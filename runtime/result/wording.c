@@ -12,6 +12,9 @@ void verdict_for_terminal(struct buffer *out, const struct result *result)
     buffer_add(out, status_name(result->status));
     if (result->status == STATUS_SIGNALED)
         buffer_format(out, ": the job was ended by %s", SIGNAL_NAME(result->signal));
+    else if (result->status == STATUS_TIMEOUT && result_used_its_cpu_time(result))
+        buffer_format(out, ": the job used up its %s of CPU time; see --cpu-time",
+                      LIMIT_TEXT(LIMIT_CPU_TIME, limits[LIMIT_CPU_TIME]));
     else if (result->status == STATUS_TIMEOUT)
         buffer_format(out, ": the job ran past its %s; see --timeout",
                       LIMIT_TEXT(LIMIT_TIMEOUT, limits[LIMIT_TIMEOUT]));
@@ -29,6 +32,9 @@ static void write_verdict(struct json *json, const struct result *result)
     const char *message = result->error.message;
     if (result->status == STATUS_SIGNALED)
         buffer_format(&note, "Failed: it was ended by the signal %s.", SIGNAL_NAME(result->signal));
+    else if (result->status == STATUS_TIMEOUT && result_used_its_cpu_time(result))
+        buffer_format(&note, "Failed: timeout. It used up its %s of CPU time. Do less in one call.",
+                      LIMIT_TEXT(LIMIT_CPU_TIME, limits[LIMIT_CPU_TIME]));
     else if (result->status == STATUS_TIMEOUT)
         buffer_format(&note, "Failed: timeout. It was stopped after %s. Do less in one call, or look for a hang.",
                       LIMIT_TEXT(LIMIT_TIMEOUT, limits[LIMIT_TIMEOUT]));

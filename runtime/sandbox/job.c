@@ -221,6 +221,26 @@ static void pass_output_on(struct job *job, const short ready[WATCHED_MAX])
     link_acknowledge(link_of(job), job->channel, job->stop == STOP_NONE ? unread : 0);
 }
 
+static bool is_metered_alone(struct job *job)
+{
+    job->meter.is_shared |= job->supervisor->jobs_started != job->number;
+    return !job->meter.is_shared;
+}
+
+/* Beside other processes of its session, only the init can tell which CPU time is this job's. */
+static void check_cpu_time(struct job *job)
+{
+    const struct limits *limits = &job->request.limits;
+    if (!limits->value[LIMIT_CPU_TIME] || job->stop != STOP_NONE || !is_metered_alone(job))
+        return;
+    int64_t left = (int64_t)limits->value[LIMIT_CPU_TIME] * MILLISECOND - (int64_t)meter_cpu_ns(&job->meter);
+    if (left <= 0)
+        stop_job(job, STOP_TIMEOUT);
+    else
+        job->next_tick =
+            MIN(job->next_tick, clock_now() + MAX(left / whole_cpus(limits->value[LIMIT_CPUS]), MILLISECOND));
+}
+
 static void tick(struct job *job)
 {
     job->next_tick = clock_now() + TICK;
@@ -230,6 +250,7 @@ static void tick(struct job *job)
         return;
     if (job->stop != STOP_NONE)
         sandbox_set_mode(sandbox_of(job), MODE_STOPPING_SLOWLY);
+    check_cpu_time(job);
     /* The host's kernel kills one process and gVisor loses them all. Ending the job makes that the same. */
     if (supervisor_ran_out_of_memory(job->supervisor))
         stop_job(job, STOP_MEMORY);
@@ -260,8 +281,12 @@ static void take_account(struct job *job)
     result->state_lost = job->exit.flags & EXIT_LOST_VARIABLES;
     if (supervisor_ran_out_of_memory(job->supervisor))
         job->stop = STOP_MEMORY;
-    job->meter.is_shared |= job->supervisor->jobs_started != job->number;
+    bool is_alone = is_metered_alone(job);
     meter_read(&job->meter, &job->exit, job->request.limits.value[LIMIT_MEMORY], &result->usage);
+    if (job->exit.flags & EXIT_USED_CPU_TIME)
+        result->usage.cpu_ns = MAX(result->usage.cpu_ns, job->request.limits.value[LIMIT_CPU_TIME] * MILLISECOND);
+    /* A job that ends between two looks at the meter gets the same verdict as one that is caught. */
+    job->is_past_cpu_time = (is_alone || job->exit.cpu_ns) && result_used_its_cpu_time(result);
     take_output(job, 0, NULL);
     take_output(job, 1, NULL);
     take_rich_output(job, NULL);

@@ -35,7 +35,7 @@ struct job {
     struct download download;
 
     enum stop_reason stop;
-    bool is_cancelled, has_exited, has_collected;
+    bool is_cancelled, has_exited, has_collected, is_past_cpu_time;
     unsigned ticks_without_caller;
     uint64_t number; /* among the sandbox's jobs */
     uint32_t pid;    /* in the sandbox; 0 until it is known */

@@ -101,6 +101,7 @@ struct wire_start job_describe_start(const struct backend *backend, const struct
 {
     return (struct wire_start){
         .timeout_ms = plan->timeout_ms,
+        .cpu_time_ms = limits->value[LIMIT_CPU_TIME],
         .process_limit =
             backend->init_limits_processes ? limits->value[LIMIT_PIDS] - backend->uncounted_processes : UINT64_MAX,
         .output_limit = plan->output_bytes,

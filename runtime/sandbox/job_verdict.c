@@ -74,7 +74,7 @@ static void choose_status(const struct job *job, struct result *result)
         result->status = STATUS_CANCELLED;
     else if (sandbox_failed && (job->has_exited || job->stop == STOP_NONE))
         result_fail(result, &job->supervisor->failure);
-    else if (job->has_exited)
+    else if (job->has_exited && !(job->is_past_cpu_time && job->exit.ending <= ENDED_SIGNALED))
         take_exit(job, result);
     else
         result->status = STATUS_TIMEOUT;

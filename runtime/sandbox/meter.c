@@ -30,6 +30,11 @@ void meter_start_clock(struct meter *meter)
     meter->started = clock_now();
 }
 
+uint64_t meter_cpu_ns(const struct meter *meter)
+{
+    return less(sandbox_usage(meter->sandbox, USAGE_CPU).cpu_ns, meter->earlier_cpu_ns);
+}
+
 void meter_sample(struct meter *meter)
 {
     struct sandbox_usage use = sandbox_usage(meter->sandbox, USAGE_MEMORY);
@@ -64,7 +69,7 @@ void meter_read(struct meter *meter, const struct wire_exit *exit, uint64_t memo
     /* The host hears of the end late if its caller is slow to read the output. */
     if (exit->wall_ns && exit->ending <= ENDED_SIGNALED && exit->wall_ns < (uint64_t)usage->wall_ns)
         usage->wall_ns = (int64_t)exit->wall_ns;
-    usage->cpu_ns = less(sandbox_usage(meter->sandbox, USAGE_CPU).cpu_ns, meter->earlier_cpu_ns);
+    usage->cpu_ns = meter_cpu_ns(meter);
     meter_sample(meter);
     uint64_t peak = peak_memory(meter, exit);
     if (meter->is_shared && exit->peak_resident_bytes) {

@@ -19,5 +19,7 @@ struct meter {
 void meter_begin(struct meter *meter, struct sandbox *sandbox);
 void meter_start_clock(struct meter *meter);
 void meter_sample(struct meter *meter);
+/* Of the whole sandbox, since the job started. */
+uint64_t meter_cpu_ns(const struct meter *meter);
 /* `exit` is zeroed or the init's word, which is believed only as far as the host's own figures allow. */
 void meter_read(struct meter *meter, const struct wire_exit *exit, uint64_t memory_limit, struct usage *usage);

@@ -128,6 +128,7 @@ enum interpreter_use {
 
 struct wire_start {
     uint64_t timeout_ms;
+    uint64_t cpu_time_ms;   /* 0 for no limit */
     uint64_t process_limit; /* for RLIMIT_NPROC; UINT64_MAX where a cgroup counts processes */
     uint64_t output_limit;  /* for a written bundle, which has no host to enforce it */
     uint64_t disk_to_check; /* if not 0, the init makes sure that the runtime has applied this limit */
@@ -155,7 +156,7 @@ enum job_ending {
     ENDED_END
 };
 
-enum exit_flag { EXIT_SAW_OOM_KILL = 1, EXIT_LOST_VARIABLES = 2 };
+enum exit_flag { EXIT_SAW_OOM_KILL = 1, EXIT_LOST_VARIABLES = 2, EXIT_USED_CPU_TIME = 4 };
 
 struct wire_exit {
     uint16_t ending;

@@ -16,7 +16,7 @@ static int inherit_limits(const struct sandbox_plan *session, struct request *re
         uint64_t *wanted = &request->limits.value[key];
         if (*wanted == 0 && !request_defaults_to_maximum(request, key))
             *wanted = session->limits.value[key];
-        if (*wanted != session->limits.value[key] && key != LIMIT_TIMEOUT && key != LIMIT_OUTPUT) {
+        if (*wanted != session->limits.value[key] && !limit_is_for_each_job(key)) {
             AUTO_FREE char *field = xformat("limits.%s", limit_name(key));
             return deny(field, ERROR_LIMIT_DENIED, err);
         }

@@ -197,7 +197,7 @@ static int plan_on_files(struct opening *opening, const struct engine *engine, c
         return -1;
     const uint64_t *most = plan->max_limits.value;
     for (enum limit_key key = 0; opening->resumes && key < LIMIT_COUNT; key++)
-        asked.value[key] = MIN(asked.value[key], most[key]);
+        asked.value[key] = limit_at_most(asked.value[key], most[key]);
     if (!asked.value[LIMIT_DISK])
         asked.value[LIMIT_DISK] = MIN(
             MAX(opening->source.limits.value[LIMIT_DISK], plan->sandbox.limits.value[LIMIT_DISK]), most[LIMIT_DISK]);

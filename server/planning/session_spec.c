@@ -63,8 +63,9 @@ void session_spec_make(struct session_spec *spec, const struct request_head *hea
     spec->tier = copy_text(arena, plan->sandbox.tier->name);
     spec->image = copy_text(arena, plan->sandbox.image);
     spec->user = copy_text(arena, plan->sandbox.user);
-    spec->limits.value[LIMIT_TIMEOUT] = head->request.limits.value[LIMIT_TIMEOUT];
-    spec->limits.value[LIMIT_OUTPUT] = head->request.limits.value[LIMIT_OUTPUT];
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        if (limit_is_for_each_job(key))
+            spec->limits.value[key] = head->request.limits.value[key];
     copy_access(spec, plan);
     for (size_t i = 0; spec->keeps_variables && i < plan->sandbox.seccomp.files.count; i++)
         names_add(arena, &spec->profile_digests,
@@ -176,18 +177,19 @@ static void make_request(const struct session_spec *spec, struct request_head *h
     head->keeps_variables = spec->keeps_variables;
     request->image = spec->image;
     request->user = spec->user;
-    request->limits = spec->limits;
-    request->limits.value[LIMIT_TIMEOUT] = request->limits.value[LIMIT_OUTPUT] = 0;
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        request->limits.value[key] = limit_is_for_each_job(key) ? 0 : spec->limits.value[key];
     request->network = spec->network;
     request->secrets = spec->secrets;
     request->has_network = request->has_secrets = true;
 }
 
-/* `timeout` and `output` are only defaults for the session's jobs, so a lower maximum lowers them and ends nothing. */
-static void keep_chosen_limit(const struct session_spec *spec, struct plan *plan, enum limit_key key)
+/* These are only defaults for the session's jobs, so a lower maximum lowers them and ends nothing. */
+static void keep_chosen_limits(const struct session_spec *spec, struct plan *plan)
 {
-    if (spec->limits.value[key])
-        plan->sandbox.limits.value[key] = MIN(spec->limits.value[key], plan->max_limits.value[key]);
+    for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
+        if (limit_is_for_each_job(key) && spec->limits.value[key])
+            plan->sandbox.limits.value[key] = limit_at_most(spec->limits.value[key], plan->max_limits.value[key]);
 }
 
 int session_spec_review(const struct session_spec *spec, const struct engine *engine, const struct policy *policy,
@@ -210,8 +212,7 @@ int session_spec_review(const struct session_spec *spec, const struct engine *en
     if (session_spec_plan(spec, engine, plan, policy, &head->request, err) < 0 ||
         check_role_settings(spec, plan, err) < 0)
         return -1;
-    keep_chosen_limit(spec, plan, LIMIT_TIMEOUT);
-    keep_chosen_limit(spec, plan, LIMIT_OUTPUT);
+    keep_chosen_limits(spec, plan);
 
     /* Descriptions and audit records must say what the sandbox has, which may be less than its role now gives. */
     struct role *role = arena_alloc(&plan->arena, 1, sizeof(*role));

@@ -69,6 +69,20 @@ ON_EACH_BACKEND(limits, cpu_time_stays_within_the_quota)
     cr_assert_lt(number_at(run, "usage.cpu_ms"), 0.35 * number_at(run, "usage.wall_ms"), "%s", run.out);
 }
 
+ON_EACH_BACKEND(limits, cpu_time_counts_work_and_not_waiting)
+{
+    const char *allowed = strcmp(backend, "kata") == 0 || getenv("RUNTIER_TEST_VM") ? "30s" : "800ms";
+    expect_output(BASH("sleep 1; echo rested", "--cpu-time", allowed), "rested\n");
+    /* Each orphan uses far less than the limit. */
+    struct outcome run = BASH("while :; do (for ((i = 0; i < 5000; i++)); do :; done &) | cat; done", "--cpu-time",
+                              "300ms", "--timeout", "5m");
+    expect_verdict(run, "timeout", 124);
+    cr_assert_geq(number_at(run, "usage.cpu_ms"), 300);
+    cr_assert_eq(number_at(run, "limits.cpu_time_ms"), 300);
+    expect_contains(run.out, "used up its 300ms of CPU time");
+    expect_verdict(PYTHON("sum(range(300000))", "--cpu-time", "1ms"), "timeout", 124);
+}
+
 ON_EACH_BACKEND(limits, a_real_time_caller_does_not_make_the_job_real_time)
 {
     if (run_with_input("", KEYS("chrt", "--fifo", "1", "true")).exit_code != 0)

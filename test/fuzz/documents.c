@@ -43,7 +43,8 @@ void check_planning(const struct policy *policy, const struct request *request)
     }
     CHECK(plan.sandbox.tier->rank >= plan.sandbox.role->tier->rank && plan.process.argv.count > 0);
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
-        CHECK(plan.sandbox.limits.value[key] > 0 && plan.sandbox.limits.value[key] <= plan.max_limits.value[key]);
+        CHECK((key == LIMIT_CPU_TIME && !plan.max_limits.value[key]) ||
+              (plan.sandbox.limits.value[key] > 0 && plan.sandbox.limits.value[key] <= plan.max_limits.value[key]));
     for (size_t i = 0; i < plan.sandbox.network.count; i++)
         CHECK(destination_is_within(&plan.sandbox.network.items[i], &plan.sandbox.role->network));
     for (size_t i = 0; i < plan.sandbox.secrets.count; i++)

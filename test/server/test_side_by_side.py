@@ -9,6 +9,25 @@ from serving import ServerTest, children_of, python, shell, until
 SESSION = "/v1/sessions/s"
 
 
+class CpuTime(ServerTest):
+    def test_it_is_each_jobs_own_beside_a_busy_neighbour(self):
+        self.start()
+        self.call("POST", "/v1/sessions", {"name": "s", "keep_variables": True})
+        self.output(python("kept = sum(range(10**7))"), f"{SESSION}/run")
+        self.output(shell("while :; do :; done >/dev/null 2>&1 &"), f"{SESSION}/run")
+        limits = {"cpu_time": "400ms", "timeout": "5m"}
+        self.output(shell("sleep 0.8", limits=limits), f"{SESSION}/run")
+        for job in shell("(while :; do :; done) & wait", limits=limits), python("while True: pass", limits=limits):
+            result = self.run_job(job, f"{SESSION}/run")
+            self.assertEqual(result["status"], "timeout")
+            self.assertIn("400ms of CPU time", result["notes"][0])
+        self.assertEqual(self.output(python("print(kept > 0)", limits=limits), f"{SESSION}/run"), "True\n")
+
+
+class CpuTimeOnGvisor(CpuTime):
+    backend = "runsc"
+
+
 class SideBySide(ServerTest):
     def test_transfers_run_beside_a_job_and_each_other_through_a_reload(self):
         self.start(server={"concurrency": 1})

@@ -8,8 +8,8 @@ SUITE(never_loosens);
 
 enum { TIERS = 4, RULES = 3, LEVELS = 4, BITS = 3 };
 
-static const char *const units[LIMIT_COUNT] = {"s", "Gi", "", "", "Mi", "Ki"};
-static const uint64_t unit_values[LIMIT_COUNT] = {1000, 1 << 30, 1000, 1, 1 << 20, 1 << 10};
+static const char *const units[LIMIT_COUNT] = {"s", "Gi", "", "", "Mi", "Ki", "s"};
+static const uint64_t unit_values[LIMIT_COUNT] = {1000, 1 << 30, 1000, 1, 1 << 20, 1 << 10, 1000};
 static const char *const destinations[BITS] = {"a.test:443", "b.test:443", "10.0.0.1:5432"};
 static const char *const secrets[BITS] = {"s0", "s1", "s2"};
 

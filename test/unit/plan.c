@@ -24,7 +24,7 @@ Test(plan, limits_merge_key_by_key_and_remember_their_rule)
         "built-in limits.output"};
     const uint64_t values[LIMIT_COUNT] = {60000, 300 << 20, 4000, 20, 10 << 20, 1 << 20};
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++) {
-        expect_text(plan->limit_rules[key], rules[key]);
+        expect_text(plan->limit_rules[key] ?: "", rules[key] ?: "");
         cr_assert_eq(plan->sandbox.limits.value[key], values[key]);
     }
     cr_assert_eq(plan->sandbox.seccomp.base, SECCOMP_BASE_NONE);

@@ -18,7 +18,8 @@ static const struct limits probe_limits = {{[LIMIT_TIMEOUT] = 120000,
                                             [LIMIT_CPUS] = 1000,
                                             [LIMIT_PIDS] = 16,
                                             [LIMIT_DISK] = 2 * MIB,
-                                            [LIMIT_OUTPUT] = 4096}};
+                                            [LIMIT_OUTPUT] = 4096,
+                                            [LIMIT_CPU_TIME] = 120000}};
 
 struct promise_test {
     struct verifier *verifier;
@@ -52,7 +53,7 @@ static uint64_t limit_of(const struct promise_test *test, enum limit_key key)
 
 static void set_limit(struct promise_test *test, enum limit_key key, uint64_t value)
 {
-    test->request.limits.value[key] = MIN(value, test->target->plan->max_limits.value[key]);
+    test->request.limits.value[key] = limit_at_most(value, test->target->plan->max_limits.value[key]);
 }
 
 /* Fails only if the class does not start. A request that the role refuses gives a result like any other. */

@@ -14,7 +14,7 @@ from ._files import File, Link, bytes_of, digits_of, read_file, seconds_of
 Contents = str | bytes | Path | File | Link
 """A Path is a file or directory on this machine, to be copied with its modes, times and inner symlinks."""
 
-_LIMITS = ("timeout", "memory", "cpus", "pids", "disk", "output")
+_LIMITS = ("timeout", "cpu_time", "memory", "cpus", "pids", "disk", "output")
 _LISTS = ("argv", "args", "collect", "network", "secrets")
 
 
@@ -26,6 +26,7 @@ class Terms(TypedDict, total=False):
     image: str | None
     user: str | None
     timeout: float | str | None
+    cpu_time: float | str | None
     memory: int | str | None
     cpus: float | str | None
     pids: int | None
@@ -113,8 +114,8 @@ def _encode(fields: Mapping[str, Any]) -> bytes:
     """Names and values are left for the server to check, so that every client gets the same errors."""
     body = {name: value for name, value in fields.items() if value is not None}
     body["limits"] = {name: body.pop(name) for name in _LIMITS if name in body} | body.get("limits", {})
-    if "timeout" in body["limits"]:
-        body["limits"]["timeout"] = _in_whole_milliseconds(body["limits"]["timeout"])
+    for name in body["limits"].keys() & {"timeout", "cpu_time"}:
+        body["limits"][name] = _in_whole_milliseconds(body["limits"][name])
     for name in _LISTS:
         if isinstance(body.get(name), Sequence) and not isinstance(body[name], str | bytes):
             body[name] = [os.fspath(item) if isinstance(item, Path) else item for item in body[name]]
