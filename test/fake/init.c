@@ -92,6 +92,8 @@ bool spawn_has_failed(const struct child *child) { return false; }
 int spawn_take_failure(struct child *child, enum job_ending *ending) { return 0; }
 uint64_t children_take_peak(void) { return 0; }
 unsigned children_stop_requests(void) { return 0; }
+uint64_t children_cpu_ns(job_mark mark) { return 0; }
+uint64_t children_reaped_cpu_ns(void) { return 0; }
 void identity_use_job_user(void) {}
 void identity_use_job_user_for(const struct account_ids *owner) {}
 bool identity_is_nested(void) { return false; }
