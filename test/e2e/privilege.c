@@ -1,5 +1,6 @@
 /* Files that others could change, and running without root. */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -10,6 +11,7 @@
 #include "test/e2e/harness.h"
 
 #define USER "4242"
+#define AS_USER "setpriv", "--reuid=" USER, "--regid=" USER, "--clear-groups", "bin/runtier"
 
 SUITE(privilege);
 
@@ -96,6 +98,28 @@ ON_EACH_BARE_RUNTIME(privilege, without_root_limits_hold_in_a_delegated_cgroup)
     expect_verdict(as_user("yes", "dd if=/dev/zero of=/tmp/big bs=4M count=25"), "out_of_memory", 137);
     expect_contains(get_file("state/audit.jsonl"), "\"uid\":" USER ",\"name\":\"user\"");
     cr_assert_eq(RUNTIER("audit", "verify").exit_code, 0);
+}
+
+Test(privilege, without_root_a_session_needs_its_workspace_in_memory_on_runc)
+{
+    use_backend("runc");
+    set_up_user("user:200000:65536\n");
+    put_file("policy.yaml", "runtime_classes: {runc: {backend: runc, start_timeout: 5m}}\n"
+                            "tiers: [{name: low, runtime_classes: [runc]}]\n"
+                            "roles: {disk: {tier: low}, memory: {tier: low, workspace: memory}}\n"
+                            "callers: [{name: user, uid: " USER ", roles: [disk, memory]}]\n");
+    setenv("RUNTIER_SOCKET", FORMAT("%s/state/socket", scratch), 1);
+    struct process server = start_program(
+        KEYS("systemd-run", "--quiet", "--scope", "-p", "Delegate=yes", "sh", "-c", hand_over, "sh", AS_USER, "serve"));
+    for (int64_t deadline = clock_now() + 300 * SECOND; !exists("state/socket"); clock_sleep(50 * MILLISECOND))
+        cr_assert_lt(clock_now(), deadline, "the server did not start");
+    struct outcome refused = run_with_input("", KEYS(AS_USER, "session", "create", "--role", "disk"));
+    struct outcome created = run_with_input("", KEYS(AS_USER, "session", "create", "--role", "memory"));
+    kill(server.pid, SIGTERM);
+    cr_assert_eq(finish(server, "", 0).exit_code, 0);
+    cr_assert_eq(refused.exit_code, 125);
+    expect_contains(refused.err, "that needs root; give the role `workspace: memory`");
+    cr_assert_eq(created.exit_code, 0, "%s", created.err);
 }
 
 /* Returns the cgroup of a user's systemd that runs nothing. */
