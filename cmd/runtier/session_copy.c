@@ -26,6 +26,7 @@ enum { STDIN_PIECE_BYTES = 128 * 1024 };
 struct copy {
     struct arena *arena;
     const char *server, *session, *remote, *local;
+    bool reader_has_left;
     bool uses_stdio; /* the local side is "-" */
     int cancel;
     uint64_t bytes, skipped;
@@ -177,15 +178,16 @@ static int take_tar(struct arrival *arrival, struct bytes input, struct error *e
     return 0;
 }
 
-static int write_stdout(struct buffer *bytes, int cancel_fd, struct error *err)
+static int write_stdout(struct copy *copy, struct buffer *bytes, struct error *err)
 {
-    struct pollfd watched[] = {{STDOUT_FILENO, POLLOUT, 0}, {cancel_fd, POLLIN, 0}};
+    struct pollfd watched[] = {{STDOUT_FILENO, POLLOUT, 0}, {copy->cancel, POLLIN, 0}};
     while (nonblocking_output_push(STDOUT_FILENO, bytes) == 0) {
         if (bytes->length == 0)
             return 0;
         if (poll(watched, COUNT_OF(watched), -1) > 0 && watched[1].revents)
             return fail(err, ERROR_CANCELLED, "cancelled");
     }
+    copy->reader_has_left = errno == EPIPE;
     return fail(err, ERROR_DELIVERY_FAILED, "cannot write to stdout: %s", strerror(errno));
 }
 
@@ -203,7 +205,7 @@ static int receive(struct arrival *arrival, struct http_reply *reply, bool is_tr
         arrival->reader.data = piece;
         if (is_tree ? take_tar(arrival, piece, err) < 0 : write_item(arrival, TAR_DATA, err) < 0)
             return -1;
-        if (arrival->copy->uses_stdio && write_stdout(&reply->body, arrival->copy->cancel, err) < 0)
+        if (arrival->copy->uses_stdio && write_stdout(arrival->copy, &reply->body, err) < 0)
             return -1;
         buffer_drop_front(&reply->body, reply->body.length);
     }
@@ -311,7 +313,8 @@ int session_copy(struct invocation *invocation)
     AUTO_CLOSE int cancel = watch_for_signals();
     struct copy copy = {.arena = &invocation->arena, .server = option_server(invocation), .cancel = cancel};
     struct error err;
-    if (carry_out(&copy, invocation, &err) < 0)
+    /* As with any command, a reader such as `head` may leave early. */
+    if (carry_out(&copy, invocation, &err) < 0 && !copy.reader_has_left)
         return report_failure(invocation, &err, err.code == ERROR_CANCELLED ? EXIT_CANCELLED : EXIT_CANNOT_RUN);
     if (wants_json(invocation)) {
         struct json json = report_begin();

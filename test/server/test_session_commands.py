@@ -2,10 +2,11 @@
 
 import io
 import json
+import subprocess
 import tarfile
 from datetime import UTC, datetime
 
-from serving import until
+from serving import RUNTIER, until
 from test_lasting import StoredTest
 
 
@@ -82,6 +83,9 @@ class Commands(StoredTest):
         data = bytes(range(256)) * 6000
         self.done("session", "cp", "-", "s:d/f", stdin=data)
         self.assertEqual(self.cli("session", "cp", "s:d/f", "-").stdout, data)
+        head = '"$0" session cp --socket "$1" s:d/f - | head -c 1'
+        early = subprocess.run(["sh", "-c", head, RUNTIER, self.socket], capture_output=True)
+        self.assertEqual((early.stdout, early.stderr), (data[:1], b""))
         self.sh("s", "mkfifo d/fifo")
         tree = self.cli("session", "cp", "s:d", "-")
         self.assertEqual((tree.returncode, tree.stderr), (1, b"runtier: not copied (special): fifo\n"))
