@@ -266,6 +266,15 @@ int audit_session_stop(const struct audit_log *log, const char *event, const cha
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
+int audit_session_expiry(const struct audit_log *log, int64_t expires_ms, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "session_expiry", log->session);
+    write_caller(&json, log);
+    json_integer(&json, "expires_ms", expires_ms);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
 int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};

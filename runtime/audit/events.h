@@ -48,6 +48,7 @@ int audit_session_start(const struct audit_log *log, const struct session_openin
 int audit_session_network(const struct audit_log *log, const struct result *holder, struct error *err);
 /* `event` is "session_pause" or "session_end". */
 int audit_session_stop(const struct audit_log *log, const char *event, const char *reason, struct error *err);
+int audit_session_expiry(const struct audit_log *log, int64_t expires_ms, struct error *err);
 /* `event` is "snapshot_create" or "snapshot_delete". */
 int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err);
 

@@ -174,10 +174,16 @@ void sessions_change(struct queued_request *request)
     struct session *session = find_created(request);
     if (!session)
         return;
-    if (session_set_expiry(session, request->command.message.expires_in_ms, &err) < 0)
+    if (session_set_expiry(session, request->command.message.expires_in_ms, &err) < 0) {
         queue_refuse(request, &err);
-    else
-        queue_answer_session(request, session, ANSWER_STATE);
+        return;
+    }
+    /* It needs no slot, so it goes to a worker at once, and no client can withdraw it from the audit log. */
+    buffer_truncate(&request->packed_head, 0);
+    request_plan(request);
+    request->command.expires_ms = session_expiry(session);
+    session_pack(&request->packed_head, session);
+    queue_submit(request);
 }
 
 void sessions_list(struct queued_request *request)

@@ -49,7 +49,7 @@ static int64_t end_of_lifetime(const struct session *session)
                                    : session->state.created_ms + (int64_t)config_policy()->server.session_lifetime_ms;
 }
 
-static int64_t expiry_of(const struct session *session)
+int64_t session_expiry(const struct session *session)
 {
     int64_t latest = end_of_lifetime(session);
     return session->chosen_expiry_ms ? MIN(session->chosen_expiry_ms, latest) : latest;
@@ -61,13 +61,13 @@ static bool has_expired(struct session *session)
     /* Its caller may have put that off through another server with the same state directory. */
     if (session->is_on_disk && session->chosen_expiry_ms && now >= session->chosen_expiry_ms)
         session->chosen_expiry_ms = stored_session_read_expiry(session);
-    return session->phase != PHASE_CREATING && now >= expiry_of(session);
+    return session->phase != PHASE_CREATING && now >= session_expiry(session);
 }
 
 static const char *why_expired(const struct session *session)
 {
-    return expiry_of(session) < end_of_lifetime(session) ? "it reached the expiry that its caller set"
-                                                         : "it reached server.sessions.lifetime";
+    return session_expiry(session) < end_of_lifetime(session) ? "it reached the expiry that its caller set"
+                                                              : "it reached server.sessions.lifetime";
 }
 
 int session_set_expiry(struct session *session, uint64_t from_now_ms, struct error *err)
@@ -177,7 +177,7 @@ void session_take_settings(struct session *session, const struct queued_request 
 void session_pack(struct buffer *out, const struct session *session)
 {
     struct session_state state = session->state;
-    state.expires_ms = expiry_of(session);
+    state.expires_ms = session_expiry(session);
     state.is_paused = session->phase != PHASE_RUNNING;
     buffer_append(out, session->description.data, session->description.length);
     session_state_pack(out, &state);
@@ -376,7 +376,7 @@ static int64_t next_deadline(const struct session *session)
 {
     if (session->phase == PHASE_CREATING || session->phase == PHASE_ENDED || is_busy(session))
         return NEVER;
-    int64_t left_ms = MIN(expiry_of(session) - clock_epoch_ms(), LONGEST_WAIT / MILLISECOND);
+    int64_t left_ms = MIN(session_expiry(session) - clock_epoch_ms(), LONGEST_WAIT / MILLISECOND);
     return MIN(idle_deadline(session), clock_now() + MAX(left_ms, 0) * MILLISECOND);
 }
 

@@ -69,6 +69,8 @@ int session_check_role(const struct session *session, struct error *err);
 
 /* Has it deleted so long from now, or with 0 at the end of its lifetime, which it cannot outlast. */
 int session_set_expiry(struct session *session, uint64_t from_now_ms, struct error *err);
+/* When it will be deleted, in milliseconds since the epoch. */
+int64_t session_expiry(const struct session *session);
 
 /* Ends its sandbox. */
 void session_stop(struct session *session, const char *reason);

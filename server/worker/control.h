@@ -23,6 +23,7 @@ struct worker_command {
     struct request_message message;
     struct remote_caller caller;
     char store_owner[RANDOM_ID_LENGTH + 1]; /* see struct volume_store */
+    int64_t expires_ms;                     /* for API_CHANGE_SESSION: the new expiry, since the epoch */
     struct error refusal;                   /* if set, the worker only audits it and replies with it */
 };
 

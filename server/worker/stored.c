@@ -1,7 +1,9 @@
 #include "server/worker/stored.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/base/files.h"
 #include "server/protocol/descriptions.h"
@@ -109,6 +111,20 @@ static int remove_snapshot(struct active_request *request, struct buffer *unused
     return 0;
 }
 
+static int record_expiry(struct active_request *request, struct buffer *out, struct error *err)
+{
+    struct worker_state *worker = request->worker;
+    worker->engine.audit.session = request->command.message.target;
+    /* A session in memory has no directory. */
+    AUTO_CLOSE int dir = volume_store_find(&worker->store, VOLUME_OF_SESSION, request->command.message.target);
+    if (dir < 0 ? errno != ENOENT : fsync(dir) < 0)
+        return fail_errno(err, "cannot store the session's expiry");
+    /* The change stands even if it cannot be audited, since it may be what saves the files until the disk has room. */
+    audit_session_expiry(active_request_audit(request), request->command.expires_ms, &request->report.note);
+    buffer_append(out, request->packed_head.data, request->packed_head.length);
+    return 0;
+}
+
 static int remove_session(struct active_request *request, struct buffer *unused, struct error *err)
 {
     struct worker_state *worker = request->worker;
@@ -132,6 +148,11 @@ void list_snapshots(struct active_request *request)
 void delete_snapshot(struct active_request *request)
 {
     answer(request, remove_snapshot, EVENT_DONE);
+}
+
+void confirm_expiry(struct active_request *request)
+{
+    answer(request, record_expiry, EVENT_SESSION);
 }
 
 void delete_session(struct active_request *request)
