@@ -10,6 +10,7 @@
 #include "cmd/init/file_task.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
+#include "runtime/base/text.h"
 
 enum { WATCHED_DIRECTORIES_MAX = 4096 };
 
@@ -118,7 +119,7 @@ static int take_event(struct file_task *task, const struct inotify_event *event)
     }
     if (event->mask & IN_IGNORED)
         forget(task->watch, directory);
-    if (!event->len || !event->name[0] || (event->mask & IN_IGNORED))
+    if (!event->len || !event->name[0] || (event->mask & IN_IGNORED) || starts_with(event->name, UPLOAD_PREFIX))
         return STEP_AGAIN;
     AUTO_FREE char *path = xformat("%s%s%s", directory->path, *directory->path ? "/" : "", event->name);
     if (strlen(path) > TREE_PATH_MAX)

@@ -12,7 +12,7 @@
 #include "runtime/base/path.h"
 #include "runtime/base/tree_walk.h"
 
-enum { TEMPORARY_NAMES_TRIED = 100 };
+enum { TEMPORARY_NAMES_TRIED = 10000 };
 
 static int open_parent_through_links(struct file_writer *writer, const char *path)
 {
@@ -42,10 +42,11 @@ static int create_named(struct file_writer *writer, const char *name)
 static int create_entry(struct file_writer *writer)
 {
     struct attributes *attributes = &writer->file.attributes;
-    struct stat old;
-    if (create_named(writer, writer->name) >= 0)
-        return 0;
-    if (errno != EEXIST || fstatat(writer->parent, writer->name, &old, AT_SYMLINK_NOFOLLOW) < 0)
+    struct stat old = {0};
+    /* An upload gets its name only once it is whole, since its directory may outlast a sandbox that is killed. */
+    if (!writer->file.follows_links && (create_named(writer, writer->name) >= 0 || errno != EEXIST))
+        return writer->made ? 0 : -1;
+    if (fstatat(writer->parent, writer->name, &old, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
         return -1;
     if (S_ISDIR(old.st_mode)) {
         errno = EISDIR;
@@ -55,8 +56,9 @@ static int create_entry(struct file_writer *writer)
         attributes->mode = old.st_mode & PERMISSION_BITS;
         attributes->has_mode = true;
     }
+    errno = EEXIST;
     for (int number = 0; number < TEMPORARY_NAMES_TRIED && errno == EEXIST; number++)
-        if (create_named(writer, arena_format(&writer->arena, ".runtier-upload-%d", number)) >= 0)
+        if (create_named(writer, arena_format(&writer->arena, UPLOAD_PREFIX "%d", number)) >= 0)
             return 0;
     return -1;
 }

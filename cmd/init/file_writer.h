@@ -14,7 +14,7 @@ struct file_writer {
     struct arena arena;
     struct wire_file file;
     const char *path, *name;
-    const char *made; /* the entry that is being written: `name`, or a temporary name if that is taken */
+    const char *made; /* the entry that is being written: `name`, or a temporary name */
     int parent, fd, file_cause;
     struct buffer link_target;
 };

@@ -10,6 +10,8 @@
 #include "runtime/base/names.h"
 
 #define AUTO_CLOSE CLEANUP(close_fd)
+/* With a number, the name of a file that is still arriving. */
+#define UPLOAD_PREFIX ".runtier-upload-"
 
 /* Closes the descriptor unless it is -1, and sets it to -1. errno is preserved. */
 void close_fd(int *fd);

@@ -121,7 +121,7 @@ static int create_beside(struct tree_writer *writer, const struct tar_entry *ent
         writer->attributes.mode |= entry->attributes.mode & old.st_mode;
     errno = EEXIST;
     for (int number = 0; !writer->made && errno == EEXIST && number < TEMPORARY_NAMES_TRIED; number++)
-        create_named(writer, entry, arena_format(&writer->arena, ".runtier-upload-%d", number));
+        create_named(writer, entry, arena_format(&writer->arena, UPLOAD_PREFIX "%d", number));
     /* Only root can keep another user's file theirs. */
     if (writer->made && inherits && fchown(writer->fd, old.st_uid, old.st_gid) < 0 && errno != EPERM && errno != EINVAL)
         return -1;

@@ -153,11 +153,14 @@ class FileOperations(FileTest):
             def await_event(event, path):
                 for line in response:
                     check_against_api("GET", url, 200, "application/x-ndjson", change := json.loads(line))
+                    self.assertNotIn("upload", change["path"])
                     if (change["event"], change["path"]) == (event, path):
                         return
                 self.fail(f"no {event} for {path}")
 
             await_event("ready", ".")
+            self.done("PUT", "w/put", b"x")
+            await_event("created", "put")
             self.sh("mkdir -p w/old/a/b; : >w/old/a/b/f")
             await_event("created", "old/a/b/f")
             self.sh("mv w/old w/new")
