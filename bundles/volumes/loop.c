@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/loop.h>
 #include <linux/mount.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -34,12 +35,22 @@ int loop_check_host(struct error *err)
     return control < 0 ? fail_on_host(LOOP_CONTROL, err) : 0;
 }
 
+/* An overlay accepts direct I/O for any file, and fails each read if its upper layer has none. So one is tried. */
+static bool has_direct_io(int file)
+{
+    alignas(VOLUME_BLOCK_BYTES) char block[VOLUME_BLOCK_BYTES];
+    AUTO_FREE char *path = xformat("/proc/self/fd/%d", file);
+    AUTO_CLOSE int direct = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
+    return direct >= 0 && pread(direct, block, sizeof(block), 0) >= 0;
+}
+
 int loop_attach(struct loop_device *loop, int file, struct error *err)
 {
     /* Without direct I/O, every page of a session's files would be cached twice. */
     const struct loop_config config = {.fd = (uint32_t)file,
                                        .block_size = VOLUME_BLOCK_BYTES,
-                                       .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
+                                       .info.lo_flags =
+                                           LO_FLAGS_AUTOCLEAR | (has_direct_io(file) ? LO_FLAGS_DIRECT_IO : 0)};
     AUTO_CLOSE int control = open(LOOP_CONTROL, O_RDWR | O_CLOEXEC);
     /* Another process may take the free device first. */
     for (int attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {

@@ -23,6 +23,8 @@ static uint64_t bytes_to_leave(const struct statvfs *disk, enum claimant claiman
 {
     if (claimant == FOR_EXISTING_SESSION)
         return disk_reserve(disk);
+    if (claimant == FOR_REACHING_FILES)
+        return disk_reserve(disk) / 4;
     return MIN(LEFT_BY_NEW_FILES_MAX, disk->f_blocks * disk->f_frsize / 5);
 }
 

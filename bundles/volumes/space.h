@@ -11,8 +11,11 @@
 
 #include "runtime/base/error.h"
 
-/* New volumes and snapshots leave more free than existing sessions do, so that they cannot crowd those out. */
-enum claimant { FOR_NEW_FILES, FOR_EXISTING_SESSION };
+/*
+ * New volumes and snapshots leave more free than existing sessions do, so that they cannot crowd those out. The last is
+ * for the journal and inode tables of a volume that gets no free space, and may take part of the audit log's room.
+ */
+enum claimant { FOR_NEW_FILES, FOR_EXISTING_SESSION, FOR_REACHING_FILES };
 
 struct range {
     off_t start, end;

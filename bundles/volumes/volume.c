@@ -235,24 +235,38 @@ static struct ranges fit_filler(struct arena *arena, const struct volume *volume
     return ranges_invert(arena, &filler, (off_t)size_of(volume->image));
 }
 
+static uint64_t missing_bytes(const struct volume *volume, const struct ranges *writable)
+{
+    uint64_t needed = ranges_bytes(writable);
+    return needed - MIN(needed, allocated_bytes(volume->image));
+}
+
+/* Takes `shortfall` from the jobs' free space. The file system's own blocks cannot be done without. */
+static int reserve_less(struct arena *arena, const struct volume *volume, uint64_t shortfall, struct error *err)
+{
+    struct ranges writable =
+        fit_filler(arena, volume, size_of(volume->filler) + roundup(shortfall, VOLUME_BLOCK_BYTES));
+    uint64_t missing = missing_bytes(volume, &writable);
+    int64_t lack = missing ? space_claim(volume->lock, volume->image, &writable, missing, FOR_REACHING_FILES, err)
+                           : space_allocate(volume->image, &writable, err);
+    return lack > 0 ? space_fail(lack, err) : (int)lack;
+}
+
 int64_t volume_reserve(struct volume *volume, enum claimant claimant, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     if (volume->is_reserved)
         return 0;
     struct ranges writable = fit_filler(&arena, volume, filler_for_limit(volume));
-    uint64_t needed = ranges_bytes(&writable), missing = needed - MIN(needed, allocated_bytes(volume->image));
+    uint64_t missing = missing_bytes(volume, &writable);
     int64_t began = clock_now(), shortfall;
     while ((shortfall = space_claim(volume->lock, volume->image, &writable, missing, claimant, err)) > 0 &&
            claimant == FOR_NEW_FILES && clock_now() < began + ROOM_WAIT_SECONDS * SECOND)
         clock_back_off(began);
-    if (shortfall > 0 && claimant == FOR_NEW_FILES) {
+    if (shortfall > 0 && claimant == FOR_NEW_FILES)
         shortfall = space_fail(shortfall, err);
-    } else if (shortfall > 0) {
-        writable =
-            fit_filler(&arena, volume, size_of(volume->filler) + roundup((uint64_t)shortfall, VOLUME_BLOCK_BYTES));
-        shortfall = space_allocate(volume->image, &writable, err) < 0 ? -1 : shortfall;
-    }
+    else if (shortfall > 0 && reserve_less(&arena, volume, (uint64_t)shortfall, err) < 0)
+        shortfall = -1;
     volume->is_reserved = shortfall >= 0;
     if (shortfall < 0)
         volume_release(volume);
@@ -281,7 +295,7 @@ uint64_t volume_file_count(const struct volume *volume)
 
 bool volume_is_within_limit(const struct volume *volume)
 {
-    return volume_used_bytes(volume) <= volume->disk + 2 * OWN_BYTES;
+    return volume_used_bytes(volume) <= volume->disk + UINT64_C(2) * OWN_BYTES;
 }
 
 void volume_close(struct volume *volume, bool is_kept)

@@ -86,6 +86,16 @@ class Lasting(StoredTest):
             self.assert_resumed(session, show, "w\nh\nagent 640 99\n")
             self.assertFalse(self.run_job(shell(""), run)["state_lost"])
 
+    def test_an_upload_whose_sandbox_is_killed_leaves_no_part_under_its_name(self):
+        self.start()
+        session = self.create()
+        upload = self.send("PUT", session + "/files/new", b"x" * 4 * MIB, headers={"Content-Length": str(8 * MIB)})
+        until(lambda: self.output(shell("find . -type f -size +0"), session + "/run"), "the first bytes")
+        os.kill(*self.named("runtier-worker"), signal.SIGKILL)
+        upload.close()
+        until(lambda: self.state_of(session) == "paused", "the pause")
+        self.assert_refused(self.call("GET", session + "/files/new"), 404, "not_found")
+
     def test_disk_caps_the_workspace_and_home_together_and_is_not_memory(self):
         self.start()
         session = self.create(limits={"memory": "32Mi", "disk": "64Mi"})
@@ -103,8 +113,15 @@ class Lasting(StoredTest):
         self.start({"image": "small", "writable_root": True, "limits": {"disk": "16Mi"}})
         session = self.create()
         change = "echo 2 >/version; mkdir /new; echo kept >~/h; mv /home /moved; ln -s /proc /home; : >/.runtier-mark"
-        self.run_job(shell(f"{change}; mv /.runtier /old; mkdir /.runtier; cp /bin/busybox /.runtier/init"), session + "/run")
-        self.assertIn("No space", self.run_job(shell("head -c 17m /dev/zero >/big; cat /version /version >/more"), session + "/run")["stderr"])
+        self.run_job(
+            shell(f"{change}; mv /.runtier /old; mkdir /.runtier; cp /bin/busybox /.runtier/init"), session + "/run"
+        )
+        self.assertIn(
+            "No space",
+            self.run_job(shell("head -c 17m /dev/zero >/big; cat /version /version >/more"), session + "/run")[
+                "stderr"
+            ],
+        )
         self.pause(session)
         self.assert_resumed(session, "cat /version ~/h; rm /big && echo 3 >/new/f; cat /new/f", "2\nkept\n3\n")
 
@@ -126,7 +143,9 @@ class Pausing(StoredTest):
     def test_an_idle_session_is_paused_and_then_costs_only_its_files(self):
         self.start(server={"sessions": {"idle_timeout": "300ms", "per_caller": 1}})
         session = self.create(keep_variables=True)
-        self.output(python("x = 1; open('f', 'w').write('kept'); open('gone', 'wb').write(bytes(30 << 20))"), session + "/run")
+        self.output(
+            python("x = 1; open('f', 'w').write('kept'); open('gone', 'wb').write(bytes(30 << 20))"), session + "/run"
+        )
         self.call("DELETE", session + "/files/gone")
         until(lambda: self.state_of(session) == "paused" and not self.named("runtier-worker"), "the pause")
         self.assertEqual((self.loop_devices(), self.metric("memory_committed_bytes")), ([], 0))
@@ -167,7 +186,9 @@ class Pausing(StoredTest):
         for number in range(5):
             sessions.append(self.create())
             self.output(shell(f"echo {number} >n; head -c 80M /dev/zero >/tmp/held"), sessions[-1] + "/run")
-        self.assertEqual([self.state_of(each) for each in (busy, *sessions)], ["running"] + ["paused"] * 3 + ["running"] * 2)
+        self.assertEqual(
+            [self.state_of(each) for each in (busy, *sessions)], ["running"] + ["paused"] * 3 + ["running"] * 2
+        )
         self.assertIn("needed its memory", self.events("session_paused")[0]["message"])
         counts = self.threads.map(lambda each: self.output(shell("cat n"), each + "/run"), sessions)
         self.assertEqual("".join(counts), "0\n1\n2\n3\n4\n")
@@ -181,7 +202,12 @@ class Pausing(StoredTest):
         self.process.kill()
         self.process.wait()
         self.start(**{**policy, "server": {"sessions": {"lifetime": "1ms"}}})
-        for session, why in (deleted, "its caller"), ("/v1/sessions/a", "its caller"), (old, "lifetime"), (in_memory, "stopped"):
+        for session, why in (
+            (deleted, "its caller"),
+            ("/v1/sessions/a", "its caller"),
+            (old, "lifetime"),
+            (in_memory, "stopped"),
+        ):
             self.assert_refused(self.call("POST", session + "/run", shell("")), 410, "session_ended", why)
         until(lambda: len(self.audit("session_end")) == 3, "the records of their ends")
         self.assertEqual(list(self.state.glob("volumes/sessions/*")), [])
@@ -259,7 +285,9 @@ class UnderANewPolicy(StoredTest):
         self.output(shell("head -c 20M /dev/zero >f"), session + "/run")
         self.reload({"tier": "high", "max_limits": {"memory": "128Mi", "disk": "8Mi"}})
         result = self.run_job(shell("echo ${KEY-none}; wc -c <f; head -c 1M /dev/zero >g || rm f g"), session + "/run")
-        self.assertEqual((result["stdout"], result["tier"], result["state_lost"]), (f"none\n{20 * MIB}\n", "high", True))
+        self.assertEqual(
+            (result["stdout"], result["tier"], result["state_lost"]), (f"none\n{20 * MIB}\n", "high", True)
+        )
         self.assertIn("No space", result["stderr"])
         self.assertEqual((result["limits"]["memory_bytes"], self.call("GET", session)[1]["network"]), (128 * MIB, []))
         self.pause(session)
@@ -353,13 +381,47 @@ class FullDisk(StoredTest, Confined):
         self.assert_resumed(busy, "md5sum f", total)
         self.assert_resumed(paused, "cat f; head -c 30M /dev/zero >g", "kept\n")
 
+    def test_sessions_that_resume_leave_room_for_the_audit_log(self):
+        session = self.create()
+        self.output(shell("echo kept >f"), session + "/run")
+        self.pause(session)
+        with (self.disk / "other").open("wb") as other:
+            os.posix_fallocate(other.fileno(), 0, shutil.disk_usage(self.disk).free - 10 * MIB)
+        self.assert_refused(self.call("POST", session + "/resume"), 409, "no_space", "keeps its files")
+        self.assertGreater(shutil.disk_usage(self.disk).free, 8 * MIB)
+        (self.disk / "other").unlink()
+        self.assert_resumed(session, "cat f", "kept\n")
+
     def test_an_idle_session_gives_back_the_room_that_it_does_not_use(self):
         before = shutil.disk_usage(self.disk).free
         session = self.create(keep_variables=True)
         self.output(python("x = 1"), session + "/run")
         self.assertLess(shutil.disk_usage(self.disk).free, before - 32 * MIB)
         until(lambda: shutil.disk_usage(self.disk).free > before - 16 * MIB, "the release")
-        self.assertEqual(self.output(python("print(x, open('f', 'wb').write(bytes(31 << 20)) >> 20)"), session + "/run"), "1 31\n")
+        self.assertEqual(
+            self.output(python("print(x, open('f', 'wb').write(bytes(31 << 20)) >> 20)"), session + "/run"), "1 31\n"
+        )
+
+
+class OnAnOverlay(StoredTest, Confined):
+    def test_sessions_last_and_are_copied_as_in_a_container(self):
+        layers = self.dir / "layers"
+        layers.mkdir()
+        self.state.mkdir()
+        self.confine(
+            'mount -t tmpfs tmpfs "$1"; mkdir -m 700 "$1/lower" "$1/upper" "$1/work";'
+            'mount -t overlay -o "lowerdir=$1/lower,upperdir=$1/upper,workdir=$1/work" overlay "$2"',
+            layers,
+            self.state,
+        )
+        self.start({"limits": {"disk": "16Mi"}})
+        session = self.create()
+        self.output(shell("echo kept >f"), session + "/run")
+        status, fork = self.call("POST", session + "/fork", {})
+        self.assertEqual(status, 200, fork)
+        self.assertEqual(self.output(shell("cat f"), f"/v1/sessions/{fork['id']}/run"), "kept\n")
+        self.pause(session)
+        self.assert_resumed(session, "cat f", "kept\n")
 
 
 class WithoutLoopDevices(StoredTest, Confined):
