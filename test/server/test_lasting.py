@@ -273,7 +273,7 @@ class Pausing(StoredTest):
                 self.assertEqual(len(list(self.state.glob("volumes/**/volume"))), 3)
                 if is_killed:
                     server.kill()
-            until(lambda: not list(self.state.glob("volumes/**/volume")), "the deletion of its volumes")
+            until(lambda: not list(self.state.glob("volumes/*/*")), "the deletion of its volumes")
 
 
 class UnderANewPolicy(StoredTest):
