@@ -10,7 +10,9 @@ static bool begin(struct execution *execution, struct engine *engine, const stru
     struct approval_question question = {result->id, plan, io->input, io->cancel, io->may_use_terminal};
     struct error err;
     *execution = (struct execution){.io = *io, .result = result, .copies = {{-1, -1}}};
-    execution->plan = approval_obtain(&execution->approved, &question, &engine->audit, &err);
+    /* A batch has been approved as a whole. */
+    execution->plan =
+        engine->audit.batch ? plan : approval_obtain(&execution->approved, &question, &engine->audit, &err);
     execution->began = clock_now();
     execution->is_refused = !execution->plan;
     result_describe_plan(result, plan);
@@ -88,11 +90,22 @@ void execution_end(struct execution *execution)
     arena_free(&execution->arena);
 }
 
-static int choose_interpreter(struct prepared_sandbox *prepared, const struct plan *plan, struct job_io *io,
+/* The template stays whether or not it serves this job, so the job gets its limits beside it. */
+static void run_beside_template(struct prepared_sandbox *prepared, const struct plan *plan, struct job_request *request)
+{
+    bool is_forked = warm_interpreter_can_serve(&prepared->python, plan);
+    request->io.interpreter = is_forked ? INTERPRETER_TEMPLATE : INTERPRETER_NONE;
+    request->limits.value[LIMIT_PIDS] += prepared->python.is_waiting;
+    prepared->supervisor.sandbox.interpreter_memory = is_forked ? prepared->python.own_bytes : 0;
+}
+
+static int choose_interpreter(struct prepared_sandbox *prepared, const struct plan *plan, struct job_request *request,
                               struct error *err)
 {
-    if (warm_interpreter_can_serve(&prepared->python, plan))
-        io->interpreter = INTERPRETER_WARM;
+    if (prepared->use == SANDBOX_FOR_BATCH)
+        run_beside_template(prepared, plan, request);
+    else if (warm_interpreter_can_serve(&prepared->python, plan))
+        request->io.interpreter = INTERPRETER_WARM;
     else if (prepared->python.is_waiting)
         return warm_interpreter_dismiss(&prepared->python, &plan->sandbox.limits, err);
     return 0;
@@ -116,7 +129,7 @@ static void start_job(struct execution *execution, const struct error *failure)
     struct job_request request = {plan.sandbox.limits, plan.process, &prepared->filter, execution->io, result};
     request.io.copies[0] = execution->copies.output[0];
     request.io.copies[1] = execution->copies.output[1];
-    if (choose_interpreter(prepared, &plan, &request.io, &err) < 0)
+    if (choose_interpreter(prepared, &plan, &request, &err) < 0)
         result_fail(result, &err);
     else
         job_start(&execution->job, &prepared->supervisor, &request);
@@ -219,6 +232,20 @@ void engine_run_in_member(struct prepared_sandbox *member, const struct plan *pl
         replace_member(&execution);
     else
         execution_end(&execution);
+}
+
+void engine_run_in_batch(struct prepared_sandbox *sandbox, const struct plan *plan, const struct job_io *io,
+                         int64_t began, struct result *result)
+{
+    struct execution execution;
+    struct error err;
+    begin(&execution, sandbox->engine, plan, io, result);
+    execution.prepared = sandbox;
+    execution.began = began;
+    result->warm = sandbox->supervisor.has_begun_a_job;
+    sandbox->supervisor.was_waiting = true;
+    run_job(&execution, record_decision(&execution, &err) == 0 ? NULL : &err);
+    execution_end(&execution);
 }
 
 void engine_try_class(struct engine *engine, const struct plan *plan, const struct runtime_class *class,

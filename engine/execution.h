@@ -26,6 +26,9 @@ void engine_run(struct engine *engine, const struct plan *plan, const struct job
 /* Runs the plan in a pool's member, which the caller closes. A job that finds that dead runs in a new sandbox. */
 void engine_run_in_member(struct prepared_sandbox *member, const struct plan *plan, const struct job_io *io,
                           struct result *result);
+/* Runs one of a batch's jobs, whose turn came at `began`, in a sandbox that is ready for it. */
+void engine_run_in_batch(struct prepared_sandbox *sandbox, const struct plan *plan, const struct job_io *io,
+                         int64_t began, struct result *result);
 
 /*
  * Starts the plan's job in a session, as an operation of that sandbox's supervisor. It waits only for an approver and

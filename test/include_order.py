@@ -27,6 +27,7 @@ ORDER = """
     cmd/runtier/test_run
     server/monitor
     server/worker
+    server/batch
     server/planning
     server/keys
     server/client

@@ -108,7 +108,7 @@ static int launch_in_lease(struct sandbox *sandbox, const struct sandbox_request
         .mounts = request->mounts,
         .cgroup_path = cgroup_path,
         .first_host_id = local->lease.first_host_id,
-        .limits_may_change = request->use == SANDBOX_FOR_POOL,
+        .limits_may_change = request->use == SANDBOX_FOR_POOL || request->use == SANDBOX_FOR_BATCH,
         /* A guest's file server keeps the mounts that it was given. */
         .remounts = request->use == SANDBOX_FOR_SESSION && plan->role->mounts.count && kernel != KERNEL_GUEST,
         .backend_fd = -1,

@@ -59,10 +59,10 @@ static const char *header(const struct http_request *request, const char *name)
     return value ? value : "";
 }
 
-static int too_large(struct error *err)
+static int too_large(const struct http_request *request, struct error *err)
 {
-    return fail(err, ERROR_TOO_LARGE, "the request is more than the maximum of %d MiB; put large files into a session",
-                REQUEST_BYTES_MAX >> 20);
+    return fail(err, ERROR_TOO_LARGE, "the request is more than the maximum of %d MiB; %s", REQUEST_BYTES_MAX >> 20,
+                request->message.operation == API_BATCH ? "split the batch" : "put large files into a session");
 }
 
 static void drop_body(struct http_request *request)
@@ -106,7 +106,7 @@ static int read_url(struct http_request *request, const char *method, const char
         return -1;
     if (has_streamed_body(request))
         return 0;
-    return declared_bytes > REQUEST_BYTES_MAX ? too_large(&request->fault) : 0;
+    return declared_bytes > REQUEST_BYTES_MAX ? too_large(request, &request->fault) : 0;
 }
 
 /* A small body is read straight away. For any other, the monitor or a worker must first say to proceed. */
@@ -121,6 +121,7 @@ static void read_headers(struct http_request *request, const char *method, const
     bool is_large = declared > UNCHECKED_BODY_MAX || *header(request, "Transfer-Encoding");
     bool is_sound = read_url(request, method, url, declared) == 0;
 
+    request->body.is_batch = message->operation == API_BATCH;
     request->stage = STAGE_AWAITING_PROCEED;
     if (has_streamed_body(request) || is_for_stdin(request)) {
         message->declared_bytes = declared;
@@ -162,7 +163,7 @@ static int add_to_body(struct http_request *request, const char *data, size_t le
     struct request_reader *body = &request->body;
     arriving_bytes += length;
     if ((request->body_bytes += length) > REQUEST_BYTES_MAX)
-        return too_large(err);
+        return too_large(request, err);
     if ((arriving_bytes > ARRIVING_BYTES_MAX || arriving_memory > ARRIVING_MEMORY_MAX) &&
         request->body_bytes > UNCHECKED_BODY_MAX)
         return fail(err, ERROR_BUSY, "too many large requests are arriving at once; try again");

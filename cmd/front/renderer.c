@@ -367,6 +367,10 @@ static int take_offset(struct renderer *renderer)
 
 static int take_end(struct renderer *renderer)
 {
+    if (renderer->state == AWAITING_BATCH_RESULT) {
+        renderer->state = RENDERED;
+        return 0;
+    }
     return renderer->state == AWAITING_ENTRIES ? take_end_of_entries(renderer) : take_offset(renderer);
 }
 
@@ -410,13 +414,7 @@ static int open_result(struct renderer *renderer)
     struct result_reader *reader = &renderer->reader;
     if (result_reader_open(reader, &renderer->event, renderer->rest) < 0)
         return -1;
-    renderer->writer = (struct result_writer){
-        .json = &renderer->json,
-        .result = &reader->result,
-        .streams = {reader->streams[0], reader->streams[1]},
-        .next_entry = result_reader_next,
-        .entries = reader,
-    };
+    renderer->writer = result_reader_writer(reader, &renderer->event, &renderer->json);
     return 0;
 }
 
@@ -450,13 +448,33 @@ static int take_process(struct renderer *renderer)
     return 0;
 }
 
+static int take_batch(struct renderer *renderer)
+{
+    begin_body(renderer, HTTP_OK, NDJSON, AWAITING_BATCH_RESULT);
+    renderer->is_stream = true;
+    return 0;
+}
+
+static int take_batch_result(struct renderer *renderer)
+{
+    if (renderer->json.generator)
+        json_finish(&renderer->json);
+    result_reader_close(&renderer->reader);
+    if (result_reader_open_in_batch(&renderer->reader, &renderer->event) < 0)
+        return -1;
+    renderer->json = json_to_buffer(&renderer->body, JSON_COMPACT);
+    renderer->writer = result_reader_writer(&renderer->reader, &renderer->event, &renderer->json);
+    renderer->state = RENDERING_RESULT;
+    return 0;
+}
+
 static int step_result(struct renderer *renderer)
 {
     if (!result_writer_step(&renderer->writer)) {
         if (renderer->event.header.kind == EVENT_PROCESS)
             json_object_end(&renderer->json);
         buffer_add(&renderer->body, "\n");
-        renderer->state = RENDERED;
+        renderer->state = renderer->event.header.kind == EVENT_BATCH_RESULT ? AWAITING_BATCH_RESULT : RENDERED;
     }
     return renderer->reader.is_malformed ? -1 : 0;
 }
@@ -501,7 +519,7 @@ static const struct {
     [EVENT_DATA] = {take_data, IN(AWAITING_DATA) | IN(AWAITING_ENTRIES)},
     [EVENT_ERROR] = {take_error, IN(AWAITING_FIRST) | IN(AWAITING_ENTRIES)},
     [EVENT_ENTRIES] = {take_entries, IN(AWAITING_FIRST)},
-    [EVENT_END] = {take_end, IN(AWAITING_ENTRIES) | IN(AWAITING_PROCESS_OUTPUT)},
+    [EVENT_END] = {take_end, IN(AWAITING_ENTRIES) | IN(AWAITING_BATCH_RESULT) | IN(AWAITING_PROCESS_OUTPUT)},
     [EVENT_DONE] = {take_done, IN(AWAITING_FIRST)},
     [EVENT_STORED] = {take_stored, IN(AWAITING_FIRST)},
     [EVENT_ROLE] = {take_description, IN(AWAITING_FIRST), .may_be_in_file = true},
@@ -513,6 +531,8 @@ static const struct {
     [EVENT_PROCESSES] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_FOLLOWING] = {take_following, IN(AWAITING_FIRST)},
     [EVENT_DROPPED] = {take_offset, IN(AWAITING_PROCESS_OUTPUT)},
+    [EVENT_BATCH] = {take_batch, IN(AWAITING_FIRST)},
+    [EVENT_BATCH_RESULT] = {take_batch_result, IN(AWAITING_BATCH_RESULT), .may_be_in_file = true},
     [EVENT_METRICS] = {take_metrics, IN(AWAITING_FIRST), .may_be_in_file = true},
 };
 

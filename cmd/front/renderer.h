@@ -16,6 +16,7 @@ enum renderer_state {
     AWAITING_DATA,
     AWAITING_ENTRIES,
     AWAITING_PROCESS_OUTPUT,
+    AWAITING_BATCH_RESULT,
     /* It has the last event, and more of the body to make from it. */
     RENDERING_OUTPUT,
     RENDERING_RESULT,

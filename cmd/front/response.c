@@ -77,8 +77,7 @@ static ssize_t read_body(void *context, uint64_t position, char *out, size_t siz
         if (render_block(renderer) < 0)
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    if (!renderer_needs_event(renderer))
-        response->connection->deadline = clock_now() + STALL_TIMEOUT;
+    response->connection->deadline = renderer_needs_event(renderer) ? 0 : clock_now() + STALL_TIMEOUT;
     size_t length = MIN(size, renderer->body.length - response->sent);
     memcpy(out, renderer->body.data + response->sent, length);
     response->sent += length;

@@ -10,6 +10,7 @@ static const struct {
 } routes[] = {
     {"POST", "/v1/run", API_RUN},
     {"POST", "/v1/run/interactive", API_RUN, .interactive = true},
+    {"POST", "/v1/batch", API_BATCH},
     {"POST", "/v1/runs/*/stdin", API_RUN_STDIN},
     {"POST", "/v1/runs/*/resize", API_RESIZE_RUN},
     {"DELETE", "/v1/runs/*", API_CANCEL},

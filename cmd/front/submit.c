@@ -63,6 +63,7 @@ static int split_request(struct request_message *message, struct request_reader 
         message->digest = tree_digest(tree, &reader->contents);
     const struct node *patterns = node_get(tree, "collect");
     message->collects = patterns && patterns->count;
+    message->jobs = reader->jobs;
     message->contents_bytes = spool_length(&reader->contents);
     tree_pack_members(head, tree, HEAD_KEYS, true);
     tree_pack_members(creates ? head : &reader->contents.tail, tree, HEAD_KEYS, false);

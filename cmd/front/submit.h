@@ -1,8 +1,8 @@
 /* Sending a request to the monitor. Each returns the socket on which its reply will come, or -1. */
 #pragma once
 
-#include "cmd/front/request_reader.h"
 #include "server/protocol/request_message.h"
+#include "server/protocol/request_reader.h"
 
 int submit_plain(const struct request_message *message);
 /* Uses up the request's JSON text. If that is malformed, it sends a refusal instead. */

@@ -23,6 +23,7 @@ static struct {
     struct operation operation;
     int signals;
     struct child *watched, *helper;
+    const struct child *spared;
     bool any_exist, has_more_to_reap;
     uint64_t peak, reaped_cpu_ns;
     unsigned stop_requests;
@@ -67,6 +68,16 @@ static pid_t helper_pid(void)
     return children.helper ? children.helper->pid : 0;
 }
 
+void children_spare(const struct child *child)
+{
+    children.spared = child;
+}
+
+static pid_t spared_pid(void)
+{
+    return children.spared ? children.spared->pid : 0;
+}
+
 void children_end_helper(void)
 {
     if (!helper_pid())
@@ -82,14 +93,14 @@ static int compare_numbers(const void *left, const void *right)
     return strverscmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* Lists every process but the init and its helper, by rising pid. */
+/* Lists every process but the init, its helper and the spared one, by rising pid. */
 static struct names list_processes(struct arena *arena)
 {
     struct names entries = {0}, processes = {0};
     list_directory(arena, AT_FDCWD, "/proc", &entries);
     for (size_t i = 0; i < entries.count; i++) {
         long pid = strtol(entries.items[i], NULL, 10);
-        if (pid > 1 && pid != helper_pid())
+        if (pid > 1 && pid != helper_pid() && pid != spared_pid())
             names_add(arena, &processes, entries.items[i]);
     }
     if (processes.count)
@@ -108,7 +119,7 @@ static bool reap_one(void)
     children.peak = MAX(children.peak, (uint64_t)usage.ru_maxrss * 1024);
     timeradd(&usage.ru_utime, &usage.ru_stime, &usage.ru_utime);
     uint64_t cpu_ns = (uint64_t)(usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000);
-    children.reaped_cpu_ns += pid == helper_pid() ? 0 : cpu_ns;
+    children.reaped_cpu_ns += pid == helper_pid() || pid == spared_pid() ? 0 : cpu_ns;
     struct child *child = find_child(pid);
     if (child) {
         child_forget(child);
@@ -311,9 +322,24 @@ job_mark children_new_mark(void)
     return children.last_mark;
 }
 
+/* A process cannot hide by forking and exiting, since an ancestor of it stays in the list until the init reaps that. */
+static bool has_only_spared(void)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names entries = {0};
+    if (!spared_pid() || list_directory(&arena, AT_FDCWD, "/proc", &entries) < 0)
+        return false;
+    for (size_t i = 0; i < entries.count; i++) {
+        long pid = strtol(entries.items[i], NULL, 10);
+        if (pid > 1 && pid != spared_pid())
+            return false;
+    }
+    return true;
+}
+
 bool children_kill(job_mark mark)
 {
-    if (!children.any_exist)
+    if (!children.any_exist || has_only_spared())
         return true;
     if (mark == NO_MARK) {
         kill(-1, SIGKILL);

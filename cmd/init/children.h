@@ -25,6 +25,11 @@ void child_watch(struct child *child, pid_t pid);
 void child_forget(struct child *child);
 /* Watches the one process that is no job's. It is killed once it is the last, and never counts as activity. */
 void children_watch_helper(struct child *helper, pid_t pid);
+/*
+ * Names a watched process that is no job's, or none with NULL. Killing every process spares it as long as it is the
+ * only one.
+ */
+void children_spare(const struct child *child);
 /* Kills the helper, if there is one, and waits for that. */
 void children_end_helper(void);
 /* Takes what has happened to them by now. The loop does this by itself. */

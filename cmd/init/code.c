@@ -104,6 +104,14 @@ static void update_links(void)
     linked = wanted;
 }
 
+void code_remove_links(void)
+{
+    for (size_t i = 0; i < linked.count; i++)
+        unlink(arena_format(&linked_arena, SANDBOX_CODE "/%s", linked.items[i]));
+    arena_free(&linked_arena);
+    linked = (struct names){0};
+}
+
 static void write_hook(const char *path, const char *source)
 {
     struct error err;

@@ -20,3 +20,5 @@ int code_create(struct code *code, const char *name);
 void code_prepare(const struct code *code, struct command *command);
 /* Frees the memory that the code takes. */
 void code_remove(struct code *code);
+/* So that a later job cannot see what an earlier one had in the workspace. */
+void code_remove_links(void);

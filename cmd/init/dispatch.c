@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "cmd/init/baseline.h"
 #include "cmd/init/download.h"
 #include "cmd/init/file_request.h"
 #include "cmd/init/identity.h"
@@ -49,6 +50,9 @@ static void take_unowned(const struct frame *frame)
         break;
     case FRAME_OPEN_PORT:
         port_open(frame);
+        break;
+    case FRAME_OPEN_BASELINE:
+        opened = baseline_open(frame);
         break;
     default:
         network_take_frame(frame);

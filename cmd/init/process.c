@@ -18,6 +18,7 @@
 #include "cmd/init/process_stdio.h"
 #include "cmd/init/resources.h"
 #include "cmd/init/session_interpreter.h"
+#include "cmd/init/template.h"
 #include "cmd/init/warm_interpreter.h"
 #include "runtime/base/files.h"
 
@@ -139,7 +140,8 @@ static void spawn_main(struct process *process)
     } else if (interpreter) {
         process->mark = session_interpreter_run(interpreter, &spawn, process->channel);
         process->interpreter = interpreter;
-    } else {
+    } else if (command->start.interpreter != INTERPRETER_TEMPLATE ||
+               !warm_interpreter_fork(command, &process->main, job_ends)) {
         spawn_child(&process->main, &spawn);
     }
     process->pid.value = (uint32_t)main_of(process)->pid;
@@ -167,7 +169,7 @@ static void leave_queue(struct process *process)
         spawn_main(process);
     proc_cache_begin(&command->start);
     /* An interpreter has done other work before, and so have the processes that the init has reaped. */
-    if (command->start.cpu_time_ms && command->start.interpreter != INTERPRETER_NONE)
+    if (command->start.cpu_time_ms && (process->interpreter || command->start.interpreter == INTERPRETER_WARM))
         process->earlier_cpu_ns = children_cpu_ns(process->mark);
     else if (process->mark == NO_MARK)
         process->earlier_cpu_ns = children_reaped_cpu_ns();
@@ -310,9 +312,19 @@ static void check_for_ending(struct process *process)
     operation_wake_at(&process->operation, process->next_oom_check);
 }
 
+/* Once every process has gone, so has a template's child that the init never heard the end of. */
+static bool kill_processes(struct process *process)
+{
+    if (!children_kill(process->mark))
+        return false;
+    if (process->command.start.interpreter == INTERPRETER_TEMPLATE)
+        child_forget(&process->main);
+    return !main_of(process)->pid;
+}
+
 static void await_processes(struct process *process)
 {
-    bool are_gone = !process->kills_all || (children_kill(process->mark) && !main_of(process)->pid);
+    bool are_gone = !process->kills_all || (template_end_job() && kill_processes(process));
     if (!are_gone || !session_interpreters_have_settled()) {
         operation_wake_at(&process->operation, clock_now() + MILLISECOND);
         return;
@@ -323,8 +335,11 @@ static void await_processes(struct process *process)
     if (guest_oom_kills(&process->command.start) > process->earlier_oom_kills)
         process->exit.flags |= EXIT_SAW_OOM_KILL;
     process->exit.cpu_ns = process->main.cpu_ns;
-    process->exit.peak_resident_bytes =
-        process->command.start.shares_sandbox ? process->main.peak_resident_bytes : children_take_peak();
+    process->exit.peak_resident_bytes = process->main.peak_resident_bytes;
+    if (!process->command.start.shares_sandbox) {
+        uint64_t of_any_process = children_take_peak();
+        process->exit.peak_resident_bytes = MAX(process->exit.peak_resident_bytes, of_any_process);
+    }
     process->phase = PHASE_DRAINING;
 }
 

@@ -47,13 +47,13 @@ static struct {
     int listener;
     uint64_t memory_bytes, kernel_memory_bytes;
     unsigned cpus;
-    bool preloads;
+    bool preloads, saw_message_queue;
 } shown = {.listener = -1};
 
 /* The init is under the filter too, and cannot answer itself, so calls from its own code pass. */
 static int listen_for_questions(void)
 {
-    enum { ASK = 12, PASS, ADDRESS = offsetof(struct seccomp_data, instruction_pointer) };
+    enum { ASK = 13, PASS, ADDRESS = offsetof(struct seccomp_data, instruction_pointer) };
     const uint64_t first = (uintptr_t)__executable_start, end = (uintptr_t)etext;
 #define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (offset))
 #define JUMP(at, test, value, yes, no) \
@@ -62,16 +62,17 @@ static int listen_for_questions(void)
         LOAD(offsetof(struct seccomp_data, arch)),
         JUMP(1, BPF_JEQ, OWN_ARCHITECTURE, 2, PASS),
         LOAD(offsetof(struct seccomp_data, nr)),
-        JUMP(3, BPF_JEQ, SYS_sysinfo, 6, 4),
-        JUMP(4, BPF_JEQ, SYS_sched_getaffinity, 6, 5),
-        JUMP(5, BPF_JEQ, SYS_sched_setaffinity, 6, PASS),
+        JUMP(3, BPF_JEQ, SYS_sysinfo, 7, 4),
+        JUMP(4, BPF_JEQ, SYS_sched_getaffinity, 7, 5),
+        JUMP(5, BPF_JEQ, SYS_sched_setaffinity, 7, 6),
+        JUMP(6, BPF_JEQ, SYS_mq_open, ASK, PASS),
         /* The code is far shorter than 4 GiB, so its distance from `first` is told by the low half alone. */
         LOAD(ADDRESS + 4),
-        JUMP(7, BPF_JEQ, first >> 32, 9, 8),
-        JUMP(8, BPF_JEQ, end >> 32, 9, ASK),
+        JUMP(8, BPF_JEQ, first >> 32, 10, 9),
+        JUMP(9, BPF_JEQ, end >> 32, 10, ASK),
         LOAD(ADDRESS),
         BPF_STMT(BPF_ALU | BPF_SUB | BPF_K, (uint32_t)first),
-        JUMP(11, BPF_JGE, end - first, ASK, PASS),
+        JUMP(12, BPF_JGE, end - first, ASK, PASS),
         [ASK] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
         [PASS] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -195,6 +196,11 @@ static void answer_next(void)
         return;
     /* The kernel answers a process whose memory is closed to others. */
     struct seccomp_notif_resp reply = {question.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    if (question.data.nr == SYS_mq_open) {
+        shown.saw_message_queue = true;
+        ioctl(shown.listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+        return;
+    }
     AUTO_FREE char *path = xformat("/proc/%u/mem", question.pid);
     /* In a namespace of the jobs' own, only its owner can reach a process's memory. */
     if (identity_is_nested())
@@ -216,6 +222,16 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
     if (ready[0])
         answer_next();
     operation_watch(operation, 0, shown.listener, POLLIN);
+}
+
+bool resources_hears_calls(void)
+{
+    return shown.listener >= 0;
+}
+
+bool resources_saw_message_queue(void)
+{
+    return shown.saw_message_queue;
 }
 
 void resources_setup(void)

@@ -14,3 +14,8 @@ void resources_setup(void);
 void resources_show(const struct wire_start *start, pid_t running);
 /* Before a pool's Python starts, whose job may have other limits. */
 void resources_expect_change(const struct wire_start *start);
+
+/* A sandbox can have only one filter that hands calls to the init, so this one also notes `mq_open`, for leftovers.h.
+ */
+bool resources_hears_calls(void);
+bool resources_saw_message_queue(void);

@@ -8,6 +8,7 @@
 
 #include "cmd/init/interpreter_socket.h"
 #include "cmd/init/resources.h"
+#include "cmd/init/template.h"
 #include "runtime/base/embed.h"
 #include "runtime/base/files.h"
 
@@ -26,8 +27,14 @@ static struct {
     struct child child;
     struct interpreter_socket socket;
     int pipes[3];
+    bool has_preloads;
     struct buffer printed; /* before its job. It is kept only to say why the interpreter failed */
 } warm;
+
+static bool is_template(void)
+{
+    return warm.command.start.interpreter == INTERPRETER_TEMPLATE;
+}
 
 static void start(void)
 {
@@ -55,8 +62,10 @@ static void start(void)
 static void preload(const struct frame *modules)
 {
     AUTO_BUFFER struct buffer message = {0};
+    message_add(&message, is_template() ? "template" : "");
     message_add(&message, "");
     buffer_append(&message, modules->body, modules->length);
+    warm.has_preloads = true;
     warm.state = interpreter_send(&warm.socket, &message, NULL, 0) < 0 ? WARM_DISMISSED : WARM_BUSY;
 }
 
@@ -97,6 +106,8 @@ static void await_report(const short ready[WATCHED_MAX])
         buffer_truncate(report, 0);
         remove_tree(AT_FDCWD, HOOK_DIRECTORY);
         warm.state = WARM_WAITING;
+        if (is_template() && warm.has_preloads)
+            template_begin(&warm.child, &warm.socket);
     } else if (!is_alive || warm.child.has_exited || report->length > REPORT_BYTES_MAX) {
         warm.state = WARM_DISMISSED;
     } else {
@@ -109,6 +120,7 @@ static void await_report(const short ready[WATCHED_MAX])
 static void finish(void)
 {
     operation_finish(&warm.operation);
+    template_forget();
     interpreter_socket_close(&warm.socket);
     for (int stream = 0; stream < 3; stream++)
         close_fd(&warm.pipes[stream]);
@@ -119,6 +131,7 @@ static void finish(void)
 /* No job runs beside a warm interpreter, so every process of the sandbox is its own or a preload's. */
 static void dismiss(void)
 {
+    template_forget();
     if (!children_kill(NO_MARK)) {
         operation_wake_at(&warm.operation, clock_now() + MILLISECOND);
         return;
@@ -134,6 +147,15 @@ static void advance(struct operation *operation, const short ready[WATCHED_MAX])
 {
     if (warm.state == WARM_BUSY)
         await_report(ready);
+    /* A job that has killed its template runs on. */
+    if (warm.state == WARM_WAITING && warm.child.has_exited && is_template() && warm.has_preloads) {
+        if (!template_is_busy()) {
+            spawn_take_failure(&warm.child, NULL);
+            link_close(&init.link, warm.channel, ECHILD, NULL);
+            finish();
+        }
+        return;
+    }
     if (warm.state == WARM_WAITING && warm.child.has_exited)
         warm.state = WARM_DISMISSED;
     if (warm.state == WARM_DISMISSED)
@@ -153,17 +175,32 @@ struct operation *warm_interpreter_open(uint32_t channel)
     return &warm.operation;
 }
 
+static void describe_job(struct buffer *message, const struct command *job)
+{
+    AUTO_FREE char *process_limit = xformat("%" PRIu64, job->start.process_limit);
+    message_add(message, job->start.process_limit < warm.command.start.process_limit ? process_limit : "");
+    message_add_arguments(message, job, warm.command.argv.count);
+    for (size_t i = 0; i < job->env.count; i++)
+        if (!names_contain(&warm.command.env, job->env.items[i]))
+            message_add(message, job->env.items[i]);
+}
+
+bool warm_interpreter_fork(struct command *job, struct child *child, int job_ends[3])
+{
+    AUTO_BUFFER struct buffer message = {0};
+    if (!template_is_alive())
+        return false;
+    describe_job(&message, job);
+    template_fork(job, child, job_ends, &message);
+    return true;
+}
+
 bool warm_interpreter_release(const struct command *job, struct child *child, int pipes[3])
 {
     if (!operation_is_running(&warm.operation))
         return false;
     AUTO_BUFFER struct buffer message = {0};
-    AUTO_FREE char *process_limit = xformat("%" PRIu64, job->start.process_limit);
-    message_add(&message, job->start.process_limit < warm.command.start.process_limit ? process_limit : "");
-    message_add_arguments(&message, job, warm.command.argv.count);
-    for (size_t i = 0; i < job->env.count; i++)
-        if (!names_contain(&warm.command.env, job->env.items[i]))
-            message_add(&message, job->env.items[i]);
+    describe_job(&message, job);
     pid_t pid = warm.child.pid;
     resources_show(&job->start, pid);
     bool is_released = warm.state == WARM_WAITING && pid && interpreter_send(&warm.socket, &message, NULL, 0) == 0;

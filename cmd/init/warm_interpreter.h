@@ -9,3 +9,5 @@
 struct operation *warm_interpreter_open(uint32_t channel);
 /* Lets it go on as the job, and hands over its process and the init's ends of its pipes. False if there is none. */
 bool warm_interpreter_release(const struct command *job, struct child *child, int pipes[3]);
+/* For one that is a template; see template_fork. False if there is none. */
+bool warm_interpreter_fork(struct command *job, struct child *child, int job_ends[3]);

@@ -98,7 +98,7 @@ static int write_bundle(const struct decision *decision, const char *to, struct 
     struct plan in_image = image_apply(arena, &image, plan);
     if (starting_files_add(arena, &image, &in_image.process, err) < 0)
         return -1;
-    if (plan_check_files_fit(&in_image, err) < 0)
+    if (plan_check_files_fit(&in_image, 0, err) < 0)
         return fail_within(err, "a bundle copies the image's own workspace and home in with the job's files");
     if (compose_job(&in_image, launch.class, &job, err) < 0 || prepare_directory(arena, to, &made, err) < 0)
         return -1;

@@ -10,10 +10,8 @@ struct decision {
     struct request request;
     struct plan plan;
     bool has_policy, has_request, has_plan;
-    bool stdin_is_used;
-    bool is_interactive;
-    /* it is for a server, which is sent stdin while the job runs */ /* stdin held the request or the code, so the
-                                                                        job cannot have it */
+    bool stdin_is_used;  /* stdin held the request or the code, so the job cannot have it */
+    bool is_interactive; /* it is for a server, which is sent stdin while the job runs */
 };
 
 /* Changes nothing on the host. Free the decision whether or not this fails. */

@@ -77,6 +77,9 @@ static void list_rows(struct explanation *explanation)
     if (plan->sandbox.role->workspace_in_memory)
         add_row(explanation, "workspace", "memory",
                 arena_format(arena, "%sworkspace", plan->sandbox.role->settings.place));
+    if (!plan->sandbox.role->shared_batches)
+        add_row(explanation, "shared_batches", "false",
+                arena_format(arena, "%sshared_batches", plan->sandbox.role->settings.place));
     add_row(explanation, "seccomp", names_join(arena, &explanation->seccomp, " + "), plan->seccomp_rule);
     add_row(explanation, "network", names_join(arena, &explanation->network, ", "), plan->network_rule);
     if (class && explanation->link)
@@ -159,6 +162,7 @@ static void print_json(const struct explanation *explanation)
     write_ports(&json, &plan->sandbox.role->ports);
     json_string(&json, "user", plan_user(plan));
     json_bool(&json, "writable_root", plan->sandbox.role->writable_root);
+    json_bool(&json, "shared_batches", plan->sandbox.role->shared_batches);
     json_bool(&json, "approval", plan->sandbox.role->needs_approval);
     json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
     json_strings(&json, "argv", &plan->process.argv);

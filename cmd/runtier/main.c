@@ -21,6 +21,8 @@ static const struct verb {
     bool takes_operands;
 } verbs[] = {
     {"run", "Run a job at the isolation that its role deserves", JOB_FORMS("run"), verb_run, GROUP_JOB, true},
+    {"batch", "Run many jobs from one JSON file, and print a result a line", "runtier batch FILE|- [FLAGS]", verb_batch,
+     GROUP_BATCH, true},
     {"explain", "Show the decision for a job and the rule behind each value; run nothing", JOB_FORMS("explain"),
      verb_explain, GROUP_JOB, true},
     {"bundle", "Write a job as an OCI bundle that a bare runtime can run", JOB_FORMS("bundle --to DIR"), verb_bundle,
@@ -118,7 +120,7 @@ static void take_arguments(struct invocation *invocation, const struct verb *ver
     if (invocation->operands.count && !verb->takes_operands && invocation->usage.code == ERROR_NONE)
         error_set(&invocation->usage, ERROR_INVALID_REQUEST, "%s takes no argument such as %.100s", verb->name,
                   invocation->operands.items[0]);
-    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP | GROUP_SNAPSHOT))
+    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP | GROUP_SNAPSHOT | GROUP_BATCH))
         option_check_server(invocation);
 }
 

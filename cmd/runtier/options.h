@@ -84,6 +84,7 @@ enum option_group {
     GROUP_VERIFY = 1024,
     GROUP_BENCH = 2048,
     GROUP_SNAPSHOT = 4096,
+    GROUP_BATCH = 8192,
 };
 
 struct invocation {

@@ -222,9 +222,7 @@ static void read_network(const struct node *network, struct result *result)
 static void read_verdict(const struct node *answer, struct result *result)
 {
     const struct node *limits = node_get(answer, "limits"), *skipped = node_get(answer, "skipped_files");
-    for (enum status status = 0; status <= STATUS_EXEC_FAILED; status++)
-        if (strcmp(status_name(status), node_text(answer, "status", "")) == 0)
-            result->status = status;
+    result->status = status_named(node_text(answer, "status", ""));
     for (int number = 1; number < NSIG; number++)
         if (strcmp(SIGNAL_NAME(number), node_text(answer, "signal", "")) == 0)
             result->signal = number;

@@ -2,13 +2,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cmd/runtier/cancel.h"
 #include "cmd/runtier/decision.h"
 #include "cmd/runtier/remote.h"
 #include "cmd/runtier/session_processes.h"
@@ -21,35 +19,6 @@
 #include "runtime/result/wording.h"
 
 enum { SKIPPED_LISTED_MAX = 10 };
-
-static int cancel_fd = -1;
-
-static void on_cancel(int number)
-{
-    (void)number;
-    int saved_errno = errno;
-    eventfd_write(cancel_fd, 1);
-    errno = saved_errno;
-}
-
-static void handle_cancel_signals(int flags)
-{
-    struct sigaction action = {.sa_handler = on_cancel, .sa_flags = flags}, hangup;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-        sigaction(SIGHUP, &action, NULL);
-}
-
-static void watch_for_cancel(void)
-{
-    cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    /* No SA_RESTART, so that Ctrl-C also ends the wait for a request on stdin. */
-    if (cancel_fd >= 0)
-        handle_cancel_signals(0);
-    /* In a background job, reading the terminal then counts as empty input instead of stopping the supervisor. */
-    signal(SIGTTIN, SIG_IGN);
-}
 
 static int check_destination(const struct invocation *invocation, const struct request *request, struct error *err)
 {
@@ -136,7 +105,7 @@ static void refuse(const struct invocation *invocation, struct decision *decisio
     const struct policy *policy = decision->has_policy ? &decision->policy : NULL;
     struct error ignored;
     result_fail(result, cause);
-    if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0)
+    if (cancel_is_requested())
         result_fail(result, &(struct error){.code = ERROR_CANCELLED});
     if (decision->has_plan)
         result_describe_plan(result, &decision->plan);
@@ -215,11 +184,7 @@ static void print_result(const struct job_io *io, const struct plan *plan, struc
                          const struct node *answer)
 {
     if (io->files.in_result) {
-        /*
-         * SA_RESTART, because an interrupted write would drop bytes from the middle of the JSON. A second signal still
-         * ends the wait for a reader.
-         */
-        handle_cancel_signals((int)(SA_RESTART | SA_RESETHAND));
+        cancel_let_writes_finish();
         struct json json = json_to_stream(stdout, JSON_COMPACT);
         if (answer)
             remote_write_result(&json, answer, result);
@@ -251,10 +216,9 @@ int verb_run(struct invocation *invocation)
     if (option_value(invocation, OPTION_DETACH))
         return run_detached(invocation);
     bool json = wants_json(invocation);
-    watch_for_cancel();
     struct job_io io = {
         .output = {json ? -1 : STDOUT_FILENO, json ? -1 : STDERR_FILENO},
-        .cancel = cancel_fd,
+        .cancel = cancel_watch(),
         .caller = STDOUT_FILENO,
         .may_use_terminal = true,
         .files = {-1, option_value(invocation, OPTION_INTO), option_value(invocation, OPTION_OVERWRITE) != NULL, json},
@@ -268,9 +232,7 @@ int verb_run(struct invocation *invocation)
         decision = (struct decision){.engine = {.state.fd = -1, .audit.fd = -1}};
         if (remote_prepare(&decision.request, invocation, &decision.is_interactive, &err) < 0 ||
             execute(invocation, &decision, &io, &result, &answer, &err) < 0)
-            result_fail(&result, poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0
-                                     ? &(struct error){ERROR_CANCELLED}
-                                     : &err);
+            result_fail(&result, cancel_is_requested() ? &(struct error){ERROR_CANCELLED} : &err);
     } else if (decision_make(&decision, invocation, &err) < 0 ||
                execute(invocation, &decision, &io, &result, NULL, &err) < 0) {
         refuse(invocation, &decision, &result, &err);

@@ -8,6 +8,7 @@
 enum { EXIT_CHECK_FAILED = 1 };
 
 int verb_run(struct invocation *invocation);
+int verb_batch(struct invocation *invocation);
 int verb_explain(struct invocation *invocation);
 int verb_bundle(struct invocation *invocation);
 int verb_doctor(struct invocation *invocation);

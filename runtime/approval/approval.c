@@ -11,7 +11,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
-enum { READ_BYTES = 64 << 10 };
+enum { READ_BYTES = 64 << 10, TERMINAL_JOBS_MAX = 1000 };
 
 static const char *const answer_names[] = {
     [ANSWER_APPROVED] = "approved", [ANSWER_REFUSED] = "refused",     [ANSWER_FAILED] = "failed",
@@ -112,8 +112,17 @@ static int ask(struct approved_job *job, const struct approval_question *questio
         return fail(err, ERROR_APPROVAL_DENIED,
                     "the role %s asks for approval on a terminal, and a server has none; give %sapproval a command",
                     role->name, role->settings.place);
-    if (copy_job(job, question, err) < 0)
+    if (on_terminal && question->batch && question->batch->job_count > TERMINAL_JOBS_MAX)
+        return fail(err, ERROR_APPROVAL_DENIED,
+                    "a terminal shows at most %d jobs for approval; split the batch, or give %sapproval a command",
+                    TERMINAL_JOBS_MAX, role->settings.place);
+    if (question->batch) {
+        job->plan = *question->plan;
+        job->batch = question->batch;
+        job->digest = describe_batch_digest(&job->plan, job->batch);
+    } else if (copy_job(job, question, err) < 0) {
         return -1;
+    }
 
     AUTO_BUFFER struct buffer comment = {0};
     struct ask_context context = {.id = question->id,

@@ -7,11 +7,22 @@
 #include "runtime/audit/log.h"
 #include "runtime/policy/plan.h"
 
+/* A batch, whose jobs are planned one at a time. Nobody else can change their contents, so those are not copied. */
+struct approval_batch {
+    uint64_t job_count;
+    bool has_setup;
+    const struct names *preloads;
+    /* Index -1 is the setup. The plan lasts until the next call. */
+    const struct plan *(*plan_job)(void *context, int64_t index);
+    void *context;
+};
+
 struct approval_question {
     const char *id; /* the run's id */
     const struct plan *plan;
     int input, cancel; /* as in struct job_io; either may be -1 */
     bool may_use_terminal;
+    const struct approval_batch *batch; /* NULL for one job. With one, `plan` has only its sandbox and its files */
 };
 
 /* A zeroed job is empty. It holds pointers into itself, so it must not be moved. */
@@ -20,6 +31,7 @@ struct approved_job {
     struct spool copies;
     struct request request;
     struct plan plan; /* borrows from the original plan */
+    const struct approval_batch *batch;
     struct digest digest;
 };
 

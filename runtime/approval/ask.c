@@ -121,7 +121,7 @@ static int write_question(const struct ask_context *context)
 {
     struct question_file file = {{.state = context->job->copies.state}};
     struct json json = json_to_printer(print_question, &file);
-    describe_as_json(&json, context->id, &context->job->plan, &context->job->digest);
+    describe_as_json(&json, context->id, context->job);
     json_finish(&json);
     print_question(&file, "\n", 1);
     bool is_whole = file.fault.code == ERROR_NONE && spool_flush(&file.spool, &file.fault) == 0 &&
@@ -191,12 +191,12 @@ enum answer ask_terminal(const struct ask_context *context)
     ioctl(terminal, TIOCGWINSZ, &size);
     AUTO_BUFFER struct buffer text = {0};
     enum answer interruption;
-    prompt_describe(&text, &context->job->plan, &context->job->digest, size.ws_col ? size.ws_col : USUAL_COLUMNS);
+    prompt_describe(&text, context->job, size.ws_col ? size.ws_col : USUAL_COLUMNS);
     if (!show(context, terminal, &text, &interruption))
         return interruption;
     /* Discard whatever was typed before the question, so that it cannot count as the answer. */
     tcflush(terminal, TCIFLUSH);
-    buffer_add(&text, "Run this job? [y/N] ");
+    buffer_add(&text, context->job->batch ? "Run this batch? [y/N] " : "Run this job? [y/N] ");
     if (!show(context, terminal, &text, &interruption))
         return interruption;
 

@@ -2,7 +2,8 @@
 
 #include "runtime/policy/attribute_fields.h"
 
-enum { QUESTION_VERSION = 1 };
+/* A batch has a version of its own, so that a command which knows only jobs does not take it for an empty one. */
+enum { JOB_QUESTION_VERSION = 1, BATCH_QUESTION_VERSION = 2 };
 
 static void write_plan(struct json *json, const char *key, const struct plan *plan)
 {
@@ -65,12 +66,44 @@ struct digest describe_digest(const struct plan *plan)
     return digest_finish(&hash);
 }
 
+struct digest describe_batch_digest(const struct plan *plan, const struct approval_batch *batch)
+{
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    digest_add_text(&hash, batch->has_setup ? "batch with setup" : "batch");
+    digest_add_text(&hash, describe_digest(plan).hex);
+    add_list(&hash, batch->preloads);
+    for (int64_t index = batch->has_setup ? -1 : 0; index < (int64_t)batch->job_count; index++)
+        digest_add_text(&hash, describe_digest(batch->plan_job(batch->context, index)).hex);
+    return digest_finish(&hash);
+}
+
 static void write_contents(struct json *json, const char *text_key, const char *base64_key, struct bytes bytes)
 {
     if (bytes_are_utf8(bytes))
         json_long_text(json, text_key, bytes);
     else
         json_long_base64(json, base64_key, bytes);
+}
+
+static void write_files(struct json *json, const struct plan *plan)
+{
+    json_list(json, "files");
+    for (size_t i = plan->process.language ? 1 : 0; i < plan->process.file_count; i++) {
+        const struct input_file *file = &plan->process.files[i];
+        json_object(json, NULL);
+        json_string(json, "path", file->path);
+        if (file->type == FILE_DIRECTORY)
+            json_bool(json, "directory", true);
+        else if (file->type == FILE_LINK)
+            write_contents(json, "link", "link_base64", file->contents);
+        else
+            write_contents(json, "text", "base64", file->contents);
+        json_bool(json, "executable", file->type == FILE_REGULAR && attributes_are_executable(&file->attributes));
+        attributes_write(json, &file->attributes);
+        json_object_end(json);
+    }
+    json_list_end(json);
 }
 
 static void write_request(struct json *json, const struct plan *plan)
@@ -92,33 +125,48 @@ static void write_request(struct json *json, const struct plan *plan)
     for (size_t i = 0; i < request->env.count; i++)
         json_string(json, request->env.items[i].name, request->env.items[i].value);
     json_object_end(json);
-    json_list(json, "files");
-    for (size_t i = plan->process.language ? 1 : 0; i < plan->process.file_count; i++) {
-        const struct input_file *file = &plan->process.files[i];
-        json_object(json, NULL);
-        json_string(json, "path", file->path);
-        if (file->type == FILE_DIRECTORY)
-            json_bool(json, "directory", true);
-        else if (file->type == FILE_LINK)
-            write_contents(json, "link", "link_base64", file->contents);
-        else
-            write_contents(json, "text", "base64", file->contents);
-        json_bool(json, "executable", file->type == FILE_REGULAR && attributes_are_executable(&file->attributes));
-        attributes_write(json, &file->attributes);
-        json_object_end(json);
-    }
-    json_list_end(json);
+    write_files(json, plan);
     json_strings(json, "collect", &request->collect);
     json_object_end(json);
 }
 
-void describe_as_json(struct json *json, const char *id, const struct plan *plan, const struct digest *digest)
+static void write_batch_job(struct json *json, const char *key, const struct approval_batch *batch, int64_t index)
 {
-    json_object(json, NULL);
-    json_integer(json, "version", QUESTION_VERSION);
-    json_string(json, "id", id);
-    json_string(json, "job_sha256", digest->hex);
+    const struct plan *plan = batch->plan_job(batch->context, index);
+    json_object(json, key);
     write_request(json, plan);
     write_plan(json, "plan", plan);
+    json_object_end(json);
+}
+
+static void write_batch(struct json *json, const struct plan *plan, const struct approval_batch *batch)
+{
+    json_object(json, "batch");
+    json_string(json, "role", plan->sandbox.role->name);
+    write_files(json, plan);
+    json_strings(json, "preload", batch->preloads);
+    if (batch->has_setup)
+        write_batch_job(json, "setup", batch, -1);
+    else
+        json_null(json, "setup");
+    json_list(json, "jobs");
+    for (int64_t index = 0; index < (int64_t)batch->job_count; index++)
+        write_batch_job(json, NULL, batch, index);
+    json_list_end(json);
+    json_object_end(json);
+}
+
+void describe_as_json(struct json *json, const char *id, const struct approved_job *job)
+{
+    json_object(json, NULL);
+    json_integer(json, "version", job->batch ? BATCH_QUESTION_VERSION : JOB_QUESTION_VERSION);
+    json_string(json, "id", id);
+    json_string(json, "job_sha256", job->digest.hex);
+    if (job->batch) {
+        write_batch(json, &job->plan, job->batch);
+    } else {
+        write_request(json, &job->plan);
+        write_plan(json, "plan", &job->plan);
+    }
     json_object_end(json);
 }

@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "runtime/policy/plan.h"
+#include "runtime/approval/approval.h"
 
 struct digest describe_digest(const struct plan *plan);
-void describe_as_json(struct json *json, const char *id, const struct plan *plan, const struct digest *digest);
+struct digest describe_batch_digest(const struct plan *plan, const struct approval_batch *batch);
+void describe_as_json(struct json *json, const char *id, const struct approved_job *job);

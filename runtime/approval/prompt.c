@@ -122,27 +122,53 @@ static void quote_data(struct page *page, const struct plan *plan)
     }
 }
 
-void prompt_describe(struct buffer *out, const struct plan *plan, const struct digest *digest, unsigned columns)
+static void quote_job(struct page *page, const struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct request *request = plan->request;
-    struct page page = {out, MAX(columns, COLUMNS_MIN)};
-    struct names variables = {0}, network = destinations_as_names(&arena, &plan->sandbox.network);
+    struct names variables = {0};
     for (size_t i = 0; i < request->env.count; i++)
         names_add(&arena, &variables,
                   arena_format(&arena, "%s=%s", request->env.items[i].name, request->env.items[i].value));
-
-    buffer_format(out, "\nruntier: a job of the role %s needs approval.\n", plan->sandbox.role->name);
-    size_t start = out->length;
-    quote_data(&page, plan);
+    quote_data(page, plan);
     if (plan->process.language) {
-        buffer_format(out, "Code (%s):\n", PRINTABLE(plan->process.language->name));
-        quote_text(&page, request->code, SIZE_MAX);
+        buffer_format(page->out, "Code (%s):\n", PRINTABLE(plan->process.language->name));
+        quote_text(page, request->code, SIZE_MAX);
     }
-    quote_list(&page, "Command", &plan->process.argv);
-    quote_list(&page, "Directory", &(struct names){(const char *[]){plan->process.cwd}, plan->process.cwd != NULL});
-    quote_list(&page, "Variables", &variables);
-    quote_list(&page, "Files to return", &request->collect);
+    quote_list(page, "Command", &plan->process.argv);
+    quote_list(page, "Directory", &(struct names){(const char *[]){plan->process.cwd}, plan->process.cwd != NULL});
+    quote_list(page, "Variables", &variables);
+    quote_list(page, "Files to return", &request->collect);
+}
+
+static void quote_batch(struct page *page, const struct plan *plan, const struct approval_batch *batch)
+{
+    quote_data(page, plan);
+    quote_list(page, "Modules to preload", batch->preloads);
+    for (int64_t index = batch->has_setup ? -1 : 0; index < (int64_t)batch->job_count; index++) {
+        if (index < 0)
+            buffer_add(page->out, "-- Setup\n");
+        else
+            buffer_format(page->out, "-- Job %" PRId64 "\n", index);
+        quote_job(page, batch->plan_job(batch->context, index));
+    }
+    buffer_format(page->out, "-- For all %" PRIu64 " jobs\n", batch->job_count);
+}
+
+void prompt_describe(struct buffer *out, const struct approved_job *job, unsigned columns)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct plan *plan = &job->plan;
+    struct page page = {out, MAX(columns, COLUMNS_MIN)};
+    struct names network = destinations_as_names(&arena, &plan->sandbox.network);
+
+    buffer_format(out, "\nruntier: a %s of the role %s needs approval.\n", job->batch ? "batch" : "job",
+                  plan->sandbox.role->name);
+    size_t start = out->length;
+    if (job->batch)
+        quote_batch(&page, plan, job->batch);
+    else
+        quote_job(&page, plan);
     quote_list(&page, "Image", &(struct names){(const char *[]){plan->sandbox.image}, 1});
     quote_list(&page, "User",
                &(struct names){(const char *[]){plan_user(plan)}, plan->sandbox.role->user != ROLE_USER_AGENT});
@@ -158,5 +184,5 @@ void prompt_describe(struct buffer *out, const struct plan *plan, const struct d
                   LIMIT_TEXT(LIMIT_TIMEOUT, plan->sandbox.limits.value[LIMIT_TIMEOUT]));
     if (page.unshown_bytes)
         buffer_format(out, "%" PRIu64 " bytes of its files and input are not shown.\n", page.unshown_bytes);
-    buffer_format(out, "SHA-256 %s\n", digest->hex);
+    buffer_format(out, "SHA-256 %s\n", job->digest.hex);
 }

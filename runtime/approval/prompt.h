@@ -4,6 +4,6 @@
  */
 #pragma once
 
-#include "runtime/policy/plan.h"
+#include "runtime/approval/approval.h"
 
-void prompt_describe(struct buffer *out, const struct plan *plan, const struct digest *digest, unsigned columns);
+void prompt_describe(struct buffer *out, const struct approved_job *job, unsigned columns);

@@ -22,6 +22,13 @@ static struct bytes code_of(const struct request *request, struct buffer *words)
     return (struct bytes){words->data, words->length};
 }
 
+struct digest audit_code_digest(const struct request *request)
+{
+    AUTO_BUFFER struct buffer words = {0};
+    struct bytes bytes = code_of(request, &words);
+    return bytes_are_present(bytes) ? digest_of_bytes(bytes) : (struct digest){0};
+}
+
 static int keep_code(int dir, const struct request *request, struct error *err)
 {
     AUTO_BUFFER struct buffer words = {0};
@@ -114,6 +121,10 @@ static void write_caller(struct json *json, const struct audit_log *log)
         write_local_caller(json);
     if (log->session)
         json_string(json, "session", log->session);
+    if (log->batch)
+        json_string(json, "batch", log->batch);
+    if (log->batch && log->batch_index >= 0)
+        json_integer(json, "index", log->batch_index);
 }
 
 static void write_origin(struct json *json, const struct audit_log *log, const struct policy *policy,
@@ -123,9 +134,7 @@ static void write_origin(struct json *json, const struct audit_log *log, const s
     json_string(json, "policy", policy ? policy->path : NULL);
     json_string(json, "policy_sha256", policy ? policy->digest.hex : NULL);
 
-    AUTO_BUFFER struct buffer words = {0};
-    struct bytes bytes = request ? code_of(request, &words) : (struct bytes){0};
-    struct digest code = bytes_are_present(bytes) ? digest_of_bytes(bytes) : (struct digest){0};
+    struct digest code = request ? audit_code_digest(request) : (struct digest){0};
     json_string(json, "code_sha256", code.hex[0] ? code.hex : NULL);
     if (request && request->key)
         write_short(json, "key", request->key);
@@ -160,7 +169,7 @@ int audit_decision(const struct audit_log *log, const char *id, const struct pla
     json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
     write_short(&json, "command", plan->process.argv.items[0]);
     write_origin(&json, log, plan->sandbox.policy, plan->request);
-    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+    return end_event(log, &json, &body, log->batch ? AUDIT_BUFFERED : AUDIT_ON_DISK, err);
 }
 
 int audit_refusal(const struct audit_log *log, const struct policy *policy, const struct request *request,
@@ -273,6 +282,42 @@ int audit_session_expiry(const struct audit_log *log, int64_t expires_ms, struct
     write_caller(&json, log);
     json_integer(&json, "expires_ms", expires_ms);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_batch_start(const struct audit_log *log, const struct plan *plan, uint64_t job_count,
+                      const struct names *preloads, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "batch_start", log->batch);
+    json_string(&json, "role", plan->sandbox.role->name);
+    json_integer(&json, "job_count", (int64_t)job_count);
+    json_strings(&json, "preload", preloads);
+    write_origin(&json, log, plan->sandbox.policy, NULL);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
+}
+
+int audit_batch_jobs(const struct audit_log *log, const struct announced_job *jobs, size_t count, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "batch_jobs", log->batch);
+    json_list(&json, "jobs");
+    for (const struct announced_job *job = jobs; job < jobs + count; job++) {
+        json_object(&json, NULL);
+        json_string(&json, "id", job->id);
+        json_string(&json, "code_sha256", job->code.hex);
+        json_object_end(&json);
+    }
+    json_list_end(&json);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_batch_end(const struct audit_log *log, uint64_t results, const struct error *failure, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "batch_end", log->batch);
+    json_integer(&json, "results", (int64_t)results);
+    result_write_error(&json, failure);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
 int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err)

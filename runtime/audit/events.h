@@ -16,7 +16,12 @@ int audit_keep(const struct audit_log *log, const char *id, const struct plan *p
                struct error *err);
 void kept_copies_close(struct kept_copies *copies);
 
-/* The record is on disk before this returns, because the job that follows may crash the machine. */
+/* Of the request's code, or of its command. Empty if it has neither. */
+struct digest audit_code_digest(const struct request *request);
+/*
+ * The record is on disk before this returns, because the job that follows may crash the machine. In a batch,
+ * audit_batch_jobs has done that.
+ */
 int audit_decision(const struct audit_log *log, const char *id, const struct plan *plan,
                    const struct runtime_class *class, const char *image_digest, struct error *err);
 /*
@@ -35,6 +40,18 @@ int audit_container(const struct audit_log *log, const char *id, const struct po
                     const struct member *facts, size_t fact_count, const struct error *refusal, struct error *err);
 /* Records a run whose supervisor died between the decision and the result. */
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
+
+/* These record events of the batch that `log->batch` names. */
+struct announced_job {
+    char id[RANDOM_ID_LENGTH + 1];
+    struct digest code;
+};
+
+int audit_batch_start(const struct audit_log *log, const struct plan *plan, uint64_t job_count,
+                      const struct names *preloads, struct error *err);
+/* Lists the jobs that may run next, and waits for the disk once for all of them. */
+int audit_batch_jobs(const struct audit_log *log, const struct announced_job *jobs, size_t count, struct error *err);
+int audit_batch_end(const struct audit_log *log, uint64_t results, const struct error *failure, struct error *err);
 
 /* These record events of the session that `log->session` names. */
 struct session_opening {

@@ -18,6 +18,8 @@ struct audit_log {
     struct audit_settings settings;     /* borrowed */
     const struct remote_caller *caller; /* NULL for whoever runs this process; borrowed */
     const char *session;                /* NULL outside a session; borrowed */
+    const char *batch;                  /* NULL outside a batch; borrowed */
+    int64_t batch_index;                /* of the job that is being run; negative for anything else */
 };
 
 enum audit_durability { AUDIT_BUFFERED, AUDIT_ON_DISK };

@@ -262,7 +262,7 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
         return fail(err, ERROR_NETWORK_DENIED,
                     "network: the strict filter (%s) forbids internet sockets; ask for no network and no route",
                     plan->seccomp_rule);
-    return plan_check_files_fit(plan, err);
+    return plan_check_files_fit(plan, 0, err);
 }
 
 void plan_free(struct plan *plan)

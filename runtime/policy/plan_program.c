@@ -210,9 +210,9 @@ uint64_t plan_file_bytes(const struct process_plan *plan)
     return needed;
 }
 
-int plan_check_files_fit(const struct plan *plan, struct error *err)
+int plan_check_files_fit(const struct plan *plan, uint64_t other_bytes, struct error *err)
 {
-    uint64_t needed = plan_file_bytes(&plan->process);
+    uint64_t needed = plan_file_bytes(&plan->process) + other_bytes;
     /* The workspace is in memory, so both limits apply. */
     static const enum limit_key keys[] = {LIMIT_DISK, LIMIT_MEMORY};
     for (size_t i = 0; i < COUNT_OF(keys); i++)

@@ -83,6 +83,7 @@ struct role {
     const char *image;
     struct names images; /* names, patterns and digests */
     bool writable_root;
+    bool shared_batches; /* the jobs of one batch may use a sandbox in turn */
     enum role_user user;
     bool workspace_in_memory; /* a session's files; those of a single job always are */
     struct host_mounts mounts;

@@ -201,11 +201,11 @@ static int check_role(struct policy *policy, const struct field *entry, const st
 
 static int read_role(struct policy *policy, const struct field *entry, struct role *role, struct error *err)
 {
-    *role = (struct role){.name = entry->key, .image = HOST_IMAGE};
+    *role = (struct role){.name = entry->key, .image = HOST_IMAGE, .shared_batches = true};
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
                   KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "ports", "approval", "pool", "keep", "writable_root", "user", "workspace"),
+                       "ports", "approval", "pool", "keep", "writable_root", "user", "workspace", "shared_batches"),
                   err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
@@ -216,6 +216,7 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
         read_ports(policy, MEMBER(entry, "ports"), &role->ports, err) < 0 ||
         read_approval(policy, MEMBER(entry, "approval"), role, err) < 0 ||
         read_pool(policy, MEMBER(entry, "pool"), &role->pool, err) < 0 ||
+        field_bool(MEMBER(entry, "shared_batches"), &role->shared_batches, err) < 0 ||
         read_workspace(MEMBER(entry, "workspace"), role, err) < 0 || read_keep(MEMBER(entry, "keep"), role, err) < 0)
         return -1;
     return check_role(policy, entry, role, err);

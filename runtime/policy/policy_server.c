@@ -16,6 +16,17 @@ static bool is_module_name(const char *name)
     return true;
 }
 
+int preloads_read(const struct field *field, struct names *modules, struct error *err)
+{
+    if (field_strings(field, LIST_ENTRIES_MAX, modules, err) < 0)
+        return -1;
+    for (size_t i = 0; i < modules->count; i++)
+        if (!modules->items[i][0] || strlen(modules->items[i]) > 100 || !is_module_name(modules->items[i]))
+            return field_fail(field, err, "\"%.100s\" is not a module's name, such as json or numpy.linalg",
+                              modules->items[i]);
+    return 0;
+}
+
 int read_pool(const struct policy *policy, const struct field *field, struct pool_settings *pool, struct error *err)
 {
     struct field language = field_get(field, "language"), preload = field_get(field, "preload");
@@ -24,7 +35,7 @@ int read_pool(const struct policy *policy, const struct field *field, struct poo
         field_unsigned(MEMBER(field, "size"), LIST_ENTRIES_MAX, &size, err) < 0 ||
         field_name(&language, &pool->language, err) < 0 ||
         (pool->language && read_language_name(policy, &language, &pool->language, err) < 0) ||
-        field_strings(&preload, LIST_ENTRIES_MAX, &pool->preload, err) < 0)
+        preloads_read(&preload, &pool->preload, err) < 0)
         return -1;
     uint64_t sessions = MIN(size, POOL_SESSIONS_DEFAULT);
     if (field_unsigned(MEMBER(field, "sessions"), LIST_ENTRIES_MAX, &sessions, err) < 0)
@@ -33,11 +44,6 @@ int read_pool(const struct policy *policy, const struct field *field, struct poo
     pool->sessions = sessions;
     if (pool->preload.count && (!pool->language || strcasecmp(pool->language, PYTHON_LANGUAGE) != 0))
         return field_fail(&preload, err, "only Python has modules to preload; add \"language: python\"");
-    for (size_t i = 0; i < pool->preload.count; i++)
-        if (!pool->preload.items[i][0] || strlen(pool->preload.items[i]) > 100 ||
-            !is_module_name(pool->preload.items[i]))
-            return field_fail(&preload, err, "\"%.100s\" is not a module's name, such as json or numpy.linalg",
-                              pool->preload.items[i]);
     return 0;
 }
 

@@ -33,5 +33,7 @@ struct server_settings {
     uint64_t memory_with_pools_bytes;
 };
 
+/* Reads a list of Python modules, of a pool or a batch. */
+int preloads_read(const struct field *field, struct names *modules, struct error *err);
 /* Gives `concurrency` and `memory_bytes` their defaults, which depend on the host, where the policy left them at 0. */
 void server_settings_fit_host(struct server_settings *settings);

@@ -58,6 +58,14 @@ const char *status_name(enum status status)
     return names[status];
 }
 
+enum status status_named(const char *name)
+{
+    enum status status = STATUS_EXEC_FAILED;
+    while (status > STATUS_ERROR && strcmp(status_name(status), name) != 0)
+        status--;
+    return status;
+}
+
 bool result_used_its_cpu_time(const struct result *result)
 {
     uint64_t limit_ms = result->limits.value[LIMIT_CPU_TIME];

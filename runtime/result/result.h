@@ -87,6 +87,8 @@ void result_free(struct result *result);
 
 enum status status_of_error(enum error_code code);
 const char *status_name(enum status status);
+/* Returns STATUS_ERROR for an unknown name. */
+enum status status_named(const char *name);
 int result_exit_code(const struct result *result);
 bool result_used_its_cpu_time(const struct result *result);
 /* A name such as "SIGSEGV". The text lasts until the end of the enclosing block. */

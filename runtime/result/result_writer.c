@@ -155,6 +155,17 @@ static bool write_next_rich_item(struct result_writer *writer)
     return has_item;
 }
 
+static void write_place(struct json *json, const struct batch_place *place)
+{
+    if (place->index >= 0)
+        json_integer(json, "index", place->index);
+    else
+        json_null(json, "index");
+    json_string(json, "sandbox", place->sandbox);
+    if (place->warning)
+        json_string(json, "warning", place->warning);
+}
+
 static void write_rest(struct json *json, const struct result *result)
 {
     result_write_placement(json, result);
@@ -184,6 +195,8 @@ bool result_writer_step(struct result_writer *writer)
     switch (writer->step) {
     case STEP_VERDICT:
         json_object(json, NULL);
+        if (writer->place)
+            write_place(json, writer->place);
         json_string(json, "id", result->id);
         result_write_verdict(json, result);
         break;

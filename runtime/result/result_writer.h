@@ -30,13 +30,20 @@ struct result_entries {
 };
 bool result_entries_next(void *result_entries, struct result_entry *entry);
 
-/* Set the first five members, and zero the rest. */
+/* What a line of a batch has beyond its result. */
+struct batch_place {
+    int64_t index;                 /* negative for the setup, and for the batch as a whole */
+    const char *sandbox, *warning; /* either may be NULL */
+};
+
+/* Set the first five members and perhaps `place`, and zero the rest. */
 struct result_writer {
     struct json *json;
     const struct result *result; /* its streams' bytes and its lists are not read from here */
     struct bytes streams[2];
     result_entry_source *next_entry;
     void *entries;
+    const struct batch_place *place;
 
     unsigned step;
     enum result_entry_kind list; /* the one that is open */

@@ -54,7 +54,8 @@ static uint64_t peak_memory(const struct meter *meter, const struct wire_exit *e
     uint64_t largest_process = less(exit->peak_resident_bytes, sandbox->preloaded_memory);
     /* A process's figure includes shared libraries. But a guest reuses its freed pages, which the host does not see. */
     /* And gVisor may still be giving back the last job's pages, so that no sample finds its sandbox at its smallest. */
-    bool frees_late = sandbox->use == SANDBOX_FOR_SESSION && sandbox->class->backend->kernel != KERNEL_HOST;
+    bool has_many_jobs = sandbox->use == SANDBOX_FOR_SESSION || sandbox->use == SANDBOX_FOR_BATCH;
+    bool frees_late = has_many_jobs && sandbox->class->backend->kernel != KERNEL_HOST;
     uint64_t not_the_jobs = frees_late ? 0 : meter->least_held;
     if (peak && sandbox->class->backend->kernel != KERNEL_GUEST)
         largest_process = MIN(largest_process, less(peak, not_the_jobs + meter->least_cached));

@@ -13,7 +13,7 @@
 
 struct volume;
 
-enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION };
+enum sandbox_use { SANDBOX_FOR_ONE_JOB, SANDBOX_FOR_POOL, SANDBOX_FOR_SESSION, SANDBOX_FOR_BATCH };
 
 /* All that a backend is told in order to create a sandbox. It may go on borrowing these until that is destroyed. */
 struct sandbox_request {

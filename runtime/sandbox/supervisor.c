@@ -256,7 +256,12 @@ int supervisor_await(struct supervisor *supervisor, bool (*is_done)(const void *
 
 uint32_t supervisor_open_channel(struct supervisor *supervisor, enum frame_kind kind, struct operation *owner)
 {
-    uint32_t channel = link_open(&supervisor->link, (struct frame){kind}, owner);
+    return supervisor_open_channel_with(supervisor, (struct frame){kind}, owner);
+}
+
+uint32_t supervisor_open_channel_with(struct supervisor *supervisor, struct frame opening, struct operation *owner)
+{
+    uint32_t channel = link_open(&supervisor->link, opening, owner);
     if (!channel)
         fail_for_violation(supervisor);
     /* The id that was refused stands for a channel that has closed, so what is sent on it is dropped. */

@@ -64,6 +64,7 @@ void supervisor_miss_deadline(struct supervisor *supervisor, int64_t *deadline);
 
 /* Opens a channel with a frame that has no payload. If the init has left too many open, that ends the sandbox. */
 uint32_t supervisor_open_channel(struct supervisor *supervisor, enum frame_kind kind, struct operation *owner);
+uint32_t supervisor_open_channel_with(struct supervisor *supervisor, struct frame opening, struct operation *owner);
 /* Asks the init to say that it has done all that it has been sent so far. Returns what supervisor_has_answered takes.
  */
 uint64_t supervisor_ping(struct supervisor *supervisor);

@@ -75,15 +75,24 @@ int warm_interpreter_start(struct warm_interpreter *python, struct supervisor *s
     CLEANUP(arena_free) struct arena arena = {0};
     struct sandbox *sandbox = &supervisor->sandbox;
     struct link *link = &supervisor->link;
-    const struct names *preloads = &plan->sandbox.role->pool.preload;
+    const struct names *preloads = python->template_preloads ?: &plan->sandbox.role->pool.preload;
     uint64_t empty = sandbox_memory_held(sandbox);
-    *python = (struct warm_interpreter){.operation.take_frame = take_frame, .supervisor = supervisor, .plan = plan};
+    *python = (struct warm_interpreter){.template_preloads = python->template_preloads,
+                                        .facts = python->facts,
+                                        .operation.take_frame = take_frame,
+                                        .supervisor = supervisor,
+                                        .plan = plan};
     python->channel = supervisor_open_channel(supervisor, FRAME_OPEN_INTERPRETER, &python->operation);
     struct process_plan process = plan->process;
     process.env = names_copy(&arena, &process.env);
     egress_add_variables(&supervisor->egress, supervisor->secrets, &arena, &process);
     job_send_command(link, python->channel, &process, filter);
     struct wire_start start = job_describe_start(sandbox->class->backend, &plan->sandbox.limits, &process);
+    if (python->template_preloads) {
+        start.interpreter = INTERPRETER_TEMPLATE;
+        /* The template itself is not one of a job's processes. */
+        start.process_limit += start.process_limit != UINT64_MAX;
+    }
     link_send(link, (struct frame){FRAME_START, python->channel, &start});
     int waiting = await_report(python, cancel_fd, warning, err);
     if (waiting <= 0)
@@ -118,20 +127,26 @@ static bool was_read(const struct warm_interpreter *python, const char *variable
            has_fact(python, "variable", variable, strcspn(variable, "="));
 }
 
+bool warm_interpreter_suits(const struct plan *plan)
+{
+    const struct process_plan *process = &plan->process;
+    return process->language && strcasecmp(process->language->name, PYTHON_LANGUAGE) == 0 &&
+           !plan->request->interpreter_args.count && !plan->request->filename && !process->cwd &&
+           !process->terminal.columns && !process->code_is_outside;
+}
+
 bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct plan *plan)
 {
     const struct plan *started = python->plan;
     const uint64_t *limits = plan->sandbox.limits.value;
-    if (!python->is_waiting || plan->process.language != started->process.language ||
-        plan->request->interpreter_args.count || plan->request->filename || plan->process.cwd ||
-        plan->process.terminal.columns || plan->process.code_is_outside ||
-        limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
+    if (!python->is_waiting || !warm_interpreter_suits(plan) || limits[LIMIT_MEMORY] < 2 * python->own_bytes ||
         (python->supervisor->sandbox.class->backend->init_limits_processes &&
          limits[LIMIT_PIDS] > started->sandbox.limits.value[LIMIT_PIDS]))
         return false;
     bool has_native_code = strstr(python->facts.data, "\nnative code\n") != NULL;
-    /* Native libraries size their thread pools when they are loaded. */
-    if (has_native_code && whole_cpus(limits[LIMIT_CPUS]) != whole_cpus(started->sandbox.limits.value[LIMIT_CPUS]))
+    /* Native libraries size their thread pools when they are loaded, and a fork inherits its CPUs. */
+    if ((has_native_code || python->template_preloads) &&
+        whole_cpus(limits[LIMIT_CPUS]) != whole_cpus(started->sandbox.limits.value[LIMIT_CPUS]))
         return false;
     for (size_t i = 0; i < plan->process.env.count; i++)
         if (!names_contain(&started->process.env, plan->process.env.items[i]) &&

@@ -5,6 +5,7 @@
 
 /* A zeroed one is not waiting. */
 struct warm_interpreter {
+    const struct names *template_preloads; /* set before it starts if it is to be a batch's template; else NULL */
     struct operation operation;
     struct supervisor *supervisor;
     uint32_t channel;
@@ -21,6 +22,8 @@ struct warm_interpreter {
  */
 int warm_interpreter_start(struct warm_interpreter *python, struct supervisor *supervisor, const struct plan *plan,
                            const struct buffer *filter, int cancel_fd, struct error *warning, struct error *err);
+/* Whether the job is one that any warm interpreter could serve. */
+bool warm_interpreter_suits(const struct plan *plan);
 /* Whether the job would find all as in a cold run, but for the preloads. */
 bool warm_interpreter_can_serve(const struct warm_interpreter *python, const struct plan *plan);
 /* Ends it, to make way for a job with these limits that it cannot serve. */

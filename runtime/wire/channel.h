@@ -41,6 +41,7 @@ enum channel_state {
     FILES_ANSWERING,
 
     STREAM_OPEN,
+    BASELINE_ANSWERING,
 };
 
 struct channel {

@@ -83,7 +83,9 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(ENTRY, sizeof(struct wire_entry), 2 * (size_t)FRAME_TEXT_MAX, WINDOWED) \
     /* An image's accounts */ \
     X(USER, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
-    X(WORKDIR, 0, FRAME_TEXT_MAX, NOT_WINDOWED)
+    X(WORKDIR, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
+    /* Batches */ \
+    X(OPEN_BASELINE, sizeof(struct wire_number), FRAME_TEXT_MAX, NOT_WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };
@@ -119,11 +121,25 @@ struct wire_close {
 };
 
 enum interpreter_use {
-    INTERPRETER_NONE, /* the job is a new process, whatever its language */
-    INTERPRETER_WARM, /* the job goes on in the interpreter that was started ahead of it */
+    INTERPRETER_NONE,     /* the job is a new process, whatever its language */
+    INTERPRETER_WARM,     /* the job goes on in the interpreter that was started ahead of it */
+    INTERPRETER_TEMPLATE, /* the job is a fork of that interpreter, which stays for the next one */
     /* The job runs in the interpreter that keeps a session's variables for its language. */
     INTERPRETER_SESSION_PYTHON,
     INTERPRETER_SESSION_NODE,
+};
+
+/*
+ * What the init is to do about a batch's baseline, the state in which each of its jobs starts. The job's directories
+ * follow it, one a line. The answer is an errno.
+ */
+enum baseline_action {
+    BASELINE_BEGIN,   /* before the first file or process; ENOTEMPTY if the image has put files there */
+    BASELINE_CLEAR,   /* empties the directories */
+    BASELINE_SAVE,    /* takes the present state for the baseline */
+    BASELINE_RESTORE, /* ESTALE if the files must be cleared and sent again; any other errno if the sandbox must go */
+    BASELINE_FIND,    /* 0 if the one path exists */
+    BASELINE_EXPORT,  /* sends the one directory as a tar */
 };
 
 struct wire_start {

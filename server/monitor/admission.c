@@ -51,6 +51,8 @@ static void count_running(struct admission *admission, const struct admission_en
     struct admission_session *session = entry->session;
     if (!entry->is_long_lived)
         entry->share->running += (size_t)change;
+    if (entry->batch)
+        entry->batch->slots += (size_t)change;
     if (!session)
         return;
     session->running[class_of(entry)] += (size_t)change;
@@ -186,9 +188,19 @@ static bool fits_without_slot(const struct admission *admission, const struct lo
     return more == 0 || has_memory_room(admission, load, more);
 }
 
-static bool comes_before(const struct admission_share *one, const struct admission_share *other)
+size_t admission_slots_held(const struct admission_entry *entry)
 {
-    return one->running != other->running ? one->running < other->running : one->last_turn < other->last_turn;
+    return entry->batch ? entry->batch->slots : 0;
+}
+
+/* Among one caller's requests, a batch that has slots already comes last. */
+static bool comes_before(const struct admission_entry *one, const struct admission_entry *other)
+{
+    if (one->share == other->share)
+        return admission_slots_held(one) < admission_slots_held(other);
+    if (one->share->running != other->share->running)
+        return one->share->running < other->share->running;
+    return one->share->last_turn < other->share->last_turn;
 }
 
 /* A large job whose turn it is holds back smaller ones that would fit, or it might never start. */
@@ -201,12 +213,23 @@ static struct admission_entry *next_to_start(const struct admission *admission)
             continue;
         if (!takes_slot(entry) && fits_without_slot(admission, &load, entry))
             return entry;
-        if (takes_slot(entry) && (!best || comes_before(entry->share, best->share)))
+        if (takes_slot(entry) && (!best || comes_before(entry, best)))
             best = entry;
     }
     if (!best || load.running >= admission->settings->concurrency)
         return NULL;
     return has_memory_room(admission, &load, added_memory(best)) ? best : NULL;
+}
+
+const struct admission_entry *admission_next_in_turn(const struct admission *admission)
+{
+    struct load load = admission_load(admission);
+    const struct admission_entry *best = NULL;
+    for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next)
+        if ((takes_slot(entry) || takes_memory(entry)) && !is_passed_over(admission, &load, entry) &&
+            (!best || comes_before(entry, best)))
+            best = entry;
+    return best;
 }
 
 static void start_what_may(struct admission *admission)

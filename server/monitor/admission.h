@@ -50,6 +50,8 @@ struct admission_entry {
     int64_t arrived;
     struct admission_share *share;
     struct admission_session *session; /* NULL outside one, and once it has ended */
+    struct admission_entry *batch;     /* for which this asks for a slot; it outlives this entry */
+    size_t slots;                      /* that run for this batch */
     bool needs_slot, needs_memory, creates_session, is_long_lived, returns_result;
     bool is_refusal;       /* it needs a worker only to be audited, so it does not wait behind jobs */
     bool is_chore;         /* it needs a worker only for a moment; with the refusals, there are few at once */
@@ -90,6 +92,11 @@ void admission_remove(struct admission *admission, struct admission_entry *entry
 /* Refuses what has waited too long, starts what may start, makes room for what may not, and returns the next deadline.
  */
 int64_t admission_tick(struct admission *admission);
+
+/* After a tick: the first of those that wait only for a running job to end, or NULL. */
+const struct admission_entry *admission_next_in_turn(const struct admission *admission);
+/* By the batch for which the entry asks, if any. */
+size_t admission_slots_held(const struct admission_entry *entry);
 
 /* For a session with processes of its own, give its limit. */
 void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes);

@@ -4,6 +4,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
+#include "server/monitor/batches.h"
 #include "server/monitor/capacity.h"
 #include "server/monitor/config.h"
 #include "server/monitor/drain.h"

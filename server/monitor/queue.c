@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/files.h"
+#include "server/monitor/batches.h"
 #include "server/monitor/config.h"
 #include "server/monitor/keys.h"
 #include "server/monitor/log.h"
@@ -26,6 +27,10 @@ static void start(struct admission_entry *entry)
         queue_answer_session(request, session_of(request), ANSWER_JOINED);
     else if (request->command.message.operation == API_RESUME_SESSION)
         queue_answer_session(request, session_of(request), ANSWER_STATE);
+    else if (entry->batch && entry->is_refusal)
+        queue_refuse(request, &request->command.refusal);
+    else if (entry->batch)
+        batch_answer_slot(request, NULL);
     else if (workers_start_request(request, &err) < 0)
         queue_refuse(request, &err);
 }
@@ -62,6 +67,8 @@ void queue_withdraw(struct queued_request *request)
 
 void queue_free(struct queued_request *request)
 {
+    if (request->command.message.operation == API_BATCH)
+        batch_free_slots(request);
     admission_remove(&admission, &request->entry);
     watch_close(&request->reply);
     close_fd(&request->body);
@@ -125,6 +132,8 @@ void queue_refuse(struct queued_request *request, const struct error *err)
         event_send_error(request->reply.fd, NULL, err);
         metrics_count_reply(status_label(err->code));
     }
+    if (request->entry.batch)
+        batch_answer_slot(request, err);
     if (!request_needs(request)->is_probe)
         log_request(request, err->code, NULL, err);
     key_settle(request, err);

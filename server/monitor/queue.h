@@ -29,6 +29,10 @@ struct queued_request {
 
     struct queued_request *next_pauser; /* private to the sessions */
 
+    /* Private to batches.c, for a slot. */
+    int64_t granted_at;
+    bool is_recalled;
+
     /* Private to workers.c. */
     struct worker *worker;
     int input, resizes; /* the monitor's ends of an interactive job's stdin and terminal sizes; otherwise -1 */

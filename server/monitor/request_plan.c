@@ -1,6 +1,7 @@
 #include "server/monitor/request_plan.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "server/monitor/config.h"
 #include "server/monitor/stored_sessions.h"
@@ -22,7 +23,9 @@ static int admit_new_sandbox(struct queued_request *request, const struct reques
         return fail(err, ERROR_CONFLICT, "role: a new policy changed the default while the request waited; try again");
     request->pool_key = pool_key_of(&head->plan);
     request->limits = sandbox->limits;
-    request->entry.memory = sandbox->limits.value[LIMIT_MEMORY];
+    /* Any of a batch's jobs may come to any of its slots. One that asks for too much is refused by the worker. */
+    uint64_t largest_job = MIN(request->command.message.jobs.most_memory, head->plan.max_limits.value[LIMIT_MEMORY]);
+    request->entry.memory = MAX(sandbox->limits.value[LIMIT_MEMORY], largest_job);
     if (sandbox->tier->class_count)
         request->entry.memory += sandbox->tier->classes[0]->overhead_memory;
     if (request->entry.memory > policy->server.memory_bytes)
@@ -72,7 +75,7 @@ static int plan(struct queued_request *request, struct opening *opening, struct 
             request->limits.value[LIMIT_OUTPUT] = head->request.limits.value[LIMIT_OUTPUT];
         return 0;
     }
-    if (!needs->is_job)
+    if (!needs->is_job && !request->entry.batch && request->command.message.operation != API_BATCH)
         return 0;
     if (check_role(caller, head, err) < 0 || request_head_plan(head, config_engine(), config_policy(), err) < 0)
         return -1;

@@ -13,6 +13,7 @@
 #include "backends/table.h"
 #include "runtime/base/process.h"
 #include "runtime/base/version.h"
+#include "server/monitor/batches.h"
 #include "server/monitor/children.h"
 #include "server/monitor/config.h"
 #include "server/monitor/drain.h"
@@ -44,6 +45,7 @@ static void reload(void)
     for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next)
         request_plan(REQUEST_OF(entry));
     sessions_review();
+    batches_send_policy();
     log_event("info", "reloaded", KEYS("policy_sha256", policy->digest.hex));
 }
 
@@ -124,7 +126,7 @@ static int start(const struct serve_options *options, struct error *err)
 /* Lets each module do what is due, in an order that matters, and returns the earliest of their next deadlines. */
 static int64_t tick(void)
 {
-    int64_t deadlines[7];
+    int64_t deadlines[8];
     if (spawners_are_lost() && !drain_has_begun())
         drain_begin();
     deadlines[0] = spawners_tick();
@@ -134,6 +136,7 @@ static int64_t tick(void)
     deadlines[4] = pools_tick();
     deadlines[5] = keys_tick();
     deadlines[6] = listeners_tick();
+    deadlines[7] = batches_tick();
     int64_t next = NEVER;
     for (size_t i = 0; i < COUNT_OF(deadlines); i++)
         next = MIN(next, deadlines[i]);

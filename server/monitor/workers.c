@@ -10,6 +10,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
+#include "server/monitor/batches.h"
 #include "server/monitor/config.h"
 #include "server/monitor/keys.h"
 #include "server/monitor/list.h"
@@ -260,7 +261,9 @@ static void take_report(struct worker *worker, const struct worker_report *repor
     struct queued_request *request = find_request(worker, report->id[0] ? report->id : NULL);
     if (worker->member)
         pools_take_report(worker->member, report);
-    if (request && report->kind == REPORT_DONE) {
+    if (request && report->kind >= REPORT_WANTS_SLOT) {
+        batch_take_report(request, report);
+    } else if (request && report->kind == REPORT_DONE) {
         if (*receipt >= 0)
             unread_add(&request->account->share, take_fd(receipt), report->unread_bytes);
         finish_request(request, report);
@@ -354,15 +357,20 @@ int worker_send_policy(struct worker *worker)
                         (struct bytes){.data = policy.path, .length = strlen(policy.path)}, &policy.text, 1);
 }
 
+void worker_send_notice(struct worker *worker, enum command_kind kind, const char *id, const struct error *refusal)
+{
+    struct worker_command notice = {.kind = kind, .refusal = refusal ? *refusal : (struct error){0}};
+    snprintf(notice.id, sizeof(notice.id), "%s", id);
+    send_command(worker, &notice, (struct bytes){0}, NULL, 0);
+}
+
 void workers_cancel_request(struct queued_request *request)
 {
-    struct worker_command cancel = {.kind = COMMAND_CANCEL};
     if (request->is_cancelled)
         return;
     request->is_cancelled = true;
-    memcpy(cancel.id, request->command.id, sizeof(cancel.id));
     request->may_change_worker = false;
-    send_command(request->worker, &cancel, (struct bytes){0}, NULL, 0);
+    worker_send_notice(request->worker, COMMAND_CANCEL, request->command.id, NULL);
 }
 
 void worker_dismiss(struct worker *worker)
@@ -381,7 +389,7 @@ void worker_dismiss(struct worker *worker)
 void worker_stop_session(struct worker *worker, const char *id, const struct error *why)
 {
     snprintf(worker->stopped_session, sizeof(worker->stopped_session), "%s", id);
-    send_command(worker, &(struct worker_command){.kind = COMMAND_STOP, .refusal = *why}, (struct bytes){0}, NULL, 0);
+    worker_send_notice(worker, COMMAND_STOP, "", why);
     worker_dismiss(worker);
 }
 

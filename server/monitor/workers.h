@@ -13,7 +13,9 @@ void workers_cancel_request(struct queued_request *request);
 
 /* Its reports go to pools_take_report until it is given a request or dismissed. NULL on failure. */
 struct worker *worker_start_for_pool(struct pool_member *member, const char *role, bool for_session, struct error *err);
-/* To a worker that holds a session. Sets errno. */
+/* Sends a command that has nothing attached. `refusal` may be NULL. */
+void worker_send_notice(struct worker *worker, enum command_kind kind, const char *id, const struct error *refusal);
+/* To a worker that holds a session or a batch. Sets errno. */
 int worker_send_policy(struct worker *worker);
 /* It cancels its requests, ends its sandbox and exits. Its pool or session hears no more of it. */
 void worker_dismiss(struct worker *worker);

@@ -45,6 +45,10 @@ enum event_kind {
     /* The last event of a reply; see descriptions.h. */
     EVENT_SNAPSHOT,
     EVENT_SNAPSHOTS,
+
+    /* A batch: the first, then one for each line, and then EVENT_END. */
+    EVENT_BATCH,
+    EVENT_BATCH_RESULT, /* `number` is the job's index, or -1; see packed_result.h */
     EVENT_KIND_COUNT,
 };
 

@@ -49,6 +49,11 @@ struct operation_needs {
 #define API_OPERATIONS(X) \
     X(API_RUN,            submit,          start_job,      .caller = true, .slot = true, .memory = true, \
       .body = BODY_DOCUMENT, .is_job = true, .log_event = "run") \
+    X(API_BATCH,          batches_submit,  start_batch,    .caller = true, .body = BODY_DOCUMENT, \
+      .long_lived = true, .log_event = "batch") \
+    /* Room for one of a batch's sandboxes. */ \
+    X(API_BATCH_SLOT,     NULL,            NULL,           .is_internal = true, .slot = true, .memory = true, \
+      .is_probe = true) \
     X(API_CREATE_SESSION, sessions_create, start_session,  .caller = true, .slot = true, .memory = true, \
       .session = SESSION_CREATED, .body = BODY_DOCUMENT, .log_event = "session_created") \
     X(API_SESSION_RUN,    submit,          start_job,      .caller = true, .slot = true, .memory = true, \

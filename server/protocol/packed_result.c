@@ -71,11 +71,8 @@ static void pack_summary(struct buffer *out, const struct result *result)
 static enum status unpack_status(struct record_reader *record)
 {
     const char *name = record_text(record);
-    for (enum status status = 0; status <= STATUS_EXEC_FAILED; status++)
-        if (strcmp(status_name(status), name) == 0)
-            return status;
-    record->is_malformed = true;
-    return STATUS_ERROR;
+    record->is_malformed |= strcmp(status_name(status_named(name)), name) != 0;
+    return status_named(name);
 }
 
 static void unpack_summary(struct record_reader *record, struct result *result)
@@ -227,6 +224,7 @@ int packed_result_send(int socket, const struct packed_result *packed, int recei
     files[packed->file_count] = receipt;
     return event_send(socket, &(struct outgoing_event){
                                   .kind = packed->kind,
+                                  .number = packed->number,
                                   .payload = {.data = packed->payload.data, .length = packed->payload.length},
                                   .files = files,
                                   .file_count = packed->file_count + (receipt >= 0),
@@ -269,6 +267,41 @@ int result_reader_open(struct result_reader *reader, struct event *event, struct
     }
     reader->entries = rest;
     return record_was_sound(&record) ? 0 : -1;
+}
+
+void batch_place_pack(struct buffer *out, const char *sandbox, const char *warning)
+{
+    size_t start = record_begin(out);
+    record_add_text(out, sandbox);
+    record_add_text(out, warning);
+    record_end(out, start);
+}
+
+int result_reader_open_in_batch(struct result_reader *reader, struct event *event)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct bytes rest = spool_whole(&event->payload);
+    struct record_reader record = record_open(&arena, &rest);
+    const char *sandbox = record_optional_text(&record), *warning = record_optional_text(&record);
+    if (result_reader_open(reader, event, rest) < 0 || !record_was_sound(&record))
+        return -1;
+    struct arena *kept = &reader->result.arena;
+    reader->place = (struct batch_place){.index = (int64_t)event->header.number,
+                                         .sandbox = sandbox ? arena_string(kept, sandbox) : NULL,
+                                         .warning = warning ? arena_string(kept, warning) : NULL};
+    return 0;
+}
+
+struct result_writer result_reader_writer(struct result_reader *reader, const struct event *event, struct json *json)
+{
+    return (struct result_writer){
+        .json = json,
+        .result = &reader->result,
+        .streams = {reader->streams[0], reader->streams[1]},
+        .next_entry = result_reader_next,
+        .entries = reader,
+        .place = event->header.kind == EVENT_BATCH_RESULT ? &reader->place : NULL,
+    };
 }
 
 void result_reader_close(struct result_reader *reader)

@@ -22,6 +22,7 @@ void result_pack_whole(const struct result *result, void (*take)(void *context, 
 /* A result that is ready to send. It borrows the result's files. Start with its kind, and anything to go before it. */
 struct packed_result {
     enum event_kind kind;
+    uint64_t number;
     struct buffer payload;
     int files[RESULT_SPOOL_COUNT];
     size_t file_count;
@@ -34,6 +35,9 @@ void result_pack(struct result *result, struct packed_result *packed);
 int packed_result_send(int socket, const struct packed_result *packed, int receipt);
 void packed_result_free(struct packed_result *packed);
 
+/* In a batch's events, this record comes before the result. The index is the event's number. */
+void batch_place_pack(struct buffer *out, const char *sandbox, const char *warning);
+
 /* Reads a result out of an event, which must outlive it. Only one of its entries is in memory at a time. */
 struct result_reader {
     struct result result; /* without its streams' bytes and its lists */
@@ -41,11 +45,16 @@ struct result_reader {
     struct spool attached[RESULT_SPOOL_COUNT];
     struct bytes entries; /* those that are still to be read */
     struct arena entry_arena;
+    struct batch_place place;
     bool is_malformed;
 };
 
 /* `rest` is the part of the event's payload that has it. Fails if it is malformed. Close the reader either way. */
 int result_reader_open(struct result_reader *reader, struct event *event, struct bytes rest);
+/* The same for an EVENT_BATCH_RESULT. */
+int result_reader_open_in_batch(struct result_reader *reader, struct event *event);
+/* Returns a writer of its result, which borrows the reader. */
+struct result_writer result_reader_writer(struct result_reader *reader, const struct event *event, struct json *json);
 /* A result_entry_source. It also returns false at an entry that is malformed, and then sets `is_malformed`. */
 bool result_reader_next(void *result_reader, struct result_entry *entry);
 void result_reader_close(struct result_reader *reader);

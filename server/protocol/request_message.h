@@ -13,6 +13,7 @@
 #include "runtime/base/path.h"
 #include "runtime/wire/files.h"
 #include "runtime/wire/layout.h"
+#include "server/protocol/job_list.h"
 #include "server/protocol/operations.h"
 
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
@@ -67,6 +68,7 @@ struct request_message {
     struct attributes attributes; /* for a file that is put */
     struct file_arguments file;
     struct process_arguments process;
+    struct job_list jobs; /* API_BATCH */
     char token[TOKEN_BYTES_MAX + 1];
     char target[SESSION_NAME_MAX + 1]; /* the run, session or role that it is about */
     char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, a process's id, or the key of the run to cancel */

@@ -43,7 +43,7 @@ void tree_pack_members(struct buffer *out, const struct node *map, const char *c
             pack_member(out, &map->members[i]);
 }
 
-static int malformed(struct error *err)
+int tree_fail_as_damaged(struct error *err)
 {
     return fail(err, ERROR_INVALID_REQUEST, "the request was damaged on its way through the server");
 }
@@ -52,11 +52,11 @@ static int unpack_text(struct node_builder *builder, int tag, const char **at, c
 {
     uint32_t length;
     if ((size_t)(end - *at) < sizeof(length))
-        return malformed(err);
+        return tree_fail_as_damaged(err);
     memcpy(&length, *at, sizeof(length));
     const char *text = *at + sizeof(length);
     if (length > (size_t)(end - text) || !utf8_is_valid(text, length) || (tag == TAG_KEY) != builder_wants_key(builder))
-        return malformed(err);
+        return tree_fail_as_damaged(err);
     *at = text + length;
     if (tag == TAG_KEY)
         return builder_key(builder, text, length, err);
@@ -77,11 +77,11 @@ static int unpack_piece(struct node_builder *builder, const struct buffer *piece
     for (const char *at = buffer_text(piece), *end = at + piece->length; at < end;) {
         int tag = (unsigned char)*at++;
         if (tag > TAG_END || (tag == TAG_END && (builder->depth == 1 || builder->key)))
-            return malformed(err);
+            return tree_fail_as_damaged(err);
         if (unpack_item(builder, tag, &at, end, err) < 0)
             return -1;
     }
-    return builder->depth == 1 && !builder->key ? 0 : malformed(err);
+    return builder->depth == 1 && !builder->key ? 0 : tree_fail_as_damaged(err);
 }
 
 int tree_unpack_map(struct arena *arena, const struct buffer *pieces, size_t count, const struct node **map,

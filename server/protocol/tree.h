@@ -9,6 +9,8 @@ void tree_pack_members(struct buffer *out, const struct node *map, const char *c
 /* Makes one map of the members in all the pieces. It checks all that json_parse would. */
 int tree_unpack_map(struct arena *arena, const struct buffer *pieces, size_t count, const struct node **map,
                     struct error *err);
+/* For packed bytes that no front would have made. */
+int tree_fail_as_damaged(struct error *err);
 
 /*
  * It is equal for values that differ only in the order of their keys, or in members that are null. `contents` may be

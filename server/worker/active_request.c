@@ -4,10 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/protocol/events.h"
+#include "server/protocol/tree.h"
+#include "server/worker/batch.h"
 #include "server/worker/follower.h"
 #include "server/worker/job.h"
 #include "server/worker/port.h"
@@ -37,6 +41,39 @@ struct active_request *active_request_receive(struct worker_state *worker)
     request->report.kind = REPORT_DONE;
     memcpy(request->report.id, command->id, sizeof(command->id));
     return request;
+}
+
+/* The body's file has the contents first, and then the tree of the members that are not in the head. */
+static int read_body(struct active_request *request, struct buffer *tree, struct spool *contents, struct error *err)
+{
+    int *file = &request->fds[COMMAND_FD_BODY];
+    uint64_t contents_bytes = request->command.message.contents_bytes;
+    struct stat status;
+    if (fstat(*file, &status) < 0 || contents_bytes > (uint64_t)status.st_size ||
+        (uint64_t)status.st_size - contents_bytes > REQUEST_TREE_MAX)
+        return fail(err, ERROR_TOO_LARGE, "the request is too large");
+    size_t tree_bytes = (size_t)status.st_size - contents_bytes;
+    if (pread(*file, buffer_reserve(tree, tree_bytes), tree_bytes, (off_t)contents_bytes) != (ssize_t)tree_bytes)
+        return fail_errno(err, "cannot read the request");
+    buffer_commit(tree, tree_bytes);
+    *contents = spool_on_file(take_fd(file), contents_bytes);
+    return 0;
+}
+
+int active_request_read_document(struct active_request *request, struct arena *arena, const struct node **whole,
+                                 struct spool *contents, struct error *err)
+{
+    AUTO_BUFFER struct buffer rest = {0};
+    const struct node *head;
+    if (read_body(request, &rest, contents, err) < 0 ||
+        tree_unpack_map(arena, (const struct buffer[]){request->packed_head, rest}, 2, whole, err) < 0 ||
+        tree_unpack_map(arena, &request->packed_head, 1, &head, err) < 0)
+        return -1;
+    /* The monitor judged only the head, so a member that it judges must not come in the body. */
+    for (const char *const *key = HEAD_KEYS; *key; key++)
+        if (node_get(*whole, *key) && !node_get(head, *key))
+            return fail(err, ERROR_INVALID_REQUEST, "%s: the server's front misplaced it", *key);
+    return 0;
 }
 
 bool active_request_needs_client(const struct active_request *request)

@@ -20,6 +20,9 @@ struct active_request {
 
 /* Waits for the next command, of any kind. NULL once the monitor has dismissed the worker or gone. */
 struct active_request *active_request_receive(struct worker_state *worker);
+/* Reads a BODY_DOCUMENT. The front can still write to `contents`, which the tree's references point into. */
+int active_request_read_document(struct active_request *request, struct arena *arena, const struct node **whole,
+                                 struct spool *contents, struct error *err);
 /* Whether the client's leaving cancels it. A request that has a key goes on without its client, and the monitor's own
  * have none. */
 bool active_request_needs_client(const struct active_request *request);

@@ -13,8 +13,10 @@
 enum command_kind {
     COMMAND_REQUEST,    /* the request's head follows, and its descriptors are attached */
     COMMAND_CANCEL,     /* the request `id`, unless that has ended */
-    COMMAND_NEW_POLICY, /* to a session; the policy's path follows, and the one descriptor has its text */
+    COMMAND_NEW_POLICY, /* to a session or a batch; the policy's path follows, and the one descriptor has its text */
     COMMAND_STOP,       /* to a session that is about to be dismissed; `refusal` says why, and whether it has ended */
+    COMMAND_SLOT,       /* to a batch: it has the slot `id`, or `refusal` says why not */
+    COMMAND_RECALL,     /* to a batch: it is to give the slot `id` back after its present job */
 };
 
 struct worker_command {
@@ -44,6 +46,9 @@ enum report_kind {
     REPORT_NOT_STARTED, /* from the spawner, which could not make the worker */
     REPORT_SESSION,     /* only to say that `has_processes` has changed */
     REPORT_LEAVING,     /* its sandbox has ended or is due to; it still answers a request that is on its way */
+    REPORT_WANTS_SLOT,  /* from the batch `id`, as are the next two */
+    REPORT_SLOT_FREE,
+    REPORT_BATCH_JOB, /* for the metrics */
 };
 
 struct worker_report {
@@ -57,6 +62,8 @@ struct worker_report {
     uint64_t memory_held; /* by its idle sandbox */
     uint64_t disk_used;   /* by its session's files */
     int64_t created_ms;   /* of its session */
+    int64_t duration;     /* of a batch's job */
+    char slot[RANDOM_ID_LENGTH + 1];
     /* What the front holds in files for the reply. If that is not 0, a pipe is attached, which hangs up once the front
      * has closed them. */
     uint64_t unread_bytes;

@@ -3,49 +3,22 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/files.h"
 #include "runtime/policy/exposure.h"
 #include "server/protocol/status_label.h"
-#include "server/protocol/tree.h"
 #include "server/worker/session.h"
 
 enum { KEPT_PIECE_BYTES = 1 << 20, REPLY_HEAD_START_MS = 2 };
 enum { CLIENT };
 
-/* The body's file has the contents first, and then the tree of the members that are not in the head. */
-static int read_body(struct served_job *job, struct buffer *tree, struct error *err)
-{
-    int *file = &job->active->fds[COMMAND_FD_BODY];
-    uint64_t contents = job->active->command.message.contents_bytes;
-    struct stat status;
-    if (fstat(*file, &status) < 0 || contents > (uint64_t)status.st_size ||
-        (uint64_t)status.st_size - contents > REQUEST_TREE_MAX)
-        return fail(err, ERROR_TOO_LARGE, "the request is too large");
-    size_t tree_bytes = (size_t)status.st_size - contents;
-    if (pread(*file, buffer_reserve(tree, tree_bytes), tree_bytes, (off_t)contents) != (ssize_t)tree_bytes)
-        return fail_errno(err, "cannot read the request");
-    buffer_commit(tree, tree_bytes);
-    job->body = spool_on_file(take_fd(file), contents);
-    return 0;
-}
-
 static int read_request(struct served_job *job, struct error *err)
 {
-    AUTO_BUFFER struct buffer rest = {0};
-    const struct buffer *packed_head = &job->active->packed_head;
     struct request *request = &job->request;
-    const struct node *whole, *head;
-    if (read_body(job, &rest, err) < 0 ||
-        tree_unpack_map(&request->arena, (const struct buffer[]){*packed_head, rest}, 2, &whole, err) < 0 ||
-        tree_unpack_map(&request->arena, packed_head, 1, &head, err) < 0)
+    const struct node *whole;
+    if (active_request_read_document(job->active, &request->arena, &whole, &job->body, err) < 0)
         return -1;
-    /* The monitor judged only the head, so a member that it judges must not come in the body. */
-    for (const char *const *key = HEAD_KEYS; *key; key++)
-        if (node_get(whole, *key) && !node_get(head, *key))
-            return fail(err, ERROR_INVALID_REQUEST, "%s: the server's front misplaced it", *key);
     request->contents = &job->body;
     if (request_read(request, whole, err) < 0)
         return -1;

@@ -8,11 +8,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cmd/init/baseline.h"
 #include "cmd/init/code.h"
 #include "cmd/init/dispatch.h"
 #include "cmd/init/identity.h"
 #include "cmd/init/resources.h"
 #include "cmd/init/session_interpreter.h"
+#include "cmd/init/template.h"
 #include "cmd/init/warm_interpreter.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -105,6 +107,9 @@ void code_prepare(const struct code *code, struct command *command) {}
 void code_remove(struct code *code) {}
 struct operation *warm_interpreter_open(uint32_t channel) { init_fail("there is no interpreter here"); }
 bool warm_interpreter_release(const struct command *job, struct child *child, int pipes[3]) { return false; }
+bool warm_interpreter_fork(struct command *job, struct child *child, int job_ends[3]) { return false; }
+bool template_end_job(void) { return true; }
+struct operation *baseline_open(const struct frame *frame) { init_fail("there is no baseline here"); }
 bool children_exist(void) { return false; }
 bool children_exist_beside(bool (*is_excepted)(pid_t pid)) { return false; }
 struct session_interpreter *session_interpreter_for(const struct wire_start *start) { return NULL; }

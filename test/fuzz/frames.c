@@ -10,6 +10,7 @@
 #include "runtime/base/path.h"
 #include "runtime/base/text.h"
 #include "runtime/result/result_writer.h"
+#include "runtime/sandbox/baseline.h"
 #include "runtime/sandbox/file_operation.h"
 #include "runtime/sandbox/port.h"
 #include "runtime/sandbox/upload.h"
@@ -24,7 +25,7 @@ enum { DISK_BYTES = 4096, OUTPUT_BYTES = 64, PEERS_MAX = 16 };
 /* The bits of the input's first byte. */
 enum { WITH_BROKER = 1, WITH_INTERPRETER = 2, WITH_TRANSFERS = 4, WITH_CANCEL = 8, FILE_ACTION_SHIFT = 4 };
 /* Without transfers, the bits of their action are free. */
-enum { WITH_PORT = 1 << FILE_ACTION_SHIFT };
+enum { WITH_PORT = 1 << FILE_ACTION_SHIFT, WITH_BASELINE = 2 << FILE_ACTION_SHIFT };
 
 /* Plays the init by sending the input a frame at a time, and a broker that takes everything. */
 struct peers {
@@ -126,6 +127,15 @@ static void use_port(struct supervisor *supervisor)
     port_consume(&connection, received->length);
 }
 
+static void use_baseline(struct supervisor *supervisor)
+{
+    CLEANUP(spool_free) struct spool tar = {0};
+    struct error err;
+    baseline_ask(supervisor, BASELINE_RESTORE, "/workspace", -1, &err);
+    baseline_export(supervisor, "/workspace", DISK_BYTES, &tar, -1, &err);
+    CHECK(spool_length(&tar) <= DISK_BYTES);
+}
+
 static void run_operations(struct supervisor *supervisor, unsigned scenario)
 {
     CLEANUP(result_free) struct result result = {0}, listing = {0};
@@ -144,6 +154,8 @@ static void run_operations(struct supervisor *supervisor, unsigned scenario)
                                             .collect = names_of(KEYS("*.txt", "out/**", "[a-c]?/*")),
                                             .timeout_ms = request.process.timeout_ms,
                                             .output_bytes = OUTPUT_BYTES};
+    if ((scenario & (WITH_BASELINE | WITH_TRANSFERS)) == WITH_BASELINE)
+        use_baseline(supervisor);
     if (scenario & WITH_INTERPRETER)
         start_interpreter(supervisor, &python, &request);
     job_start(&job, supervisor, &request);

@@ -1,9 +1,11 @@
 /* What reaches the server: a client's method, URL and body; and what a front and the rest of it send each other. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "cmd/front/renderer.h"
-#include "cmd/front/request_reader.h"
 #include "cmd/front/routes.h"
+#include "server/batch/batch_request.h"
+#include "server/protocol/request_reader.h"
 #include "server/protocol/tree.h"
 #include "test/fuzz/targets.h"
 
@@ -34,6 +36,55 @@ void fuzz_body(const char *bytes, size_t length)
     CHECK(whole.file_count == streamed.file_count);
     for (size_t i = 0; i < whole.file_count; i++)
         CHECK(are_the_same(whole.files[i].contents, streamed.files[i].contents));
+}
+
+static void check_jobs_are_the_same(const struct batch_request *one, const struct batch_request *other)
+{
+    CHECK(one->job_count == other->job_count && one->has_setup == other->has_setup);
+    for (int64_t index = BATCH_BASE + !one->has_setup * 2; index < (int64_t)one->job_count; index++) {
+        CLEANUP(batch_job_free) struct batch_job first, second;
+        struct error err = {0};
+        int outcome = batch_job_read(&first, one, index, &err);
+        CHECK(outcome == batch_job_read(&second, other, index, &err));
+        if (outcome < 0) {
+            check_refusal(&err);
+            continue;
+        }
+        CHECK(are_the_same(first.request.code, second.request.code));
+        CHECK(are_the_same(first.request.input, second.request.input));
+        check_planning(sample_policy(), &first.request);
+    }
+}
+
+static bool read_batch(struct batch_request *batch, struct bytes body, size_t piece)
+{
+    CLEANUP(request_reader_free) struct request_reader reader = {.is_batch = true};
+    const struct node *top;
+    struct error err = {0};
+    int outcome = 0;
+    for (size_t at = 0; at < body.length && outcome == 0; at += piece)
+        outcome = request_reader_add(&reader, body.data + at, MIN(piece, body.length - at), &err);
+    if (outcome < 0 || request_reader_finish(&reader, &batch->arena, &top, &err) < 0) {
+        check_refusal(&err);
+        return false;
+    }
+    buffer_append(&batch->contents.tail, reader.contents.tail.data, reader.contents.tail.length);
+    return batch_request_open(batch, top, &reader.jobs, &err) == 0;
+}
+
+/* However a batch is split, it has the same jobs, and they are as many as the JSON parser finds in the whole. */
+void fuzz_batch(const char *bytes, size_t length)
+{
+    CLEANUP(batch_request_free) struct batch_request whole = {0}, in_pieces = {0};
+    const struct node *parsed;
+    bool is_valid = read_batch(&whole, (struct bytes){bytes, length}, length);
+    CHECK(is_valid == read_batch(&in_pieces, (struct bytes){bytes, length}, 1));
+    if (!is_valid)
+        return;
+    AUTO_BUFFER struct buffer text = buffer_of(bytes, length);
+    CHECK(json_parse(&whole.arena, &text, &parsed, &(struct error){0}) == 0);
+    CHECK(node_get(parsed, "jobs")->count == whole.job_count);
+    check_jobs_are_the_same(&whole, &in_pieces);
 }
 
 void fuzz_tree(const char *bytes, size_t length)

@@ -12,6 +12,7 @@
     X(streams) \
     X(ttrpc) \
     X(body) \
+    X(batch) \
     X(tree) \
     X(routes) \
     X(events) \

@@ -184,6 +184,9 @@ class ServerTest(unittest.TestCase):
         records = map(json.loads, (self.state / "audit.jsonl").read_text().split("\n")[:-1])
         return [record for record in records if record["event"] == event]
 
+    def await_audit(self, event):
+        return until(lambda: self.audit(event), f"the record {event}")
+
     def raw_socket(self, uid=0):
         peer = socket.socket(socket.AF_UNIX)
         self.addCleanup(peer.close)
@@ -230,6 +233,15 @@ class ServerTest(unittest.TestCase):
         stream = Stream(self.send("POST", path, request, headers={"Accept": "application/x-ndjson"}, **options), path)
         self.addCleanup(stream.close)
         return stream
+
+    def batch(self, jobs, uid=0, **top):
+        with contextlib.closing(self.send("POST", "/v1/batch", {"jobs": jobs, **top}, uid=uid)) as connection:
+            response = connection.getresponse()
+            lines = [json.loads(line) for line in response.read().splitlines()]
+        self.assertEqual(response.status, 200, lines)
+        for line in lines:
+            check_against_api("POST", "/v1/batch", 200, response.headers["Content-Type"], line)
+        return lines
 
     def sleeper(self, path="/v1/run", **options):
         stream = self.stream(SLEEP, path, **options)

@@ -1,5 +1,5 @@
 /* The front reads a request as it arrives. That must give what parsing it whole gives. */
-#include "cmd/front/request_reader.h"
+#include "server/protocol/request_reader.h"
 
 #include <iconv.h>
 #include <sys/param.h>

@@ -2,6 +2,7 @@
 
 The init starts the job's real command line with this file on PYTHONPATH as `sitecustomize`, so it runs before Python
 opens the script. It removes its own traces, imports the preloads, and waits. Python then goes on as in a cold start.
+As a batch's template it waits again and again, and a fork of it goes on each time.
 
 A message to or from the init is a 32-bit length and that many bytes, which are texts with a NUL between each two.
 """
@@ -10,15 +11,26 @@ import os
 import sys
 
 CONTROL = 3
-# Both are needed only here, so the job must not find them imported.
-known = set(sys.modules)
-gc, resource = __import__("gc"), __import__("resource")
-for borrowed in set(sys.modules) - known:
-    del sys.modules[borrowed]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+# The modules from before the job, by their names.
+earlier_modules: "dict[str, object]" = {}
 
 
-def receive() -> "list[str]":
-    message = b""
+def borrow(name: str) -> "Any":
+    """Imports a module that is needed only here, so that the job must not find it imported."""
+    known = set(sys.modules)
+    module = __import__(name)
+    for borrowed in set(sys.modules) - known:
+        del sys.modules[borrowed]
+    return module
+
+
+atexit, gc, resource = borrow("atexit"), borrow("gc"), borrow("resource")
+
+
+def receive(message: bytes = b"") -> "list[str]":
     while len(message) < 4 or len(message) - 4 < int.from_bytes(message[:4], "little"):
         message += os.read(CONTROL, 4096 + len(message)) or os._exit(125)
     return os.fsdecode(message[4:]).split("\0")
@@ -100,6 +112,12 @@ def preload(modules: "list[str]", secrets: "list[str]") -> "set[str]":
 
 def spare_the_collector() -> None:
     """Walking all that is already loaded is most of an exit's time. The job's own module must not be among that."""
+    earlier_modules.update(sys.modules)
+    for name in "__main__", "sys", "builtins":
+        del earlier_modules[name]
+    # A frozen cycle is never freed, and so neither is what it holds.
+    cycle: list[object] = [earlier_modules]
+    cycle.append(cycle)
     gc.collect()
     gc.freeze()
     fresh = type(sys)("__main__")
@@ -109,8 +127,83 @@ def spare_the_collector() -> None:
     sys.modules["__main__"] = fresh
 
 
-def take_job() -> None:
-    process_limit, count, *rest = receive()
+def skip_teardown() -> None:
+    """Python would end by taking every module apart. It still does so with the job's own, whose objects may care."""
+    for name in earlier_modules:
+        sys.modules.pop(name, None)
+
+
+class Template:
+    """Forks each job of a batch. It has the job's user, so it checks that no job has changed what a fork inherits."""
+
+    SET_DUMPABLE = 4
+    IOPRIO_GET = {"x86_64": 252, "aarch64": 31}
+
+    def __init__(self) -> None:
+        ctypes, self.signal = borrow("_ctypes"), borrow("_signal")
+        self.call, library = ctypes.call_function, ctypes.dlopen(None)
+        self.prctl, self.syscall = ctypes.dlsym(library, "prctl"), ctypes.dlsym(library, "syscall")
+        self.ioprio_get = self.IOPRIO_GET[os.uname().machine]
+        self.sockets = borrow("_socket")
+        self.control = self.sockets.socket(fileno=CONTROL)
+        self.limits = {number for name, number in vars(resource).items() if name.startswith("RLIMIT_")}
+        # This closes its memory and descriptors to the jobs.
+        if self.call(self.prctl, (self.SET_DUMPABLE, 0, 0, 0, 0)) != 0:
+            sys.exit("it cannot close its memory to the jobs")
+        self.mask = self.signal.pthread_sigmask(self.signal.SIG_BLOCK, self.signal.valid_signals())
+        self.settings = self.read_settings()
+
+    def read_settings(self) -> object:
+        limits = [resource.getrlimit(number) for number in self.limits]
+        io_priority = self.call(self.syscall, (self.ioprio_get, 1, 0))
+        return limits, io_priority, os.nice(0), os.sched_getscheduler(0), os.sched_getaffinity(0)
+
+    @staticmethod
+    def report(*numbers: int) -> None:
+        os.write(CONTROL, b"".join(number.to_bytes(8, "little") for number in numbers))
+
+    def wait(self, child: int) -> None:
+        # `wait4` would import it.
+        is_imported = "resource" in sys.modules
+        sys.modules["resource"] = resource
+        _, status, usage = os.wait4(child, 0)
+        if not is_imported:
+            del sys.modules["resource"]
+        self.report(child, 1, status, int((usage.ru_utime + usage.ru_stime) * 1e9), usage.ru_maxrss * 1024)
+
+    def fork_each_job(self) -> "list[str]":
+        """Returns in each child, with its job's message."""
+        # A job could otherwise leave something in these pipes. Each child's own then arrive with the same numbers.
+        os.closerange(0, 3)
+        while os.read(CONTROL, 1) and self.read_settings() == self.settings:
+            child = os.fork()
+            if child == 0:
+                return self.become_job()
+            self.wait(child)
+        os._exit(125)
+
+    def become_job(self) -> "list[str]":
+        os.setpgid(0, 0)
+        self.call(self.prctl, (self.SET_DUMPABLE, 1, 0, 0, 0))
+        message = receive(self.control.recvmsg(4096, self.sockets.CMSG_SPACE(3 * 4))[0])
+        self.control.detach()
+        self.signal.pthread_sigmask(self.signal.SIG_SETMASK, self.mask)
+        # `random` reseeds itself after a fork, and these do not.
+        for name in "numpy.random", "torch":
+            if name in sys.modules:
+                sys.modules[name].seed()
+        self.report(os.getpid(), 0, 0, 0, 0)
+        return message
+
+
+def check_unshadowed(facts: "set[str]") -> None:
+    for name in os.listdir("/workspace"):
+        if "module " + name.partition(".")[0] in facts:
+            sys.exit(f"a job would import {name} from the workspace in place of a preloaded module")
+
+
+def take_job(message: "list[str]") -> None:
+    process_limit, count, *rest = message
     os.close(CONTROL)
     arguments, variables = rest[: int(count)], rest[int(count) :]
     if process_limit:
@@ -134,13 +227,19 @@ def hold() -> "ImportError | None":
         absence = error
     os.set_inheritable(CONTROL, False)
     send("")
-    modules, _, secrets = receive()[0].partition("\n")
+    is_template, wanted = receive()
+    modules, _, secrets = wanted.partition("\n")
+    # The first that is registered runs last.
+    atexit.register(skip_teardown)
     facts = preload(modules.split(), secrets.split())
+    if is_template:
+        check_unshadowed(facts)
+    template = Template() if is_template else None
     # The first use of the compiler touches many pages, and each is a slow fault under gVisor.
     compile("import a\ndef f(x, *y):\n    return [print(f'{z}', x.y + 1) for z in y if z]", "", "exec")
     spare_the_collector()
     send("".join(fact.replace("\n", " ") + "\n" for fact in sorted(facts)))
-    take_job()
+    take_job(template.fork_each_job() if template else receive())
     return absence
 
 

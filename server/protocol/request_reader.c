@@ -1,5 +1,6 @@
-#include "cmd/front/request_reader.h"
+#include "server/protocol/request_reader.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "runtime/base/encoding.h"
@@ -26,16 +27,28 @@ static const struct node *parse_string(struct arena *arena, const char *text, si
     return json_parse(arena, &copy, &node, &ignored) == 0 && node->kind == NODE_STRING ? node : NULL;
 }
 
+/* Returns the depth of the members of the request that is being read, which in a batch may be its setup or a job. */
+static size_t request_depth(const struct request_reader *reader)
+{
+    if (reader->place == IN_JOB)
+        return 3;
+    return reader->member == MEMBER_SETUP && reader->depth > 1 ? 2 : 1;
+}
+
 static enum content_coding coding_after_key(struct request_reader *reader)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     size_t length = reader->string_end - reader->string_start;
-    bool at_top = reader->depth == 1;
-    if (!at_top && !(reader->depth == 3 && reader->in_files))
+    bool at_top = reader->depth == request_depth(reader);
+    if (!at_top && !(reader->depth == request_depth(reader) + 2 && reader->in_files))
         return CODING_NONE;
     const struct node *node =
         length <= KEY_BYTES_MAX ? parse_string(&arena, reader->rest.data + reader->string_start, length) : NULL;
     const char *key = node ? node->text : "";
+    if (reader->is_batch && reader->depth == 1) {
+        reader->member = strcmp(key, "setup") == 0 ? MEMBER_SETUP : MEMBER_OTHER;
+        reader->member = strcmp(key, "jobs") == 0 ? MEMBER_JOBS : reader->member;
+    }
     if (at_top)
         reader->in_files = strcmp(key, "files") == 0;
     if (strcmp(key, at_top ? "stdin_base64" : "base64") == 0)
@@ -153,13 +166,77 @@ static void take_between_strings(struct request_reader *reader, char byte)
     reader->values += byte == ',' || byte == '{' || byte == '[';
 }
 
+static int fail_in_job(const struct request_reader *reader, struct error *err)
+{
+    return fail_within(err, "jobs[%" PRIu64 "]", reader->jobs.count);
+}
+
+static int end_job(struct request_reader *reader, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    AUTO_BUFFER struct buffer text = {0};
+    const struct node *job;
+    buffer_append(&text, reader->rest.data + reader->job_start, reader->rest.length - reader->job_start);
+    if (json_parse(&arena, &text, &job, err) < 0)
+        return fail_in_job(reader, err);
+    job_list_add(&reader->jobs, &reader->contents, job);
+    buffer_truncate(&reader->rest, reader->job_start);
+    reader->string_start = reader->string_end = 0;
+    reader->values = reader->values_before_job;
+    reader->place = AFTER_JOB;
+    return 0;
+}
+
+/* The parser never sees what lies between jobs, so that is checked here. */
+static int take_between_jobs(struct request_reader *reader, char byte, struct error *err)
+{
+    bool is_after_job = reader->place == AFTER_JOB;
+    if (byte && strchr(" \t\r\n", byte))
+        return 0;
+    if (byte == ',' && is_after_job) {
+        reader->place = BEFORE_JOB;
+        return 0;
+    }
+    if (byte == ']' && reader->place != BEFORE_JOB) {
+        reader->place = OUTSIDE_JOBS;
+    } else if (byte == '{' && !is_after_job) {
+        if (reader->jobs.count == BATCH_JOBS_MAX)
+            return fail(err, ERROR_TOO_LARGE, "jobs: there are more than the maximum of %d; split the batch",
+                        BATCH_JOBS_MAX);
+        reader->place = IN_JOB;
+        reader->job_start = reader->rest.length;
+        reader->values_before_job = reader->values;
+    } else {
+        const char *fault = byte == ']' ? "there is a comma after the last job; remove it"
+                                        : "a job is a JSON object, such as {\"argv\": [\"true\"]}";
+        error_set(err, ERROR_INVALID_REQUEST, "%s", is_after_job ? "a comma is missing before it" : fault);
+        return fail_in_job(reader, err);
+    }
+    take_between_strings(reader, byte);
+    return 0;
+}
+
+static int take_outside_strings(struct request_reader *reader, char byte, struct error *err)
+{
+    if (reader->place != OUTSIDE_JOBS && reader->place != IN_JOB)
+        return take_between_jobs(reader, byte, err);
+    take_between_strings(reader, byte);
+    if (reader->member != MEMBER_JOBS || reader->depth != 2)
+        return 0;
+    if (reader->place == IN_JOB)
+        return end_job(reader, err);
+    if (byte == '[')
+        reader->place = BEFORE_FIRST_JOB;
+    return 0;
+}
+
 static int take_utf8(struct request_reader *reader, const char *bytes, size_t length, struct error *err)
 {
     for (size_t at = 0; at < length && !reader->is_malformed;) {
         if (reader->in_string)
             at += take_in_string(reader, bytes + at, length - at);
-        else
-            take_between_strings(reader, bytes[at++]);
+        else if (take_outside_strings(reader, bytes[at++], err) < 0)
+            return -1;
     }
     if (reader->values > VALUES_MAX)
         return fail(err, ERROR_TOO_LARGE, "request: it has more than the maximum of %d values", VALUES_MAX);
@@ -219,6 +296,10 @@ int request_reader_finish(struct request_reader *reader, struct arena *arena, co
         buffer_append(&reader->rest, reader->piece.data, reader->piece.length);
     int parsed = json_parse(arena, &reader->rest, tree, err);
     buffer_free(&reader->rest);
+    if (parsed == 0 && reader->is_batch)
+        job_list_note_memory(&reader->jobs, node_get(*tree, "setup"));
+    if (parsed < 0 && reader->place == IN_JOB)
+        return fail_in_job(reader, err);
     return parsed < 0 ? fail_within(err, "request") : 0;
 }
 

@@ -1,0 +1,21 @@
+/* What `runtier batch` makes of the lines that it prints: its progress on a terminal, its warnings and its exit code.
+ */
+#pragma once
+
+#include "runtime/result/result_writer.h"
+
+/* Set `job_count` if it is known, and zero the rest. */
+struct batch_lines {
+    uint64_t job_count, results, succeeded;
+    bool has_failed; /* some job did not get a verdict of its own */
+    int64_t began, shown_at;
+    bool is_showing_progress, has_warned;
+};
+
+/* Call it before the line is printed. `message` is its error's, or "". */
+void batch_lines_add(struct batch_lines *lines, const struct batch_place *place, enum status status, int exit_code,
+                     const char *message);
+/* Call it once the line has been printed. */
+void batch_lines_show_progress(struct batch_lines *lines);
+/* Returns the exit code. */
+int batch_lines_end(struct batch_lines *lines);
