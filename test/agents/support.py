@@ -114,11 +114,11 @@ class Case(unittest.TestCase):
         os.environ["RUNTIER_STATE_DIR"] = str(cls.root / "state")
 
     @classmethod
-    def start_server(cls, *flags):
+    def start_server(cls, *flags, path=None):
         """Returns its socket, and its TCP port if it has one."""
-        path, log = tempfile.mktemp(dir=cls.root), Path(tempfile.mktemp(dir=cls.root))
+        path, log = path or tempfile.mktemp(dir=cls.root), Path(tempfile.mktemp(dir=cls.root))
         with log.open("w") as errors:
-            server = subprocess.Popen([RUNTIER, "serve", "--socket", path, *flags], stderr=errors)
+            server = cls.server = subprocess.Popen([RUNTIER, "serve", "--socket", path, *flags], stderr=errors)
         cls.addClassCleanup(lambda: (server.terminate(), server.wait(PATIENCE)))
         wait_until(lambda: '"listening"' in log.read_text() or server.poll() is not None)
         assert server.poll() is None, log.read_text()

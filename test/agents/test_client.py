@@ -13,6 +13,13 @@ from runtier._calls import Call
 from runtier._http import Exchange
 from support import ON_GVISOR, PATIENCE, TOKEN, Case, children_of, has_ended, is_running, unique_seconds, wait_until
 
+WRITES_SEVEN = "open('n', 'w').write('7')"
+
+
+def own_sockets():
+    links = (os.readlink(entry) for entry in os.scandir("/proc/self/fd"))
+    return {link for link in links if link.startswith("socket:")}
+
 
 class WithoutServer(Case):
     @classmethod
@@ -261,6 +268,33 @@ class WithoutServer(Case):
 
         asyncio.run(through_a_tar())
 
+    def test_a_batch(self):
+        jobs = ({"stdin": str(number)} for number in range(3))
+        results = self.client.batch(jobs, code="print(int(input()) * int(open('n').read()))", setup=WRITES_SEVEN)
+        self.assertEqual([(result.index, result.stdout) for result in results], [(0, "0\n"), (1, "7\n"), (2, "14\n")])
+        mixed = self.client.batch(["raise SystemExit(3)", {"argv": ["sleep", "600"], "timeout": 0.1}], memory="64Mi")
+        self.assertEqual([result.returncode for result in mixed], [3, 124])
+        self.assertEqual([result.status for result in self.client.batch([""], role="broken")], ["error"])
+        self.assertRaisesRegex(runtier.InvalidError, r"jobs\[1\].*memory", self.client.batch, ["", {"memory": "lots"}])
+        self.assertRaisesRegex(runtier.InvalidError, "list of jobs", self.client.batch, "print(1)")
+        with self.assertRaises(runtier.SetupError) as caught:
+            list(self.client.batch([""], setup="raise SystemExit(5)"))
+        self.assertEqual(caught.exception.result.exit_code, 5)
+        seconds = unique_seconds()
+        with self.client.batch([{"argv": ["sleep", seconds]}]):
+            wait_until(lambda: is_running(seconds))
+        wait_until(lambda: not is_running(seconds))
+
+    def test_a_batch_with_asyncio(self):
+        async def main():
+            async with runtier.AsyncClient(**self.settings) as client:
+                async with client.batch(["print(open('n').read())", "#" * (2 << 20)], setup=WRITES_SEVEN) as results:
+                    self.assertEqual([result.stdout async for result in results], ["7\n", ""])
+                with self.assertRaisesRegex(runtier.InvalidError, r"jobs\[0\]"):
+                    await client.batch([{"argv": []}])
+
+        asyncio.run(main())
+
     def test_threads_share_a_client(self):
         with ThreadPoolExecutor(4) as pool:
             outputs = pool.map(lambda word: self.client.run(argv=["printf", word]).stdout, "abcd")
@@ -316,6 +350,37 @@ class Connections(Case):
         self.assertTrue(asyncio.run(runtier.AsyncClient(**good).run(argv=["true"])).ok)
         self.assertRaises(runtier.DeniedError, runtier.Client(**good | {"token": "wrong"}).run, "")
         self.assertRaisesRegex(runtier.SandboxError, "certificate", runtier.Client(**good | {"ca_file": None}).run, "")
+
+    def test_calls_share_a_connection_until_the_server_changes(self):
+        path, _ = self.start_server()
+        before = own_sockets()
+        with runtier.Client(socket=path) as client:
+            client.run(argv=["true"])
+            [kept] = own_sockets() - before
+            list(client.batch([{"argv": ["true"]}]))
+            client.stream(argv=["true"]).result()
+            client.describe("planner")
+            self.assertEqual(own_sockets() - before, {kept})
+            self.restart_server(path)
+            self.assertTrue(client.run(argv=["true"]).ok)
+        self.assertEqual(own_sockets(), before)
+
+        async def main():
+            before = own_sockets()
+            async with runtier.AsyncClient(socket=path) as client:
+                await client.run(argv=["true"])
+                [kept] = own_sockets() - before
+                await client.describe("planner")
+                self.assertEqual(own_sockets() - before, {kept})
+                self.restart_server(path)
+                self.assertTrue((await client.run(argv=["true"])).ok)
+
+        asyncio.run(main())
+
+    def restart_server(self, path):
+        self.server.terminate()
+        self.server.wait(PATIENCE)
+        self.start_server(path=path)
 
     def test_mistakes(self):
         absent = self.root / "absent"

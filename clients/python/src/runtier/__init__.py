@@ -1,6 +1,7 @@
 """Run untrusted agent code at the isolation its role deserves."""
 
-from ._async import AsyncClient, AsyncProcess, AsyncSession, AsyncStream
+from ._async import AsyncBatch, AsyncClient, AsyncProcess, AsyncSession, AsyncStream
+from ._batches import BatchJob, BatchOptions, SetupError
 from ._calls import JobOptions, Terms
 from ._endpoint import Connection
 from ._errors import DeniedError, InvalidError, RuntierError, SandboxError, SessionEndedError
@@ -9,13 +10,17 @@ from ._ports import PortResponse
 from ._results import Output, Result
 from ._session_files import Change, Entry
 from ._sessions import Snapshot
-from ._sync import Client, Process, Session, Stream
+from ._sync import Batch, Client, Process, Session, Stream
 
 __all__ = [
+    "AsyncBatch",
     "AsyncClient",
     "AsyncProcess",
     "AsyncSession",
     "AsyncStream",
+    "Batch",
+    "BatchJob",
+    "BatchOptions",
     "Change",
     "Client",
     "Connection",
@@ -33,6 +38,7 @@ __all__ = [
     "SandboxError",
     "Session",
     "SessionEndedError",
+    "SetupError",
     "Snapshot",
     "Stream",
     "Terms",

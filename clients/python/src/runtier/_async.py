@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import io
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
-from typing import Any, Generic, Protocol, Self, TypeVar, Unpack
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, Unpack
 
-from . import _calls, _ports, _session_files
+from . import _batches, _calls, _ports, _session_files
+from ._batches import BatchJob, BatchOptions
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import TIMEOUT_SECONDS, Connection, Endpoint
-from ._errors import InvalidError, invalid
-from ._http import READ_BYTES, Exchange, parse
+from ._errors import InvalidError, SandboxError, invalid
+from ._http import READ_BYTES, UNAVAILABLE, Exchange, parse
+from ._idle import IdleConnections
 from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
@@ -18,25 +22,54 @@ from ._session_files import Change, Entry, Tree
 from ._sessions import SessionState, Snapshot, id_of, snapshots_of
 
 
+class _Streams(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    loop: asyncio.AbstractEventLoop
+
+    def is_usable(self) -> bool:
+        return self.loop is asyncio.get_running_loop() and not self.reader.at_eof() and not self.writer.is_closing()
+
+    def close(self) -> None:
+        # Its loop may have been closed.
+        with contextlib.suppress(RuntimeError):
+            self.writer.transport.abort()
+
+
+_idle_streams: weakref.WeakKeyDictionary[Endpoint, IdleConnections[_Streams]] = weakref.WeakKeyDictionary()
+
+
+def _idle_streams_of(endpoint: Endpoint) -> IdleConnections[_Streams]:
+    if endpoint not in _idle_streams:
+        _idle_streams[endpoint] = IdleConnections(_Streams.is_usable, _Streams.close)
+    return _idle_streams[endpoint]
+
+
 class _Transport:
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
-        self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
-        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._endpoint, self._call, self.exchange = endpoint, call, Exchange(call, endpoint.host, endpoint.token)
+        self._streams: _Streams | None = None
         self._socket: socket.socket | None = None
-        self._reading = False
+        self._may_reuse, self._is_reused, self._reading = True, False, False
 
     async def _round_trip_tcp(self, address: tuple[str, int]) -> bytes:
+        if not self._streams and self._may_reuse:
+            self._streams = _idle_streams_of(self._endpoint).take()
+            self._is_reused = bool(self._streams)
         if not self._streams:
             opening = asyncio.open_connection(*address, ssl=self._endpoint.tls)
-            self._streams = await asyncio.wait_for(opening, TIMEOUT_SECONDS)
+            self._streams = _Streams(*await asyncio.wait_for(opening, TIMEOUT_SECONDS), asyncio.get_running_loop())
         while data := self.exchange.outgoing():
-            self._streams[1].write(data)
-            await self._streams[1].drain()
-        return await self._streams[0].read(READ_BYTES)
+            self._streams.writer.write(data)
+            await self._streams.writer.drain()
+        return await self._streams.reader.read(READ_BYTES)
 
     async def _round_trip_unix(self) -> bytes:
         """Uses a bare socket, since setting up streams would cost more than the rest of a call."""
         loop = asyncio.get_running_loop()
+        if not self._socket and self._may_reuse:
+            self._socket = self._endpoint.idle.take()
+            self._is_reused = bool(self._socket)
         if not self._socket:
             if not self._endpoint.has_started():
                 await asyncio.to_thread(self._endpoint.unix_address)
@@ -58,10 +91,20 @@ class _Transport:
             raise self._endpoint.failure(error) from error
         finally:
             self._reading = False
+        if self._is_reused and self.exchange.status == UNAVAILABLE:
+            self.close()
+            self._streams, self._socket, self._may_reuse, self._is_reused = None, None, False, False
+            self.exchange = Exchange(self._call, self._endpoint.host, self._endpoint.token)
 
     def close(self) -> None:
+        if self.exchange.leaves_connection_usable():
+            if self._streams:
+                _idle_streams_of(self._endpoint).keep(self._streams)
+            if self._socket:
+                self._endpoint.idle.keep(self._socket)
+            self._streams = self._socket = None
         if self._streams:
-            self._streams[1].transport.abort()
+            self._streams.close()
         if self._socket:
             # Unlike closing, this wakes a task that is still reading.
             with contextlib.suppress(OSError):
@@ -137,8 +180,11 @@ class AsyncStream:
             await self.close()
             raise
         if isinstance(event, Result):
-            self._result, self.id = event, event.id
-            await self.close()
+            self._result, self.id, self._closed = event, event.id, True
+            # The reply's end follows at once, and after it the connection can be kept.
+            with contextlib.closing(self._transport), contextlib.suppress(SandboxError):
+                while not self._transport.exchange.ended:
+                    await self._transport.advance()
         elif isinstance(event, str):
             self.id = event
         return event if isinstance(event, Output) else None
@@ -160,6 +206,42 @@ class AsyncStream:
 
     async def close(self) -> None:
         self._closed = True
+        self._transport.close()
+
+
+class AsyncBatch:
+    """A running batch. Iterate for its results, in the order of its jobs. Closing it before its end ends it."""
+
+    def __init__(self, endpoint: Endpoint, call: Call) -> None:
+        self._call, self._transport, self._is_closed = call, _Transport(endpoint, call), False
+
+    async def _start(self) -> Self:
+        with contextlib.closing(self._call.source or io.BytesIO()), contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._transport.close)
+            while self._transport.exchange.status != 200:
+                await self._transport.advance()
+                if self._transport.exchange.ended:
+                    self._transport.exchange.body()
+            on_failure.pop_all()
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Result:
+        exchange = self._transport.exchange
+        try:
+            while not self._is_closed and not exchange.is_exhausted():
+                if line := exchange.line():
+                    return _batches.result_of(line)
+                await self._transport.advance()
+            raise StopAsyncIteration
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        self._is_closed = True
         self._transport.close()
 
 
@@ -367,6 +449,15 @@ class AsyncClient(_Runner):
         call = _calls.create_session(self._role, name, keep_variables, source, terms)
         return _opening(self._endpoint, call)
 
+    def batch(self, jobs: Iterable[str | BatchJob], **options: Unpack[BatchOptions]) -> Opening[AsyncBatch]:
+        """Starts the jobs, each of which is its code or a dict of `run`'s arguments. It raises if one is refused."""
+
+        async def start() -> AsyncBatch:
+            call = await asyncio.to_thread(_batches.request, self._role, jobs, options)
+            return await AsyncBatch(self._endpoint, call)._start()
+
+        return Opening(start)
+
     async def get_session(self, id_or_name: str) -> AsyncSession:
         """Gets one of yours. It never creates one, so it raises for a session that has ended."""
         return AsyncSession(self._endpoint, parse(await _send(self._endpoint, _calls.get_session(id_or_name))))
@@ -392,6 +483,7 @@ class AsyncClient(_Runner):
 
     async def close(self) -> None:
         """Without a server, this ends the client's jobs and sessions. It can be used again."""
+        _idle_streams_of(self._endpoint).close()
         await asyncio.to_thread(self._endpoint.close)
 
     async def __aenter__(self) -> Self:

@@ -110,7 +110,7 @@ def _in_whole_milliseconds(time: object) -> object:
     return max(round(time, 3), 0.001) if isinstance(time, float) and time > 0 else time
 
 
-def _encode(fields: Mapping[str, Any]) -> bytes:
+def encode(fields: Mapping[str, Any]) -> bytes:
     """Names and values are left for the server to check, so that every client gets the same errors."""
     body = {name: value for name, value in fields.items() if value is not None}
     body["limits"] = {name: body.pop(name) for name in _LIMITS if name in body} | body.get("limits", {})
@@ -135,11 +135,16 @@ def session_path(session: str) -> str:
     return f"/v1/sessions/{quote(session, safe='')}"
 
 
+def with_language(fields: Mapping[str, Any], default: str | None) -> dict[str, Any]:
+    """Code is Python unless something says otherwise."""
+    if fields.get("code") is None or fields.get("language") is not None:
+        return dict(fields)
+    return {**fields, "language": default or "python"}
+
+
 def run(session: str | None, role: str | None, code: str | None, options: JobOptions, streams: bool = False) -> Call:
-    fields = {**options, "code": code, "role": options.get("role") or role}
-    if code is not None and options.get("language") is None:
-        fields["language"] = "python"
-    return Call("POST", f"{session_path(session) if session else '/v1'}/run", _encode(fields), streams)
+    fields = with_language({**options, "code": code, "role": options.get("role") or role}, None)
+    return Call("POST", f"{session_path(session) if session else '/v1'}/run", encode(fields), streams)
 
 
 def start(session: str, code: str | None, options: JobOptions) -> Call:
@@ -171,7 +176,7 @@ def create_session(
     role: str | None, name: str | None, keep_variables: bool, snapshot: str | None, terms: Terms
 ) -> Call:
     fields = {**terms, "role": terms.get("role") or role, "name": name, "keep_variables": keep_variables}
-    return Call("POST", "/v1/sessions", _encode({**fields, "snapshot": snapshot}))
+    return Call("POST", "/v1/sessions", encode({**fields, "snapshot": snapshot}))
 
 
 def get_session(session: str) -> Call:
@@ -192,7 +197,7 @@ def expire(session: str, after: float | str) -> Call:
 
 def fork(session: str, name: str | None, keep_variables: bool | None, terms: Terms) -> Call:
     fields = {**terms, "name": name, "keep_variables": keep_variables}
-    return Call("POST", f"{session_path(session)}/fork", _encode(fields))
+    return Call("POST", f"{session_path(session)}/fork", encode(fields))
 
 
 def make_snapshot(session: str) -> Call:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from ._errors import SandboxError, invalid, raise_if_refused, unavailable
 from ._http import parse
+from ._idle import IdleConnections
 
 TIMEOUT_SECONDS = 120
 StrPath = str | os.PathLike[str]
@@ -90,6 +91,13 @@ class PrivateServer:
         return self._process.poll() is None
 
 
+def _is_silent(connection: socket.socket) -> bool:
+    """An idle connection has something to read only once the server has closed it."""
+    readable = select.poll()
+    readable.register(connection, select.POLLIN)
+    return not readable.poll(0)
+
+
 class Endpoint:
     def __init__(self, options: Connection) -> None:
         if unknown := options.keys() - Connection.__annotations__.keys():
@@ -107,6 +115,7 @@ class Endpoint:
             )
         self._options, self._lock = options, threading.Lock()
         self._private: PrivateServer | None = None
+        self.idle = IdleConnections(_is_silent, socket.socket.close)
         self.is_private = not (path or url)
         self.token = None if self.is_private else options.get("token") or os.environ.get("RUNTIER_TOKEN")
         if self.token and not self.token.isprintable():
@@ -176,6 +185,7 @@ class Endpoint:
         )
 
     def close(self) -> None:
+        self.idle.close()
         with self._lock:
             private, self._private = self._private, None
         if private:

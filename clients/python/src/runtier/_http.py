@@ -1,7 +1,6 @@
 """As much HTTP/1.1 as the server needs, without input or output, so that both clients share it.
 
-Each call has a connection of its own, so no connection goes stale or is shared by threads, and closing one cancels
-its job.
+A call has a connection to itself until its reply has ended, so closing that cancels its job.
 """
 
 import json
@@ -14,6 +13,8 @@ from ._files import ExactFloat
 from ._results import Output, Result
 
 READ_BYTES = 1 << 16
+# Nothing has been done. A kept connection may lead to a server that is stopping, and a new one to its successor.
+UNAVAILABLE = 503
 _SENT_PIECE_BYTES = 1 << 18
 _HEAD_MAX = 1 << 17
 # A larger body is sent only after "100 Continue". Otherwise an early refusal would be lost in a broken pipe.
@@ -28,8 +29,8 @@ class Exchange:
         expects_continue = bool(call.source) or length > _IMMEDIATE_BODY_MAX
         headers = call.headers or {"Accept": f"application/{'x-ndjson' if call.streams else 'json'}"}
         head = (
-            f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n"
-            f"Content-Length: {length}\r\n"
+            f"{call.method} {call.path} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\n"
+            + ("Connection: close\r\n" if call.headers else "")
             + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
             + (f"Authorization: Bearer {token}\r\n" if token else "")
             + ("Expect: 100-continue\r\n\r\n" if expects_continue else "\r\n")
@@ -43,7 +44,7 @@ class Exchange:
 
     def outgoing(self) -> bytes:
         """Call this until it returns nothing."""
-        if self._may_read_source and self._call.source:
+        if self._may_read_source and self._call.source and not self.status:
             return self._call.source.read(_SENT_PIECE_BYTES)
         data, self._outgoing = self._outgoing, b""
         return data
@@ -61,6 +62,15 @@ class Exchange:
         if self._call.sink and self.status == 200:
             self._call.sink.write(self._body)
             self._body.clear()
+
+    def leaves_connection_usable(self) -> bool:
+        """After a refusal the server may not have read all of the request, and a port's reply is the job's."""
+        is_closing = self._call.headers or "close" in self.headers.get("connection", "").lower()
+        return self.ended and self.status == 200 and not is_closing and self._raw == b"\r\n" * self._chunked
+
+    def is_exhausted(self) -> bool:
+        """Whether a stream has ended well, and all of its lines have been taken."""
+        return self.ended and self.status == 200 and not self._body
 
     def _explain_early_end(self) -> None:
         """Once a reply about files or from a port has begun, the server reports a failure by cutting it short."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from ._errors import raise_if_refused
 from ._files import File, Link
 
-_EXIT_CODES = {"timeout": 124, "cancelled": 130, "out_of_memory": 137}
+_EXIT_CODES = {"timeout": 124, "cancelled": 130, "out_of_memory": 137, "invalid": 125, "denied": 125, "error": 125}
 
 
 def _bytes_of(source: Mapping[str, Any], text: str, encoded: str) -> bytes:
@@ -38,7 +38,10 @@ class Result:
     """How a job ended. `raw` is the whole JSON result."""
 
     id: str
-    status: Literal["exited", "signaled", "timeout", "out_of_memory", "cancelled", "exec_failed"]
+    status: Literal[
+        "exited", "signaled", "timeout", "out_of_memory", "cancelled", "exec_failed", "invalid", "denied", "error"
+    ]
+    """Only a batch gives the last three, for which `run` raises."""
     exit_code: int | None
     signal: str | None
     stdout: str
@@ -56,8 +59,9 @@ class Result:
     raw: Mapping[str, Any] = field(repr=False)
 
     @classmethod
-    def from_json(cls, raw: Mapping[str, Any]) -> Self:
-        raise_if_refused(raw)
+    def from_json(cls, raw: Mapping[str, Any], may_lack_verdict: bool = False) -> Self:
+        if not may_lack_verdict:
+            raise_if_refused(raw)
         made = {
             "state_lost": raw.get("state_lost", False),
             "files": {file["path"]: _bytes_of(file, "text", "base64") for file in raw["files"]},
@@ -69,6 +73,16 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
+
+    @property
+    def index(self) -> int | None:
+        """The job's place in its batch."""
+        return self.raw.get("index")
+
+    @property
+    def sandbox(self) -> str | None:
+        """The id of the batch's sandbox that ran it."""
+        return self.raw.get("sandbox")
 
     @property
     def masked(self) -> int:

@@ -1,12 +1,15 @@
 import contextlib
-from collections.abc import Generator, Iterator, Mapping
+import io
+import socket
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack
 
-from . import _calls, _ports, _session_files
+from . import _batches, _calls, _ports, _session_files
+from ._batches import BatchJob, BatchOptions
 from ._calls import Call, Contents, JobOptions, Terms
 from ._endpoint import Connection, Endpoint
-from ._errors import InvalidError, invalid
-from ._http import READ_BYTES, Exchange, parse
+from ._errors import InvalidError, SandboxError, invalid
+from ._http import READ_BYTES, UNAVAILABLE, Exchange, parse
 from ._ports import PortResponse
 from ._processes import AFTER_ALL_OUTPUT, OutputReader, ProcessState
 from ._results import Output, Result
@@ -16,11 +19,15 @@ from ._sessions import SessionState, Snapshot, id_of, snapshots_of
 
 class _Transport:
     def __init__(self, endpoint: Endpoint, call: Call) -> None:
-        self._endpoint, self.exchange = endpoint, Exchange(call, endpoint.host, endpoint.token)
+        self._endpoint, self._call, self._is_closed = endpoint, call, False
+        self._begin(endpoint.idle.take())
+
+    def _begin(self, kept: socket.socket | None) -> None:
+        self.exchange, self._is_reused = Exchange(self._call, self._endpoint.host, self._endpoint.token), bool(kept)
         try:
-            self._socket = endpoint.connect()
+            self._socket = kept or self._endpoint.connect()
         except OSError as error:
-            raise endpoint.failure(error) from error
+            raise self._endpoint.failure(error) from error
 
     def advance(self) -> None:
         try:
@@ -31,9 +38,16 @@ class _Transport:
             self.exchange.feed(self._socket.recv(READ_BYTES))
         except OSError as error:
             raise self._endpoint.failure(error) from error
+        if self._is_reused and self.exchange.status == UNAVAILABLE:
+            self._socket.close()
+            self._begin(None)
 
     def close(self) -> None:
-        self._socket.close()
+        was_closed, self._is_closed = self._is_closed, True
+        if not was_closed and self.exchange.leaves_connection_usable():
+            self._endpoint.idle.keep(self._socket)
+        elif not was_closed:
+            self._socket.close()
 
 
 def _exchange(endpoint: Endpoint, call: Call) -> Exchange:
@@ -77,7 +91,10 @@ class Stream:
             raise
         if isinstance(event, Result):
             self._result, self.id = event, event.id
-            self.close()
+            # The reply's end follows at once, and after it the connection can be kept.
+            with contextlib.closing(self), contextlib.suppress(SandboxError):
+                while not self._transport.exchange.ended:
+                    self._transport.advance()
         elif isinstance(event, str):
             self.id = event
         return event if isinstance(event, Output) else None
@@ -99,6 +116,46 @@ class Stream:
 
     def close(self) -> None:
         self._closed = True
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Batch:
+    """A running batch. Iterate for its results, in the order of its jobs. Closing it before its end ends it."""
+
+    def __init__(self, endpoint: Endpoint, call: Call) -> None:
+        self._is_closed = False
+        with contextlib.closing(call.source or io.BytesIO()), contextlib.ExitStack() as on_failure:
+            self._transport = _Transport(endpoint, call)
+            on_failure.callback(self.close)
+            while self._transport.exchange.status != 200:
+                self._transport.advance()
+                if self._transport.exchange.ended:
+                    self._transport.exchange.body()
+            on_failure.pop_all()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Result:
+        exchange = self._transport.exchange
+        try:
+            while not self._is_closed and not exchange.is_exhausted():
+                if line := exchange.line():
+                    return _batches.result_of(line)
+                self._transport.advance()
+            raise StopIteration
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._is_closed = True
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -299,6 +356,10 @@ class Client(_Runner):
         source = None if snapshot is None else id_of(snapshot)
         call = _calls.create_session(self._role, name, keep_variables, source, terms)
         return Session(self._endpoint, parse(_send(self._endpoint, call)))
+
+    def batch(self, jobs: Iterable[str | BatchJob], **options: Unpack[BatchOptions]) -> Batch:
+        """Starts the jobs, each of which is its code or a dict of `run`'s arguments. It raises if one is refused."""
+        return Batch(self._endpoint, _batches.request(self._role, jobs, options))
 
     def get_session(self, id_or_name: str) -> Session:
         """Gets one of yours. It never creates one, so it raises for a session that has ended."""
