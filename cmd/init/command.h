@@ -12,8 +12,8 @@ struct command {
     void *filter;
     size_t filter_bytes;
     struct wire_start start;
-    const char *directory; /* where it starts, if it has chosen that */
-    const char *workdir;   /* where it starts otherwise, if not in the workspace */
+    const char *directory;             /* where it starts, if it has chosen that */
+    const char *workdir;               /* where it starts otherwise, if not in the workspace */
     const struct account_ids *account; /* NULL for the sandbox's */
 };
 

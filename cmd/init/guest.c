@@ -18,7 +18,8 @@ static void check_disk_limit(uint64_t disk)
     /* Another account's home is elsewhere, and is mounted as the workspace is. */
     for (size_t i = 0; disk && i < COUNT_OF(places) - identity_is_nested(); i++) {
         struct statfs size;
-        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 || size.f_bavail * (uint64_t)size.f_bsize > disk + SLACK_BYTES)
+        if (statfs(places[i], &size) < 0 || size.f_blocks == 0 ||
+            size.f_bavail * (uint64_t)size.f_bsize > disk + SLACK_BYTES)
             init_fail("the runtime has not kept the disk limit on %s, so no job can run on this class", places[i]);
     }
 }

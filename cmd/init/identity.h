@@ -17,8 +17,8 @@ bool identity_is_root(void);
 
 /*
  * Takes the effective ids of the sandbox's account, and no more power over files than that has, until identity_use_own.
- * The real and saved ids stay 0, so a job still can neither signal nor inspect the init. None of these costs anything if
- * it changes nothing.
+ * The real and saved ids stay 0, so a job still can neither signal nor inspect the init. None of these costs anything
+ * if it changes nothing.
  */
 void identity_use_job_user(void);
 /* The same, but what the init makes belongs to `owner`, unless that is NULL. */

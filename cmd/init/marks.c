@@ -52,7 +52,7 @@ static rlim_t unmarked_limit(void)
 static int freeze_limit(void)
 {
     enum { PRLIMIT = 4, OLD_VALUE = 11, IGNORE = 15, REFUSE, PASS };
-#define LOAD(member, half) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member) + (half) * 4UL)
+#define LOAD(member, half) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member) + (half)*4UL)
 #define JUMP(at, value, yes, no) [at] = BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (value), (yes)-1 - (at), (no)-1 - (at))
     struct sock_filter steps[] = {
         LOAD(nr, 0),

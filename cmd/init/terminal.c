@@ -41,7 +41,8 @@ static int open_both_ends(struct terminal *terminal)
     return open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
 }
 
-int terminal_open(struct terminal *terminal, struct terminal_size size, enum kernel kernel, const struct account_ids *owner)
+int terminal_open(struct terminal *terminal, struct terminal_size size, enum kernel kernel,
+                  const struct account_ids *owner)
 {
     *terminal = TERMINAL_CLOSED;
     if (kernel == KERNEL_USERSPACE && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, terminal->helper) < 0)

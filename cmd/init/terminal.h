@@ -20,7 +20,8 @@ struct terminal {
 #define TERMINAL_CLOSED ((struct terminal){.master = -1, .helper = {-1, -1}})
 
 /* Returns the job's end, or -1 with errno set. Close the terminal either way. */
-int terminal_open(struct terminal *terminal, struct terminal_size size, enum kernel kernel, const struct account_ids *owner);
+int terminal_open(struct terminal *terminal, struct terminal_size size, enum kernel kernel,
+                  const struct account_ids *owner);
 /* In the job's first process, while that is still root. Sets errno. */
 int terminal_take_control(const struct terminal *terminal, int job_end);
 /* Once that process has been started. */

@@ -46,7 +46,9 @@ class Admission(ServerTest):
         self.assertEqual(self.receive(waiting)[0], 200)
 
     def test_a_job_that_cannot_fit_beside_idle_sessions_holds_nobody_back(self):
-        self.start({"limits": {"memory": "100Mi"}, "workspace": "memory"}, callers=TWO_CALLERS, server={"memory": "200Mi"})
+        self.start(
+            {"limits": {"memory": "100Mi"}, "workspace": "memory"}, callers=TWO_CALLERS, server={"memory": "200Mi"}
+        )
         self.call("POST", "/v1/sessions", {"name": "s"})
         self.output(shell("head -c 60M /dev/zero >big; echo a >small"), "/v1/sessions/s/run")
         large = self.enqueue(shell("", limits={"memory": "160Mi"}), 1001)
