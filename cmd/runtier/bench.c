@@ -60,25 +60,28 @@ static int prepare_directory(const char *directory, struct error *err)
 static int publish(const struct invocation *invocation, const struct results *results, const char *directory,
                    struct error *err)
 {
-    AUTO_BUFFER struct buffer data = {0}, page = {0}, headline = {0};
+    AUTO_BUFFER struct buffer data = {0}, page = {0}, headline = {0}, batch = {0};
     struct json json = json_to_buffer(&data, JSON_INDENTED);
     results_to_json(&json, results);
     json_finish(&json);
     page_write(&page, results);
     headline_write(&headline, results);
+    batch_plot_write(&batch, results);
     /* The table is printed first, so that the figures are not lost if the disk is full. */
     if (!wants_json(invocation))
         table_print(stdout, results);
     if (directory &&
         (prepare_directory(directory, err) < 0 || replace_file(directory, "results.json", &data, err) < 0 ||
          replace_file(directory, "report.html", &page, err) < 0 ||
-         replace_file(directory, "headline.svg", &headline, err) < 0))
+         replace_file(directory, "headline.svg", &headline, err) < 0 ||
+         replace_file(directory, "batch.svg", &batch, err) < 0))
         return -1;
     if (wants_json(invocation))
         fputs(buffer_text(&data), stdout);
     fflush(stdout);
     if (directory)
-        say("wrote results.json%s and report.html in %s", headline.length ? ", headline.svg" : "", directory);
+        say("wrote results.json%s%s and report.html in %s", headline.length ? ", headline.svg" : "",
+            batch.length ? ", batch.svg" : "", directory);
     return 0;
 }
 
@@ -114,7 +117,7 @@ static int select_work(struct bench *bench, const struct invocation *invocation,
     struct field rounds_field = field_of_text(&flags, "--rounds", rounds_text ? rounds_text : "1");
     struct names known = workload_names(arena);
     uint64_t rounds = 0;
-    for (const char *const *name = KEYS("cold", "warm", "sessions", "own"); *name; name++)
+    for (const char *const *name = KEYS("cold", "warm", "batch", "sessions", "own"); *name; name++)
         names_add(arena, &known, *name);
     if (field_unsigned(&rounds_field, ROUNDS_MAX, &rounds, err) < 0)
         return -1;
@@ -139,6 +142,13 @@ static const char *default_directory(struct arena *arena)
     return arena_string(arena, name);
 }
 
+/* Copying full sessions takes longer than all the rest of a quick run. */
+static bool wants_sessions(const struct bench *bench, const struct invocation *invocation,
+                           const struct selection *selection)
+{
+    return names_contain(&selection->rows, "sessions") && (!bench->quick || option_value(invocation, OPTION_ONLY));
+}
+
 static int measure(struct bench *bench, const struct invocation *invocation, struct selection *selection,
                    struct error *err)
 {
@@ -154,7 +164,8 @@ static int measure(struct bench *bench, const struct invocation *invocation, str
         bench_open(bench, &selection->classes, !option_value(invocation, OPTION_NO_PEERS), err) < 0 ||
         (names_contain(&selection->rows, "cold") && measure_cold(bench, err) < 0) ||
         (names_contain(&selection->rows, "warm") && measure_warm(bench, err) < 0) ||
-        (names_contain(&selection->rows, "sessions") && measure_sessions(bench, err) < 0) ||
+        (names_contain(&selection->rows, "batch") && measure_batches(bench, err) < 0) ||
+        (wants_sessions(bench, invocation, selection) && measure_sessions(bench, err) < 0) ||
         measure_workloads(bench, &selection->rows, err) < 0)
         return -1;
     for (size_t i = 0; i < selection->user_workload_count; i++)

@@ -67,6 +67,14 @@ Test(bench, warm_figures_come_with_those_of_a_drained_pool)
     expect_text(get_file("again/report.html"), get_file("out/report.html"));
 }
 
+Test(bench, batches_have_a_plot_of_their_own)
+{
+    use_backend("runc");
+    expect_series(BENCH("--rounds", "1", "--only", "batch"), "batch", "no sandbox", 1);
+    expect_contains(get_file("out/batch.svg"), "jobs/s");
+    cr_assert(!exists("out/headline.svg"));
+}
+
 Test(bench, figures_of_sessions_are_compared_with_other_rows)
 {
     static const char *const pairs[][2] = {{"session-cold", "session-job"},

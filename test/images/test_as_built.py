@@ -77,7 +77,8 @@ class AsBuilt(Case):
         )
         run("dpkg-deb", "--build", tree, package)
         data = package.read_bytes()
-        return f"{control}{fields}Filename: {package.name}\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
+        digest = hashlib.sha256(data).hexdigest()
+        return f"{control}{fields}Filename: {package.name}\nSize: {len(data)}\nSHA256: {digest}\n\n"
 
     def start_mirror(self) -> int:
         (self.scratch / "mirror").mkdir()

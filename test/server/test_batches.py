@@ -12,12 +12,14 @@ import ctypes, os, resource, signal, socket, sys
 def describe(path):
     status = os.lstat(path)
     text = open(path, "rb").read() if os.path.isfile(path) and not path.endswith("main.py") else None
-    return path, status.st_mode, status.st_nlink if text is not None else 0, text, status.st_mtime < 10, status.st_atime < 10
+    links = status.st_nlink if text is not None else 0
+    return path, status.st_mode, links, text, status.st_mtime < 10, status.st_atime < 10
 for top in "/workspace", "/tmp", "/dev/shm", os.environ["HOME"], "/dev/job":
     for directory, directories, files in sorted(os.walk(top)):
         print(sorted(describe(os.path.join(directory, name)) for name in directories + files) or "", end="")
 print(os.stat("/workspace").st_mode, os.umask(0), os.nice(0), [resource.getrlimit(n) for n in (0, 1, 3, 4, 7)])
-print(sorted(os.environ.items()), sys.argv, hasattr(os, "mark"), signal.pthread_sigmask(0, []), os.listdir("/proc/self/fd"))
+print(sorted(os.environ.items()), sys.argv, hasattr(os, "mark"), signal.pthread_sigmask(0, []))
+print(os.listdir("/proc/self/fd"))
 print([open(f"/proc/{pid}/cmdline").read() for pid in os.listdir("/proc") if pid.isdigit()].count("sleep\\0500\\0"))
 libc = ctypes.CDLL(None)
 print(libc.shmget(7, 0, 0), libc.semget(7, 0, 0), libc.msgget(7, 0), ctypes.CDLL("librt.so.1").mq_open(b"/q", 0))

@@ -103,6 +103,7 @@ int external_run(struct bench *bench, const struct runner *runner, const struct 
 
 int measure_cold(struct bench *bench, struct error *err);
 int measure_warm(struct bench *bench, struct error *err);
+int measure_batches(struct bench *bench, struct error *err);
 int measure_sessions(struct bench *bench, struct error *err);
 /* Returns the Python program that holds the built-in workloads. */
 const char *workloads_text(void);

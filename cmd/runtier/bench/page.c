@@ -26,6 +26,7 @@ static const char *const explanations[TOPIC_COUNT] = {
     [TOPIC_WARM] = "A warm job finds its pool full and the host at rest. Once jobs come faster than the pool refills, "
                    "the figures for sustained load apply instead.",
     [TOPIC_THROUGHPUT] = "Each client sends the small Python job again as soon as it has its answer.",
+    [TOPIC_BATCH] = "One job runs at a time for each CPU. A batch's time includes the start of its sandboxes.",
     [TOPIC_SESSIONS] = "A session's files lie on the disk of the state directory. Each ratio is to another row.",
     [TOPIC_WORK] = "Each workload checks its own answer. The start of its sandbox is not counted.",
 };
@@ -107,7 +108,7 @@ void headline_write(struct buffer *out, const struct results *results)
     arena_free(&plot.arena);
 }
 
-static void add_plot(struct buffer *out, const struct results *results, enum topic topic, enum unit unit)
+static void write_plot(struct buffer *out, const struct results *results, enum topic topic, enum unit unit)
 {
     bool as_ratios = topic == TOPIC_WORK;
     struct plot plot = {.title = topic_titles[topic], .reference = as_ratios};
@@ -121,12 +122,21 @@ static void add_plot(struct buffer *out, const struct results *results, enum top
         if (plot.count > first)
             plot.marks[first].heading = row->title;
     }
-    if (plot.count) {
-        buffer_add(out, "<div class=\"wide\">");
-        plot_write(out, &plot);
-        buffer_add(out, "</div>\n");
-    }
+    plot_write(out, &plot);
     arena_free(&plot.arena);
+}
+
+void batch_plot_write(struct buffer *out, const struct results *results)
+{
+    write_plot(out, results, TOPIC_BATCH, UNIT_RATE);
+}
+
+static void add_plot(struct buffer *out, const struct results *results, enum topic topic, enum unit unit)
+{
+    AUTO_BUFFER struct buffer plot = {0};
+    write_plot(&plot, results, topic, unit);
+    if (plot.length)
+        buffer_format(out, "<div class=\"wide\">%s</div>\n", plot.data);
 }
 
 static void add_figures(struct buffer *out, const struct row *row, const struct series *series)

@@ -18,6 +18,8 @@ void table_print(FILE *out, const struct results *results);
 void page_write(struct buffer *out, const struct results *results);
 /* Writes a stand-alone SVG of the time that a small Python job takes, or nothing if that was not measured. */
 void headline_write(struct buffer *out, const struct results *results);
+/* The same for the rate of batches. */
+void batch_plot_write(struct buffer *out, const struct results *results);
 
 /* Appends text, escaped so that it is safe inside an element or a quoted attribute of HTML or XML. */
 void markup_add_text(struct buffer *out, const char *text);

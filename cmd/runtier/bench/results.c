@@ -6,7 +6,7 @@
 
 enum { BUSY_PERCENT_MAX = 25 };
 
-const char *const topic_names[] = {"cold", "phases", "memory", "warm", "throughput", "sessions", "work", NULL};
+const char *const topic_names[] = {"cold", "phases", "memory", "warm", "throughput", "batch", "sessions", "work", NULL};
 const char *const unit_names[] = {"ms", "MiB", "jobs/s", NULL};
 const char *const kind_names[] = {"unsandboxed", "class", "bare", "peer", NULL};
 

@@ -11,6 +11,7 @@ const char *const topic_titles[TOPIC_COUNT] = {
     [TOPIC_MEMORY] = "Memory",
     [TOPIC_WARM] = "A small Python job",
     [TOPIC_THROUGHPUT] = "Sustained load, with the pool drained",
+    [TOPIC_BATCH] = "Batches",
     [TOPIC_SESSIONS] = "Sessions",
     [TOPIC_WORK] = "Workloads",
 };
