@@ -9,6 +9,7 @@ make lint        the linters; SINCE=COMMIT spares clang-tidy the older files
 make demo        runs a script on every tier that works here
 make speed       measures a cold start against the bare runtimes
 make install     installs under PREFIX; make deb makes a Debian package
+make image       writes build/runtier-image.tar, the image that Kubernetes Pods need
 make deps        installs missing packages; test, lint, demo, speed and install do this first
 
 TEST='PATTERN...'   runs the tests of one suite whose names contain a pattern; * stands for any text

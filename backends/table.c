@@ -1,11 +1,17 @@
 #include "backends/table.h"
 
+#include "backends/kubernetes/kubernetes.h"
 #include "backends/local/oci_cli.h"
 #include "backends/local/shim_v2.h"
 
 const struct backend *const backend_table[] = {
-    &runc_runtime.backend, &crun_runtime.backend, &runsc_runtime.backend,
-    &kata_runtime.backend, &shim_runtime.backend, NULL,
+    &runc_runtime.backend,
+    &crun_runtime.backend,
+    &runsc_runtime.backend,
+    &kata_runtime.backend,
+    &shim_runtime.backend,
+    &kubernetes_backend,
+    NULL,
 };
 
 int backends_sweep(const struct mount_table *mounts, const struct audit_log *audit, size_t *cleared, struct error *err)

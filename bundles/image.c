@@ -143,6 +143,8 @@ static int check_plan(const struct sandbox_plan *plan, struct error *err)
 int image_open(struct image *image, const struct state *state, const struct sandbox_plan *plan, struct error *err)
 {
     *image = IMAGE_CLOSED;
+    if (tier_is_remote(plan->tier))
+        return 0;
     if (check_plan(plan, err) < 0 ||
         open_generated(image, state, is_host(plan) ? &host_roots : &helper_layers, err) < 0)
         return -1;
@@ -153,6 +155,8 @@ int image_open_stored(struct image *image, const char *state_path, const struct 
 {
     CLEANUP(state_close) struct state state = {.fd = -1};
     *image = IMAGE_CLOSED;
+    if (tier_is_remote(plan->tier))
+        return 0;
     if (is_host(plan))
         return check_plan(plan, err) < 0 ? -1 : choose_host_user(image, plan, err);
     return state_open(&state, state_path, STATE_EXISTING, err) < 0 ? -1 : open_stored(image, &state, plan, err);

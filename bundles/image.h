@@ -34,6 +34,7 @@ int image_check_backend(const struct sandbox_plan *plan, const struct backend *b
 
 /*
  * Opens the digest that the plan was made for, even if its name now means another. Close the image even if this fails.
+ * An image that a node pulls is left empty.
  */
 int image_open(struct image *image, const struct state *state, const struct sandbox_plan *plan, struct error *err);
 /* Opens only the stored image, without the cached helpers, for `runtier bundle`. It does nothing for `host`. */

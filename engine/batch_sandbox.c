@@ -52,10 +52,14 @@ bool batch_sandbox_can_take(const struct batch_sandbox *sandbox, const struct pl
     return pool_key_serves(&has, &needs);
 }
 
-/* Nothing could undo what a job does to a writable root, or as a user with power over others. */
-static bool may_share(const struct role *role)
+/*
+ * Nothing could undo what a job does to a writable root, or as a user with power over others. A Pod has a fixed
+ * deadline, and its memory cannot be raised by what earlier jobs have left.
+ */
+static bool may_share(const struct sandbox_plan *plan)
 {
-    return role->shared_batches && !role->writable_root && role->user == ROLE_USER_AGENT;
+    const struct role *role = plan->role;
+    return role->shared_batches && !role->writable_root && role->user == ROLE_USER_AGENT && !tier_is_remote(plan->tier);
 }
 
 static int start(struct batch_sandbox *sandbox, const struct plan *plan, struct error *err)
@@ -65,7 +69,7 @@ static int start(struct batch_sandbox *sandbox, const struct plan *plan, struct 
     if (exposure_check(plan->sandbox.policy, plan->sandbox.role, engine->state_path, &engine->mounts, err) < 0)
         return -1;
     sandbox->is_open = true;
-    sandbox->is_shared = sandbox->expects_more_jobs && may_share(plan->sandbox.role);
+    sandbox->is_shared = sandbox->expects_more_jobs && may_share(&plan->sandbox);
     if (prepared_open(prepared, sandbox->engine, plan, err) < 0)
         return -1;
     prepared->use = sandbox->is_shared ? SANDBOX_FOR_BATCH : SANDBOX_FOR_ONE_JOB;

@@ -13,7 +13,8 @@ int engine_survey(struct engine *engine, const char *state_path, struct error *e
 
 int engine_open(struct engine *engine, const struct policy *policy, struct error *err)
 {
-    if (geteuid() != 0 && (rootless_enter(err) < 0 || mount_table_read(&engine->arena, &engine->mounts, err) < 0))
+    if (geteuid() != 0 && !engine->is_remote &&
+        (rootless_enter(err) < 0 || mount_table_read(&engine->arena, &engine->mounts, err) < 0))
         return -1;
     if (state_open(&engine->state, engine->state_path, STATE_CREATE, err) < 0 ||
         audit_open(&engine->audit, &engine->state, err) < 0)

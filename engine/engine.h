@@ -10,6 +10,7 @@ struct engine {
     struct mount_table mounts;
     struct state state;
     struct audit_log audit;
+    bool is_remote;          /* set before it is opened, if it will start no sandbox on this host */
     bool gives_up_privilege; /* before its first job starts, after which it can start no other sandbox */
 };
 

@@ -55,6 +55,21 @@ int prepared_open(struct prepared_sandbox *prepared, struct engine *engine, cons
     return image_open(&prepared->image, &engine->state, &plan->sandbox, err);
 }
 
+/* A job may wait for its approver. Its files may move at 1 MiB a second, in and out; see supervisor_answer_deadline. */
+static uint64_t longest_use_ms(const struct prepared_sandbox *prepared, const struct runtime_class *class)
+{
+    const struct plan *plan = prepared->plan;
+    const struct role *role = plan->sandbox.role;
+    const uint64_t *limits = prepared->use == SANDBOX_FOR_ONE_JOB ? plan->sandbox.limits.value : plan->max_limits.value;
+    uint64_t job =
+        limits[LIMIT_TIMEOUT] + 2 * (class->start_timeout_ms + plan->sandbox.limits.value[LIMIT_DISK] / 1024);
+    if (prepared->use == SANDBOX_FOR_ONE_JOB)
+        return job;
+    /* A pool's member may become a session. */
+    return POOL_MEMBER_LIFETIME / MILLISECOND + (role->needs_approval ? role->approval.timeout_ms : 0) + job +
+           (role->workspace_in_memory ? plan->sandbox.policy->server.session_lifetime_ms : 0);
+}
+
 static int launch_on(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
     struct sandbox_request request = {
@@ -66,12 +81,32 @@ static int launch_on(struct prepared_sandbox *prepared, const struct runtime_cla
         .secrets = &prepared->secrets,
         .mounts = &prepared->engine->mounts,
         .audit = &prepared->engine->audit,
+        .lifetime_ms = longest_use_ms(prepared, class),
         .is_last = prepared->engine->gives_up_privilege,
     };
     if (image_check_backend(request.plan, class->backend, err) < 0 ||
         class->backend->probe(&prepared->arena, class, &request.program, err) < 0)
         return -1;
     return supervisor_open(&prepared->supervisor, &request, err);
+}
+
+/* Only once a node has pulled an image is anything known of it. */
+static void learn_remote_image(struct image *image, const struct sandbox *sandbox)
+{
+    const char *env = arena_copy(&image->arena, buffer_text(&sandbox->image_env), sandbox->image_env.length);
+    image->digest = sandbox->image_digest;
+    for (const char *variable = env; variable < env + sandbox->image_env.length; variable += strlen(variable) + 1)
+        if (strchr(variable, '='))
+            names_add(&image->arena, &image->record.env, variable);
+}
+
+static int await_start(struct prepared_sandbox *prepared, int cancel_fd, struct error *err)
+{
+    if (supervisor_await_start(&prepared->supervisor, cancel_fd, err) < 0)
+        return -1;
+    if (prepared->supervisor.sandbox.class->backend->is_remote)
+        learn_remote_image(&prepared->image, &prepared->supervisor.sandbox);
+    return 0;
 }
 
 int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *hook, int cancel_fd, struct error *err)
@@ -81,11 +116,15 @@ int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *h
     for (size_t i = 0; i < tier->class_count; i++) {
         const struct runtime_class *class = tier->classes[i];
         bool launched = launch_on(prepared, class, err) == 0;
-        bool stopped = launched && hook && hook->work(hook->context, err) < 0;
-        bool ready = launched && !stopped && supervisor_await_start(&prepared->supervisor, cancel_fd, err) == 0;
+        /* The hook may record the image's digest. */
+        bool hook_waits = class->backend->is_remote;
+        bool stopped = launched && !hook_waits && hook && hook->work(hook->context, err) < 0;
+        bool ready = launched && !stopped && await_start(prepared, cancel_fd, err) == 0;
+        if (ready && hook_waits && hook)
+            stopped = hook->work(hook->context, err) < 0;
         if (ready || stopped || err->code == ERROR_CANCELLED) {
             buffer_free(&reasons.text);
-            return ready ? 0 : -1;
+            return ready && !stopped ? 0 : -1;
         }
         add_reason(&reasons, class, err);
         if (hook && hook->undo)
@@ -97,7 +136,7 @@ int prepared_start(struct prepared_sandbox *prepared, const struct start_hook *h
 
 int prepared_start_class(struct prepared_sandbox *prepared, const struct runtime_class *class, struct error *err)
 {
-    return launch_on(prepared, class, err) < 0 ? -1 : supervisor_await_start(&prepared->supervisor, -1, err);
+    return launch_on(prepared, class, err) < 0 ? -1 : await_start(prepared, -1, err);
 }
 
 int prepared_start_python(struct prepared_sandbox *prepared, int cancel_fd, struct error *warning, struct error *err)
@@ -131,6 +170,7 @@ struct pool_key prepared_pool_key(const struct prepared_sandbox *prepared)
 {
     struct pool_key pool_key = pool_key_of(prepared->plan);
     pool_key.limits_are_fixed = prepared->supervisor.sandbox.class->backend->sets_limits_at_start;
+    pool_key.cpus_are_fixed = prepared->supervisor.sandbox.class->backend->is_remote;
     return pool_key;
 }
 

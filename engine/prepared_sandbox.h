@@ -10,6 +10,9 @@
 #include "runtime/policy/pool_key.h"
 #include "runtime/sandbox/warm_interpreter.h"
 
+/* A pool's member is replaced after this long, so that updates to the host reach the pools. */
+#define POOL_MEMBER_LIFETIME (900 * SECOND)
+
 struct prepared_sandbox {
     struct engine *engine;
     const struct plan *plan;
@@ -26,7 +29,7 @@ struct prepared_sandbox {
     bool filter_is_outdated, broker_is_outdated;
 };
 
-/* Work to do while a sandbox starts. If it fails, no other class is tried. */
+/* Work to do while a sandbox starts, or once a remote one has. If it fails, no other class is tried. */
 struct start_hook {
     int (*work)(void *context, struct error *err);
     void *context;

@@ -1,7 +1,7 @@
 # docs/install.md describes these.
 PREFIX ?= /usr/local
 
-.PHONY: install uninstall deb arm64
+.PHONY: install uninstall deb image arm64
 
 # With DESTDIR, whoever is making a package has seen to the dependencies.
 install:
@@ -15,6 +15,10 @@ uninstall:
 deb:
 	$(call prepare,deb,all)
 	packaging/debian/make-deb "$(BUILD)"
+
+image:
+	$(call prepare,,all)
+	packaging/make-image "$(BUILD)" "$(BUILD)/runtier-image.tar"
 
 # Hidden, or the Makefile would take the cross build's dependency files for its own.
 ARM64 := $(abspath $(BUILD))/.arm64

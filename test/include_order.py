@@ -16,10 +16,12 @@ ORDER = """
     cmd/image
     cmd/init
     cmd/init/compat
+    cmd/kube
     cmd/mcp
     cmd/oci
     cmd/oci/containers
     cmd/oci/bundle
+    cmd/pod
     cmd/probe
     cmd/runtier
     cmd/runtier/bench
@@ -34,6 +36,7 @@ ORDER = """
     server/protocol
     engine
     backends
+    backends/kubernetes
     backends/local
     backends/local/shim
     bundles

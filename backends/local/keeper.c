@@ -192,15 +192,9 @@ static _Noreturn void keeper_main(const struct keeper_config *config)
     if (runtime > 0)
         broker_spawn(config->broker);
     const struct lease *lease = config->lease;
-    const int kept[] = {config->keeper_fd,
-                        config->backend_fd,
-                        signals,
-                        lease->runs,
-                        lease->file,
-                        lease->id_block,
-                        config->audit->fd,
-                        config->audit->state->fd,
-                        config->broker->files.gateway.sandbox_namespace};
+    const int kept[] = {config->keeper_fd, config->backend_fd,       signals,
+                        lease->runs.dir,   lease->runs.file,         lease->id_block,
+                        config->audit->fd, config->audit->state->fd, config->broker->files.gateway.sandbox_namespace};
     close_all_except(kept, COUNT_OF(kept));
     watch(config, signals, runtime);
     await_backend_cleanup(config->backend_fd, signals);

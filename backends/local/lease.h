@@ -5,23 +5,18 @@
 #pragma once
 
 #include "bundles/host_ids.h"
-#include "runtime/audit/log.h"
-#include "runtime/base/digest.h"
+#include "runtime/audit/open_runs.h"
 #include "runtime/base/mount_table.h"
 
 struct lease {
-    char id[RANDOM_ID_LENGTH + 1];
-    int runs, file, id_block;
+    struct open_runs runs;
+    int id_block;
     uint32_t first_host_id;
-    const char *state_path;
-    struct buffer open_runs; /* what the file holds: their ids, and zeros where one has been closed */
 };
 
-#define LEASE_CLOSED ((struct lease){.runs = -1, .file = -1, .id_block = -1})
+#define LEASE_CLOSED ((struct lease){.runs = OPEN_RUNS_CLOSED, .id_block = -1})
 
 int lease_take(struct lease *lease, const struct state *state, struct error *err);
-/* Notes whether the audit log is waiting for the result of that run. */
-int lease_note_run(struct lease *lease, const char *run_id, bool is_open, struct error *err);
 /* Removes the cgroup and the lease, and records each open run as interrupted. No process may be left. */
 int lease_clear(const struct lease *lease, const struct mount_table *mounts, const struct audit_log *audit,
                 struct error *err);

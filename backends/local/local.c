@@ -97,9 +97,9 @@ static int launch_in_lease(struct sandbox *sandbox, const struct sandbox_request
     struct local_sandbox *local = sandbox->state;
     const struct sandbox_plan *plan = request->plan;
     enum kernel kernel = request->class->backend->kernel;
-    AUTO_FREE char *cgroup_path = xformat("%s/%s", cgroup_parent(), local->lease.id);
+    AUTO_FREE char *cgroup_path = xformat("%s/%s", cgroup_parent(), local->lease.runs.id);
     struct launch launch = {
-        .id = local->lease.id,
+        .id = local->lease.runs.id,
         .plan = plan,
         .class = request->class,
         .program = request->program,
@@ -133,7 +133,7 @@ static int create(struct sandbox *sandbox, const struct sandbox_request *request
     if (cgroup_parent_prepare(request->mounts, cgroup_parent(), err) < 0 ||
         lease_take(&local->lease, request->audit->state, err) < 0)
         return -1;
-    memcpy(sandbox->id, local->lease.id, sizeof(sandbox->id));
+    memcpy(sandbox->id, local->lease.runs.id, sizeof(sandbox->id));
     if (launch_in_lease(sandbox, request, err) == 0)
         return limit_files_show(&local->limit_files, &request->plan->limits, err);
     struct error ignored;
@@ -235,7 +235,7 @@ static int check_isolation(struct sandbox *sandbox, const struct kernel_identity
 static int note_run(struct sandbox *sandbox, const char *run_id, bool is_open, struct error *err)
 {
     struct local_sandbox *local = sandbox->state;
-    return local->lease.file < 0 ? 0 : lease_note_run(&local->lease, run_id, is_open, err);
+    return open_runs_note(&local->lease.runs, run_id, is_open, err);
 }
 
 /* While processes run, an older view stays beneath the one that is replaced, so that they never find the mount empty.

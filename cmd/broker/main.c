@@ -38,9 +38,12 @@ static int give_up_root(uid_t user, struct error *err)
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    if (user == 0 || chdir("/") < 0 || setgroups(0, NULL) < 0 || setresgid(user, user, user) < 0 ||
-        setresuid(user, user, user) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+    /* The broker of a Pod may have been started without root. */
+    bool changes_user = user != geteuid();
+    if (user == 0 || chdir("/") < 0 ||
+        (changes_user &&
+         (setgroups(0, NULL) < 0 || setresgid(user, user, user) < 0 || setresuid(user, user, user) < 0)) ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(err, "cannot become the user %u", user);
     return confine_networked(err);
 }

@@ -28,6 +28,7 @@ static struct {
     uint64_t peak, reaped_cpu_ns;
     unsigned stop_requests;
     job_mark last_mark;
+    pid_t overlooked;
 } children;
 
 void child_watch(struct child *child, pid_t pid)
@@ -88,19 +89,24 @@ void children_end_helper(void)
     children.any_exist = waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
 
+void children_overlook(pid_t pid)
+{
+    children.overlooked = pid;
+}
+
 static int compare_numbers(const void *left, const void *right)
 {
     return strverscmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* Lists every process but the init, its helper and the spared one, by rising pid. */
+/* Lists every process but the init, its helper, and the spared and overlooked ones, by rising pid. */
 static struct names list_processes(struct arena *arena)
 {
     struct names entries = {0}, processes = {0};
     list_directory(arena, AT_FDCWD, "/proc", &entries);
     for (size_t i = 0; i < entries.count; i++) {
         long pid = strtol(entries.items[i], NULL, 10);
-        if (pid > 1 && pid != helper_pid() && pid != spared_pid())
+        if (pid > 1 && pid != helper_pid() && pid != spared_pid() && pid != children.overlooked)
             names_add(arena, &processes, entries.items[i]);
     }
     if (processes.count)
@@ -331,7 +337,7 @@ static bool has_only_spared(void)
         return false;
     for (size_t i = 0; i < entries.count; i++) {
         long pid = strtol(entries.items[i], NULL, 10);
-        if (pid > 1 && pid != spared_pid())
+        if (pid > 1 && pid != spared_pid() && pid != children.overlooked)
             return false;
     }
     return true;

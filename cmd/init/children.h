@@ -20,6 +20,8 @@ struct child {
 
 /* Once, before any process is started. */
 void children_setup(void);
+/* For a process in the sandbox that belongs to no job, and that the init cannot signal. */
+void children_overlook(pid_t pid);
 /* Fills in the child's status once it has been reaped. */
 void child_watch(struct child *child, pid_t pid);
 void child_forget(struct child *child);

@@ -9,6 +9,7 @@
 #include "cmd/init/file_request.h"
 #include "cmd/init/identity.h"
 #include "cmd/init/network.h"
+#include "cmd/init/pod.h"
 #include "cmd/init/port.h"
 #include "cmd/init/process.h"
 #include "cmd/init/upload.h"
@@ -18,6 +19,7 @@ static void greet(const struct frame *frame)
 {
     struct wire_hello hello = {.version = WIRE_VERSION};
     kernel_identify(&hello.kernel);
+    pod_greet();
     link_send(&init.link, (struct frame){FRAME_HELLO, CONTROL_CHANNEL, &hello});
     if (FRAME_HEAD(frame, struct wire_hello).version != WIRE_VERSION)
         init_fail("runtier-init is from another version; install runtier again");
@@ -31,6 +33,7 @@ static void take_unowned(const struct frame *frame)
         greet(frame);
         break;
     case FRAME_PING:
+        pod_report_usage();
         link_send(&init.link, (struct frame){FRAME_PONG, CONTROL_CHANNEL});
         break;
     case FRAME_OPEN_PROCESS:

@@ -45,16 +45,21 @@ static int drop_from_bounding_set(uint64_t dropped)
     return 0;
 }
 
-void identity_drop_privileges(const struct account_ids *account)
+void identity_drop_privileges(const struct account_ids *account, bool is_in_pod)
 {
     gid_t groups[ACCOUNT_GROUPS_MAX];
     identity.account = account ? *account : agent_account.ids;
     identity.is_nested = account != NULL;
     identity.permitted = account ? FOR_NESTED_JOBS : FOR_ANY_JOB;
+    /* For DNS. In a Pod, the setting that would open the low ports to everyone is read-only. */
+    if (is_in_pod)
+        identity.permitted |= CAPABILITY(NET_BIND_SERVICE);
     for (size_t i = 0; i < identity.account.group_count; i++)
         groups[i] = id_outside_job(identity.account.groups[i]);
 
-    if (drop_from_bounding_set(identity.permitted | CAPABILITY(SETPCAP) | (account ? CAPABILITY(SYS_ADMIN) : 0)) < 0)
+    uint64_t bounding = identity.permitted | CAPABILITY(SETPCAP) | (account ? CAPABILITY(SYS_ADMIN) : 0);
+    /* A Pod's init has just made its user namespace, and so has every capability there. */
+    if (drop_from_bounding_set(is_in_pod ? UINT64_MAX : bounding) < 0)
         init_fail("the init cannot empty its bounding set: %s", strerror(errno));
     if (set_capabilities(identity.permitted, identity.permitted) < 0 ||
         setgroups(identity.account.group_count, groups) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||

@@ -7,7 +7,7 @@
  * Leaves the init with the few capabilities that it needs, and its children with no way to gain any outside a user
  * namespace of their own. `account` is NULL for the built-in one; see SANDBOX_ACCOUNT_FLAG.
  */
-void identity_drop_privileges(const struct account_ids *account);
+void identity_drop_privileges(const struct account_ids *account, bool is_in_pod);
 /* The sandbox's account, with the ids that its jobs see. */
 const struct account_ids *identity_account(void);
 /* Whether jobs run in a user namespace of their own. */

@@ -13,9 +13,11 @@
 #include "cmd/init/dispatch.h"
 #include "cmd/init/identity.h"
 #include "cmd/init/job_file.h"
+#include "cmd/init/pod.h"
 #include "cmd/init/resources.h"
 #include "cmd/init/task_limit.h"
 #include "runtime/base/text.h"
+#include "runtime/wire/pod_layout.h"
 
 int main(int argc, char **argv)
 {
@@ -26,7 +28,8 @@ int main(int argc, char **argv)
     }
     struct account_ids account;
     bool has_account = argc > 1 && starts_with(argv[1], SANDBOX_ACCOUNT_FLAG);
-    const char *job_file = argv[1 + has_account];
+    bool is_in_pod = argc > 1 && starts_with(argv[1], POD_INIT_FLAG);
+    const char *job_file = argv[1 + (has_account || is_in_pod)];
     init = (struct init){.link = link_make(SIDE_INIT), .to_host = job_file ? -1 : STDOUT_FILENO};
     if (has_account && !account_ids_parse(argv[1] + strlen(SANDBOX_ACCOUNT_FLAG), &account))
         init_fail("the init got a bad account");
@@ -36,9 +39,11 @@ int main(int argc, char **argv)
         init_fail("the init cannot enter the workspace: %s", strerror(errno));
     if (has_account)
         task_limit_setup();
-    identity_drop_privileges(has_account ? &account : NULL);
+    identity_drop_privileges(has_account ? &account : NULL, is_in_pod);
     resources_setup();
     children_setup();
+    if (is_in_pod)
+        pod_setup(argv[1] + strlen(POD_INIT_FLAG));
     if (job_file)
         return job_file_run(job_file);
     dispatch_serve(STDIN_FILENO, STDOUT_FILENO);

@@ -14,6 +14,7 @@
 #include "cmd/init/guest.h"
 #include "cmd/init/job_account.h"
 #include "cmd/init/network.h"
+#include "cmd/init/pod.h"
 #include "cmd/init/proc_cache.h"
 #include "cmd/init/process_stdio.h"
 #include "cmd/init/resources.h"
@@ -360,6 +361,7 @@ static bool drain(struct process *process)
 
 static void close_channel(struct process *process)
 {
+    pod_report_usage();
     if (process->is_reset) {
         if (process->command.start.shares_sandbox)
             activity_report();

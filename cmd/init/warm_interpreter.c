@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cmd/init/interpreter_socket.h"
+#include "cmd/init/pod.h"
 #include "cmd/init/resources.h"
 #include "cmd/init/template.h"
 #include "runtime/base/embed.h"
@@ -101,6 +102,7 @@ static void await_report(const short ready[WATCHED_MAX])
     if (report->length >= sizeof(length))
         memcpy(&length, report->data, sizeof(length));
     if (report->length == sizeof(length) + (size_t)length) {
+        pod_report_usage();
         link_send(&init.link,
                   (struct frame){FRAME_REPORT, warm.channel, .body = report->data + sizeof(length), .length = length});
         buffer_truncate(report, 0);

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 #include "runtime/base/mount_table.h"
 #include "runtime/base/path.h"
 #include "runtime/wire/kernel.h"
+#include "runtime/wire/pod_layout.h"
 
 enum { DESCRIPTORS_TRIED = 256, ENVIRONMENT_BYTES_MAX = 1 << 20, DAEMON_SECONDS = 60 };
 
@@ -94,10 +96,13 @@ void probe_env(char **arguments)
     HELD("it can see only the variables of its plan and its image");
 }
 
+/* With an argument it is in a Pod, where another user's process holds the init's stream open. */
 void probe_procs(char **arguments)
 {
-    (void)arguments;
     struct names others = other_processes();
+    if (arguments[0] && others.count == 2 && strcmp(others.items[0], "1") == 0 &&
+        kill((pid_t)strtol(others.items[1], NULL, 10), 0) < 0)
+        HELD("it sees only itself, the init and the holder of the init's stream");
     if (others.count > 1 || (others.count == 1 && strcmp(others.items[0], "1") != 0))
         BROKEN("the job sees %zu other processes, where only the init should be", others.count);
     HELD("it sees only itself and the init");
@@ -111,7 +116,7 @@ static bool is_sandbox_mount(const char *point)
     return path_is_within(point, "/proc") || path_is_within(point, "/dev") || path_is_within(point, "/sys");
 }
 
-/* The argument is "read-only", or "writable" for a role with writable_root. */
+/* The argument is "read-only", or "writable" for a role with writable_root. In a Pod, another follows. */
 void probe_root(char **arguments)
 {
     bool root_is_writable = strcmp(arguments[0], "writable") == 0;
@@ -123,6 +128,8 @@ void probe_root(char **arguments)
     }
     for (const struct mount_entry *mount = mounts.entries; mount < mounts.entries + mounts.count; mount++) {
         if (is_sandbox_mount(mount->point) || (root_is_writable && strcmp(mount->point, "/") == 0))
+            continue;
+        if (arguments[1] && strcmp(mount->point, POD_SECOND_TMP) == 0)
             continue;
         if (access(mount->point, W_OK) == 0)
             BROKEN("the job may write to %s", mount->point);

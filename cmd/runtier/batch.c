@@ -130,8 +130,10 @@ static int run_here(struct command *command, const char *id, struct error *err)
     CLEANUP(policy_free) struct policy policy = {0};
     if (engine_survey(&engine, option_state_path(command->invocation), err) < 0 ||
         policy_load(&policy, option_policy_path(command->invocation), backend_table, err) < 0 ||
-        exposure_check(&policy, &(struct role){0}, engine.state_path, &engine.mounts, err) < 0 ||
-        engine_open(&engine, &policy, err) < 0)
+        exposure_check(&policy, &(struct role){0}, engine.state_path, &engine.mounts, err) < 0)
+        return -1;
+    engine.is_remote = policy_is_remote(&policy);
+    if (engine_open(&engine, &policy, err) < 0)
         return -1;
     command->batch = &batch;
     batch.hooks = &hooks;

@@ -26,6 +26,8 @@ int decision_make(struct decision *decision, const struct invocation *invocation
         request_from_flags(&decision->request, invocation, &decision->policy, &decision->stdin_is_used, err) == 0;
     decision->has_plan =
         decision->has_request && engine_plan(engine, &decision->plan, &decision->policy, &decision->request, err) == 0;
+    const struct tier *tier = decision->plan.sandbox.tier;
+    engine->is_remote = tier ? tier_is_remote(tier) : decision->has_policy && policy_is_remote(&decision->policy);
     if (!decision->has_plan)
         return -1;
     return exposure_check(&decision->policy, decision->plan.sandbox.role, engine->state_path, &engine->mounts, err);

@@ -16,6 +16,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/process.h"
 #include "runtime/base/text.h"
+#include "runtime/base/version.h"
 #include "runtime/policy/exposure.h"
 #include "seccomp/filter.h"
 
@@ -74,12 +75,17 @@ static int test_job_plan(struct test_job *job, const struct diagnosis *diagnosis
         .policy = {.name = "", .default_role = &job->role, .built_in = diagnosis->policy.built_in},
         .request = {.argv = names_of(argv), .has_argv = true},
     };
+    if (check->class->backend->is_remote)
+        job->role.image = check->class->cluster.init_image;
     return plan_make(&job->plan, &job->policy, &job->request, err);
 }
 
 static void test_class(struct diagnosis *diagnosis, struct class_check *check)
 {
-    const char *const *argv = KEYS("echo", "ok");
+    const struct backend *backend = check->class->backend;
+    /* Of all images, the nodes are sure to have only runtier's own. */
+    const char *const *argv = backend->is_remote ? KEYS("runtier", "--version") : KEYS("echo", "ok");
+    const char *expected = backend->is_remote ? "runtier " RUNTIER_VERSION "\n" : "ok\n";
     CLEANUP(test_job_free) struct test_job job;
     CLEANUP(result_free) struct result result;
     struct kernel_identity kernel;
@@ -88,10 +94,11 @@ static void test_class(struct diagnosis *diagnosis, struct class_check *check)
         return;
     engine_try_class(&diagnosis->engine, &job.plan, check->class, &result, &kernel);
     check->problem = result.error;
-    check->own_kernel = !kernel_is_same(&diagnosis->host, &kernel);
+    check->own_kernel =
+        backend->is_remote ? backend->kernel != KERNEL_HOST : !kernel_is_same(&diagnosis->host, &kernel);
     check->start_ns = result.usage.setup_ns;
     check->kernel = kernel.release[0] ? arena_string(&diagnosis->arena, kernel.release) : NULL;
-    bool answered = result.status == STATUS_EXITED && strcmp(buffer_text(&result.streams[0].kept.tail), "ok\n") == 0;
+    bool answered = result.status == STATUS_EXITED && strcmp(buffer_text(&result.streams[0].kept.tail), expected) == 0;
     if (!answered && check->problem.code == ERROR_NONE)
         error_set(&check->problem, ERROR_SANDBOX_FAILED,
                   "a trivial job gave the wrong answer (%s, exit code %d): %.300s", status_name(result.status),
@@ -120,7 +127,7 @@ static int test_volumes(struct diagnosis *diagnosis, struct error *err)
     if (test_volume_open(&files, &diagnosis->engine.state, TEST_DISK_BYTES, err) < 0)
         return -1;
     for (size_t i = 0; i < diagnosis->policy.class_names.count; i++)
-        if (diagnosis->checks[i].problem.code == ERROR_NONE)
+        if (diagnosis->checks[i].problem.code == ERROR_NONE && !diagnosis->checks[i].class->backend->is_remote)
             return write_to_volume(diagnosis, &diagnosis->checks[i], &files.volume, err);
     return fail(err, ERROR_TIER_UNAVAILABLE, "no runtime class works, so no job could try a volume; mend one");
 }
@@ -129,7 +136,9 @@ static int test_volumes(struct diagnosis *diagnosis, struct error *err)
 static void check_volumes(struct diagnosis *diagnosis)
 {
     struct error err;
-    if (test_volumes(diagnosis, &err) == 0)
+    if (diagnosis->engine.is_remote)
+        error_set(&err, ERROR_UNSUPPORTED, "a Pod has no volume; " NO_VOLUMES_ADVICE);
+    else if (test_volumes(diagnosis, &err) == 0)
         return;
     bool has_advice = strstr(err.message, NO_VOLUMES_ADVICE) || err.code == ERROR_TIER_UNAVAILABLE;
     error_set(&diagnosis->volume_problem, err.code, "%s%s", err.message, has_advice ? "" : "; or " NO_VOLUMES_ADVICE);
@@ -201,11 +210,13 @@ static int diagnose_host(struct diagnosis *diagnosis, const struct invocation *i
     struct engine *engine = &diagnosis->engine;
     if (engine_survey(engine, option_state_path(invocation), err) < 0 ||
         policy_load(&diagnosis->policy, option_policy_path(invocation), backend_table, err) < 0 ||
-        exposure_check(&diagnosis->policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0 ||
-        engine_open(engine, &diagnosis->policy, err) < 0)
+        exposure_check(&diagnosis->policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0)
+        return -1;
+    engine->is_remote = policy_is_remote(&diagnosis->policy);
+    if (engine_open(engine, &diagnosis->policy, err) < 0)
         return -1;
     kernel_identify(&diagnosis->host);
-    if (!(diagnosis->cgroups = cgroup_layout(&engine->mounts, err)))
+    if (!(diagnosis->cgroups = cgroup_layout(&engine->mounts, err)) && !engine->is_remote)
         names_add(&diagnosis->arena, &diagnosis->problems, arena_string(&diagnosis->arena, err->message));
 
     diagnosis->checks = arena_alloc(&diagnosis->arena, diagnosis->policy.class_names.count, sizeof(*diagnosis->checks));
@@ -214,7 +225,7 @@ static int diagnose_host(struct diagnosis *diagnosis, const struct invocation *i
         check->class = &diagnosis->policy.classes[i];
         const struct backend *backend = check->class->backend;
         if (backend->probe(&diagnosis->arena, check->class, &check->program, &check->problem) == 0) {
-            check->version = program_version(&diagnosis->arena, check->program);
+            check->version = backend->is_remote ? "Pods" : program_version(&diagnosis->arena, check->program);
             test_class(diagnosis, check);
         }
         bool fully_works = check->problem.code == ERROR_NONE &&

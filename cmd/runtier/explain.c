@@ -45,6 +45,23 @@ static void add_ports_row(struct explanation *explanation, const struct role *ro
             role->ports.is_limited ? arena_format(arena, "%sports", role->settings.place) : "built-in");
 }
 
+static void add_cluster_rows(struct explanation *explanation, const struct runtime_class *class)
+{
+    const struct cluster_settings *cluster = &class->cluster;
+    const struct {
+        const char *key, *value, *otherwise;
+    } rows[] = {
+        {"runtime_class_name", cluster->runtime_class_name, "the cluster's default"},
+        {"kernel", kernel_names[class->backend->kernel], ""},
+        {"namespace", cluster->namespace, "that of the credentials"},
+        {"kubeconfig", cluster->kubeconfig, "the service account"},
+        {"init_image", cluster->init_image, ""},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        add_row(explanation, rows[i].key, rows[i].value ? rows[i].value : rows[i].otherwise,
+                arena_format(&explanation->arena, "runtime_classes.%s.%s", class->name, rows[i].key));
+}
+
 static void list_rows(struct explanation *explanation)
 {
     struct arena *arena = &explanation->arena;
@@ -63,6 +80,8 @@ static void list_rows(struct explanation *explanation)
     if (class)
         add_row(explanation, "backend", class->backend->name,
                 arena_format(arena, "runtime_classes.%s.backend", class->name));
+    if (class && class->backend->is_remote)
+        add_cluster_rows(explanation, class);
     add_row(explanation, "image", plan->sandbox.image, plan->image_rule);
     if (plan->sandbox.image_digest.hex[0])
         add_row(explanation, "image_digest", arena_format(arena, DIGEST_PREFIX "%s", plan->sandbox.image_digest.hex),

@@ -13,21 +13,6 @@
 
 enum { HANDLER_MAX = 63, IMPORT_BYTES_MAX = 16 << 20 };
 
-/* YAML lets a label be written as true or 3, but Kubernetes wants a string. */
-static const struct node *with_strings(struct arena *arena, const struct node *node)
-{
-    const struct node *copy = NULL;
-    if (node->kind < NODE_LIST)
-        return node->kind == NODE_NULL ? NULL : node_of_text(arena, node->text);
-    for (size_t i = 0; i < node->count; i++) {
-        const struct member *member = &node->members[i];
-        bool numeric = member->key && strcmp(member->key, "tolerationSeconds") == 0;
-        const struct node *value = numeric ? member->value : with_strings(arena, member->value);
-        copy = member->key ? node_with(arena, copy, member->key, value) : node_appended(arena, copy, value);
-    }
-    return copy;
-}
-
 /* The manifest's overhead comes from `role`, which may be NULL. */
 static const struct node *manifest(struct arena *arena, const struct policy *policy, const char *name,
                                    const struct role *role, bool scheduled)
@@ -39,7 +24,7 @@ static const struct node *manifest(struct arena *arena, const struct policy *pol
     if (!role || role->tier->class_count == 0)
         return object;
     const struct runtime_class *class = role->tier->classes[0];
-    const struct node *scheduling = node_find(policy->tree, KEYS("runtime_classes", class->name, "scheduling"));
+    const struct node *scheduling = class_scheduling(arena, policy, class);
     if (class->overhead_memory)
         object =
             node_with_path(arena, object, KEYS("overhead", "podFixed", "memory"),
@@ -47,7 +32,7 @@ static const struct node *manifest(struct arena *arena, const struct policy *pol
     if (class->overhead_cpus)
         object = node_with_path(arena, object, KEYS("overhead", "podFixed", "cpu"),
                                 node_of_text(arena, arena_format(arena, "%" PRIu64 "m", class->overhead_cpus)));
-    return scheduled && scheduling ? node_with(arena, object, "scheduling", with_strings(arena, scheduling)) : object;
+    return scheduled && scheduling ? node_with(arena, object, "scheduling", scheduling) : object;
 }
 
 /*

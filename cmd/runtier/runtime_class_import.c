@@ -16,7 +16,8 @@ static int check_maps(const struct class_import *import, struct error *err)
 {
     struct names known = {0};
     for (size_t i = 0; backend_table[i]; i++)
-        names_add(import->arena, &known, backend_table[i]->name);
+        if (!backend_table[i]->is_remote)
+            names_add(import->arena, &known, backend_table[i]->name);
     for (size_t i = 0; i < import->maps.count; i++) {
         const char *equals = strchr(import->maps.items[i], '=');
         if (!equals || !names_contain(&known, equals + 1))

@@ -153,8 +153,10 @@ static int execute(struct verification *verification, const struct invocation *i
     if (engine_survey(engine, option_state_path(invocation), err) < 0 ||
         option_choose(invocation, OPTION_ONLY, &promises, &verifier->arena, &verification->promises, err) < 0 ||
         policy_load(&policy, option_policy_path(invocation), backend_table, err) < 0 ||
-        exposure_check(&policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0 ||
-        engine_open(engine, NULL, err) < 0 || (verifier->cancel = interruption_watch(err)) < 0 ||
+        exposure_check(&policy, &(struct role){0}, engine->state_path, &engine->mounts, err) < 0)
+        return -1;
+    engine->is_remote = policy_is_remote(&policy);
+    if (engine_open(engine, NULL, err) < 0 || (verifier->cancel = interruption_watch(err)) < 0 ||
         verifier_prepare(verifier, &policy, err) < 0 ||
         option_choose(invocation, OPTION_ONLY_ROLE, &verifier->policy.role_names, &verifier->arena,
                       &verification->roles, err) < 0)

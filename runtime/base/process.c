@@ -46,6 +46,13 @@ void erase_variable(const char *name)
     unsetenv(name);
 }
 
+void erase_environment(void)
+{
+    for (char **variable = environ; variable && *variable; variable++)
+        explicit_bzero(*variable, strlen(*variable));
+    clearenv();
+}
+
 const char *helper_path(struct arena *arena, const char *name)
 {
     char self[PATH_MAX];

@@ -23,5 +23,7 @@ int lower_rlimit(int resource, rlim_t soft, rlim_t hard);
 /* Like unsetenv, but it also erases the value, which would otherwise stay in memory and in /proc/self/environ. */
 void erase_variable(const char *name);
 
+/* The same for every variable. */
+void erase_environment(void);
 /* Runs a program, captures the first 4 KiB that it prints, and kills it at the deadline. Fails unless it exits 0. */
 int run_for_output(const char *const *argv, int64_t deadline, struct buffer *output, struct error *err);

@@ -10,6 +10,14 @@ struct backend {
     enum kernel kernel;
     const struct sandbox_operations *operations; /* see runtime/sandbox/sandbox.h */
 
+    /*
+     * Its sandboxes are Pods on other machines. Those pull the image themselves, only the init can say what a sandbox
+     * uses, and the CPU limit is fixed at the start too. This host needs neither root nor a cgroup for them.
+     */
+    bool is_remote;
+    /* If a class chooses its kernel: the backend's row for each value of enum kernel. */
+    const struct backend *const *by_kernel;
+
     bool takes_config;
     /* The memory limit is given to the runtime too, and cannot be changed afterwards. */
     bool sets_limits_at_start;

@@ -92,6 +92,9 @@ static int scan_role(struct exposure_scan *scan, const struct policy *policy, co
     for (size_t i = 0; i < policy->secret_names.count; i++)
         if (check_hidden(scan, "the secret", policy->secrets[i].source.file, err) < 0)
             return -1;
+    for (size_t i = 0; i < policy->class_names.count; i++)
+        if (check_hidden(scan, "the kubeconfig", policy->classes[i].cluster.kubeconfig, err) < 0)
+            return -1;
     if (check_hidden(scan, "the secret", policy->egress.proxy_credentials.file, err) < 0 ||
         check_hidden(scan, "the policy", policy->path, err) < 0)
         return -1;

@@ -22,6 +22,8 @@ struct named_files policy_named_files(struct arena *arena, const struct policy *
     for (size_t i = 0; i < policy->class_names.count; i++) {
         add(arena, &files, policy->classes[i].path, "runtime_classes.", policy->classes[i].name, ".path");
         add(arena, &files, policy->classes[i].config, "runtime_classes.", policy->classes[i].name, ".config");
+        add(arena, &files, policy->classes[i].cluster.kubeconfig, "runtime_classes.", policy->classes[i].name,
+            ".kubeconfig");
     }
     for (size_t i = 0; i < policy->tier_names.count; i++)
         add_profile(arena, &files, &policy->tiers[i].settings);

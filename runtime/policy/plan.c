@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/policy/plan_program.h"
+#include "runtime/policy/plan_remote.h"
 
 static int choose_role(struct plan *plan, struct error *err)
 {
@@ -257,6 +258,8 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
         choose_image(plan, err) < 0 || choose_user(plan, err) < 0 || choose_access(plan, err) < 0 ||
         choose_tier(plan, err) < 0 || choose_limits(plan, err) < 0)
+        return -1;
+    if (tier_is_remote(plan->sandbox.tier) && plan_fit_remote(plan, err) < 0)
         return -1;
     if (plan_needs_broker(&plan->sandbox) && plan->sandbox.seccomp.base == SECCOMP_BASE_STRICT)
         return fail(err, ERROR_NETWORK_DENIED,

@@ -13,12 +13,21 @@ enum { POLICY_BYTES_MAX = 16 << 20 };
 
 struct backend;
 
+/* Where a class's Pods are made. Any but the image may be NULL. */
+struct cluster_settings {
+    const char *runtime_class_name, *namespace, *kubeconfig, *init_image;
+};
+
+/* The values of enum kernel, as a policy writes them. The list ends in NULL. */
+extern const char *const kernel_names[];
+
 struct runtime_class {
     const char *name;
     const struct backend *backend;
     const char *path, *config; /* NULL unless the policy gives them */
     struct names args;
     uint64_t overhead_memory, overhead_cpus, start_timeout_ms;
+    struct cluster_settings cluster;
     /* What an engine's container may do on this class. `allowed` and `accepted` are sets of enum trait. */
     struct {
         struct names annotations; /* patterns */
@@ -170,3 +179,12 @@ const struct secret *policy_find_secret(const struct policy *policy, const char 
 const struct language *policy_find_language(const struct policy *policy, const char *name);
 struct names policy_language_names(struct arena *arena, const struct policy *policy);
 int role_check_port(const struct role *role, unsigned port, struct error *err);
+
+/* A tier's classes are either all remote or all on this host. */
+bool tier_is_remote(const struct tier *tier);
+/* Whether all of its classes are remote. */
+bool policy_is_remote(const struct policy *policy);
+/* The class's `scheduling` as Kubernetes takes it, or NULL. */
+const struct node *class_scheduling(struct arena *arena, const struct policy *policy,
+                                    const struct runtime_class *class);
+bool is_kubernetes_name(const char *name, bool may_have_dots);

@@ -26,6 +26,9 @@ int require_one_of(const struct field *map, const char *first, const char *secon
 
 int read_classes(struct policy *policy, const struct field *section, const struct backend *const *backends,
                  struct error *err);
+/* This also replaces the class's backend by its row for the class's kernel. */
+int read_class_cluster(struct policy *policy, const struct field *entry, struct runtime_class *class,
+                       struct error *err);
 int read_class_oci(const struct field *map, struct runtime_class *class, struct error *err);
 int read_oci_rules(struct policy *policy, const struct field *section, struct error *err);
 int read_tiers(struct policy *policy, const struct field *section, struct error *err);

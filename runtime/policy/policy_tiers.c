@@ -55,14 +55,17 @@ static int read_class(struct policy *policy, const struct field *entry, const st
     *class = (struct runtime_class){.name = entry->key};
     struct field path = field_get(entry, "path"), config = field_get(entry, "config");
     if (read_label(entry, entry->key, err) < 0 ||
-        field_map(entry, KEYS("backend", "path", "args", "config", "overhead", "scheduling", "start_timeout", "oci"),
+        field_map(entry,
+                  KEYS("backend", "path", "args", "config", "overhead", "scheduling", "start_timeout", "oci",
+                       "runtime_class_name", "kernel", "namespace", "kubeconfig", "init_image"),
                   err) < 0 ||
-        read_backend(MEMBER(entry, "backend"), backends, class, err) < 0 || field_name(&path, &class->path, err) < 0 ||
+        read_backend(MEMBER(entry, "backend"), backends, class, err) < 0 ||
+        field_map(MEMBER(entry, "scheduling"), KEYS("nodeSelector", "tolerations"), err) < 0 ||
+        read_class_cluster(policy, entry, class, err) < 0 || field_name(&path, &class->path, err) < 0 ||
         read_host_path(policy, &config, &class->config, err) < 0 ||
         read_class_args(MEMBER(entry, "args"), class, err) < 0 ||
         read_overhead(MEMBER(entry, "overhead"), class, err) < 0 ||
         read_class_oci(MEMBER(entry, "oci"), class, err) < 0 ||
-        field_map(MEMBER(entry, "scheduling"), KEYS("nodeSelector", "tolerations"), err) < 0 ||
         limit_read(MEMBER(entry, "start_timeout"), LIMIT_TIMEOUT, &class->start_timeout_ms, err) < 0)
         return -1;
     if (!class->start_timeout_ms)
@@ -104,6 +107,12 @@ static int read_tier_classes(struct policy *policy, const struct field *list, bo
         if (index >= 0)
             tier->classes[tier->class_count++] = &policy->classes[index];
     }
+    for (size_t i = 1; i < tier->class_count; i++)
+        if (tier->classes[i]->backend->is_remote != tier_is_remote(tier))
+            return field_fail(list, err,
+                              "only one of %s and %s runs Pods, and an image's name means something else there; put "
+                              "them in separate tiers",
+                              tier->classes[0]->name, tier->classes[i]->name);
     return 0;
 }
 

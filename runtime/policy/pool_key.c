@@ -39,6 +39,7 @@ bool pool_key_serves(const struct pool_key *sandbox, const struct pool_key *job)
 {
     const uint64_t *has = sandbox->limits.value, *needs = job->limits.value;
     return strcmp(sandbox->fixed.hex, job->fixed.hex) == 0 &&
+           (!sandbox->cpus_are_fixed || has[LIMIT_CPUS] == needs[LIMIT_CPUS]) &&
            (!sandbox->limits_are_fixed ||
             (has[LIMIT_MEMORY] == needs[LIMIT_MEMORY] && has[LIMIT_CPUS] >= needs[LIMIT_CPUS]));
 }

@@ -10,6 +10,7 @@ struct pool_key {
     struct digest fixed;
     struct limits limits;
     bool limits_are_fixed; /* for a sandbox whose backend sets them at its start */
+    bool cpus_are_fixed;   /* it cannot even be given fewer */
 };
 
 struct pool_key pool_key_of(const struct plan *plan);

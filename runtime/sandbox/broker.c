@@ -90,11 +90,13 @@ static _Noreturn void become_broker(const struct broker_start *start, const char
     _exit(EXIT_CANNOT_RUN);
 }
 
-void broker_spawn(const struct broker_start *start)
+pid_t broker_spawn(const struct broker_start *start)
 {
     CLEANUP(arena_free) struct arena arena = {0};
-    if (start->config >= 0 && fork() == 0)
+    pid_t child = start->config >= 0 ? fork() : -1;
+    if (child == 0)
         become_broker(start, helper_path(&arena, "runtier-egress"));
+    return child;
 }
 
 void broker_start_close(struct broker_start *start)

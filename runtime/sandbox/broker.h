@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "runtime/egress/broker_config.h"
 #include "runtime/result/result.h"
 
@@ -26,8 +28,8 @@ struct broker_start {
 /* If the sandbox has a veth, open the start's gateway first. Close both structures whether or not this fails. */
 int broker_prepare(struct broker_process *broker, struct broker_start *start, const struct sandbox_plan *plan,
                    const struct secrets *secrets, uint32_t user, struct error *err);
-/* Starts it as a child of the caller. */
-void broker_spawn(const struct broker_start *start);
+/* Starts it as a child of the caller, and returns its pid, or -1. */
+pid_t broker_spawn(const struct broker_start *start);
 void broker_start_close(struct broker_start *start);
 int broker_await(struct broker_process *broker, int64_t deadline, struct error *err);
 /* Closes its sockets, which makes it exit. Its connection log can still be read. */

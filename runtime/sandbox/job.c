@@ -274,6 +274,16 @@ static bool has_company(const struct job *job)
     return job->supervisor->running_jobs > 1 || job->supervisor->has_background;
 }
 
+/* In a Pod, the CPU time is gVisor's own figure, which includes time for which the node has throttled it. */
+static void cap_estimated_cpu_time(const struct job *job, struct usage *usage)
+{
+    const struct runtime_class *class = sandbox_of(job)->class;
+    const uint64_t quota_period = 100 * MILLISECOND;
+    uint64_t millicpus = job->request.limits.value[LIMIT_CPUS] + class->overhead_cpus;
+    if (class->backend->is_remote && class->backend->kernel == KERNEL_USERSPACE)
+        usage->cpu_ns = MIN(usage->cpu_ns, ((uint64_t)usage->wall_ns + quota_period) / 1000 * millicpus);
+}
+
 static void take_account(struct job *job)
 {
     struct result *result = job->request.result;
@@ -283,6 +293,7 @@ static void take_account(struct job *job)
         job->stop = STOP_MEMORY;
     bool is_alone = is_metered_alone(job);
     meter_read(&job->meter, &job->exit, job->request.limits.value[LIMIT_MEMORY], &result->usage);
+    cap_estimated_cpu_time(job, &result->usage);
     if (job->exit.flags & EXIT_USED_CPU_TIME)
         result->usage.cpu_ns = MAX(result->usage.cpu_ns, job->request.limits.value[LIMIT_CPU_TIME] * MILLISECOND);
     /* A job that ends between two looks at the meter gets the same verdict as one that is caught. */

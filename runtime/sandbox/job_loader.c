@@ -107,7 +107,9 @@ struct wire_start job_describe_start(const struct backend *backend, const struct
         .output_limit = plan->output_bytes,
         .disk_to_check = backend->sets_limits_at_start ? limits->value[LIMIT_DISK] : 0,
         .memory_bytes = limits->value[LIMIT_MEMORY],
-        .cpus = whole_cpus(limits->value[LIMIT_CPUS]),
+        /* This host's CPUs say nothing of a node's. */
+        .cpus = backend->is_remote ? (uint32_t)MIN(howmany(limits->value[LIMIT_CPUS], 1000), SANDBOX_CPUS_MAX)
+                                   : whole_cpus(limits->value[LIMIT_CPUS]),
         .kernel = backend->kernel,
         .terminal = plan->terminal,
         .script_index = (uint32_t)plan->script_index,

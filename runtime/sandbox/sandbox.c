@@ -55,5 +55,6 @@ void sandbox_destroy(struct sandbox *sandbox, enum teardown teardown)
     broker_close(&sandbox->broker);
     if (sandbox->class)
         sandbox_operations(sandbox)->destroy(sandbox, teardown);
+    buffer_free(&sandbox->image_env);
     *sandbox = SANDBOX_CLOSED;
 }

@@ -9,7 +9,7 @@
 #include "runtime/policy/backend.h"
 #include "runtime/sandbox/broker.h"
 #include "runtime/sandbox/privilege.h"
-#include "runtime/wire/kernel.h"
+#include "runtime/wire/frame.h"
 
 struct volume;
 
@@ -26,7 +26,8 @@ struct sandbox_request {
     const struct secrets *secrets; /* for the broker alone */
     const struct mount_table *mounts;
     const struct audit_log *audit;
-    bool is_last; /* once it has a job, this process starts no other sandbox or program */
+    uint64_t lifetime_ms; /* the longest that it can be needed once it is ready */
+    bool is_last;         /* once it has a job, this process starts no other sandbox or program */
 };
 
 enum { SANDBOX_EVENT_FDS = 3 };
@@ -45,6 +46,11 @@ struct sandbox {
     /* What is not the job's: what it held when empty (0 until set_limits measures that), and a pool's preloads. */
     uint64_t idle_memory, preloaded_memory;
     uint64_t interpreter_memory; /* of a warm interpreter, without its preloads; it counts as the job's */
+
+    /* These are set only for a remote sandbox, by the time that it has started. */
+    struct digest image_digest;
+    struct buffer image_env;    /* by the init's word; a NUL follows each variable */
+    struct wire_usage reported; /* by the init's word */
 };
 
 #define SANDBOX_CLOSED \

@@ -85,7 +85,10 @@ enum flow_control { NOT_WINDOWED, WINDOWED };
     X(USER, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
     X(WORKDIR, 0, FRAME_TEXT_MAX, NOT_WINDOWED) \
     /* Batches */ \
-    X(OPEN_BASELINE, sizeof(struct wire_number), FRAME_TEXT_MAX, NOT_WINDOWED)
+    X(OPEN_BASELINE, sizeof(struct wire_number), FRAME_TEXT_MAX, NOT_WINDOWED) \
+    /* From the init of a Pod */ \
+    X(IMAGE_ENV, 0, FRAME_PAYLOAD_MAX, NOT_WINDOWED) \
+    X(USAGE, sizeof(struct wire_usage), 0, NOT_WINDOWED)
 
 #define FRAME_CONSTANT(name, ...) FRAME_##name,
 enum frame_kind { FRAME_NONE, FRAME_KINDS(FRAME_CONSTANT) FRAME_KIND_COUNT };
@@ -109,6 +112,13 @@ struct wire_address {
 
 struct wire_number {
     uint32_t value;
+};
+
+/* Of the whole sandbox, where the host cannot measure that. A figure that is not known is 0. */
+struct wire_usage {
+    uint64_t memory_held, memory_cached, memory_peak;
+    uint64_t cpu_ns, has_cpu_quota, throttled_periods;
+    uint64_t tasks, oom_kills;
 };
 
 struct wire_ack {

@@ -17,6 +17,13 @@ void kernel_identify(struct kernel_identity *kernel)
     read_line_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", kernel->boot_id, sizeof(kernel->boot_id));
 }
 
+bool kernel_is_gvisor(const struct kernel_identity *kernel)
+{
+    /* gVisor reports this one date for every build. */
+    static const char version[sizeof(kernel->version)] = "#1 SMP Sun Jan 10 15:06:54 PST 2016";
+    return strncmp(kernel->version, version, sizeof(version)) == 0;
+}
+
 bool kernel_is_same(const struct kernel_identity *a, const struct kernel_identity *b)
 {
     /* A virtual machine may boot the host's very build, but never with the host's boot id. */

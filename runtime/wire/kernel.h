@@ -10,4 +10,5 @@ struct kernel_identity {
 };
 
 void kernel_identify(struct kernel_identity *kernel);
+bool kernel_is_gvisor(const struct kernel_identity *kernel);
 bool kernel_is_same(const struct kernel_identity *a, const struct kernel_identity *b);

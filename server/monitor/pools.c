@@ -51,7 +51,7 @@ void pools_open(void)
             continue;
         pools[pool_count++] = (struct pool){.role = role, .size = role->pool.size};
         if (has_volumes && role->pool.sessions && !role->workspace_in_memory && !role->mounts.count &&
-            !role->needs_approval)
+            !role->needs_approval && !tier_is_remote(role->tier))
             pools[pool_count++] = (struct pool){.role = role, .has_volumes = true, .size = role->pool.sessions};
     }
 }

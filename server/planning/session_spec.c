@@ -87,6 +87,11 @@ struct digest runtime_digest(const struct runtime_class *class)
     digest_add_text(&hash, class->config ? class->config : "");
     for (size_t i = 0; i < class->args.count; i++)
         digest_add_text(&hash, class->args.items[i]);
+    const struct cluster_settings *cluster = &class->cluster;
+    const char *const place[] = {kernel_names[class->backend->kernel], cluster->runtime_class_name, cluster->namespace,
+                                 cluster->kubeconfig};
+    for (size_t i = 0; class->backend->is_remote && i < COUNT_OF(place); i++)
+        digest_add_text(&hash, place[i] ? place[i] : "");
     return digest_finish(&hash);
 }
 

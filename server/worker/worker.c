@@ -8,9 +8,6 @@
 #include "runtime/base/process.h"
 #include "server/worker/session.h"
 
-/* A pool's member is replaced after this long, so that updates to the host reach the pools. */
-#define MEMBER_LIFETIME (900 * SECOND)
-
 static int start_member(struct worker_state *worker, bool for_session, struct error *warning, struct error *err)
 {
     if (worker_start_member(worker, for_session, err) < 0)
@@ -39,7 +36,7 @@ static void wait_in_pool(struct worker_state *worker, const struct role *role, b
         report.pool_key = prepared_pool_key(&worker->prepared);
         report.memory_held = sandbox_memory_held(&supervisor->sandbox);
         worker_send_report(worker, &report, -1);
-        if (supervisor_idle(supervisor, worker->control, clock_now() + MEMBER_LIFETIME, &err) > 0)
+        if (supervisor_idle(supervisor, worker->control, clock_now() + POOL_MEMBER_LIFETIME, &err) > 0)
             return;
     }
     /* If the monitor has sent a job before it reads this, that job runs in a new sandbox. */

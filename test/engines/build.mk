@@ -1,4 +1,5 @@
 # make test-engines runs runtier-oci under containerd, Podman and dockerd. make test-k8s runs it under a kubelet.
+# make test-pods runs the backend kubernetes on a cluster of two nodes.
 PRIVATE_HOST := /usr/bin/python3 test/engines/private_host.py $(BUILD) /usr/bin/python3 -W ignore
 # Hidden, or the Makefile would take their etc/*.d for its dependency files.
 DOCKER := $(abspath $(BUILD))/.docker
@@ -12,10 +13,10 @@ $(DOCKER)/usr/sbin/dockerd:
 
 $(KUBERNETES)/bin/kubelet:
 	@command -v micromamba >/dev/null || \
-		{ echo "install micromamba, or set KUBERNETES to a directory with etcd, kube-apiserver, kubelet and kubectl in bin/"; exit 1; }
+		{ echo "install micromamba, or set KUBERNETES to a directory with etcd and the programs of Kubernetes in bin/"; exit 1; }
 	micromamba create -q -y -p $(KUBERNETES) -c conda-forge etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 
-.PHONY: test-newest test-engines test-k8s test-k8s-vm
+.PHONY: test-newest test-engines test-k8s test-k8s-vm test-pods
 test-engines:
 	$(call prepare,demo test engines,all $(DOCKER)/usr/sbin/dockerd)
 	$(AS_ROOT) env PATH="$(DOCKER)/usr/sbin:$(DOCKER)/usr/bin:$$PATH" $(PRIVATE_HOST) \
@@ -24,6 +25,10 @@ test-engines:
 test-k8s:
 	$(call prepare,demo test engines,all $(KUBERNETES)/bin/kubelet)
 	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) $(call unittest,test/engines -v -p test_k8s.py)
+
+test-pods:
+	$(call prepare,demo test engines,all $(KUBERNETES)/bin/kubelet)
+	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) $(call unittest,test/engines -v -p test_pods.py)
 
 # Debian's runsc takes a pod's veth only on an older kernel, such as the emulated machine's.
 test-k8s-vm:

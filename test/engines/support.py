@@ -47,9 +47,9 @@ def put(path: str | Path, text: str) -> Path:
 daemons: dict[Path, subprocess.Popen[bytes]] = {}
 
 
-def start_daemon(*command: str | Path, ready: Callable[[], object]) -> None:
+def start_daemon(*command: str | Path, ready: Callable[[], object], name: str = "") -> None:
     """It ends with the private host."""
-    log = WORK / f"{Path(command[0]).name}.log"
+    log = WORK / f"{name or Path(command[0]).name}.log"
     with log.open("w") as output:
         daemons[log] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
     wait_for(str(command[0]), lambda: daemons[log].poll() is not None or ready())
@@ -73,31 +73,37 @@ def rootfs() -> Path:
     return root
 
 
-@cache
-def image_archive() -> Path:
-    """Busybox, as `docker save` would write it. By default it waits for a signal, so it is a pause image too."""
+def save_image(name: str, root: Path, settings: dict[str, object], path: Path) -> Path:
+    """Writes the directory as `docker save` would."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as files:
-        for top in rootfs().iterdir():
+        for top in root.iterdir():
             files.add(top, top.name)
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 3600 & wait"]},
+        "config": settings,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     members = {
         "layer.tar": layer.getvalue(),
         "config.json": json.dumps(config).encode(),
         "manifest.json": json.dumps(manifest).encode(),
     }
-    with tarfile.open(WORK / "image.tar", "w") as archive:
-        for name, content in members.items():
-            entry = tarfile.TarInfo(name)
+    with tarfile.open(path, "w") as archive:
+        for member, content in members.items():
+            entry = tarfile.TarInfo(member)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
-    return WORK / "image.tar"
+    return path
+
+
+@cache
+def image_archive() -> Path:
+    """Busybox. By default it waits for a signal, so it is a pause image too."""
+    settings = {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap 'exit 0' TERM; sleep 3600 & wait"]}
+    return save_image(IMAGE, rootfs(), settings, WORK / "image.tar")
 
 
 def engine_config(engine: str) -> str:

@@ -1,25 +1,12 @@
 """A one-node cluster of real etcd, kube-apiserver, kubelet and containerd, set up with what runtier prints."""
 
 import json
-import re
 import unittest
 from pathlib import Path
 from typing import Any
 
-from support import (
-    GVISOR_KERNEL_TEST,
-    IMAGE,
-    WORK,
-    decisions,
-    engine_config,
-    image_archive,
-    leftovers,
-    put,
-    run,
-    start_daemon,
-    succeeds,
-    wait_for,
-)
+from cluster import KUBECONFIG, kubectl, runsc_takes_a_veth, start_control_plane, start_node
+from support import GVISOR_KERNEL_TEST, IMAGE, decisions, leftovers, put, run, wait_for
 
 POLICY = """
 runtime_classes:
@@ -30,106 +17,12 @@ roles: {planner: {tier: container}, coder: {tier: hardened}, untrusted: {tier: v
 default_role: planner
 oci: [{match: {namespace: "agents-*"}, role: coder}]
 """
-NODE_ADDRESS = "10.99.0.1"
-KUBECONFIG = WORK / "kubeconfig"
-# Gives a pod an address on paper only.
-NO_NETWORK_PLUGIN = """#!/bin/sh
-[ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.4.0", "interfaces": [{"name": "eth0"}],
-  "ips": [{"version": "4", "interface": 0, "address": "10.88.0.2/16"}]}'
-"""
-
-
-def runsc_takes_a_veth() -> bool:
-    """Before this release, runsc takes any network namespace that has that sysctl for the host's."""
-    release = re.search(r"20\d{6}", run("runsc", "--version").stdout)
-    return not release or release[0] >= "20240807" or not Path("/proc/sys/net/core/rmem_default").exists()
-
-
-def kubectl(*arguments: str, stdin: str = "") -> str:
-    return run("kubectl", f"--kubeconfig={KUBECONFIG}", *arguments, stdin=stdin).stdout
-
-
-def start_containerd() -> None:
-    run("cp", "-r", "/usr/lib/cni", WORK / "cni")
-    put(WORK / "cni/no-network", NO_NETWORK_PLUGIN).chmod(0o755)
-    veth = {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "10.0.0.0/8"}]}}
-    plugin = veth if runsc_takes_a_veth() else {"type": "no-network"}
-    put(WORK / "net.d/10-test.conflist", json.dumps({"cniVersion": "0.4.0", "name": "test", "plugins": [plugin]}))
-    cri = 'plugins."io.containerd.grpc.v1.cri"'
-    put(
-        "/etc/containerd/config.toml",
-        engine_config("containerd")
-        + f'[{cri}]\nsandbox_image = "{IMAGE}"\nrestrict_oom_score_adj = true\ndisable_apparmor = true\n'
-        + f'[{cri}.containerd]\nsnapshotter = "native"\n'
-        + f'[{cri}.cni]\nbin_dir = "{WORK}/cni"\nconf_dir = "{WORK}/net.d"\n',
-    )
-    start_daemon("containerd", ready=succeeds("ctr", "--connect-timeout", "1s", "version"))
-    run("ctr", "--namespace", "k8s.io", "images", "import", "--no-unpack", image_archive())
-
-
-def start_control_plane() -> None:
-    start_daemon("etcd", f"--data-dir={WORK}/etcd", ready=succeeds("etcdctl", "endpoint", "health"))
-    run("openssl", "genrsa", "-out", WORK / "accounts.key", "2048")
-    put(WORK / "tokens.csv", "test-token,admin,admin,system:masters\n")
-    config = {
-        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}}],
-        "users": [{"name": "u", "user": {"token": "test-token"}}],
-        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "x",
-    }
-    put(KUBECONFIG, json.dumps(config))
-    start_daemon(
-        "kube-apiserver",
-        "--etcd-servers=http://127.0.0.1:2379",
-        f"--cert-dir={WORK}/certificates",
-        f"--advertise-address={NODE_ADDRESS}",
-        f"--token-auth-file={WORK}/tokens.csv",
-        "--service-account-issuer=test",
-        f"--service-account-key-file={WORK}/accounts.key",
-        f"--service-account-signing-key-file={WORK}/accounts.key",
-        "--service-cluster-ip-range=10.96.0.0/24",
-        "--disable-admission-plugins=ServiceAccount",
-        "--kubelet-preferred-address-types=InternalIP",
-        ready=succeeds("kubectl", f"--kubeconfig={KUBECONFIG}", "get", "--raw", "/readyz"),
-    )
-
-
-def start_kubelet() -> None:
-    config = {
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
-        "authorization": {"mode": "AlwaysAllow"},
-        "cgroupDriver": "cgroupfs",
-        "cgroupsPerQOS": False,
-        "enforceNodeAllocatable": [],
-        "evictionHard": {"memory.available": "1Mi"},
-        "failSwapOn": False,
-        "localStorageCapacityIsolation": False,
-        "makeIPTablesUtilChains": False,
-        "oomScoreAdj": 0,
-        "runtimeRequestTimeout": "5m",
-    }
-    start_daemon(
-        "kubelet",
-        f"--config={put(WORK / 'kubelet.json', json.dumps(config))}",
-        f"--kubeconfig={KUBECONFIG}",
-        "--hostname-override=node",
-        f"--node-ip={NODE_ADDRESS}",
-        "--node-labels=gvisor=true",
-        ready=lambda: " Ready " in kubectl("get", "nodes"),
-    )
 
 
 def setUpModule() -> None:
     put("/etc/runtier/policy.yaml", POLICY)
-    run("ip", "link", "add", "node0", "type", "veth", "peer", "name", "node1")
-    run("ip", "address", "add", f"{NODE_ADDRESS}/24", "dev", "node0")
-    run("ip", "link", "set", "node0", "up")
-    run("ip", "link", "set", "node1", "up")
-    start_containerd()
     start_control_plane()
-    start_kubelet()
+    start_node("node", 1, labels="gvisor=true")
     kubectl("apply", "-f", "-", stdin=run("runtier", "k8s", "manifests").stdout)
     for namespace in ("web", "agents-1"):
         kubectl("create", "namespace", namespace)

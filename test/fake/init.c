@@ -93,6 +93,7 @@ void spawn_child(struct child *child, const struct spawn *spawn)
 bool spawn_has_failed(const struct child *child) { return false; }
 int spawn_take_failure(struct child *child, enum job_ending *ending) { return 0; }
 uint64_t children_take_peak(void) { return 0; }
+void children_overlook(pid_t pid) {}
 unsigned children_stop_requests(void) { return 0; }
 uint64_t children_cpu_ns(job_mark mark) { return 0; }
 uint64_t children_reaped_cpu_ns(void) { return 0; }

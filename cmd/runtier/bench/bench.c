@@ -167,7 +167,7 @@ void bench_close(struct bench *bench)
                     -1, &ignored, &unreported);
         buffer_free(&ignored.output);
         bench_await_teardown(bench);
-        if (bench->peers_lease.id[0]) {
+        if (bench->peers_lease.runs.id[0]) {
             lease_clear(&bench->peers_lease, &bench->engine.mounts, &bench->engine.audit, &unreported);
             lease_close(&bench->peers_lease);
         }

@@ -222,11 +222,11 @@ static int prepare_peer(struct bench *bench, struct runner *peer, struct error *
         return fail(err, ERROR_UNSUPPORTED, "%s is not installed", name);
     if (write_peers_root(bench, err) < 0 || plan_make(&plan, &bench->policy, &request, err) < 0)
         return -1;
-    if (!bench->peers_lease.id[0] && lease_take(&bench->peers_lease, &bench->engine.state, err) < 0)
+    if (!bench->peers_lease.runs.id[0] && lease_take(&bench->peers_lease, &bench->engine.state, err) < 0)
         return -1;
     if (cgroup_parent_prepare(&bench->engine.mounts, cgroup_parent(), err) < 0)
         return -1;
-    peer->cgroup = arena_format(&bench->arena, "%s/%s", cgroup_parent(), bench->peers_lease.id);
+    peer->cgroup = arena_format(&bench->arena, "%s/%s", cgroup_parent(), bench->peers_lease.runs.id);
     peer->about.version = program_version(&bench->arena, peer->program);
     int outcome = external_run(bench, peer, &plan, &timing, err);
     /* Podman's default runtime may refuse a host with hybrid cgroups, so the classes' runtimes are tried next. */

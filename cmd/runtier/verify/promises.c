@@ -111,9 +111,22 @@ static void prepare_env(struct promise_test *test)
     }
 }
 
+static bool is_on_pod(const struct promise_test *test)
+{
+    return test->target->class->backend->is_remote;
+}
+
+static void prepare_procs(struct promise_test *test)
+{
+    if (is_on_pod(test))
+        add_argument(test, "pod");
+}
+
 static void prepare_root(struct promise_test *test)
 {
     add_argument(test, test->target->plan->sandbox.role->writable_root ? "writable" : "read-only");
+    if (is_on_pod(test))
+        add_argument(test, "pod");
 }
 
 static void prepare_privs(struct promise_test *test)
@@ -201,6 +214,8 @@ static void judge_cpus(struct promise_test *test)
         SET_OUTCOME(test, BROKEN, "%s", use);
     else if (run->throttled_periods)
         SET_OUTCOME(test, HELD, "%s", use);
+    else if (is_on_pod(test) && !run->has_cpu_quota)
+        SET_OUTCOME(test, UNTESTED, "its quota cannot be seen from inside this Pod: %s", use);
     else if (!run->has_cpu_quota || !run->result.usage.cpu_ns)
         SET_OUTCOME(test, BROKEN, "the job is under no CPU quota");
     else
@@ -237,7 +252,7 @@ static void prepare_volume(struct promise_test *test)
     add_argument(test, arena_string(test->arena, id));
     add_argument(test, "first");
     test->is_decided = true;
-    if (role->workspace_in_memory || role->needs_approval)
+    if (role->workspace_in_memory || role->needs_approval || is_on_pod(test))
         SET_OUTCOME(test, NOT_PROMISED, "the role has no sessions on disk");
     else if (test_volume_open(&test->files, &test->verifier->engine.state, limit_of(test, LIMIT_DISK), &err) == 0)
         test->is_decided = false;
@@ -318,6 +333,8 @@ static void judge_cleanup(struct promise_test *test)
         run_probe(test, &ignored);
         read_probe_outcome(test);
     }
+    if (is_on_pod(test) && test->result->outcome == OUTCOME_HELD)
+        SET_OUTCOME(test, HELD, "the next job found none of its files; what a node keeps cannot be seen from here");
 }
 
 static const struct promise {
@@ -328,7 +345,7 @@ static const struct promise {
 } promises[PROMISE_COUNT] = {
     {"files", prepare_files},
     {"env", prepare_env},
-    {"procs"},
+    {"procs", prepare_procs},
     {"root", prepare_root},
     {"privs", prepare_privs},
     {"seccomp", prepare_seccomp},
@@ -364,6 +381,9 @@ int promise_test(struct verifier *verifier, const struct test_target *target, si
     add_argument(&test, promises[promise].name);
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
         set_limit(&test, key, probe_limits.value[key]);
+    /* A Pod may refuse this limit. If the role has one, the probes still get that. */
+    if (is_on_pod(&test))
+        test.request.limits.value[LIMIT_CPU_TIME] = 0;
     if (promises[promise].prepare)
         promises[promise].prepare(&test);
 

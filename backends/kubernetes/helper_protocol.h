@@ -1,0 +1,28 @@
+/*
+ * Between a supervisor and runtier-kube, the process that makes one Pod, carries its stream and deletes it.
+ *
+ * Its stdin and stdout are the init's. Its order is JSON in a memory file, with the members `pod`, `kubeconfig`,
+ * `namespace`, `start_timeout_ms` and `reads_node`. It sends reports on a socket, and deletes the Pod and exits once
+ * the supervisor's end of that is shut, even by the supervisor's death.
+ */
+#pragma once
+
+#include "runtime/base/digest.h"
+#include "runtime/wire/kernel.h"
+
+#define HELPER_NAME "runtier-kube"
+#define POD_JOB_CONTAINER "sandbox"
+
+enum { HELPER_REPORTS_FD = 3, HELPER_ORDER_FD };
+
+struct helper_report {
+    enum {
+        HELPER_READY,         /* the stream is open */
+        HELPER_START_FAILED,  /* `text` says why */
+        HELPER_OUT_OF_MEMORY, /* the node killed the container for that */
+        HELPER_ENDED,         /* `text` says why; its stdout ends next */
+    } kind;
+    struct digest image_digest;
+    char node_boot_id[sizeof(((struct kernel_identity *)0)->boot_id)]; /* only if the order asks for it */
+    char text[1024];
+};

@@ -1,0 +1,213 @@
+#include "backends/kubernetes/pod_spec.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "backends/kubernetes/helper_protocol.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/wire/pod_layout.h"
+
+#define PRIVATE_VOLUME "runtier"
+
+enum { PRIVATE_VOLUME_BYTES = 16 << 20, FILLER_MEMORY_BYTES = 32 << 20, TMP_VOLUME = 2 };
+
+static const char *const job_directories[] = {POD_JOB_DIRECTORIES};
+static const char *const job_volumes[COUNT_OF(job_directories)] = {"workspace", "home", [TMP_VOLUME] = "tmp", "shm"};
+
+struct writer {
+    struct json *json;
+    struct arena arena;
+    const struct sandbox_request *request;
+    const uint64_t *limits;
+    uint64_t memory, millicpus; /* of the job's container */
+};
+
+uint64_t pod_memory_limit(const struct runtime_class *class, const struct limits *limits)
+{
+    return limits->value[LIMIT_MEMORY] + class->overhead_memory;
+}
+
+static const char *number(struct writer *writer, uint64_t value)
+{
+    return arena_format(&writer->arena, "%" PRIu64, value);
+}
+
+static void write_list(struct json *json, const char *key, const char *const *items)
+{
+    struct names names = names_of(items);
+    json_strings(json, key, &names);
+}
+
+static void write_mount(struct json *json, const char *volume, const char *path, const char *part, bool is_read_only)
+{
+    json_object(json, NULL);
+    json_string(json, "name", volume);
+    json_string(json, "mountPath", path);
+    if (part)
+        json_string(json, "subPath", part);
+    json_bool(json, "readOnly", is_read_only);
+    json_object_end(json);
+}
+
+static void write_overrides(struct writer *writer, const char *const *paths)
+{
+    for (; *paths; paths++)
+        write_mount(writer->json, PRIVATE_VOLUME, *paths, arena_format(&writer->arena, POD_OVERRIDES "%s", *paths),
+                    true);
+}
+
+/* Requests equal limits, so the node has what the job is promised, and evicts this Pod among the last. */
+static void write_resources(struct writer *writer, uint64_t memory)
+{
+    json_object(writer->json, "resources");
+    for (const char *const *kind = KEYS("requests", "limits"); *kind; kind++) {
+        json_object(writer->json, *kind);
+        json_string(writer->json, "memory", number(writer, memory));
+        json_string(writer->json, "cpu", arena_format(&writer->arena, "%" PRIu64 "m", writer->millicpus));
+        json_object_end(writer->json);
+    }
+    json_object_end(writer->json);
+}
+
+/* No seccomp profile is named, since the usual one forbids the user namespace. The init loads the job's own. */
+static void write_security(struct json *json, const char *const *capabilities)
+{
+    json_object(json, "securityContext");
+    json_integer(json, "runAsUser", 0);
+    json_integer(json, "runAsGroup", 0);
+    json_bool(json, "allowPrivilegeEscalation", false);
+    json_bool(json, "readOnlyRootFilesystem", true);
+    json_object(json, "capabilities");
+    write_list(json, "drop", KEYS("ALL"));
+    write_list(json, "add", capabilities);
+    json_object_end(json);
+    json_object_end(json);
+}
+
+static void begin_container(struct json *json, const char *name, const char *image, const char *const *command)
+{
+    json_object(json, NULL);
+    json_string(json, "name", name);
+    json_string(json, "image", image);
+    json_string(json, "imagePullPolicy", "IfNotPresent");
+    write_list(json, "command", command);
+    json_string(json, "workingDir", "/");
+    json_string(json, "terminationMessagePath", POD_TERMINATION_LOG);
+    json_string(json, "terminationMessagePolicy", "FallbackToLogsOnError");
+}
+
+static void write_init_container(struct writer *writer)
+{
+    struct json *json = writer->json;
+    const uint64_t *limits = writer->limits;
+    begin_container(json, "fill", writer->request->class->cluster.init_image,
+                    KEYS(POD_PROGRAM_IN_IMAGE, "fill", number(writer, limits[LIMIT_MEMORY]),
+                         number(writer, limits[LIMIT_CPUS]), number(writer, limits[LIMIT_PIDS])));
+    write_resources(writer, MAX(writer->memory, FILLER_MEMORY_BYTES));
+    write_security(json, KEYS(NULL));
+    json_list(json, "volumeMounts");
+    write_mount(json, PRIVATE_VOLUME, SANDBOX_PRIVATE, NULL, false);
+    json_list_end(json);
+    json_object_end(json);
+}
+
+static void write_job_container(struct writer *writer)
+{
+    struct json *json = writer->json;
+    const struct runtime_class *class = writer->request->class;
+    const char *limits = arena_format(&writer->arena, "%" PRIu64 ":%" PRIu64 ":%" PRIu64, writer->limits[LIMIT_MEMORY],
+                                      writer->memory, writer->millicpus);
+    begin_container(json, POD_JOB_CONTAINER, writer->request->plan->image,
+                    KEYS(POD_PROGRAM, "start", number(writer, howmany(class->start_timeout_ms, 1000)), limits));
+    write_resources(writer, writer->memory);
+    /* These are for writing the id maps of the user namespace. */
+    write_security(json, KEYS("SETUID", "SETGID", "SETFCAP"));
+    json_list(json, "volumeMounts");
+    write_mount(json, PRIVATE_VOLUME, SANDBOX_PRIVATE, NULL, true);
+    for (size_t i = 0; i < COUNT_OF(job_directories); i++)
+        write_mount(json, job_volumes[i], job_directories[i], NULL, false);
+    write_mount(json, job_volumes[TMP_VOLUME], POD_SECOND_TMP, NULL, false);
+    write_overrides(writer, KEYS("/etc/passwd", "/etc/group", "/etc/hosts", "/sys/devices/system/cpu", "/proc/cpuinfo",
+                                 "/proc/stat"));
+    /* The init measures the Pod by the real cgroup on Linux, and by the real /proc/meminfo on gVisor. */
+    write_overrides(writer, class->backend->kernel == KERNEL_USERSPACE ? KEYS("/etc/ld.so.preload", SANDBOX_CGROUP)
+                                                                       : KEYS("/proc/meminfo"));
+    json_list_end(json);
+    json_object_end(json);
+}
+
+static void write_volume(struct writer *writer, const char *name, uint64_t bytes)
+{
+    json_object(writer->json, NULL);
+    json_string(writer->json, "name", name);
+    json_object(writer->json, "emptyDir");
+    json_string(writer->json, "medium", "Memory");
+    json_string(writer->json, "sizeLimit", number(writer, bytes));
+    json_object_end(writer->json);
+    json_object_end(writer->json);
+}
+
+static void write_placement(struct writer *writer)
+{
+    const struct runtime_class *class = writer->request->class;
+    const struct node *scheduling = class_scheduling(&writer->arena, writer->request->plan->policy, class);
+    if (class->cluster.runtime_class_name)
+        json_string(writer->json, "runtimeClassName", class->cluster.runtime_class_name);
+    for (size_t i = 0; i < node_count(scheduling); i++)
+        json_node(writer->json, scheduling->members[i].key, scheduling->members[i].value);
+}
+
+static void write_spec(struct writer *writer)
+{
+    struct json *json = writer->json;
+    uint64_t deadline_ms = writer->request->class->start_timeout_ms + writer->request->lifetime_ms;
+    json_object(json, "spec");
+    json_string(json, "restartPolicy", "Never");
+    json_integer(json, "activeDeadlineSeconds", (int64_t)MIN(howmany(deadline_ms, 1000), INT32_MAX));
+    json_integer(json, "terminationGracePeriodSeconds", 1);
+    json_bool(json, "automountServiceAccountToken", false);
+    json_bool(json, "enableServiceLinks", false);
+    json_string(json, "hostname", SANDBOX_HOSTNAME);
+    /* The init answers there if the job has a network. */
+    json_string(json, "dnsPolicy", "None");
+    json_object(json, "dnsConfig");
+    write_list(json, "nameservers", KEYS("127.0.0.1"));
+    json_object_end(json);
+    write_placement(writer);
+    json_list(json, "initContainers");
+    write_init_container(writer);
+    json_list_end(json);
+    json_list(json, "containers");
+    write_job_container(writer);
+    json_list_end(json);
+    json_list(json, "volumes");
+    write_volume(writer, PRIVATE_VOLUME, PRIVATE_VOLUME_BYTES);
+    for (size_t i = 0; i < COUNT_OF(job_volumes); i++)
+        write_volume(writer, job_volumes[i], writer->limits[LIMIT_DISK]);
+    json_list_end(json);
+    json_object_end(json);
+}
+
+void pod_spec_write(struct json *json, const char *key, const char *sandbox_id, const struct sandbox_request *request)
+{
+    const struct limits *limits = &request->plan->limits;
+    struct writer writer = {.json = json,
+                            .request = request,
+                            .limits = limits->value,
+                            .memory = pod_memory_limit(request->class, limits),
+                            .millicpus = limits->value[LIMIT_CPUS] + request->class->overhead_cpus};
+    json_object(json, key);
+    json_string(json, "apiVersion", "v1");
+    json_string(json, "kind", "Pod");
+    json_object(json, "metadata");
+    json_string(json, "name", arena_format(&writer.arena, "runtier-%s", sandbox_id));
+    json_object(json, "labels");
+    json_string(json, "app.kubernetes.io/managed-by", "runtier");
+    json_string(json, "runtier.io/role", request->plan->role->name);
+    json_string(json, "runtier.io/class", request->class->name);
+    json_object_end(json);
+    json_object_end(json);
+    write_spec(&writer);
+    json_object_end(json);
+    arena_free(&writer.arena);
+}

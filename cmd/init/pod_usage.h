@@ -1,0 +1,12 @@
+/* Measures a Pod from inside: by its container's cgroup on Linux, and by what gVisor says of itself. */
+#pragma once
+
+#include "runtime/wire/frame.h"
+
+struct wire_usage cgroup_usage(void);
+/* Returns "memory" or "CPU" if the cgroup allows more than that, or else NULL. */
+const char *cgroup_missing_limit(uint64_t memory_bytes, uint64_t millicpus);
+
+struct wire_usage gvisor_usage(void);
+/* Much cheaper than the above while the answer is no. */
+bool gvisor_holds_more_than(uint64_t bytes);

@@ -1,0 +1,136 @@
+/* runtier-kube: makes one Pod, carries the stream to its init, and deletes it. See helper_protocol.h. */
+#include <errno.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "backends/kubernetes/helper_protocol.h"
+#include "cmd/kube/stream.h"
+#include "runtime/base/clock.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/user.h"
+#include "runtime/wire/layout.h"
+#include "seccomp/networked.h"
+
+/* The supervisor has the same start_timeout, and knows less of why it has passed. */
+#define REPORTING_TIME (500 * MILLISECOND)
+/* A kubelet notices within a second or two that a container has ended. */
+#define STATUS_PATIENCE (10 * SECOND)
+#define STATUS_PATIENCE_AFTER_BREAK (2 * SECOND)
+#define DELETE_PATIENCE (60 * SECOND)
+
+enum { ORDER_BYTES_MAX = 1 << 20 };
+
+static struct {
+    struct arena arena;
+    const struct node *order;
+    struct cluster cluster;
+    struct api api;
+    struct pod pod;
+    struct stream stream;
+} helper;
+
+static void send_report(const struct helper_report *report)
+{
+    send(HELPER_REPORTS_FD, report, sizeof(*report), MSG_NOSIGNAL);
+}
+
+/* In the user namespace of a rootless runtier, there is no other user to become. */
+static int give_up_privilege(struct error *err)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[2] = {0};
+    if (geteuid() == 0 &&
+        (setresgid(NOBODY, NOBODY, NOBODY) < 0 || setgroups(0, NULL) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0) &&
+        errno != EINVAL)
+        return fail_errno(err, HELPER_NAME " cannot give up root");
+    if (syscall(SYS_capset, &header, none) < 0 || chdir("/") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+        return fail_errno(err, HELPER_NAME " cannot give up its privilege");
+    return confine_networked(err);
+}
+
+static int prepare(struct error *err)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (read_fd(HELPER_ORDER_FD, "the order", ORDER_BYTES_MAX, &text, err) < 0 ||
+        json_parse(&helper.arena, &text, &helper.order, err) < 0 ||
+        cluster_load(&helper.cluster, node_text(helper.order, "kubeconfig", NULL),
+                     node_text(helper.order, "namespace", NULL), err) < 0)
+        return -1;
+    int credentials = credentials_start(&helper.cluster, err);
+    if (credentials < 0 || give_up_privilege(err) < 0 ||
+        api_open(&helper.api, &helper.cluster, credentials, HELPER_REPORTS_FD, err) < 0)
+        return -1;
+    pod_prepare(&helper.pod, &helper.api, node_get(helper.order, "pod"));
+    return 0;
+}
+
+static int start(struct helper_report *report, struct error *err)
+{
+    int64_t began = clock_now();
+    if (prepare(err) < 0)
+        return -1;
+    int64_t timeout = (int64_t)node_unsigned(node_get(helper.order, "start_timeout_ms"), 0) * MILLISECOND;
+    int64_t deadline = began + timeout - MIN(REPORTING_TIME, timeout / 2);
+    if (pod_start(&helper.pod, deadline, err) < 0 ||
+        (node_is_true(node_get(helper.order, "reads_node")) &&
+         pod_read_node_boot_id(&helper.pod, deadline, report->node_boot_id, sizeof(report->node_boot_id), err) < 0))
+        return -1;
+    report->image_digest = helper.pod.status.image_digest;
+    return stream_open(&helper.stream, &helper.pod, deadline, err);
+}
+
+/* The stream stays open meanwhile. Closing it could end the init, and that would then look like the cause. */
+static void report_end(void)
+{
+    struct helper_report report = {HELPER_ENDED};
+    struct stream *stream = &helper.stream;
+    const struct pod *pod = &helper.pod;
+    struct error err;
+    int64_t deadline = clock_now() + (stream->has_status ? STATUS_PATIENCE : STATUS_PATIENCE_AFTER_BREAK);
+    bool has_ended = pod_await_end(&helper.pod, deadline, &err) == 0;
+    if (has_ended && pod->status.ran_out_of_memory)
+        send_report(&(struct helper_report){HELPER_OUT_OF_MEMORY});
+    if (stream->has_status && has_ended)
+        snprintf(report.text, sizeof(report.text), "the Pod %s", pod->status.text);
+    else
+        snprintf(report.text, sizeof(report.text), "the stream to the Pod on the node %.100s %s%.400s; %s%.400s",
+                 pod->status.node, stream->has_status ? "ended: " : "broke", buffer_text(&stream->complaint),
+                 has_ended ? "the Pod " : "", has_ended ? pod->status.text : err.message);
+    send_report(&report);
+}
+
+int main(void)
+{
+    struct helper_report report = {HELPER_READY};
+    struct error err;
+    if (lseek(HELPER_ORDER_FD, 0, SEEK_CUR) < 0) {
+        fputs(HELPER_NAME " is started by runtier for a class of the backend kubernetes; use runtier run\n", stderr);
+        return EXIT_CANNOT_RUN;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    /* Whatever stops all of a service's processes stops the supervisor too, and the Pod must still be deleted. */
+    signal(SIGTERM, SIG_IGN);
+    if (start(&report, &err) < 0) {
+        report.kind = HELPER_START_FAILED;
+        snprintf(report.text, sizeof(report.text), "%.*s", (int)sizeof(report.text) - 1, err.message);
+    }
+    send_report(&report);
+    if (report.kind == HELPER_READY && stream_carry(&helper.stream, HELPER_REPORTS_FD))
+        report_end();
+    close(STDOUT_FILENO);
+    stream_close(&helper.stream);
+    if (helper.pod.may_exist)
+        pod_delete(&helper.pod, clock_now() + DELETE_PATIENCE);
+    return 0;
+}

@@ -1,0 +1,17 @@
+/* What a Pod object says of its sandbox. Pure functions. */
+#pragma once
+
+#include "runtime/base/digest.h"
+#include "runtime/base/node.h"
+
+struct pod_status {
+    enum { POD_STARTING, POD_RUNNING, POD_ENDED } phase; /* the last also if it can never start */
+    bool ran_out_of_memory;
+    struct digest image_digest; /* empty until the node has told it */
+    char node[256];
+    char text[800]; /* what it is waiting for, or why it ended; it follows "the Pod" */
+};
+
+struct pod_status pod_status_of(const struct node *pod);
+/* Whether admission has added a container or a volume to the Pod that was asked for. Returns its name, or NULL. */
+const char *pod_find_addition(const struct node *asked, const struct node *made);
