@@ -51,6 +51,17 @@ static void review_files(struct review *review)
     }
 }
 
+/* What a Pod cannot give is refused only when a job is planned. */
+static void review_remote_role(struct review *review, const struct role *role)
+{
+    const struct request request = {.role = role->name, .argv = names_of(KEYS("true")), .has_argv = true};
+    CLEANUP(plan_free) struct plan plan = {0};
+    struct error err;
+    if (tier_is_remote(role->tier) && plan_make(&plan, review->policy, &request, &err) < 0)
+        names_add(&review->arena, &review->warnings,
+                  arena_format(&review->arena, "the role %s cannot run: %s", role->name, err.message));
+}
+
 static int review_policy(struct review *review, const char *state_path, struct error *err)
 {
     const struct policy *policy = review->policy;
@@ -72,6 +83,7 @@ static int review_policy(struct review *review, const char *state_path, struct e
         const struct role *role = &policy->roles[i];
         if (review_profile(review, &role->settings, err) < 0)
             return -1;
+        review_remote_role(review, role);
         if (role->tier->class_count == 0)
             names_add(arena, &review->warnings,
                       arena_format(arena,

@@ -432,6 +432,11 @@ class Credentials(PodTest):
 
 
 class Failures(PodTest):
+    def test_policy_check_warns_of_what_a_pod_cannot_give(self):
+        self.assertEqual(as_caller(self.policy(), "policy", "check")["warnings"], [])
+        (warning,) = as_caller(self.policy({"image": "host"}), "policy", "check")["warnings"]
+        self.assertIn('cannot have the image "host"', warning)
+
     def test_an_unschedulable_pod(self):
         result = run_job(self.policy(scheduling={"nodeSelector": {"place": 3}}, start_timeout=3))
         self.assert_fails(result, "start_timeout", "didn't match Pod's node affinity/selector")

@@ -109,6 +109,8 @@ static int add_class(struct bench *bench, const struct runtime_class *class, str
     const char *program;
     if (bench->runner_count > CLASSES_MAX)
         return fail(err, ERROR_TOO_LARGE, "at most %d classes are measured at once; choose with --class", CLASSES_MAX);
+    if (class->backend->is_remote)
+        return fail(err, ERROR_UNSUPPORTED, "bench measures only classes on this host, and %s runs Pods", class->name);
     if (class->backend->probe(&bench->arena, class, &program, err) < 0 || plan_make(&plan, &policy, &request, err) < 0)
         return -1;
     test_run_execute(&run, &bench->engine, &plan, class, SANDBOX_FOR_ONE_JOB, bench->cancel);
