@@ -4,6 +4,7 @@
  * monitor that decides who a caller is.
  */
 #include <errno.h>
+#include <gnutls/x509.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
@@ -60,6 +61,29 @@ static void end_request(void *unused, struct MHD_Connection *http, void **contex
         http_request_end(unused, http, context, code);
 }
 
+/* GnuTLS checks that a key belongs to its certificate for every algorithm but EdDSA. */
+static bool is_wrong_eddsa_key(const struct buffer *certificate_pem, const struct buffer *key_pem)
+{
+    const gnutls_datum_t chain = {(uint8_t *)certificate_pem->data, (unsigned)certificate_pem->length};
+    const gnutls_datum_t secret = {(uint8_t *)key_pem->data, (unsigned)key_pem->length};
+    gnutls_x509_crt_t certificate = NULL;
+    gnutls_x509_privkey_t key = NULL;
+    uint8_t ids[2][64] = {0};
+    bool is_wrong = false;
+    if (gnutls_x509_crt_init(&certificate) == 0 && gnutls_x509_privkey_init(&key) == 0 &&
+        gnutls_x509_crt_import(certificate, &chain, GNUTLS_X509_FMT_PEM) == 0 &&
+        gnutls_x509_privkey_import2(key, &secret, GNUTLS_X509_FMT_PEM, NULL, 0) == 0) {
+        int algorithm = gnutls_x509_privkey_get_pk_algorithm(key);
+        gnutls_x509_crt_get_key_id(certificate, 0, ids[0], &(size_t){sizeof(ids[0])});
+        gnutls_x509_privkey_get_key_id(key, 0, ids[1], &(size_t){sizeof(ids[1])});
+        is_wrong = (algorithm == GNUTLS_PK_EDDSA_ED25519 || algorithm == GNUTLS_PK_EDDSA_ED448) &&
+                   memcmp(ids[0], ids[1], sizeof(ids[0])) != 0;
+    }
+    gnutls_x509_crt_deinit(certificate);
+    gnutls_x509_privkey_deinit(key);
+    return is_wrong;
+}
+
 static int start_daemon(struct front *front, const char *transport, struct error *err)
 {
     static struct buffer certificate, key;
@@ -85,7 +109,7 @@ static int start_daemon(struct front *front, const char *transport, struct error
                                      MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
                                      connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_request, NULL,
                                      MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
-    if (!front->daemon)
+    if (!front->daemon || (secure && is_wrong_eddsa_key(&certificate, &key)))
         return fail(err, ERROR_SYSTEM,
                     secure ? "cannot use --tls-cert and --tls-key; they must be a matching PEM pair"
                            : "cannot start libmicrohttpd");

@@ -90,6 +90,8 @@ static void write_description(struct json *json, const struct description *descr
         json_string(json, "id", description->session_id);
         json_string(json, "name", description->session_name);
         json_bool(json, "keep_variables", description->keeps_variables);
+    } else {
+        json_string(json, "description", description->role_description);
     }
     json_string(json, "role", description->role);
     json_string(json, "tier", description->tier);

@@ -62,6 +62,21 @@ static void add_cluster_rows(struct explanation *explanation, const struct runti
                 arena_format(&explanation->arena, "runtime_classes.%s.%s", class->name, rows[i].key));
 }
 
+static void add_role_rows(struct explanation *explanation, const struct role *role)
+{
+    struct arena *arena = &explanation->arena;
+    struct names variables = {0};
+    add_row(explanation, "role", role->name, explanation->plan->role_rule);
+    if (role->description)
+        add_row(explanation, "description", role->description,
+                arena_format(arena, "%sdescription", role->settings.place));
+    for (size_t i = 0; i < role->env.count; i++)
+        names_add(arena, &variables, role->env.items[i].name);
+    if (variables.count)
+        add_row(explanation, "env", names_join(arena, &variables, ", "),
+                arena_format(arena, "%senv", role->settings.place));
+}
+
 static void list_rows(struct explanation *explanation)
 {
     struct arena *arena = &explanation->arena;
@@ -73,7 +88,7 @@ static void list_rows(struct explanation *explanation)
                   arena_format(arena, "%s at %s", plan->sandbox.role->mounts.items[i].source,
                                plan->sandbox.role->mounts.items[i].path));
 
-    add_row(explanation, "role", plan->sandbox.role->name, plan->role_rule);
+    add_role_rows(explanation, plan->sandbox.role);
     add_row(explanation, "tier", plan->sandbox.tier->name, plan->tier_rule);
     add_row(explanation, "runtime_class", class ? class->name : "",
             arena_format(arena, "tiers.%s.runtime_classes", plan->sandbox.tier->name));
@@ -172,6 +187,7 @@ static void print_json(const struct explanation *explanation)
     json_bool(&json, "ok", true);
     json_string(&json, "policy", plan->sandbox.policy->path);
     result_write_placement(&json, &placement);
+    json_string(&json, "description", plan->sandbox.role->description);
     limits_write(&json, "limits", &plan->sandbox.limits);
     limits_write(&json, "max_limits", &plan->max_limits);
     json_strings(&json, "seccomp", &explanation->seccomp);

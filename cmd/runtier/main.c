@@ -36,8 +36,11 @@ static const struct verb {
      "       runtier bench compare BEFORE AFTER [FLAGS]\n"
      "       runtier bench report|overhead RESULTS [FLAGS]",
      verb_bench, GROUP_BENCH, true},
-    {"policy", "Check a policy, or show the one in force", "runtier policy check|show [FILE] [FLAGS]", verb_policy, 0,
+    {"policy", "Check a policy, show the one in force, or review a change to it",
+     "runtier policy check|show [FILE] [FLAGS]\n       runtier policy diff OLD NEW [FLAGS]", verb_policy, GROUP_POLICY,
      true},
+    {"token", "Make a token for a caller of the server, and its line for the policy", "runtier token new [FLAGS]",
+     verb_token, GROUP_TOKEN, true},
     {"image", "Import, pull, list, inspect and remove the images that jobs run in",
      "runtier image import NAME SOURCE [FLAGS]\n"
      "       runtier image pull REF [FLAGS]\n"

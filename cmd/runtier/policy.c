@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "backends/table.h"
+#include "bundles/image.h"
+#include "cmd/runtier/policy_diff.h"
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/text.h"
 #include "runtime/base/trust.h"
@@ -11,6 +13,7 @@
 #include "runtime/policy/exposure.h"
 #include "runtime/policy/named_files.h"
 #include "seccomp/filter.h"
+#include "server/planning/request_head.h"
 
 struct review {
     struct arena arena;
@@ -27,7 +30,7 @@ static int review_profile(struct review *review, const struct settings *settings
     names_add(&review->arena, &review->profiles_seen, identity);
     struct seccomp_plan plan = {settings->seccomp.base, {&file, 1}};
     if (filter_review(&review->arena, &plan, &review->warnings, err) < 0)
-        return fail_within(err, "%s, line %u: %sseccomp", review->policy->name, settings->seccomp.line,
+        return fail_within(err, "%s, line %u: %sseccomp", settings->seccomp.written_in, settings->seccomp.line,
                            settings->place);
     return 0;
 }
@@ -62,6 +65,22 @@ static void review_remote_role(struct review *review, const struct role *role)
                   arena_format(&review->arena, "the role %s cannot run: %s", role->name, err.message));
 }
 
+static void review_images(struct review *review, const char *state_path)
+{
+    const struct policy *policy = review->policy;
+    const struct image_catalog *catalog = image_catalog_load(&review->arena, state_path);
+    for (const struct role *role = policy->roles; role < policy->roles + policy->role_names.count; role++) {
+        CLEANUP(request_head_free) struct request_head head;
+        struct error err;
+        request_head_of_role(&head, role->name, NULL);
+        if (strcmp(role->image, HOST_IMAGE) != 0 && !tier_is_remote(role->tier) &&
+            plan_make_with_catalog(&head.plan, policy, &head.request, catalog, &err) == 0 &&
+            image_check_available(state_path, &head.plan.sandbox, &err) < 0)
+            names_add(&review->arena, &review->warnings,
+                      arena_format(&review->arena, "the role %s cannot run here: %s", role->name, err.message));
+    }
+}
+
 static int review_policy(struct review *review, const char *state_path, struct error *err)
 {
     const struct policy *policy = review->policy;
@@ -70,6 +89,7 @@ static int review_policy(struct review *review, const char *state_path, struct e
     for (size_t i = 0; i < policy->warnings.count; i++)
         names_add(arena, &review->warnings, policy->warnings.items[i]);
     review_files(review);
+    review_images(review, state_path);
     if (policy->role_names.count == 0)
         names_add(arena, &review->warnings, "there are no roles, so every request is denied");
     if (mount_table_read(arena, &mounts, err) < 0 || review_profile(review, &policy->settings, err) < 0 ||
@@ -115,6 +135,10 @@ static int check(const struct invocation *invocation, const struct policy *polic
         json_bool(&json, "ok", true);
         json_string(&json, "policy", policy->path);
         json_string(&json, "policy_sha256", policy->digest.hex);
+        json_list(&json, "files");
+        for (size_t i = 0; policy->path && i < policy->file_count; i++)
+            json_string(&json, NULL, policy->files[i].path);
+        json_list_end(&json);
         json_strings(&json, "roles", &policy->role_names);
         json_strings(&json, "warnings", &review.warnings);
         report_end(&json);
@@ -178,12 +202,22 @@ static int show(const struct invocation *invocation, const struct policy *policy
 
 int verb_policy(struct invocation *invocation)
 {
-    enum { CHECK, SHOW };
+    enum { CHECK, SHOW, DIFF };
     CLEANUP(policy_free) struct policy policy = {0};
     struct error err;
-    int action = choose_action(invocation, KEYS("check", "show"), 1, &err);
+    bool compares = invocation->operands.count && strcmp(invocation->operands.items[0], "diff") == 0;
+    int action = choose_action(invocation, KEYS("check", "show", "diff"), compares ? 2 : 1, &err);
     if (action < 0)
         return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+    if (action == DIFF)
+        return policy_diff(invocation);
+    static const enum option diff_flags[] = {OPTION_SOCKET, OPTION_URL, OPTION_FAIL_IF_WORSE};
+    for (const enum option *flag = diff_flags; flag < diff_flags + COUNT_OF(diff_flags); flag++) {
+        if (option_value(invocation, *flag)) {
+            error_set(&err, ERROR_INVALID_REQUEST, "%s is only for `policy diff`", option_flag(*flag));
+            return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+        }
+    }
     const char *path = invocation->operands.count > 1 ? invocation->operands.items[1] : option_policy_path(invocation);
     if (policy_load(&policy, path, backend_table, &err) < 0)
         return report_failure(invocation, &err, action == CHECK && policy.name ? EXIT_CHECK_FAILED : EXIT_CANNOT_RUN);

@@ -15,6 +15,7 @@ int verb_doctor(struct invocation *invocation);
 int verb_verify(struct invocation *invocation);
 int verb_bench(struct invocation *invocation);
 int verb_policy(struct invocation *invocation);
+int verb_token(struct invocation *invocation);
 int verb_image(struct invocation *invocation);
 int verb_k8s(struct invocation *invocation);
 int verb_engine_config(struct invocation *invocation);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "runtime/base/buffer.h"
+#include "runtime/base/text.h"
 
 /* This is the longest argument that Linux accepts, without its NUL. */
 enum { STRING_MAX = 128 * 1024 - 1 };
@@ -25,7 +26,7 @@ struct field field_of_text(const struct document *document, const char *name, co
 struct field field_at(const struct field *container, size_t index)
 {
     const struct member *member = &container->node->members[index];
-    return (struct field){.document = container->document,
+    return (struct field){.document = member->document ? member->document : container->document,
                           .parent = container,
                           .node = member->value,
                           .key = member->key,
@@ -66,6 +67,12 @@ static void add_path(struct buffer *out, const struct field *field)
         buffer_format(out, "[%zu]", field->index);
 }
 
+/* In YAML's block style a comma is part of the value, which surprises those who are used to JSON. */
+static bool has_trailing_comma(const struct field *field)
+{
+    return field->node && field->node->unquoted && ends_with(field->node->text, ",");
+}
+
 void field_error(const struct field *field, struct error *err, const char *format, ...)
 {
     const struct document *document = field->document;
@@ -73,6 +80,8 @@ void field_error(const struct field *field, struct error *err, const char *forma
     va_start(arguments, format);
     error_set_list(err, document->code, format, arguments);
     va_end(arguments);
+    if (has_trailing_comma(field))
+        error_set(err, document->code, "the value has a trailing comma; remove it");
 
     AUTO_BUFFER struct buffer path = {0};
     add_path(&path, field);
@@ -160,6 +169,8 @@ int field_name(const struct field *field, const char **text, struct error *err)
 {
     if (field_is(field, NODE_STRING) && field->node->length == 0)
         return field_fail(field, err, "it cannot be empty");
+    if (has_trailing_comma(field))
+        return field_fail(field, err, "it cannot end with a comma");
     return field_string(field, text, err);
 }
 

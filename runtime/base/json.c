@@ -3,11 +3,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <yajl/yajl_gen.h>
 #include <yajl/yajl_parse.h>
 
 #include "runtime/base/digest.h"
 #include "runtime/base/encoding.h"
+#include "runtime/base/pasted_text.h"
 #include "runtime/base/text.h"
 
 struct parse {
@@ -117,13 +119,29 @@ static bool has_open_string(const char *text)
     return open;
 }
 
-static void describe_syntax_error(yajl_handle parser, struct error *err)
+/* `consumed` includes the token at which the parser stopped. */
+static bool stopped_after_comma(const char *text, size_t consumed)
+{
+    if (consumed == 0 || (text[consumed - 1] != '}' && text[consumed - 1] != ']'))
+        return false;
+    size_t at = consumed - 1;
+    while (at && strchr(" \t\r\n", text[at - 1]))
+        at--;
+    return at && text[at - 1] == ',';
+}
+
+static void describe_syntax_error(yajl_handle parser, const char *text, size_t consumed, struct error *err)
 {
     char *message = (char *)yajl_get_error(parser, 0, NULL, 0);
     const char *colon = message ? strstr(message, "error: ") : NULL;
     const char *cause = colon ? colon + strlen("error: ") : "syntax error";
+    const char *pasted = pasting_fault_on_line(text, text_line_at(text, consumed));
     if (starts_with(cause, "premature EOF"))
         cause = "it ends before the value is complete";
+    else if (stopped_after_comma(text, consumed))
+        cause = TRAILING_COMMA_FAULT;
+    else if (pasted)
+        cause = pasted;
     error_set(err, ERROR_INVALID_REQUEST, "not valid JSON: %.*s", (int)strcspn(cause, "\n"), cause);
     yajl_free_error(parser, (unsigned char *)message);
 }
@@ -148,14 +166,14 @@ int json_parse(struct arena *arena, struct buffer *text, const struct node **roo
     yajl_handle parser = parse.parser = yajl_alloc(&callbacks, NULL, &parse);
     yajl_config(parser, yajl_dont_validate_strings, 1);
     yajl_status status = yajl_parse(parser, (const unsigned char *)buffer_text(text), text->length);
-    size_t consumed = yajl_get_bytes_consumed(parser);
+    size_t consumed = MIN(yajl_get_bytes_consumed(parser), text->length);
     if (status == yajl_status_ok)
         status = yajl_complete_parse(parser);
     if (status == yajl_status_error)
-        describe_syntax_error(parser, err);
+        describe_syntax_error(parser, buffer_text(text), consumed, err);
     yajl_free(parser);
     if (status != yajl_status_ok)
-        return fail_within(err, "line %u", text_line_at(text->data, consumed < text->length ? consumed : text->length));
+        return fail_within(err, "line %u", text_line_at(text->data, consumed));
     if (has_open_string(buffer_text(text)))
         return fail(err, ERROR_INVALID_REQUEST, "not valid JSON: there is more text after the value");
     *root = parse.builder.root;

@@ -13,6 +13,7 @@ struct member {
     const char *key; /* NULL in a list */
     unsigned line;   /* 0 if unknown */
     const struct node *value;
+    const struct document *document; /* NULL unless it comes from another file than its container */
 };
 
 struct node {

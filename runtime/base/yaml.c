@@ -5,6 +5,7 @@
 
 #include "runtime/base/encoding.h"
 #include "runtime/base/names.h"
+#include "runtime/base/pasted_text.h"
 #include "runtime/base/text.h"
 
 enum { ANCHORS_MAX = 1000, MERGED_KEYS_MAX = 1000 };
@@ -53,16 +54,29 @@ static int record_anchor(struct parse *parse, const struct node *node, const yam
     return 0;
 }
 
+/* One between two words is meant as text. At an edge or after punctuation, it was meant to separate two values. */
+static bool has_misplaced_space(const char *text)
+{
+    for (const char *at = text; *at; at++) {
+        size_t length = non_breaking_space_at(at);
+        if (length && (at == text || !at[length] || at[length] == '#' || at[-1] == ':' || at[-1] == '-'))
+            return true;
+    }
+    return false;
+}
+
 static int on_scalar(struct parse *parse, const yaml_event_t *event, struct error *err)
 {
     const char *text = (const char *)event->data.scalar.value;
     const char *tag = (const char *)event->data.scalar.tag;
     if (tag && strcmp(tag, YAML_STR_TAG) != 0)
         return fail(err, ERROR_INVALID_REQUEST, "the tag %.100s is not supported; remove it, or quote the value", tag);
+    bool unquoted = !tag && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    if (unquoted && has_misplaced_space(text))
+        return fail(err, ERROR_INVALID_REQUEST, NON_BREAKING_SPACE_FAULT);
     if (builder_wants_key(&parse->builder))
         return builder_key(&parse->builder, text, event->data.scalar.length, err);
 
-    bool unquoted = !tag && event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     struct node *node = builder_scalar(&parse->builder, unquoted ? guess_kind(text) : NODE_STRING, text,
                                        event->data.scalar.length, err);
     if (node)
@@ -86,7 +100,8 @@ static int on_alias(struct parse *parse, const char *name, struct error *err)
 static int merge_from(struct arena *arena, struct node *map, const struct node *source, struct error *err)
 {
     if (source->kind != NODE_MAP)
-        return fail(err, ERROR_INVALID_REQUEST, "<< takes a mapping or a list of mappings");
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "<< takes mappings; to add a list's entries to another list, write \"- *ANCHOR\"");
     if (map->count + source->count > MERGED_KEYS_MAX)
         return fail(err, ERROR_TOO_LARGE, "<< merges more than the maximum of %d keys", MERGED_KEYS_MAX);
     for (size_t i = 0; i < source->count; i++)
@@ -142,14 +157,41 @@ static int on_event(struct parse *parse, const yaml_event_t *event, struct error
     }
 }
 
+/* libyaml may notice such a mistake only on the next line, and a fence of tildes not before the first key. */
+static const char *find_pasting_fault(const yaml_parser_t *parser, const char *text, unsigned *line)
+{
+    const unsigned suspects[] = {*line, *line - 1, parser->context ? (unsigned)parser->context_mark.line + 1 : 1};
+    for (size_t i = 0; i < COUNT_OF(suspects); i++) {
+        const char *fault = suspects[i] ? pasting_fault_on_line(text, suspects[i]) : NULL;
+        if (fault) {
+            *line = suspects[i];
+            return fault;
+        }
+    }
+    return NULL;
+}
+
+static bool is_at_trailing_comma(const yaml_parser_t *parser, const char *line)
+{
+    size_t length = strcspn(line, "\r\n"), at = 0;
+    int32_t character;
+    for (size_t column = 0; column < parser->problem_mark.column && at < length; column++)
+        at += utf8_next(line + at, length - at, &character);
+    return line[at] == ',' && strchr("#\r\n", line[at + 1 + strspn(line + at + 1, " \t")]);
+}
+
 static int fail_syntax(const yaml_parser_t *parser, const char *text, unsigned *line, struct error *err)
 {
     bool unreadable = parser->error == YAML_READER_ERROR;
     *line = unreadable ? text_line_at(text, parser->problem_offset) : (unsigned)parser->problem_mark.line + 1;
-    for (unsigned at = 1; at < *line && strchr(text, '\n'); at++)
-        text = strchr(text, '\n') + 1;
-    if (text[strspn(text, " ")] == '\t')
+    const char *start = text_line_start(text, *line);
+    if (start[strspn(start, " ")] == '\t')
         return fail(err, ERROR_INVALID_REQUEST, "not valid YAML: the line is indented with a tab; use spaces");
+    if (!unreadable && is_at_trailing_comma(parser, start))
+        return fail(err, ERROR_INVALID_REQUEST, "not valid YAML: " TRAILING_COMMA_FAULT);
+    const char *pasted = find_pasting_fault(parser, text, line);
+    if (pasted)
+        return fail(err, ERROR_INVALID_REQUEST, "not valid YAML: %s", pasted);
     if (parser->context)
         return fail(err, ERROR_INVALID_REQUEST, "not valid YAML: %s (%s that starts on line %zu)", parser->problem,
                     parser->context, parser->context_mark.line + 1);

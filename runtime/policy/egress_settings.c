@@ -47,10 +47,11 @@ static int read_restriction(const struct field *field, struct names *names, stru
 int route_read(const struct field *map, struct route *route, struct error *err)
 {
     struct field methods = field_get(map, "methods"), paths = field_get(map, "paths");
-    *route = (struct route){.header = "Authorization", .prefix = ""};
+    bool is_plain = starts_with(node_text(map->node, "url", ""), "http://");
+    *route = (struct route){.header = "Authorization", .prefix = "", .is_plain = is_plain};
     if (field_map(map, KEYS("url", "header", "prefix", "env", "methods", "paths", "ca_file"), err) < 0 ||
         field_require(MEMBER(map, "url"), err) < 0 ||
-        read_url(MEMBER(map, "url"), "https://", 443, &route->url, err) < 0 ||
+        read_url(MEMBER(map, "url"), is_plain ? "http://" : "https://", is_plain ? 80 : 443, &route->url, err) < 0 ||
         field_name(MEMBER(map, "header"), &route->header, err) < 0 ||
         field_string(MEMBER(map, "prefix"), &route->prefix, err) < 0 ||
         read_restriction(&methods, &route->methods, err) < 0 || read_restriction(&paths, &route->paths, err) < 0)

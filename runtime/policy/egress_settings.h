@@ -19,6 +19,7 @@ struct route {
     const char *header, *prefix;
     struct names methods, paths; /* empty for any */
     const char *ca_file;
+    bool is_plain; /* http, without TLS */
 };
 
 /* Exactly one of the two is set. */

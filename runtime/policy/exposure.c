@@ -98,6 +98,9 @@ static int scan_role(struct exposure_scan *scan, const struct policy *policy, co
     if (check_hidden(scan, "the secret", policy->egress.proxy_credentials.file, err) < 0 ||
         check_hidden(scan, "the policy", policy->path, err) < 0)
         return -1;
+    for (size_t i = 1; i < policy->file_count; i++)
+        if (check_hidden(scan, "the policy", policy->files[i].path, err) < 0)
+            return -1;
     return check_hidden(scan, "the state directory", state_path, err);
 }
 

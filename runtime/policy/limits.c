@@ -1,5 +1,6 @@
 #include "runtime/policy/limits.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -38,7 +39,7 @@ static const struct {
     const struct unit *units;
     uint64_t min, max;
 } kinds[LIMIT_COUNT] = {
-    [LIMIT_TIMEOUT] = {"timeout", "timeout_ms", "seconds, or a time such as 500ms, 10s, 2m or 1h", time_units, 1,
+    [LIMIT_TIMEOUT] = {"timeout", "timeout_ms", "seconds, or a time such as 500ms, 10s, 1m30s, 1h or 7d", time_units, 1,
                        UINT64_C(3600000) * 1000000},
     [LIMIT_MEMORY] = {"memory", "memory_bytes", "bytes, or a size such as 256Mi or 1.5g", size_units, MI, 1024 * TI},
     /* The kernel's smallest quota is a hundredth of its period. */
@@ -74,6 +75,40 @@ static uint64_t factor_of(const struct unit *units, const char *suffix)
     return 0;
 }
 
+/* Reads a number and its unit off `*text`. Returns the unit's factor, or 0 if either is malformed. */
+static uint64_t take_term(const char **text, const struct unit *units, long double *number)
+{
+    char *end, suffix[8];
+    *number = strtold(*text, &end);
+    /* strtold would also take hexadecimal, "inf" and "nan". */
+    if (end == *text || strspn(*text, " 0123456789.eE+-") < (size_t)(end - *text))
+        return 0;
+    end += strspn(end, " ");
+    size_t length = strcspn(end, " 0123456789");
+    if (length >= sizeof(suffix))
+        return 0;
+    snprintf(suffix, sizeof(suffix), "%.*s", (int)length, end);
+    *text = end + length;
+    return factor_of(units, suffix);
+}
+
+/* A time may be a sum with its largest unit first, such as 1m30s. Returns the last unit's factor, or 0. */
+static uint64_t read_sum(const char *text, const struct unit *units, long double *sum)
+{
+    long double number;
+    uint64_t factor = take_term(&text, units, &number);
+    *sum = number * factor;
+    while (*text && factor) {
+        uint64_t larger = factor;
+        bool follows_unit = isalpha((unsigned char)text[-1]);
+        factor = take_term(&text, units, &number);
+        if (units != time_units || !follows_unit || !isalpha((unsigned char)text[-1]) || factor >= larger || number < 0)
+            return 0;
+        *sum += number * factor;
+    }
+    return factor;
+}
+
 int limit_read(const struct field *field, enum limit_key key, uint64_t *value, struct error *err)
 {
     const char *text = NULL;
@@ -82,15 +117,12 @@ int limit_read(const struct field *field, enum limit_key key, uint64_t *value, s
     if (!text)
         return 0;
 
-    /* strtold would also take hexadecimal, "inf" and "nan". */
-    char *end;
-    long double number = strtold(text, &end);
-    bool decimal = end != text && strspn(text, " 0123456789.eE+-") >= (size_t)(end - text);
-    uint64_t factor = decimal ? factor_of(kinds[key].units, end + strspn(end, " ")) : 0;
+    long double sum;
+    uint64_t factor = read_sum(text, kinds[key].units, &sum);
     if (factor == 0)
         return field_fail(field, err, "cannot read \"%.40s\"; write %s", text, kinds[key].forms);
 
-    long double scaled = number * factor + 0.001L;
+    long double scaled = sum + 0.001L;
     if (scaled < kinds[key].min)
         return field_fail(field, err, "%.40s is below the least possible, %s; write %s", text,
                           LIMIT_TEXT(key, kinds[key].min), kinds[key].forms);

@@ -256,8 +256,8 @@ int plan_make_with_catalog(struct plan *plan, const struct policy *policy, const
 {
     *plan = (struct plan){.sandbox.policy = policy, .request = request, .catalog = catalog};
     if (request_check(request, err) < 0 || plan_program(plan, err) < 0 || choose_role(plan, err) < 0 ||
-        choose_image(plan, err) < 0 || choose_user(plan, err) < 0 || choose_access(plan, err) < 0 ||
-        choose_tier(plan, err) < 0 || choose_limits(plan, err) < 0)
+        plan_environment(plan, err) < 0 || choose_image(plan, err) < 0 || choose_user(plan, err) < 0 ||
+        choose_access(plan, err) < 0 || choose_tier(plan, err) < 0 || choose_limits(plan, err) < 0)
         return -1;
     if (tier_is_remote(plan->sandbox.tier) && plan_fit_remote(plan, err) < 0)
         return -1;

@@ -29,12 +29,13 @@ static bool sets(const struct variables *variables, const char *name)
     return false;
 }
 
-static void plan_environment(struct plan *plan)
+static void add_environment(struct plan *plan)
 {
     const struct variables layers[] = {
         {base_variables, COUNT_OF(base_variables)},
         {terminal_variables, plan->process.terminal.columns ? COUNT_OF(terminal_variables) : 0},
         plan->process.language ? plan->process.language->env : (struct variables){0},
+        plan->sandbox.role->env,
         plan->request->env,
     };
     for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
@@ -194,7 +195,12 @@ int plan_program(struct plan *plan, struct error *err)
     plan->process.input = request->input;
     plan->process.collect = request->collect;
     plan_files(plan);
-    plan_environment(plan);
+    return 0;
+}
+
+int plan_environment(struct plan *plan, struct error *err)
+{
+    add_environment(plan);
     if (bytes_on_stack(&plan->process.argv) + bytes_on_stack(&plan->process.env) > COMMAND_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE,
                     "args, argv and env are more than the maximum of 1 MiB together; pass a file");

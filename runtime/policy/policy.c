@@ -9,8 +9,8 @@
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
 #include "runtime/base/trust.h"
-#include "runtime/base/yaml.h"
 #include "runtime/policy/named_files.h"
+#include "runtime/policy/policy_files.h"
 #include "runtime/policy/policy_sections.h"
 
 #define SYSTEM_POLICY "/etc/runtier/policy.yaml"
@@ -40,22 +40,6 @@ static const char BUILT_IN[] = "version: 1\n"
                                "  untrusted: {tier: vm}\n"
                                "default_role: coder\n";
 
-static int parse_tree(struct policy *policy, struct buffer *text, const struct node **tree, struct error *err)
-{
-    unsigned line;
-    /* JSON is tried first, because libyaml mishandles JSON's surrogate pairs and long keys. */
-    if (json_parse(&policy->arena, text, tree, err) == 0 && (*tree)->kind == NODE_MAP)
-        return 0;
-    if (yaml_parse(&policy->arena, text, tree, &line, err) < 0)
-        return line ? fail_as(err, ERROR_INVALID_POLICY, "%s, line %u", policy->name, line)
-                    : fail_as(err, ERROR_INVALID_POLICY, "%s", policy->name);
-    if (!*tree || (*tree)->kind != NODE_MAP)
-        return fail(err, ERROR_INVALID_POLICY,
-                    "%s: a policy is a mapping that starts with \"version: 1\"; `runtier policy show` prints one",
-                    policy->name);
-    return 0;
-}
-
 /* Returns the file's own entries, followed by the built-in ones among `inherited` that the file leaves out. */
 static const struct node *with_built_in_defaults(struct arena *arena, const struct node *own,
                                                  const struct node *built_in, const char *const *inherited)
@@ -72,7 +56,7 @@ static const struct node *with_built_in_defaults(struct arena *arena, const stru
     return merged;
 }
 
-static int read_version(const struct field *field, struct error *err)
+int read_version(const struct field *field, struct error *err)
 {
     uint64_t version = POLICY_VERSION;
     if (field_unsigned(field, UINT32_MAX, &version, err) < 0)
@@ -102,32 +86,86 @@ static int read_sections(struct policy *policy, const struct field *root, const 
     return 0;
 }
 
-int policy_parse(struct policy *policy, const char *path, struct buffer *text, const struct backend *const *backends,
-                 struct error *err)
+static void set_path(struct policy *policy, const char *path)
 {
     policy->path = path ? arena_string(&policy->arena, path) : NULL;
     policy->name = path ? policy->path : "the built-in policy";
-    policy->text = (struct bytes){arena_copy(&policy->arena, buffer_text(text), text->length), text->length};
-    policy->digest = digest_of(text->data, text->length);
+}
 
-    AUTO_BUFFER struct buffer built_in_text = {0};
-    buffer_add(&built_in_text, BUILT_IN);
+/* Where the files that a policy includes come from. */
+enum includes { INCLUDES_REFUSED, INCLUDES_ON_DISK, INCLUDES_ADDED };
+
+static int read_files(struct policy *policy, enum includes includes, const struct backend *const *backends,
+                      struct error *err)
+{
+    const struct policy_file built_in_file = {.path = policy->name, .text = {BUILT_IN, sizeof(BUILT_IN) - 1}};
     const struct node *own, *built_in;
-    if (parse_tree(policy, &built_in_text, &built_in, err) < 0 || parse_tree(policy, text, &own, err) < 0)
+    if (policy_parse_file(policy, &built_in_file, &built_in, err) < 0 ||
+        policy_parse_file(policy, &policy->files[0], &own, err) < 0)
         return -1;
+    if (!own || own->kind != NODE_MAP)
+        return fail(err, ERROR_INVALID_POLICY,
+                    "%s: a policy is a mapping that starts with \"version: 1\"; `runtier policy show` prints one",
+                    policy->name);
 
-    const struct document document = {.name = policy->name, .code = ERROR_INVALID_POLICY, .arena = &policy->arena};
-    struct field root = field_root(&document, own), built_in_root = field_root(&document, built_in);
+    struct document *document = arena_alloc(&policy->arena, 1, sizeof(*document));
+    *document = (struct document){.name = policy->name, .code = ERROR_INVALID_POLICY, .arena = &policy->arena};
+    struct field root = field_root(document, own), built_in_root = field_root(document, built_in);
+    struct field include = field_get(&root, "include");
     if (read_version(MEMBER(&root, "version"), err) < 0 ||
         field_map(&root,
                   KEYS("version", "runtime_classes", "tiers", "limits", "max_limits", "seccomp", "roles",
                        "default_role", "escalate", "languages", "hosts", "egress", "secrets", "callers", "server",
-                       "oci", "audit"),
+                       "oci", "audit", "include"),
                   err) < 0)
         return -1;
+    if (includes == INCLUDES_REFUSED && field_present(&include))
+        return field_fail(&include, err, "only a policy that is read from a file can include others");
+    if ((includes == INCLUDES_ON_DISK && policy_read_includes(policy, &include, err) < 0) ||
+        policy_merge_includes(policy, &root, err) < 0)
+        return -1;
+    policy->digest = policy_files_digest(policy);
     root.node = policy->tree =
-        with_built_in_defaults(&policy->arena, own, built_in, KEYS("version", "runtime_classes", "tiers"));
+        with_built_in_defaults(&policy->arena, root.node, built_in, KEYS("version", "runtime_classes", "tiers"));
     return read_sections(policy, &root, &built_in_root, backends, err);
+}
+
+int policy_parse(struct policy *policy, const char *path, struct buffer *text, const struct backend *const *backends,
+                 struct error *err)
+{
+    set_path(policy, path);
+    policy_add_file(policy, NULL, (struct bytes){buffer_text(text), text->length});
+    return read_files(policy, INCLUDES_REFUSED, backends, err);
+}
+
+/* Each file is its name, a NUL, the length of its text and that text. */
+void policy_pack(const struct policy *policy, struct buffer *out)
+{
+    for (const struct policy_file *file = policy->files; file < policy->files + policy->file_count; file++) {
+        buffer_append(out, file->name, strlen(file->name) + 1);
+        buffer_append(out, &file->text.length, sizeof(file->text.length));
+        buffer_append(out, file->text.data, file->text.length);
+    }
+}
+
+int policy_unpack(struct policy *policy, const char *path, const struct buffer *packed,
+                  const struct backend *const *backends, struct error *err)
+{
+    const char *at = buffer_text(packed), *end = at + packed->length;
+    set_path(policy, path);
+    do {
+        const char *name = at;
+        struct bytes text = {0};
+        size_t head = strlen(name) + 1 + sizeof(text.length), left = (size_t)(end - at);
+        if (head <= left)
+            memcpy(&text.length, name + strlen(name) + 1, sizeof(text.length));
+        if (head > left || text.length > left - head)
+            return fail(err, ERROR_SYSTEM, "the copy of %s is cut short", policy->name);
+        text.data = at + head;
+        policy_add_file(policy, name, text);
+        at = text.data + text.length;
+    } while (at < end);
+    return read_files(policy, INCLUDES_ADDED, backends, err);
 }
 
 int policy_load(struct policy *policy, const char *path, const struct backend *const *backends, struct error *err)
@@ -148,7 +186,9 @@ int policy_load(struct policy *policy, const char *path, const struct backend *c
 
     AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
     AUTO_FREE char *absolute = xformat("%s/%s", here ? here : "", path);
-    if (policy_parse(policy, path_clean(&policy->arena, absolute), &text, backends, err) < 0)
+    set_path(policy, path_clean(&policy->arena, absolute));
+    policy_add_file(policy, NULL, (struct bytes){buffer_text(&text), text.length});
+    if (read_files(policy, INCLUDES_ON_DISK, backends, err) < 0)
         return -1;
     return policy_check_named_files(policy, err);
 }

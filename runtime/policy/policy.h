@@ -40,7 +40,8 @@ enum seccomp_base { SECCOMP_BASE_NONE, SECCOMP_BASE_DEFAULT, SECCOMP_BASE_STRICT
 struct seccomp_choice {
     bool set;
     enum seccomp_base base;
-    const char *file; /* absolute; added to the base */
+    const char *file;       /* absolute; added to the base */
+    const char *written_in; /* the policy's file that has this setting */
     unsigned line;
 };
 
@@ -87,6 +88,8 @@ extern const char *const role_user_names[];
 
 struct role {
     const char *name;
+    const char *description; /* NULL for none */
+    struct variables env;
     const struct tier *tier;
     struct settings settings;
     const char *image;
@@ -134,13 +137,20 @@ struct secret {
     bool is_masked;
 };
 
+struct policy_file {
+    const char *name; /* relative to the main file's directory, or absolute */
+    const char *path;
+    struct bytes text;
+};
+
 struct policy {
     struct arena arena;
-    const char *name; /* for messages */
-    const char *path; /* NULL for the built-in policy */
-    struct bytes text;
-    struct digest digest;
-    const struct node *tree; /* with the built-in parts filled in */
+    const char *name;          /* for messages */
+    const char *path;          /* NULL for the built-in policy */
+    struct policy_file *files; /* the main one, and then those that it includes */
+    size_t file_count;
+    struct digest digest;    /* of all those files */
+    const struct node *tree; /* with the included and the built-in parts filled in */
 
     /* Each list of names runs parallel to its array. */
     struct names class_names, tier_names, role_names, secret_names;
@@ -166,11 +176,15 @@ struct policy {
 /* `backends` is NULL-terminated. With no `path`, reads the system's policy if it exists, else the built-in one. */
 int policy_load(struct policy *policy, const char *path, const struct backend *const *backends, struct error *err);
 /*
- * `path` must be absolute or NULL: relative paths in the policy are resolved against its directory. `text` may be
- * modified.
+ * `path` must be absolute or NULL: relative paths in the policy are resolved against its directory. It reads no file,
+ * and so refuses `include`.
  */
 int policy_parse(struct policy *policy, const char *path, struct buffer *text, const struct backend *const *backends,
                  struct error *err);
+/* These carry a policy's files to another process, which must not read them again since they may have changed. */
+void policy_pack(const struct policy *policy, struct buffer *out);
+int policy_unpack(struct policy *policy, const char *path, const struct buffer *packed,
+                  const struct backend *const *backends, struct error *err);
 void policy_free(struct policy *policy);
 
 /* The policy must have a secret of that name. */

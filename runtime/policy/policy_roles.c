@@ -74,6 +74,10 @@ static int check_secrets(const struct policy *policy, const struct field *field,
     for (size_t i = 0; i < role->secrets.count; i++) {
         const struct secret *secret = policy_find_secret(policy, role->secrets.items[i]);
         routes += secret->route != NULL;
+        for (size_t j = 0; j < role->env.count; j++)
+            if (strcmp(role->env.items[j].name, secret->variable) == 0)
+                return field_fail(field, err, "%s and the role's env both set %s; change one", secret->name,
+                                  secret->variable);
         for (size_t j = 0; j < i; j++) {
             const struct secret *other = policy_find_secret(policy, role->secrets.items[j]);
             if (other != secret && strcmp(other->variable, secret->variable) == 0)
@@ -204,9 +208,12 @@ static int read_role(struct policy *policy, const struct field *entry, struct ro
     *role = (struct role){.name = entry->key, .image = HOST_IMAGE, .shared_batches = true};
     if (read_label(entry, entry->key, err) < 0 ||
         field_map(entry,
-                  KEYS("tier", "limits", "max_limits", "seccomp", "image", "images", "mounts", "network", "secrets",
-                       "ports", "approval", "pool", "keep", "writable_root", "user", "workspace", "shared_batches"),
+                  KEYS("description", "env", "tier", "limits", "max_limits", "seccomp", "image", "images", "mounts",
+                       "network", "secrets", "ports", "approval", "pool", "keep", "writable_root", "user", "workspace",
+                       "shared_batches"),
                   err) < 0 ||
+        read_description(MEMBER(entry, "description"), &role->description, err) < 0 ||
+        variables_read(MEMBER(entry, "env"), &role->env, err) < 0 ||
         read_tier_name(policy, MEMBER(entry, "tier"), &role->tier, err) < 0 ||
         read_settings(policy, entry, arena_format(&policy->arena, "roles.%s.", role->name), &role->settings, err) < 0 ||
         read_images(entry, role, err) < 0 || read_user(MEMBER(entry, "user"), role, err) < 0 ||

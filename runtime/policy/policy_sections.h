@@ -5,6 +5,8 @@
 
 enum { SECTION_ENTRIES_MAX = 10000, LIST_ENTRIES_MAX = 1000 };
 
+int read_version(const struct field *field, struct error *err);
+int read_description(const struct field *field, const char **description, struct error *err);
 int read_label(const struct field *where, const char *name, struct error *err);
 /* Reads the keys of a map, each of which is a name that the policy defines. */
 int read_named_entries(const struct field *section, struct names *names, struct error *err);

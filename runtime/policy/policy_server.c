@@ -1,12 +1,19 @@
 /* The sections `server` and `callers`, and a role's `pool`. */
 #include <ctype.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "runtime/policy/policy_sections.h"
 
-enum { MINUTE_MS = 60 * 1000, HOUR_MS = 60 * MINUTE_MS, COUNT_MAX = 100000, POOL_SESSIONS_DEFAULT = 4 };
+enum {
+    MINUTE_MS = 60 * 1000,
+    HOUR_MS = 60 * MINUTE_MS,
+    COUNT_MAX = 100000,
+    POOL_SESSIONS_DEFAULT = 4,
+    TOKENS_MAX = 16
+};
 
 static bool is_module_name(const char *name)
 {
@@ -47,16 +54,72 @@ int read_pool(const struct policy *policy, const struct field *field, struct poo
     return 0;
 }
 
-static int read_token_digest(const struct field *field, struct digest *digest, struct error *err)
+static int read_tokens(const struct field *field, struct names *tokens, struct error *err)
 {
-    const char *text = NULL;
-    if (field_name(field, &text, err) < 0)
+    if (read_one_or_more(field, tokens, err) < 0 ||
+        (field_is(field, NODE_LIST) && field_list(field, TOKENS_MAX, err) < 0))
         return -1;
-    for (size_t i = 0; text && text[i] && i < DIGEST_HEX_LENGTH; i++)
-        digest->hex[i] = (char)tolower((unsigned char)text[i]);
-    if (text && (strlen(text) != DIGEST_HEX_LENGTH || !is_hex(digest->hex, DIGEST_HEX_LENGTH)))
-        return field_fail(field, err,
-                          "give the token's SHA-256 and not the token, as from: printf %%s TOKEN | sha256sum");
+    for (size_t i = 0; i < tokens->count; i++) {
+        struct field item = field_is(field, NODE_LIST) ? field_at(field, i) : *field;
+        char *digest = arena_string(field->document->arena, tokens->items[i]);
+        for (char *digit = digest; *digit; digit++)
+            *digit = (char)tolower((unsigned char)*digit);
+        if (strlen(digest) != DIGEST_HEX_LENGTH || !is_hex(digest, DIGEST_HEX_LENGTH))
+            return field_fail(&item, err,
+                              "give the token's SHA-256 and not the token; `runtier token new` prints both");
+        tokens->items[i] = digest;
+    }
+    return 0;
+}
+
+static bool share_a_token(const struct caller *left, const struct caller *right)
+{
+    for (size_t i = 0; i < left->tokens.count; i++)
+        if (names_contain(&right->tokens, left->tokens.items[i]))
+            return true;
+    return false;
+}
+
+/* A pattern may match nothing, as before a team has written its first role. */
+static int add_matching_roles(struct policy *policy, const struct field *item, bool *is_granted, struct error *err)
+{
+    const char *pattern = "";
+    size_t index = 0, matches = 0;
+    if (field_name(item, &pattern, err) < 0)
+        return -1;
+    if (!strpbrk(pattern, "*?[")) {
+        if (field_choice(item, "role", &policy->role_names, &index, err) < 0)
+            return -1;
+        is_granted[index] = true;
+        return 0;
+    }
+    for (size_t i = 0; i < policy->role_names.count; i++) {
+        if (fnmatch(pattern, policy->role_names.items[i], 0) == 0) {
+            is_granted[i] = true;
+            matches++;
+        }
+    }
+    if (matches == 0) {
+        struct error note;
+        field_error(item, &note, "no role matches %.100s", pattern);
+        names_add(&policy->arena, &policy->warnings, arena_string(&policy->arena, note.message));
+    }
+    return 0;
+}
+
+static int read_caller_roles(struct policy *policy, const struct field *list, struct names *roles, struct error *err)
+{
+    AUTO_FREE bool *is_granted = xcalloc(policy->role_names.count + 1, sizeof(*is_granted));
+    if (field_list(list, SECTION_ENTRIES_MAX, err) < 0)
+        return -1;
+    for (size_t i = 0; i < field_count(list); i++) {
+        struct field item = field_at(list, i);
+        if (add_matching_roles(policy, &item, is_granted, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < policy->role_names.count; i++)
+        if (is_granted[i])
+            names_add(&policy->arena, roles, policy->role_names.items[i]);
     return 0;
 }
 
@@ -67,8 +130,8 @@ static int check_distinct(const struct server_settings *settings, const struct f
         return field_fail(MEMBER(entry, "name"), err, "use at most %d bytes, and another name than " OPERATOR_NAME,
                           CALLER_NAME_MAX);
     for (const struct caller *other = settings->callers; other < caller; other++)
-        if (strcmp(other->name, caller->name) == 0 ||
-            (other->uid == caller->uid && strcmp(other->token.hex, caller->token.hex) == 0))
+        if (strcmp(other->name, caller->name) == 0 || (caller->uid >= 0 && other->uid == caller->uid) ||
+            share_a_token(other, caller))
             return field_fail(entry, err, "the caller %s has the same name, uid or token; make them one", other->name);
     return 0;
 }
@@ -79,12 +142,13 @@ static int read_caller(struct policy *policy, const struct field *entry, struct 
     struct caller *caller = ARENA_PUSH(&policy->arena, settings->callers, settings->caller_count);
     uint64_t uid = UINT64_MAX;
     caller->name = "";
-    if (field_map(entry, KEYS("name", "uid", "token_sha256", "roles"), err) < 0 ||
+    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles"), err) < 0 ||
+        read_description(MEMBER(entry, "description"), &(const char *){NULL}, err) < 0 ||
         field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &caller->name, err) < 0 ||
         require_one_of(entry, "uid", "token_sha256", err) < 0 ||
         field_unsigned(MEMBER(entry, "uid"), UINT32_MAX - 1, &uid, err) < 0 ||
-        read_token_digest(MEMBER(entry, "token_sha256"), &caller->token, err) < 0 ||
-        read_known_names(MEMBER(entry, "roles"), "role", &policy->role_names, &caller->roles, err) < 0)
+        read_tokens(MEMBER(entry, "token_sha256"), &caller->tokens, err) < 0 ||
+        read_caller_roles(policy, MEMBER(entry, "roles"), &caller->roles, err) < 0)
         return -1;
     caller->uid = (int64_t)uid;
     return check_distinct(settings, entry, caller, err);

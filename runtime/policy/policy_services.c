@@ -71,6 +71,44 @@ static int read_egress(struct policy *policy, const struct field *root, struct e
     return field_present(&credentials) ? read_source(policy, &credentials, &policy->egress.proxy_credentials, err) : 0;
 }
 
+static bool is_pinned(const struct egress_settings *egress, const char *name)
+{
+    for (size_t i = 0; i < egress->host_count; i++)
+        if (strcmp(egress->hosts[i].name.name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Without TLS nothing proves who the server is, so neither DNS nor a proxy may decide where the secret goes. */
+static int check_plain_route(const struct egress_settings *egress, const struct field *field, const struct route *route,
+                             struct error *err)
+{
+    const struct destination *server = &route->url.server;
+    if (route->ca_file)
+        return field_fail(MEMBER(field, "ca_file"), err, "an http:// route has no certificate; use https://");
+    if (server->kind == DESTINATION_NAME && !is_pinned(egress, server->name))
+        return field_fail(MEMBER(field, "url"), err,
+                          "with http://, DNS would decide who gets the secret; give %.200s an address in hosts, or use "
+                          "https://",
+                          server->name);
+    if (server->kind != DESTINATION_NAME && egress->proxy.text && !destination_is_within(server, &egress->direct))
+        return field_fail(MEMBER(field, "url"), err,
+                          "with http://, the proxy would see the secret; add the address to egress.direct, or use "
+                          "https://");
+    return 0;
+}
+
+static int check_plain_routes(const struct policy *policy, const struct field *section, struct error *err)
+{
+    for (size_t i = 0; i < policy->secret_names.count; i++) {
+        const struct route *route = policy->secrets[i].route;
+        struct field entry = field_at(section, i);
+        if (route && route->is_plain && check_plain_route(&policy->egress, MEMBER(&entry, "route"), route, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* The value is true for the usual socket, or the path of another. */
 static int read_log_socket(const struct policy *policy, const struct field *field, const char *usual, const char **path,
                            struct error *err)
@@ -88,6 +126,7 @@ int read_services(struct policy *policy, const struct field *root, struct error 
 {
     struct field audit = field_get(root, "audit");
     if (read_secrets(policy, MEMBER(root, "secrets"), err) < 0 || read_egress(policy, root, err) < 0 ||
+        check_plain_routes(policy, MEMBER(root, "secrets"), err) < 0 ||
         field_map(&audit, KEYS("syslog", "journald", "rotate_at"), err) < 0 ||
         limit_read(MEMBER(&audit, "rotate_at"), LIMIT_DISK, &policy->audit.file_bytes, err) < 0 ||
         read_log_socket(policy, MEMBER(&audit, "syslog"), "/dev/log", &policy->audit.syslog_socket, err) < 0)

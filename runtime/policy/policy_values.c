@@ -1,8 +1,11 @@
 /* Values that appear in several sections of a policy. */
 #include <string.h>
 
+#include "runtime/base/node_edit.h"
 #include "runtime/base/path.h"
 #include "runtime/policy/policy_sections.h"
+
+enum { DESCRIPTION_BYTES_MAX = 1000 };
 
 int read_label(const struct field *where, const char *name, struct error *err)
 {
@@ -32,10 +35,24 @@ int read_host_path(const struct policy *policy, const struct field *field, const
     const char *text = NULL;
     if (field_name(field, &text, err) < 0)
         return -1;
-    if (text && text[0] != '/' && policy->path)
-        text = arena_format(arena, "%.*s%s", (int)(basename(policy->path) - policy->path), policy->path, text);
-    if (text)
-        *path = path_clean(arena, text);
+    if (!text)
+        return 0;
+    const char *file = field->document->name;
+    if (text[0] != '/' && policy->path)
+        text = arena_format(arena, "%.*s%s", (int)(basename(file) - file), file, text);
+    *path = path_clean(arena, text);
+    /* The policy's tree must mean the same when it is printed as one file. */
+    if (strcmp(file, policy->name) != 0)
+        field->parent->node->members[field->index].value = node_of_text(arena, *path);
+    return 0;
+}
+
+int read_description(const struct field *field, const char **description, struct error *err)
+{
+    if (field_string(field, description, err) < 0)
+        return -1;
+    if (*description && strlen(*description) > DESCRIPTION_BYTES_MAX)
+        return field_fail(field, err, "it is longer than the maximum of %d bytes", DESCRIPTION_BYTES_MAX);
     return 0;
 }
 
@@ -53,7 +70,8 @@ static int read_seccomp(const struct policy *policy, const struct field *field, 
 {
     if (!field_present(field))
         return 0;
-    *choice = (struct seccomp_choice){.set = true, .base = SECCOMP_BASE_DEFAULT, .line = field->line};
+    *choice = (struct seccomp_choice){
+        .set = true, .base = SECCOMP_BASE_DEFAULT, .written_in = field->document->name, .line = field->line};
     if (field_is(field, NODE_MAP)) {
         bool replace = false;
         if (field_map(field, KEYS("path", "replace"), err) < 0 || field_require(MEMBER(field, "path"), err) < 0 ||
@@ -114,12 +132,15 @@ int read_one_or_more(const struct field *field, struct names *names, struct erro
 int read_known_names(const struct field *field, const char *what, const struct names *known, struct names *names,
                      struct error *err)
 {
-    if (field_strings(field, SECTION_ENTRIES_MAX, names, err) < 0)
+    if (field_list(field, SECTION_ENTRIES_MAX, err) < 0)
         return -1;
-    for (size_t i = 0, index; i < field_count(field); i++) {
+    for (size_t i = 0, index = 0; i < field_count(field); i++) {
         struct field item = field_at(field, i);
         if (field_choice(&item, what, known, &index, err) < 0)
             return -1;
+        /* Lists that are merged from anchors may overlap. */
+        if (!names_contain(names, known->items[index]))
+            names_add(field->document->arena, names, known->items[index]);
     }
     return 0;
 }

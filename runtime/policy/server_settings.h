@@ -13,8 +13,8 @@ enum { CALLER_NAME_MAX = 127 };
 struct caller {
     const char *name;
     int64_t uid;         /* -1 if it is known by its token */
-    struct digest token; /* empty if it is known by its uid */
-    struct names roles;
+    struct names tokens; /* their digests, in lower case; empty if it is known by its uid */
+    struct names roles;  /* with patterns expanded */
 };
 
 struct pool_settings {

@@ -16,9 +16,12 @@ static const struct caller *find_by_uid(const struct policy *policy, int64_t uid
 
 static const struct caller *find_by_token(const struct policy *policy, const struct digest *token)
 {
-    for (size_t i = 0; i < policy->server.caller_count; i++)
-        if (memeql_sec(policy->server.callers[i].token.hex, token->hex, DIGEST_HEX_LENGTH))
-            return &policy->server.callers[i];
+    for (size_t i = 0; i < policy->server.caller_count; i++) {
+        const struct caller *caller = &policy->server.callers[i];
+        for (size_t j = 0; j < caller->tokens.count; j++)
+            if (memeql_sec(caller->tokens.items[j], token->hex, DIGEST_HEX_LENGTH))
+                return caller;
+    }
     return NULL;
 }
 

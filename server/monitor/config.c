@@ -92,7 +92,9 @@ struct policy *config_reload(struct error *err)
     if (!policy)
         return NULL;
     AUTO_CLOSE int file = memfd_create("policy", MFD_CLOEXEC);
-    if (file < 0 || write_all(file, policy->text.data, policy->text.length) < 0) {
+    AUTO_BUFFER struct buffer packed = {0};
+    policy_pack(policy, &packed);
+    if (file < 0 || write_all(file, packed.data, packed.length) < 0) {
         error_set_errno(err, "cannot copy the policy for the workers");
         config_free_policy(policy);
         return NULL;

@@ -31,10 +31,13 @@ struct front {
     int64_t uid;      /* of its clients; -1 for TCP */
     uint32_t host_id; /* that it runs as */
     uint64_t connections_given;
+    uint64_t given_when_idle; /* `connections_given` at its latest notice that it had none open */
+    bool is_retired;          /* it has an old certificate, and only finishes the connections that it has */
 };
 
 static struct front *fronts;
 static int tls_certificate = -1, tls_key = -1; /* memory files */
+static struct digest tls_digest;               /* of both */
 static uint32_t first_host_id;
 
 static bool is_stranger(int64_t uid)
@@ -84,10 +87,11 @@ static struct digest take_token(char token[TOKEN_BYTES_MAX + 1])
     return digest;
 }
 
-/* The front of a user whom the policy does not name is ended, unless a connection is on its way to it. */
+/* A retired front, or that of a user whom the policy does not name, is ended unless a connection is on its way. */
 static void take_idle_notice(struct front *front, uint64_t connections_taken)
 {
-    if (connections_taken == front->connections_given && is_stranger(front->uid))
+    front->given_when_idle = connections_taken;
+    if (connections_taken == front->connections_given && (front->is_retired || is_stranger(front->uid)))
         drop_front(front);
 }
 
@@ -192,13 +196,21 @@ static int start_front(struct front *front, struct error *err)
     return 0;
 }
 
+static struct front *find_front(int64_t uid)
+{
+    struct front *front = fronts;
+    while (front && (front->uid != uid || front->is_retired))
+        front = front->next;
+    return front;
+}
+
 /* Starts one if there is none. */
 static struct front *front_for(int64_t uid, struct error *err)
 {
     static unsigned started;
-    for (struct front *front = fronts; front; front = front->next)
-        if (front->uid == uid)
-            return front;
+    struct front *running = find_front(uid);
+    if (running)
+        return running;
     size_t strangers = 0;
     for (struct front *front = fronts; front; front = front->next)
         strangers += is_stranger(front->uid);
@@ -241,14 +253,70 @@ static int copy_into_memory(const char *path, int *fd, struct error *err)
     return written < 0 ? fail_errno(err, "cannot hold %.300s", path) : 0;
 }
 
+static int read_certificate(int *certificate, int *key, struct digest *digest, struct error *err)
+{
+    const struct serve_options *options = config_options();
+    struct sha256_ctx hash;
+    if (copy_into_memory(options->tls_certificate, certificate, err) < 0 ||
+        copy_into_memory(options->tls_key, key, err) < 0)
+        return -1;
+    sha256_init(&hash);
+    digest_add_file(&hash, *certificate);
+    digest_add_file(&hash, *key);
+    *digest = digest_finish(&hash);
+    return 0;
+}
+
+static void exchange(int *left, int *right)
+{
+    int held = *left;
+    *left = *right;
+    *right = held;
+}
+
+/* A front can open no file, so a new one takes the new certificate, which also shows that the pair can be used. */
+static int replace_certificate(struct error *err)
+{
+    AUTO_CLOSE int certificate = -1, key = -1;
+    struct digest digest;
+    if (read_certificate(&certificate, &key, &digest, err) < 0)
+        return -1;
+    if (strcmp(digest.hex, tls_digest.hex) == 0)
+        return 0;
+    struct front *old = find_front(-1);
+    exchange(&certificate, &tls_certificate);
+    exchange(&key, &tls_key);
+    if (old)
+        old->is_retired = true;
+    if (!front_for(-1, err)) {
+        exchange(&certificate, &tls_certificate);
+        exchange(&key, &tls_key);
+        if (old)
+            old->is_retired = false;
+        return -1;
+    }
+    tls_digest = digest;
+    /* A front that is already idle sends no further notice. */
+    if (old && old->given_when_idle == old->connections_given)
+        drop_front(old);
+    log_event("info", "certificate_reloaded", KEYS(NULL));
+    return 0;
+}
+
+void fronts_reload_certificate(void)
+{
+    struct error err;
+    if (config_options()->tls_key && replace_certificate(&err) < 0)
+        log_event("error", "certificate_reload_failed", KEYS("message", err.message));
+}
+
 int fronts_open(struct error *err)
 {
     const struct serve_options *options = config_options();
     /* The lock on the block of ids is held until the process exits. */
     if (host_ids_take(&config_engine()->state, &first_host_id, err) < 0)
         return -1;
-    if (options->tls_key && (copy_into_memory(options->tls_certificate, &tls_certificate, err) < 0 ||
-                             copy_into_memory(options->tls_key, &tls_key, err) < 0))
+    if (options->tls_key && read_certificate(&tls_certificate, &tls_key, &tls_digest, err) < 0)
         return -1;
     /* These two start now, so that a fault in the install or the key stops the server instead of each connection. */
     if (!front_for(geteuid(), err))

@@ -31,6 +31,7 @@
 static void reload(void)
 {
     struct error err;
+    fronts_reload_certificate();
     struct policy *old = config_reload(&err);
     const struct policy *policy = config_policy();
     if (!old) {

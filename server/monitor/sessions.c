@@ -319,13 +319,7 @@ static void resume(struct session *session, const struct queued_request *waiting
 
 int session_check_role(const struct session *session, struct error *err)
 {
-    const struct server_settings *settings = &config_policy()->server;
-    const char *name = session->account->name;
-    bool may_use = strcmp(name, OPERATOR_NAME) == 0;
-    for (size_t i = 0; i < settings->caller_count; i++)
-        may_use |=
-            strcmp(settings->callers[i].name, name) == 0 && names_contain(&settings->callers[i].roles, session->role);
-    return may_use ? 0 : fail(err, ERROR_ROLE_DENIED, "role: its caller may not use %s", session->role);
+    return session_check_caller(config_policy(), session->account->name, session->role, err);
 }
 
 /* If there has been a reload, reviews the session, and sends the policy to its worker. */

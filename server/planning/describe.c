@@ -12,6 +12,7 @@ void describe_session(struct buffer *out, const char *id, const struct request_h
         .session_name = head->session_name,
         .keeps_variables = head->keeps_variables,
         .role = sandbox->role->name,
+        .role_description = sandbox->role->description,
         .tier = sandbox->tier->name,
         .image = sandbox->image,
         .user = plan_user(&head->plan),

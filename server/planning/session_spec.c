@@ -197,6 +197,15 @@ static void keep_chosen_limits(const struct session_spec *spec, struct plan *pla
             plan->sandbox.limits.value[key] = limit_at_most(spec->limits.value[key], plan->max_limits.value[key]);
 }
 
+int session_check_caller(const struct policy *policy, const char *name, const char *role, struct error *err)
+{
+    const struct server_settings *settings = &policy->server;
+    bool may_use = strcmp(name, OPERATOR_NAME) == 0;
+    for (size_t i = 0; i < settings->caller_count; i++)
+        may_use |= strcmp(settings->callers[i].name, name) == 0 && names_contain(&settings->callers[i].roles, role);
+    return may_use ? 0 : fail(err, ERROR_ROLE_DENIED, "role: its caller may not use %s", role);
+}
+
 int session_spec_review(const struct session_spec *spec, const struct engine *engine, const struct policy *policy,
                         struct request_head *head, struct error *err)
 {

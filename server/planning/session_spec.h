@@ -36,6 +36,8 @@ struct digest runtime_digest(const struct runtime_class *class);
  */
 int session_spec_review(const struct session_spec *spec, const struct engine *engine, const struct policy *policy,
                         struct request_head *head, struct error *err);
+/* Fails unless the policy has a caller of that name that may use the role. */
+int session_check_caller(const struct policy *policy, const char *name, const char *role, struct error *err);
 /* As engine_plan, but the session's image name still means the image that the session started on. */
 int session_spec_plan(const struct session_spec *spec, const struct engine *engine, struct plan *plan,
                       const struct policy *policy, const struct request *request, struct error *err);

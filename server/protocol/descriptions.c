@@ -23,6 +23,7 @@ void description_pack(struct buffer *out, const struct description *description)
     record_add_number(out, description->needs_approval);
     record_add_number(out, description->workspace_in_memory);
     record_add_text(out, description->user);
+    record_add_text(out, description->role_description);
     record_end(out, start);
 }
 
@@ -50,6 +51,7 @@ int description_unpack(struct arena *arena, struct bytes *rest, struct descripti
     description->needs_approval = record_number(&reader);
     description->workspace_in_memory = record_number(&reader);
     description->user = record_optional_text(&reader);
+    description->role_description = record_optional_text(&reader);
     return record_was_sound(&reader) ? 0 : -1;
 }
 

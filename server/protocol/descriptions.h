@@ -14,7 +14,8 @@ struct description {
     const char *session_id, *session_name; /* NULL for a role; a session need not have a name */
     bool keeps_variables;
     const char *role, *tier, *image;
-    const char *user; /* as it was asked for, or else the role's `user` */
+    const char *role_description; /* may be NULL */
+    const char *user;             /* as it was asked for, or else the role's `user` */
     struct names languages, network, mounts;
     struct limits limits, max_limits;
     struct secret_description *secrets;

@@ -15,5 +15,5 @@ int shared_policy_read(struct policy *policy, int text, const char *path, struct
     if (pread(text, buffer_reserve(&copy, length), length, 0) != (ssize_t)length)
         return fail_errno(err, "cannot read the server's policy");
     buffer_commit(&copy, length);
-    return policy_parse(policy, path[0] ? path : NULL, &copy, backend_table, err);
+    return policy_unpack(policy, path[0] ? path : NULL, &copy, backend_table, err);
 }

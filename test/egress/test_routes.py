@@ -91,6 +91,16 @@ class Rules(RouteCase):
         self.assertEqual([request[2] for request in self.lab.requests], ["api.test"] * 3)
         self.expect_listed(result, "denied", "api.test 443 method", "api.test 443 path")
 
+    def test_plain_http_goes_to_an_address_that_the_policy_gives(self) -> None:
+        (self.lab.root / "billing").write_text(VALUE)
+        for host in "inner.test", PRIVATE:
+            route = {"url": f"http://{host}/base", "prefix": "Bearer ", "env": "URL"}
+            secrets = {"billing": {"file": "billing", "route": route}}
+            self.allow(role={"secrets": ["billing"]}, secrets=secrets, hosts={"inner.test": PRIVATE})
+            result = self.expect("bash", "curl -sS $URL/a", f"GET {host}/base/a 0 {HIDDEN}")
+            self.assertEqual(self.lab.requests[-1][2:], (host, SENT))
+            self.expect_listed(result, "allowed", f"{host} 80")
+
     def test_a_request_that_may_change_something_is_never_sent_twice(self) -> None:
         self.give_route()
         requests = [("POST", {}), ("POST", {"Content-Length": "0"}), ("PUT", {}), ("DELETE", {})]

@@ -10,8 +10,8 @@ OTHERS = "import os; print(sum(name.isdigit() for name in os.listdir('/proc')))"
 
 
 class SessionTest(ServerTest):
-    def create(self, uid=0, **terms):
-        status, session = self.call("POST", "/v1/sessions", terms, uid=uid)
+    def create(self, uid=0, headers=None, **terms):
+        status, session = self.call("POST", "/v1/sessions", terms, uid=uid, headers=headers)
         self.assertEqual(status, 200, session)
         return f"/v1/sessions/{session['id']}"
 

@@ -219,7 +219,11 @@ Test(egress, a_route_takes_only_plain_paths_under_its_prefixes)
 Test(egress, mistakes_in_the_policy_are_named)
 {
     static const char *const mistakes[][2] = {
-        {"secrets: {a: {file: a, route: {env: A, url: 'http://a.test'}}}", "route.url: write it as https://"},
+        {"secrets: {a: {file: a, route: {env: A, url: 'ftp://a.test'}}}", "route.url: write it as https://"},
+        {"secrets: {a: {file: a, route: {env: A, url: 'http://a.test'}}}", "give a.test an address in hosts"},
+        {"secrets: {a: {file: a, route: {env: A, url: 'http://10.0.0.1', ca_file: c}}}", "no certificate"},
+        {"secrets: {a: {file: a, route: {env: A, url: 'http://10.0.0.1'}}}\negress: {proxy: 'http://p.test'}",
+         "egress.direct"},
         {"secrets: {a: {file: a, route: {env: A, url: 'https://u:hunter2@a.test'}}}", "route.url"},
         {"secrets: {a: {file: a, route: {env: A, url: 'https://a.test', header: 'A: b'}}}", "route.header"},
         {"secrets: {a: {file: a, route: {env: A, url: 'https://a.test', paths: [v1]}}}", "route.paths"},

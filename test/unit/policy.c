@@ -2,6 +2,10 @@
 #include "runtime/policy/backend.h"
 #include "test/unit/support.h"
 
+#define EIGHT_TIMES(text) text text text text text text text text
+#define DIGEST_A EIGHT_TIMES("aaaaaaaa")
+#define DIGEST_B EIGHT_TIMES("bbbbbbbb")
+
 SUITE(policy);
 
 Test(policy, a_file_gets_the_built_in_tiers_but_never_the_roles)
@@ -109,6 +113,26 @@ Test(policy, each_mistake_is_named_with_its_line)
         {"languages: {py: {command: pypy, extension: py}}", "already means"},
         {"secrets: {a: {env: A}}", "exactly one of file and from_env"},
         {"hosts: {a.test: nowhere}", "not an IP address"},
+        {"roles:\n\u00A0\u00A0a: {tier: vm}", "line 2: there is a non-breaking space"},
+        {"roles:\n  a:\n    tier:\u00A0vm", "line 3: there is a non-breaking space"},
+        {"version:\u00A01\nroles: {}", "line 1: there is a non-breaking space"},
+        {"version: 1\nroles: {}\n\u00A0\nhosts: {}", "line 3: not valid YAML: there is a non-breaking space"},
+        {"{\"roles\":\u00A0{}}", "non-breaking space"},
+        {"```yaml\nroles: {}\n```\n", "line 1: not valid YAML: this is a Markdown code fence"},
+        {"~~~yaml\nroles: {}\n~~~\n", "line 1: not valid YAML: this is a Markdown code fence"},
+        {"roles: {}\n```\n", "line 2: not valid YAML: this is a Markdown code fence"},
+        {"roles:\n  a:\n    tier: vm,", "line 3: roles.a.tier: the value has a trailing comma"},
+        {"roles:\n  a: {tier: vm},\n  b: {tier: vm}", "line 2: not valid YAML: there is a trailing comma"},
+        {"secrets:\n  a:\n    env: A\n    file: a,", "line 4: secrets.a.file: the value has a trailing comma"},
+        {"x-a: &a [a]\nroles: {a: {tier: vm, images: [<<: *a]}}", "write \"- *ANCHOR\""},
+        {"// ours\n{\n\"roles\": {}}\n", "line 1: not valid YAML: a comment cannot begin with //"},
+        {"include: more.yaml", "line 1: include"},
+        {"secrets: {s: {file: s, env: S}}\nroles: {a: {tier: vm, secrets: [s], env: {S: 1}}}", "both set S"},
+        {"callers: [{name: a, uid: 1, roles: [b]}]", "unknown role"},
+        {"callers: [{name: a, token_sha256: []}]", "cannot be empty"},
+        {"callers: [{name: a, token_sha256: [" DIGEST_A ", sesame]}]", "token_sha256[1]: give the token's SHA-256"},
+        {"callers: [{name: a, token_sha256: " DIGEST_A "}, {name: b, token_sha256: [" DIGEST_B ", " DIGEST_A "]}]",
+         "the caller a has the same"},
     };
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         cr_assert_null(read_policy(mistakes[i][0]), "%s", mistakes[i][0]);
@@ -140,4 +164,56 @@ Test(policy, a_role_allows_the_ports_that_it_lists_or_else_any)
         cr_assert_null(read_policy(FORMAT("roles: {a: {tier: vm, ports: %s}}", *ports)));
         expect_contains(err.message, "roles.a.ports");
     }
+}
+
+Test(policy, anchors_are_held_by_x_keys_and_merged_into_lists)
+{
+    const struct policy *policy =
+        read_policy("x-pypi: &pypi ['pypi.test:443', 'files.test:443']\n"
+                    "x-keys: &keys [key]\n"
+                    "secrets: {key: {file: key, env: KEY}}\n"
+                    "roles:\n"
+                    "  x-ray: {tier: vm, network: [*pypi, 'a.test:1'], secrets: [*keys, key],\n"
+                    "          description: 10\u00A0GB of scans}");
+    cr_assert(policy, "%s", err.message);
+    struct names network = destinations_as_names(&test_arena, &policy->roles[0].network);
+    expect_text(names_join(&test_arena, &network, " "), "pypi.test:443 files.test:443 a.test:1");
+    expect_text(policy->roles[0].description, "10\u00A0GB of scans");
+    cr_assert_eq(policy->roles[0].secrets.count, 1);
+}
+
+Test(policy, a_time_may_be_a_sum)
+{
+    const struct {
+        const char *text;
+        uint64_t ms;
+    } times[] = {
+        {"7d", 604800000}, {"1m30s", 90000}, {"1h 30min", 5400000}, {"1d2h3m4.5s6ms", 93784506}, {"1e3ms", 1000}};
+    for (size_t i = 0; i < COUNT_OF(times); i++) {
+        const struct policy *policy = read_policy(FORMAT("server: {queue_timeout: %s}", times[i].text));
+        cr_assert(policy && policy->server.queue_timeout_ms == times[i].ms, "%s", times[i].text);
+    }
+    for (const char *const *text = KEYS("1m30", "30s1m", "1m1m", "1 30s", "2m -5s", "1m30x", "1ms5"); *text; text++)
+        cr_assert_null(read_policy(FORMAT("server: {queue_timeout: %s}", *text)), "%s", *text);
+    cr_assert_null(read_policy("server: {memory: 1Gi512Mi}"));
+}
+
+Test(policy, a_pattern_gives_a_caller_the_roles_that_it_matches)
+{
+    const struct policy *policy = read_policy("roles: {swe-a: {tier: vm}, swe: {tier: vm}, swe-b: {tier: vm}}\n"
+                                              "callers: [{name: a, uid: 1, roles: [swe-*, swe-a, ml-*]}]");
+    cr_assert(policy && policy->warnings.count == 1, "%s", err.message);
+    expect_text(names_join(&test_arena, &policy->server.callers[0].roles, " "), "swe-a swe-b");
+    expect_contains(policy->warnings.items[0], "line 2: callers[0].roles[2]: no role matches ml-*");
+}
+
+Test(policy, a_roles_env_lies_between_the_languages_and_the_requests)
+{
+    const struct plan *plan = make_plan(read_policy("languages: {a: {command: a, extension: a, env: {A: 1, B: 1}}}\n"
+                                                    "roles: {r: {tier: vm, env: {B: 2, C: 2, LANG: C}}}"),
+                                        "{'role': 'r', 'language': 'a', 'code': '', 'env': {'C': '3'}}");
+    cr_assert(plan, "%s", err.message);
+    const char *env = names_join(&test_arena, &plan->process.env, " ");
+    expect_text(strstr(env, "A="), "A=1 B=2 LANG=C C=3");
+    cr_assert_null(strstr(env, "UTF-8"));
 }
