@@ -10,11 +10,13 @@ static bool begin(struct execution *execution, struct engine *engine, const stru
     struct approval_question question = {result->id, plan, io->input, io->cancel, io->may_use_terminal};
     struct error err;
     *execution = (struct execution){.io = *io, .result = result, .copies = {{-1, -1}}};
+    execution->plan = plan;
     /* A batch has been approved as a whole. */
-    execution->plan =
-        engine->audit.batch ? plan : approval_obtain(&execution->approved, &question, &engine->audit, &err);
+    if (!engine->audit.batch) {
+        execution->plan = approval_obtain(&execution->approved, &question, &engine->audit, &err);
+        execution->is_refused = !execution->plan;
+    }
     execution->began = clock_now();
-    execution->is_refused = !execution->plan;
     result_describe_plan(result, plan);
     if (execution->is_refused) {
         result_fail(result, &err);

@@ -215,7 +215,7 @@ static void pass_output_on(struct job *job, const short ready[WATCHED_MAX])
         if (ready[OUTPUT + stream] && job_output_push(&job->output, stream) < 0)
             stop_job(job, STOP_CANCEL);
         size_t waiting = job_output_unread(&job->output, stream);
-        operation_watch(&job->operation, (size_t)(OUTPUT + stream), waiting ? io->output[stream] : -1, POLLOUT);
+        operation_watch(&job->operation, OUTPUT + (size_t)stream, waiting ? io->output[stream] : -1, POLLOUT);
         unread += waiting;
     }
     link_acknowledge(link_of(job), job->channel, job->stop == STOP_NONE ? unread : 0);
