@@ -16,7 +16,7 @@ void background_record(struct background *background)
     background->has_unrecorded = false;
     broker_take_log(&supervisor->sandbox.broker, supervisor->secrets, &holder);
     /* Nothing may go on reaching the network without a record of it. */
-    if (holder.network && holder.network->allowed.count + holder.network->denied.count &&
+    if (holder.network && holder.network->allowed.count + holder.network->denied.count + holder.network->route_count &&
         audit_session_network(background->audit, &holder, &err) < 0 && err.code != ERROR_AUDIT_NOT_FORWARDED)
         broker_lose(&supervisor->sandbox.broker);
 }

@@ -225,6 +225,17 @@ static bool is_tls_failure(CURLcode code)
            code == CURLE_SSL_CACERT_BADFILE;
 }
 
+/* This is done before the request is sent, so that it is in the log even if the broker is then killed. */
+static void record_request(struct arena *arena, const struct route_request *current)
+{
+    const struct broker *broker = current->client->broker;
+    const struct url *url = &current->route->route.url;
+    const char *path = arena_format(arena, "%s%s", url->path, current->request.path);
+    broker_lock(broker, 0, true);
+    connection_log_add_request(broker->connection_log, &url->server, current->request.method, path, current->verdict);
+    broker_lock(broker, 0, false);
+}
+
 enum next { NEXT_REQUEST, NEXT_CLOSE, NEXT_RESET };
 
 static enum next serve_request(CURLM *transfers, struct route_request *current, const struct mask *mask)
@@ -238,6 +249,8 @@ static enum next serve_request(CURLM *transfers, struct route_request *current, 
         return NEXT_CLOSE;
     *client->delivered = false;
     current->verdict = found < 0 ? CONNECTION_MALFORMED : check_request(current);
+    if (found > 0)
+        record_request(&arena, current);
     if (current->verdict == CONNECTION_ALLOWED) {
         bool closes = request->is_1_0 || strcasestr(http_header_value(request, "Connection"), "close");
         current->reply = (struct reply){.fd = client->fd, .request = request, .masking = {mask}, .closes = closes};

@@ -115,6 +115,7 @@ static void read_headers(struct http_request *request, const char *method, const
     struct request_message *message = &request->message;
     struct response *response = &request->response;
     submit_set_token(message, header(request, "Authorization"));
+    submit_set_origin(message, response->connection->http);
     response->renderer.wants_stream = strstr(header(request, "Accept"), "application/x-ndjson") != NULL;
     message->streaming = response->renderer.wants_stream;
     uint64_t declared = strtoull(header(request, "Content-Length"), NULL, 10);

@@ -105,11 +105,13 @@ static int start_daemon(struct front *front, const char *transport, struct error
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0);
-    front->daemon = MHD_start_daemon(flags, 0, NULL, NULL, advance_request, NULL, MHD_OPTION_ARRAY, options,
-                                     MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
-                                     connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_request, NULL,
-                                     MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
-    if (!front->daemon || (secure && is_wrong_eddsa_key(&certificate, &key)))
+    if (!secure || !is_wrong_eddsa_key(&certificate, &key))
+        front->daemon =
+            MHD_start_daemon(flags, 0, NULL, NULL, advance_request, NULL, MHD_OPTION_ARRAY, options,
+                             MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL, MHD_OPTION_URI_LOG_CALLBACK,
+                             connection_request_begins, NULL, MHD_OPTION_NOTIFY_COMPLETED, end_request, NULL,
+                             MHD_OPTION_UNESCAPE_CALLBACK, http_request_unescape, NULL, MHD_OPTION_END);
+    if (!front->daemon)
         return fail(err, ERROR_SYSTEM,
                     secure ? "cannot use --tls-cert and --tls-key; they must be a matching PEM pair"
                            : "cannot start libmicrohttpd");

@@ -51,6 +51,7 @@ static struct port_proxy *begin(struct connection *connection, const char *metho
     requests_in_progress++;
     MHD_get_connection_values(connection->http, MHD_HEADER_KIND, take_header, proxy);
     submit_set_token(&message, header_list_find(&request->headers, "Authorization"));
+    submit_set_origin(&message, connection->http);
     request->method = method;
     request->token = arena_string(&proxy->arena, message.token);
     proxy->upgrade = port_request_upgrade(request);

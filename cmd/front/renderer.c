@@ -1,8 +1,8 @@
 #include "cmd/front/renderer.h"
 
 #include <string.h>
-#include <time.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/text.h"
 #include "server/protocol/descriptions.h"
 #include "server/protocol/status_label.h"
@@ -117,12 +117,7 @@ static void write_description(struct json *json, const struct description *descr
 
 static void write_time(struct json *json, const char *key, int64_t epoch_ms)
 {
-    struct tm parts = {0};
-    char text[64];
-    gmtime_r(&(time_t){epoch_ms / 1000}, &parts);
-    size_t length = strftime(text, 48, "%Y-%m-%dT%H:%M:%S", &parts);
-    snprintf(text + length, sizeof(text) - length, ".%03dZ", (int)(epoch_ms % 1000));
-    json_string(json, key, text);
+    json_string(json, key, clock_format((char[40]){0}, epoch_ms));
 }
 
 static int add_session_state(struct renderer *renderer, struct arena *arena)
@@ -134,6 +129,7 @@ static int add_session_state(struct renderer *renderer, struct arena *arena)
     if (renderer->event.header.number != ANSWER_STATE)
         json_bool(json, "created", renderer->event.header.number == ANSWER_CREATED);
     json_string(json, "state", state.is_paused ? "paused" : "running");
+    labels_write(json, &state.labels);
     write_time(json, "created_at", state.created_ms);
     write_time(json, "expires_at", state.expires_ms);
     json_object(json, "usage");

@@ -1,5 +1,6 @@
 #include "cmd/front/submit.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include "cmd/front/process_arguments.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
+#include "runtime/policy/labels.h"
 #include "runtime/policy/limits.h"
 #include "server/protocol/tree.h"
 
@@ -73,12 +75,17 @@ static int split_request(struct request_message *message, struct request_reader 
     return 0;
 }
 
-static int read_session_changes(struct request_message *message, const struct field *body, struct error *err)
+static int read_session_changes(struct request_message *message, const struct field *body, struct labels *labels,
+                                struct error *err)
 {
     const char *text = NULL;
-    if (field_map(body, KEYS("expires_in"), err) < 0 || field_require(MEMBER(body, "expires_in"), err) < 0 ||
+    if (field_map(body, KEYS("expires_in", "labels"), err) < 0 ||
+        labels_read(MEMBER(body, "labels"), labels, err) < 0 ||
         field_number_text(MEMBER(body, "expires_in"), &text, err) < 0)
         return -1;
+    message->changes = (text ? CHANGES_EXPIRY : 0) | (field_present(MEMBER(body, "labels")) ? CHANGES_LABELS : 0);
+    if (!message->changes)
+        return field_fail(body, err, "give expires_in, labels or both");
     message->expires_in_ms = 0;
     if (text && strcmp(text, "max") == 0)
         return 0;
@@ -90,14 +97,15 @@ int submit_arguments(struct request_message *message, struct request_reader *rea
     CLEANUP(arena_free) struct arena arena = {0};
     const struct document document = {.code = ERROR_INVALID_REQUEST, .arena = &arena};
     const struct node *tree;
+    struct labels labels = {0};
     struct error fault;
     if (request_reader_finish(reader, &arena, &tree, &fault) < 0)
         return submit_refusal(message, &fault);
     struct field body = field_root(&document, tree);
     int outcome = operation_needs(message->operation)->body == BODY_SESSION_CHANGES
-                      ? read_session_changes(message, &body, &fault)
+                      ? read_session_changes(message, &body, &labels, &fault)
                       : process_arguments_read(message, &body, &fault);
-    return outcome < 0 ? submit_refusal(message, &fault) : submit_plain(message);
+    return outcome < 0 ? submit_refusal(message, &fault) : submit(message, labels.text, strlen(labels.text), -1);
 }
 
 int submit_json(struct request_message *message, struct request_reader *reader)
@@ -125,4 +133,35 @@ void submit_set_token(struct request_message *message, const char *authorization
     if (*authorization)
         snprintf(message->token, sizeof(message->token), "%s",
                  strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
+}
+
+static void format_peer(char *out, size_t size, const struct sockaddr *address)
+{
+    const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)address;
+    const struct sockaddr_in *ipv4 = (const struct sockaddr_in *)address;
+    char host[INET6_ADDRSTRLEN];
+    if (address->sa_family == AF_INET)
+        snprintf(out, size, "%s:%u", inet_ntop(AF_INET, &ipv4->sin_addr, host, sizeof(host)), ntohs(ipv4->sin_port));
+    else if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&ipv6->sin6_addr))
+        snprintf(out, size, "%s:%u", inet_ntop(AF_INET, ipv6->sin6_addr.s6_addr + 12, host, sizeof(host)),
+                 ntohs(ipv6->sin6_port));
+    else if (address->sa_family == AF_INET6)
+        snprintf(out, size, "[%s]:%u", inet_ntop(AF_INET6, &ipv6->sin6_addr, host, sizeof(host)),
+                 ntohs(ipv6->sin6_port));
+}
+
+static void copy_header(char *out, size_t size, struct MHD_Connection *http, const char *name)
+{
+    const char *value = MHD_lookup_connection_value(http, MHD_HEADER_KIND, name);
+    snprintf(out, size, "%s", value ? value : "");
+}
+
+void submit_set_origin(struct request_message *message, struct MHD_Connection *http)
+{
+    struct request_origin *origin = &message->origin;
+    const union MHD_ConnectionInfo *client = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
+    if (client && client->client_addr)
+        format_peer(origin->peer, sizeof(origin->peer), client->client_addr);
+    copy_header(origin->traceparent, sizeof(origin->traceparent), http, "traceparent");
+    copy_header(origin->request_id, sizeof(origin->request_id), http, "X-Request-Id");
 }

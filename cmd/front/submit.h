@@ -1,6 +1,8 @@
 /* Sending a request to the monitor. Each returns the socket on which its reply will come, or -1. */
 #pragma once
 
+#include <microhttpd.h>
+
 #include "server/protocol/request_message.h"
 #include "server/protocol/request_reader.h"
 
@@ -13,3 +15,4 @@ int submit_arguments(struct request_message *message, struct request_reader *rea
 int submit_refusal(struct request_message *message, const struct error *fault);
 /* `authorization` is the value of that header, or "". */
 void submit_set_token(struct request_message *message, const char *authorization);
+void submit_set_origin(struct request_message *message, struct MHD_Connection *http);

@@ -36,7 +36,10 @@ static int read_bundle(struct admission_context *context, struct error *err)
     if (read_file(AT_FDCWD, path, SPEC_BYTES_MAX, &text, err) < 0)
         return -1;
     admission->config_digest = digest_of(text.data, text.length);
-    return spec_parse(context->arena, admission->container.id, &text, &admission->spec, err);
+    int outcome = spec_parse(context->arena, admission->container.id, &text, &admission->spec, err);
+    admission->container.namespace = admission->spec.input.namespace;
+    admission->container.pod = admission->spec.pod;
+    return outcome;
 }
 
 static int find_sandbox(struct admission_context *context, struct error *err)

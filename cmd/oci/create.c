@@ -65,7 +65,8 @@ static int record(const struct invocation *invocation, const struct decision_con
         {"runtime_class", 0, node_of_text(arena, container->class_name)},
         {"backend", 0, node_of_text(arena, container->backend_name)},
         {"oci", 0, node_of_text(arena, invocation->cmdline.verb_name)},
-        {"namespace", 0, short_text(arena, admission->spec.input.namespace)},
+        {"namespace", 0, short_text(arena, container->namespace)},
+        {"pod", 0, short_text(arena, container->pod)},
         {"image", 0, short_text(arena, admission->spec.input.image)},
         {"sandbox_id", 0, short_text(arena, admission->spec.sandbox_id)},
         {"command", 0, short_text(arena, command.count ? command.items[0] : NULL)},
@@ -144,19 +145,21 @@ int check_exec(const struct invocation *invocation, const struct container *cont
 {
     struct arena *arena = container->arena;
     const struct node *process;
-    if (container->may_be_privileged)
-        return 0;
     if (exec_process_read(container, &invocation->cmdline, &process, err) < 0)
         return -1;
-    const char *capability = privileged_capability(arena, process);
-    if (!capability)
-        return 0;
-    CLEANUP(close_context) struct decision_context context;
-    open_context(invocation, &context, err);
-    error_set(err, ERROR_TIER_DENIED,
-              "refused on the tier %s: the process asks for the privileged capability %s; leave that out, or add "
-              "privileged to runtime_classes.%s.oci.allow",
-              container->tier, capability, container->class_name);
     const struct admission admission = {*container, .spec.tree = node_with(arena, NULL, "process", process)};
-    return refuse(invocation, &context, &admission, err);
+    const char *capability = container->may_be_privileged ? NULL : privileged_capability(arena, process);
+    CLEANUP(close_context) struct decision_context context;
+    /* A container keeps the decision that it was created under, so a broken policy does not stop an exec. */
+    open_context(invocation, &context, err);
+    if (capability) {
+        error_set(err, ERROR_TIER_DENIED,
+                  "refused on the tier %s: the process asks for the privileged capability %s; leave that out, or add "
+                  "privileged to runtime_classes.%s.oci.allow",
+                  container->tier, capability, container->class_name);
+        return refuse(invocation, &context, &admission, err);
+    }
+    if (context.audit.fd < 0 || record(invocation, &context, &admission, NULL, err) < 0)
+        return -1;
+    return wait_for_disk(&context, err);
 }

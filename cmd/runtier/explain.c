@@ -202,6 +202,7 @@ static void print_json(const struct explanation *explanation)
     json_string(&json, "language", plan->process.language ? plan->process.language->name : NULL);
     json_strings(&json, "argv", &plan->process.argv);
     json_strings(&json, "env", &plan->process.env);
+    labels_write(&json, &plan->request->labels);
     write_paths(&json, plan);
     json_object(&json, "rules");
     for (size_t i = 0; i < explanation->row_count; i++)

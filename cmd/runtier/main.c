@@ -55,6 +55,7 @@ static const struct verb {
      "runtier session create|list [FLAGS]\n       runtier session rm|ps ID|NAME [FLAGS]\n"
      "       runtier session pause|resume|snapshot|fork ID|NAME [FLAGS]\n"
      "       runtier session expire ID|NAME TIME|max [FLAGS]\n"
+     "       runtier session label ID|NAME [K=V...] [FLAGS]\n"
      "       runtier session inspect ID|NAME [PROCESS] [FLAGS]\n"
      "       runtier session logs|kill ID|NAME PROCESS [FLAGS]\n"
      "       runtier session cp PATH|- ID:PATH [FLAGS]\n"

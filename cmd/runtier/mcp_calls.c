@@ -130,6 +130,7 @@ static int write_job(struct buffer *out, struct tool_client *client, const struc
     struct json json = json_to_buffer(out, JSON_COMPACT);
     json_object(&json, NULL);
     json_string(&json, "role", option_value(client->invocation, OPTION_ROLE));
+    write_label_flags(&json, client->invocation);
     if (tool_request->operation == TOOL_LIST_IMAGES) {
         struct names argv = names_of(KEYS("true"));
         json_strings(&json, "argv", &argv);

@@ -38,6 +38,7 @@ static const struct {
     [OPTION_COLLECT] = {"--collect", "GLOB", "bring back the matching files (repeatable)", GROUP_JOB},
     [OPTION_INTO] = {"--into", "DIR", "write the collected files beneath DIR", GROUP_JOB},
     [OPTION_OVERWRITE] = {"--overwrite", NULL, "let --into replace files", GROUP_JOB},
+    [OPTION_LABEL] = {"--label", "K=V", "a label for the audit log and listings (repeatable)", SANDBOX_FLAGS},
     [OPTION_NETWORK] = {"--network", "DEST", "only this one of the role's destinations (repeatable), or none",
                         SANDBOX_FLAGS},
     [OPTION_SECRET] = {"--secret", "NAME", "only this one of the role's secrets (repeatable)", SANDBOX_FLAGS},
@@ -77,7 +78,18 @@ static const struct {
                             GROUP_BENCH},
     [OPTION_FAIL_IF_WORSE] = {"--fail-if-worse", NULL, "make a comparison exit 1 if something got worse",
                               GROUP_BENCH | GROUP_POLICY},
-    [OPTION_LAST] = {"--last", "N", "list only the last N records", GROUP_AUDIT},
+    [OPTION_CALLER] = {"--caller", "NAME", "only this caller; * stands for any text (repeatable)", GROUP_AUDIT},
+    [OPTION_LISTED_ROLE] = {"--role", "ROLE", "only this role; * stands for any text (repeatable)", GROUP_AUDIT},
+    [OPTION_SINCE] = {"--since", "TIME", "only from this date or time in UTC on, or from so long ago, as in 7d",
+                      GROUP_AUDIT},
+    [OPTION_UNTIL] = {"--until", "TIME", "only up to this time, or to the end of this date", GROUP_AUDIT},
+    [OPTION_STATUS] = {"--status", "NAME,...", "only these outcomes, such as denied or timeout", GROUP_AUDIT},
+    [OPTION_DESTINATION] = {"--destination", "DEST",
+                            "only what reached or was denied this HOST or HOST:PORT (repeatable)", GROUP_AUDIT},
+    [OPTION_LISTED_LABEL] = {"--label", "K=V", "only what has this label, or with K alone that key (repeatable)",
+                             GROUP_AUDIT},
+    [OPTION_ROWS] = {"--rows", NULL, "print the rows as JSON, where --json prints their records", GROUP_AUDIT},
+    [OPTION_LAST] = {"--last", "N", "list only the last N", GROUP_AUDIT},
     [OPTION_HEAD] = {"--head", "HASH", "verify also that this earlier head is still in the log", GROUP_AUDIT},
     [OPTION_MAP] = {"--map", "HANDLER=BACKEND", "for import: the backend of a handler (repeatable)", GROUP_K8S},
     [OPTION_CONFIG_VERSION] = {"--config-version", "N", "the version of containerd's file: 2 (the default), 3 or 4",
@@ -123,6 +135,8 @@ static void take_flag(struct invocation *invocation, unsigned groups, char ***ar
             value = *(*arguments)++;
         if (options[option].value && (!value || (!value[0] && option != OPTION_CODE)))
             error_set(err, ERROR_INVALID_REQUEST, "%s needs a value: %s %s", flag, flag, options[option].value);
+        else if (option == OPTION_LABEL && value && !strchr(value, '='))
+            error_set(err, ERROR_INVALID_REQUEST, "--label: write %.100s=VALUE", value);
         else if (!options[option].value && value)
             error_set(err, ERROR_INVALID_REQUEST, "%s takes no value", flag);
         else

@@ -155,6 +155,8 @@ static int take_value(struct request_builder *builder, enum option option, const
         return 0;
     case OPTION_ENV:
         return take_variable(builder, &flag, err);
+    case OPTION_LABEL:
+        return labels_add_assignment(&request->labels, &flag, err);
     case OPTION_COLLECT:
         return request_add_pattern(request, &flag, err);
     case OPTION_NETWORK:

@@ -8,12 +8,31 @@
 #include "cmd/runtier/verbs.h"
 #include "runtime/base/node_edit.h"
 #include "runtime/base/text.h"
+#include "runtime/policy/labels.h"
 #include "runtime/policy/limits.h"
 
 static void write_flag(struct json *json, const char *key, const struct invocation *invocation, enum option option)
 {
     if (option_value(invocation, option))
         json_string(json, key, option_value(invocation, option));
+}
+
+static const struct node *tree_of_labels(struct arena *arena, const struct names *assignments)
+{
+    const struct node *map = node_with(arena, NULL, "", NULL);
+    for (size_t i = 0; i < assignments->count; i++) {
+        char *value = arena_string(arena, assignments->items[i]);
+        const char *key = strsep(&value, "=");
+        map = node_with(arena, map, key, node_of_text(arena, value));
+    }
+    return map;
+}
+
+void write_label_flags(struct json *json, const struct invocation *invocation)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    if (invocation->values[OPTION_LABEL].count)
+        json_node(json, "labels", tree_of_labels(&arena, &invocation->values[OPTION_LABEL]));
 }
 
 /* The values are not checked here, because the server checks them. */
@@ -36,6 +55,7 @@ void session_write_settings(struct buffer *out, const struct invocation *invocat
                      network->count == 1 && strcmp(network->items[0], "none") == 0 ? &(struct names){0} : network);
     if (secrets->count)
         json_strings(&json, "secrets", secrets);
+    write_label_flags(&json, invocation);
     json_object(&json, "limits");
     for (enum limit_key key = 0; key < LIMIT_COUNT; key++)
         write_flag(&json, limit_name(key), invocation, (enum option)(OPTION_TIMEOUT + key));
@@ -79,18 +99,30 @@ static int session_fork(struct invocation *invocation)
     return create_at(invocation, session_path(invocation, "/fork"));
 }
 
-#define LIST_ROW "%-24s  %-16s  %-12s  %-12s  %-9s  %-7s  %s\n"
+#define LIST_ROW "%-24s  %-16s  %-12s  %-12s  %-9s  %-7s  %-24s  %s\n"
+
+static const char *text_of_labels(struct arena *arena, const struct node *labels)
+{
+    struct names assignments = {0};
+    for (size_t i = 0; labels && labels->kind == NODE_MAP && i < labels->count; i++) {
+        const char *key = labels->members[i].key;
+        names_add(arena, &assignments, arena_format(arena, "%s=%s", key, node_text(labels, key, "")));
+    }
+    return assignments.count ? names_join(arena, &assignments, ",") : "-";
+}
 
 static void print_list(const struct node *answer)
 {
+    CLEANUP(arena_free) struct arena arena = {0};
     const struct node *sessions = node_get(answer, "sessions");
-    printf(LIST_ROW, "ID", "NAME", "ROLE", "TIER", "VARIABLES", "STATE", "EXPIRES");
+    printf(LIST_ROW, "ID", "NAME", "ROLE", "TIER", "VARIABLES", "STATE", "EXPIRES", "LABELS");
     for (size_t i = 0; sessions && i < sessions->count; i++) {
         const struct node *session = sessions->members[i].value;
         printf(LIST_ROW, PRINTABLE(node_text(session, "id", "")), PRINTABLE(node_text(session, "name", "-")),
                PRINTABLE(node_text(session, "role", "")), PRINTABLE(node_text(session, "tier", "")),
                node_is_true(node_get(session, "keep_variables")) ? "kept" : "-",
-               PRINTABLE(node_text(session, "state", "")), PRINTABLE(node_text(session, "expires_at", "")));
+               PRINTABLE(node_text(session, "state", "")), PRINTABLE(node_text(session, "expires_at", "")),
+               PRINTABLE(text_of_labels(&arena, node_get(session, "labels"))));
     }
 }
 
@@ -141,6 +173,28 @@ static int session_expire(struct invocation *invocation)
         invocation, &(struct server_command){.method = "PATCH", .path = path, .body = &body, .print = print_expiry});
 }
 
+static int session_label(struct invocation *invocation)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    const struct document operands = {.code = ERROR_INVALID_REQUEST, .arena = &invocation->arena};
+    struct labels labels = {0};
+    struct error err = {ERROR_INVALID_REQUEST, "say which session: runtier session label ID [K=V...]"};
+    int outcome = invocation->operands.count < 2 ? -1 : 0;
+    for (size_t i = 2; outcome == 0 && i < invocation->operands.count; i++) {
+        struct field label = field_of_text(&operands, "label", invocation->operands.items[i]);
+        outcome = labels_add_assignment(&labels, &label, &err);
+    }
+    if (outcome < 0)
+        return report_failure(invocation, &err, EXIT_CANNOT_RUN);
+    struct json json = json_to_buffer(&body, JSON_COMPACT);
+    json_object(&json, NULL);
+    labels_write(&json, &labels);
+    json_object_end(&json);
+    json_finish(&json);
+    const char *path = session_path(invocation, "");
+    return command_call(invocation, &(struct server_command){.method = "PATCH", .path = path, .body = &body});
+}
+
 static const struct action {
     const char *name;
     int (*execute)(struct invocation *invocation);
@@ -156,6 +210,7 @@ static const struct action {
     {"snapshot", session_snapshot, 1, "ID"},
     {"fork", session_fork, 1, "ID", .takes_settings = true},
     {"expire", session_expire, 2, "ID TIME"},
+    {"label", session_label, 1000},
     {"forward", session_forward, 2},
     {"inspect", session_inspect, 2},
     {"ps", session_ps, 1},

@@ -28,6 +28,8 @@ int verb_gc(struct invocation *invocation);
 
 /* Writes the request body that creates a session with the settings that the flags give. `name` may be NULL. */
 void session_write_settings(struct buffer *out, const struct invocation *invocation, const char *name);
+/* Writes the member `labels`, if --label was given. */
+void write_label_flags(struct json *json, const struct invocation *invocation);
 
 bool wants_json(const struct invocation *invocation);
 /* Opens the one object of a verb's --json output. */

@@ -8,6 +8,7 @@
 
 #include "runtime/approval/ask.h"
 #include "runtime/approval/describe.h"
+#include "runtime/audit/events.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
@@ -94,6 +95,7 @@ static int record(const struct audit_log *audit, const char *id, const struct ap
     json_string(&json, "event", "approval");
     json_string(&json, "id", id);
     json_string(&json, "role", job->plan.sandbox.role->name);
+    audit_write_caller(&json, audit, job->plan.request);
     json_string(&json, "answer", answer_names[answer]);
     json_string(&json, "approver", command->count ? command->items[0] : "terminal");
     json_string(&json, "comment", *comment ? comment : NULL);
@@ -127,6 +129,7 @@ static int ask(struct approved_job *job, const struct approval_question *questio
     AUTO_BUFFER struct buffer comment = {0};
     struct ask_context context = {.id = question->id,
                                   .job = job,
+                                  .audit = audit,
                                   .cancel = question->cancel,
                                   .deadline = clock_now() + (int64_t)role->approval.timeout_ms * MILLISECOND,
                                   .comment = &comment};

@@ -121,7 +121,7 @@ static int write_question(const struct ask_context *context)
 {
     struct question_file file = {{.state = context->job->copies.state}};
     struct json json = json_to_printer(print_question, &file);
-    describe_as_json(&json, context->id, context->job);
+    describe_as_json(&json, context->id, context->job, context->audit);
     json_finish(&json);
     print_question(&file, "\n", 1);
     bool is_whole = file.fault.code == ERROR_NONE && spool_flush(&file.spool, &file.fault) == 0 &&

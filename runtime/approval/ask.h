@@ -8,6 +8,7 @@ enum answer { ANSWER_APPROVED, ANSWER_REFUSED, ANSWER_FAILED, ANSWER_TIMEOUT, AN
 struct ask_context {
     const char *id;
     const struct approved_job *job;
+    const struct audit_log *audit; /* says who is asking */
     int cancel;
     int64_t deadline;
     struct buffer *comment; /* receives the approver's comment, or the reason for a failure */

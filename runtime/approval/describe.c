@@ -1,5 +1,6 @@
 #include "runtime/approval/describe.h"
 
+#include "runtime/audit/events.h"
 #include "runtime/policy/attribute_fields.h"
 
 /* A batch has a version of its own, so that a command which knows only jobs does not take it for an empty one. */
@@ -156,12 +157,13 @@ static void write_batch(struct json *json, const struct plan *plan, const struct
     json_object_end(json);
 }
 
-void describe_as_json(struct json *json, const char *id, const struct approved_job *job)
+void describe_as_json(struct json *json, const char *id, const struct approved_job *job, const struct audit_log *audit)
 {
     json_object(json, NULL);
     json_integer(json, "version", job->batch ? BATCH_QUESTION_VERSION : JOB_QUESTION_VERSION);
     json_string(json, "id", id);
     json_string(json, "job_sha256", job->digest.hex);
+    audit_write_caller(json, audit, job->plan.request);
     if (job->batch) {
         write_batch(json, &job->plan, job->batch);
     } else {

@@ -8,4 +8,4 @@
 
 struct digest describe_digest(const struct plan *plan);
 struct digest describe_batch_digest(const struct plan *plan, const struct approval_batch *batch);
-void describe_as_json(struct json *json, const char *id, const struct approved_job *job);
+void describe_as_json(struct json *json, const char *id, const struct approved_job *job, const struct audit_log *audit);

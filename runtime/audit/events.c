@@ -113,12 +113,21 @@ static void write_local_caller(struct json *json)
     json_object_end(json);
 }
 
-static void write_caller(struct json *json, const struct audit_log *log)
+void audit_write_caller(struct json *json, const struct audit_log *log, const struct request *request)
 {
-    if (log->caller)
+    CLEANUP(arena_free) struct arena arena = {0};
+    const struct node *labels = NULL;
+    if (log->caller) {
         write_remote_caller(json, log->caller);
-    else
+        origin_write(json, &log->caller->origin);
+        labels = labels_as_tree(&arena, NULL, &log->caller->labels);
+    } else {
         write_local_caller(json);
+    }
+    if (request)
+        labels = labels_as_tree(&arena, labels, &request->labels);
+    if (labels && labels->count)
+        json_node(json, "labels", labels);
     if (log->session)
         json_string(json, "session", log->session);
     if (log->batch)
@@ -127,13 +136,17 @@ static void write_caller(struct json *json, const struct audit_log *log)
         json_integer(json, "index", log->batch_index);
 }
 
+static void write_policy(struct json *json, const struct policy *policy)
+{
+    json_string(json, "policy", policy ? policy->path : NULL);
+    json_string(json, "policy_sha256", policy ? policy->digest.hex : NULL);
+}
+
 static void write_origin(struct json *json, const struct audit_log *log, const struct policy *policy,
                          const struct request *request)
 {
-    write_caller(json, log);
-    json_string(json, "policy", policy ? policy->path : NULL);
-    json_string(json, "policy_sha256", policy ? policy->digest.hex : NULL);
-
+    audit_write_caller(json, log, request);
+    write_policy(json, policy);
     struct digest code = request ? audit_code_digest(request) : (struct digest){0};
     json_string(json, "code_sha256", code.hex[0] ? code.hex : NULL);
     if (request && request->key)
@@ -231,8 +244,10 @@ int audit_result(const struct audit_log *log, const struct result *result, const
     }
     json_integer(&json, "files", (int64_t)result->file_count);
     result_write_usage(&json, result);
-    if (result->network)
+    if (result->network) {
         connection_log_write(&json, result->network, result->broker_lost);
+        connection_log_write_routes(&json, result->network);
+    }
     result_write_error(&json, &result->error);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
@@ -264,6 +279,7 @@ int audit_session_network(const struct audit_log *log, const struct result *hold
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "session_network", log->session);
     connection_log_write(&json, holder->network, holder->broker_lost);
+    connection_log_write_routes(&json, holder->network);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
@@ -279,9 +295,29 @@ int audit_session_expiry(const struct audit_log *log, int64_t expires_ms, struct
 {
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "session_expiry", log->session);
-    write_caller(&json, log);
+    audit_write_caller(&json, log, NULL);
     json_integer(&json, "expires_ms", expires_ms);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_session_labels(const struct audit_log *log, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "session_labels", log->session);
+    audit_write_caller(&json, log, NULL);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
+int audit_unknown_caller(const struct audit_log *log, const struct unknown_caller *caller, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "unknown_caller", caller->id[0] ? caller->id : NULL);
+    json_string(&json, "status", status_name(STATUS_DENIED));
+    if (caller->uid >= 0)
+        json_integer(&json, "uid", caller->uid);
+    origin_write(&json, &caller->origin);
+    json_integer(&json, "count", (int64_t)caller->count);
+    return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
 int audit_batch_start(const struct audit_log *log, const struct plan *plan, uint64_t job_count,
@@ -292,7 +328,8 @@ int audit_batch_start(const struct audit_log *log, const struct plan *plan, uint
     json_string(&json, "role", plan->sandbox.role->name);
     json_integer(&json, "job_count", (int64_t)job_count);
     json_strings(&json, "preload", preloads);
-    write_origin(&json, log, plan->sandbox.policy, NULL);
+    audit_write_caller(&json, log, plan->request);
+    write_policy(&json, plan->sandbox.policy);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
@@ -325,7 +362,7 @@ int audit_snapshot(const struct audit_log *log, const char *event, const char *i
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, event, id);
     json_string(&json, "role", role);
-    write_caller(&json, log);
+    audit_write_caller(&json, log, NULL);
     return end_event(log, &json, &body, AUDIT_ON_DISK, err);
 }
 
@@ -333,7 +370,7 @@ int audit_file(const struct audit_log *log, const struct audited_file *file, str
 {
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, file->event, log->session);
-    write_caller(&json, log);
+    audit_write_caller(&json, log, NULL);
     if (file->operation)
         json_string(&json, "op", file->operation);
     json_string(&json, "path", file->path);
@@ -349,7 +386,7 @@ int audit_port_open(const struct audit_log *log, unsigned port, struct error *er
 {
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "port_open", log->session);
-    write_caller(&json, log);
+    audit_write_caller(&json, log, NULL);
     json_integer(&json, "port", port);
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
@@ -358,7 +395,7 @@ int audit_port_use(const struct audit_log *log, const struct port_use *uses, siz
 {
     AUTO_BUFFER struct buffer body = {0};
     struct json json = begin_event(&body, "port_use", log->session);
-    write_caller(&json, log);
+    audit_write_caller(&json, log, NULL);
     json_list(&json, "ports");
     for (const struct port_use *use = uses; use < uses + count; use++) {
         json_object(&json, NULL);

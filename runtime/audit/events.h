@@ -16,6 +16,8 @@ int audit_keep(const struct audit_log *log, const char *id, const struct plan *p
                struct error *err);
 void kept_copies_close(struct kept_copies *copies);
 
+/* Writes who is asking, from where and with which labels. `request` may be NULL. */
+void audit_write_caller(struct json *json, const struct audit_log *log, const struct request *request);
 /* Of the request's code, or of its command. Empty if it has neither. */
 struct digest audit_code_digest(const struct request *request);
 /*
@@ -40,6 +42,16 @@ int audit_container(const struct audit_log *log, const char *id, const struct po
                     const struct member *facts, size_t fact_count, const struct error *refusal, struct error *err);
 /* Records a run whose supervisor died between the decision and the result. */
 int audit_interruption(const struct audit_log *log, const char *id, struct error *err);
+
+/* The requests from one local user or one address that a server has refused, because it did not know their caller. */
+struct unknown_caller {
+    int64_t uid; /* -1 over TCP */
+    uint64_t count;
+    char id[RANDOM_ID_LENGTH + 1]; /* of the first, as is `origin` */
+    struct request_origin origin;
+};
+
+int audit_unknown_caller(const struct audit_log *log, const struct unknown_caller *caller, struct error *err);
 
 /* These record events of the batch that `log->batch` names. */
 struct announced_job {
@@ -66,6 +78,8 @@ int audit_session_network(const struct audit_log *log, const struct result *hold
 /* `event` is "session_pause" or "session_end". */
 int audit_session_stop(const struct audit_log *log, const char *event, const char *reason, struct error *err);
 int audit_session_expiry(const struct audit_log *log, int64_t expires_ms, struct error *err);
+/* The new labels are those of `log->caller`. */
+int audit_session_labels(const struct audit_log *log, struct error *err);
 /* `event` is "snapshot_create" or "snapshot_delete". */
 int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err);
 

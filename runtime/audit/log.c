@@ -102,12 +102,11 @@ static int append_locked(int fd, const struct buffer *body, struct buffer *line)
 }
 
 /* If the rotation fails, the file just keeps growing, and the next record tries again. */
-static void rotate_if_full(const struct audit_log *log)
+static void rotate_if_full(const struct audit_log *log, uint64_t most)
 {
     static char event[] = "{" ROTATED_EVENT "}";
     AUTO_BUFFER struct buffer line = {0};
     struct stat status;
-    uint64_t most = log->settings.file_bytes ? log->settings.file_bytes : AUDIT_FILE_BYTES_DEFAULT;
     /*
      * The log is not rotated after a torn record, which must stay in the same file as the record that holds its hash.
      */
@@ -127,7 +126,7 @@ static void rotate_if_full(const struct audit_log *log)
 static int lock_current_file(const struct audit_log *log)
 {
     for (int64_t deadline = clock_now() + LOCK_WAIT_SECONDS * SECOND; lock_until(log->fd, LOCK_EX, deadline) == 0;) {
-        rotate_if_full(log);
+        rotate_if_full(log, log->settings.file_bytes ? log->settings.file_bytes : AUDIT_FILE_BYTES_DEFAULT);
         if (is_same_file(log->fd, log->state->fd, AUDIT_LOG_NAME))
             return 0;
         AUTO_CLOSE int current = openat(log->state->fd, AUDIT_LOG_NAME, OPEN_FLAGS);
@@ -157,6 +156,14 @@ int audit_append(const struct audit_log *log, const struct buffer *body, enum au
 
     buffer_truncate(&line, line.length - 1);
     return audit_forward(log, line.data + (line.data[0] == '\n'), err);
+}
+
+void audit_rotate(const struct audit_log *log)
+{
+    if (lock_current_file(log) < 0)
+        return;
+    rotate_if_full(log, 1);
+    flock(log->fd, LOCK_UN);
 }
 
 void audit_close(struct audit_log *log)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "runtime/audit/archive.h"
+#include "runtime/audit/members.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 
@@ -71,6 +72,9 @@ static int read_all(const struct log_reader *reader, struct error *err)
         return fail_errno(err, "cannot read %.300s/" AUDIT_LOG_NAME, state->path);
     for (size_t i = 0; i < earlier.count && !is_same_file(current, state->fd, earlier.items[i]); i++) {
         AUTO_CLOSE int file = openat(state->fd, earlier.items[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (file < 0 && errno == ENOENT)
+            return fail(err, ERROR_SYSTEM, "%s was removed while the log was read, as by retention; try again",
+                        earlier.items[i]);
         if (read_one(reader, file, earlier.items[i], err) < 0)
             return -1;
     }
@@ -82,10 +86,18 @@ int audit_read(const struct state *state, audit_visitor *visit, void *context, s
     return read_all(&(struct log_reader){.state = state, .visit = visit, .begin_file = NULL, .context = context}, err);
 }
 
+int audit_check_readable(const struct state *state, struct error *err)
+{
+    if (state->fd >= 0 && faccessat(state->fd, AUDIT_LOG_NAME, R_OK, AT_EACCESS) < 0 && errno != ENOENT)
+        return fail_errno(err, "cannot read %.300s/" AUDIT_LOG_NAME, state->path);
+    return 0;
+}
+
 struct verification {
     struct audit_verdict *verdict;
     const char *known_hash; /* set to NULL once it is found */
     struct chain_link last;
+    struct digest before_first; /* empty if the log has its first record */
     uint64_t line;
     /* These describe the lines since the last record. */
     uint64_t stray_line;
@@ -120,8 +132,19 @@ static void begin_chain(struct verification *check, const struct buffer *line, c
     if (!strstr(buffer_text(line), "Z\"," ROTATED_EVENT ","))
         return;
     check->last = (struct chain_link){link->sequence - 1, .hash = link->previous};
+    check->before_first = link->previous;
     if (check->known_hash && strcmp(check->known_hash, link->previous.hex) == 0)
         check->known_hash = NULL;
+}
+
+/* Retention explains where the log begins if it names the very record that the first one follows. */
+static void check_retention(struct verification *check, const struct buffer *line)
+{
+    struct span rest = {line->data, line->length}, key, value = {0};
+    while (members_next(&rest, &key, &value) && !span_is(key, "event"))
+        continue;
+    if (span_is_string(value, "retention") && span_is_string(members_find(rest, "last_hash"), check->before_first.hex))
+        check->verdict->begins_by_retention = true;
 }
 
 static void verify_line(void *context, struct buffer *line, bool ended, const struct chain_link *link)
@@ -151,6 +174,8 @@ static void verify_line(void *context, struct buffer *line, bool ended, const st
         report(check, number, "the record before it was removed, replaced or moved");
     if (check->known_hash && strcmp(check->known_hash, link->hash.hex) == 0)
         check->known_hash = NULL;
+    if (check->before_first.hex[0])
+        check_retention(check, line);
     check->verdict->records++;
     check->verdict->torn += check->stray_line != 0;
     check->stray_line = 0;
@@ -171,7 +196,10 @@ int audit_verify(const struct state *state, const char *known_hash, struct audit
         report(&check, check.stray_line, STRAY_TEXT);
     else if (check.stray_line)
         verdict->torn++;
-    if (check.known_hash)
+    if (check.known_hash && verdict->begins_by_retention)
+        report(&check, 0,
+               "the given head is not in the log; retention deleted it, or records were removed or rewritten");
+    else if (check.known_hash)
         report(&check, 0, "the given head is not in the log, so records were removed or rewritten");
     verdict->head = check.last.hash;
     return 0;

@@ -37,12 +37,16 @@ int64_t clock_epoch_ms(void)
     return now.tv_sec * INT64_C(1000) + now.tv_nsec / MILLISECOND;
 }
 
+const char *clock_format(char out[40], int64_t epoch_ms)
+{
+    struct tm parts = {0};
+    gmtime_r(&(time_t){epoch_ms / 1000}, &parts);
+    size_t length = strftime(out, 32, "%Y-%m-%dT%H:%M:%S", &parts);
+    snprintf(out + length, 40 - length, ".%03uZ", (unsigned)((uint64_t)epoch_ms % 1000));
+    return out;
+}
+
 const char *clock_timestamp(char out[40])
 {
-    struct timespec now;
-    struct tm parts;
-    clock_gettime(CLOCK_REALTIME, &now);
-    size_t length = strftime(out, 32, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    snprintf(out + length, 40 - length, ".%03dZ", (int)(now.tv_nsec / MILLISECOND));
-    return out;
+    return clock_format(out, clock_epoch_ms());
 }

@@ -22,3 +22,5 @@ int64_t clock_epoch_ms(void);
 /* The current time in UTC, as RFC 3339 with milliseconds. The text lasts until the end of the enclosing block. */
 #define TIMESTAMP() clock_timestamp((char[40]){0})
 const char *clock_timestamp(char out[40]);
+/* The same for a time in milliseconds since the epoch. Two such texts compare as their times do. */
+const char *clock_format(char out[40], int64_t epoch_ms);

@@ -180,6 +180,16 @@ int json_parse(struct arena *arena, struct buffer *text, const struct node **roo
     return 0;
 }
 
+bool json_is_valid(const char *bytes, size_t length)
+{
+    yajl_handle parser = yajl_alloc(NULL, NULL, NULL);
+    yajl_config(parser, yajl_dont_validate_strings, 1);
+    bool is_valid = yajl_parse(parser, (const unsigned char *)bytes, length) == yajl_status_ok &&
+                    yajl_complete_parse(parser) == yajl_status_ok;
+    yajl_free(parser);
+    return is_valid && utf8_is_valid(bytes, length);
+}
+
 static void print_to_buffer(void *buffer, const char *bytes, size_t length)
 {
     buffer_append(buffer, bytes, length);

@@ -14,6 +14,8 @@
  * surrogates, duplicate keys and deep nesting. Numbers keep their text.
  */
 int json_parse(struct arena *arena, struct buffer *text, const struct node **root, struct error *err);
+/* Only checks the syntax, which is much faster than parsing. */
+bool json_is_valid(const char *bytes, size_t length);
 
 typedef void (*json_printer)(void *destination, const char *bytes, size_t length);
 

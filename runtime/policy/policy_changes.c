@@ -387,6 +387,13 @@ static void compare_callers(struct comparison *comparison)
     }
 }
 
+static void compare_age(struct comparison *comparison, const char *subject, uint64_t was, uint64_t is)
+{
+    comparison->subject = subject;
+    if (is && (!was || is < was))
+        WEAKER(comparison, "what is older than %s gets deleted", LIMIT_TEXT(LIMIT_TIMEOUT, is));
+}
+
 static void compare_other_sections(struct comparison *comparison)
 {
     struct names sections = differing_keys(comparison->arena, comparison->before->tree, comparison->after->tree);
@@ -408,6 +415,10 @@ struct policy_changes policy_compare(struct arena *arena, const struct policy *b
     struct comparison comparison = {.arena = arena, .before = before, .after = after};
     compare_roles(&comparison);
     compare_callers(&comparison);
+    compare_age(&comparison, "server.retention.audit", before->server.retention.audit_ms,
+                after->server.retention.audit_ms);
+    compare_age(&comparison, "server.retention.kept", before->server.retention.kept_ms,
+                after->server.retention.kept_ms);
     compare_other_sections(&comparison);
     return comparison.changes;
 }

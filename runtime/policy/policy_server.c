@@ -154,11 +154,29 @@ static int read_caller(struct policy *policy, const struct field *entry, struct 
     return check_distinct(settings, entry, caller, err);
 }
 
+/* A bare number is seconds elsewhere. Here, 365 written for days would delete nearly everything. */
+static int read_age(const struct field *field, uint64_t *ms, struct error *err)
+{
+    if (limit_read(field, LIMIT_TIMEOUT, ms, err) < 0)
+        return -1;
+    if (field_present(field) && !isalpha((unsigned char)field->node->text[field->node->length - 1]))
+        return field_fail(field, err, "give it a unit, as in 365d");
+    return 0;
+}
+
+static int read_retention(const struct field *map, struct retention *retention, struct error *err)
+{
+    if (field_map(map, KEYS("audit", "kept"), err) < 0 || read_age(MEMBER(map, "audit"), &retention->audit_ms, err) < 0)
+        return -1;
+    return read_age(MEMBER(map, "kept"), &retention->kept_ms, err);
+}
+
 static int read_limits(struct server_settings *settings, const struct field *server, struct error *err)
 {
     struct field sessions = field_get(server, "sessions");
     if (field_map(server,
-                  KEYS("concurrency", "memory", "queue", "queue_timeout", "drain_timeout", "keep_results", "sessions"),
+                  KEYS("concurrency", "memory", "queue", "queue_timeout", "drain_timeout", "keep_results", "sessions",
+                       "retention"),
                   err) < 0 ||
         limit_read(MEMBER(server, "concurrency"), LIMIT_PIDS, &settings->concurrency, err) < 0 ||
         limit_read(MEMBER(server, "memory"), LIMIT_MEMORY, &settings->memory_bytes, err) < 0 ||
@@ -166,6 +184,7 @@ static int read_limits(struct server_settings *settings, const struct field *ser
         limit_read(MEMBER(server, "queue_timeout"), LIMIT_TIMEOUT, &settings->queue_timeout_ms, err) < 0 ||
         limit_read(MEMBER(server, "drain_timeout"), LIMIT_TIMEOUT, &settings->drain_timeout_ms, err) < 0 ||
         limit_read(MEMBER(server, "keep_results"), LIMIT_TIMEOUT, &settings->keep_results_ms, err) < 0 ||
+        read_retention(MEMBER(server, "retention"), &settings->retention, err) < 0 ||
         field_map(&sessions, KEYS("per_caller", "stored_per_caller", "idle_timeout", "lifetime"), err) < 0 ||
         field_unsigned(MEMBER(&sessions, "per_caller"), COUNT_MAX, &settings->sessions_per_caller, err) < 0 ||
         field_unsigned(MEMBER(&sessions, "stored_per_caller"), COUNT_MAX, &settings->stored_per_caller, err) < 0 ||

@@ -268,7 +268,7 @@ int request_read(struct request *request, const struct node *tree, struct error 
     if (field_map(&root,
                   KEYS("role", "tier", "image", "language", "code", "filename", "args", "interpreter_args", "argv",
                        "stdin", "stdin_base64", "env", "files", "collect", "limits", "network", "secrets", "key", "cwd",
-                       "tty", "user"),
+                       "tty", "user", "labels"),
                   err) < 0 ||
         field_name(MEMBER(&root, "role"), &request->role, err) < 0 ||
         field_name(MEMBER(&root, "tier"), &request->tier, err) < 0 ||
@@ -284,6 +284,7 @@ int request_read(struct request *request, const struct node *tree, struct error 
         read_contents(request, MEMBER(&root, "code"), false, &request->code, err) < 0 ||
         read_text_or_base64(request, &root, "stdin", "stdin_base64", &request->input, err) < 0 ||
         variables_read(MEMBER(&root, "env"), &request->env, err) < 0 ||
+        labels_read(MEMBER(&root, "labels"), &request->labels, err) < 0 ||
         limits_read(MEMBER(&root, "limits"), &request->limits, err) < 0)
         return -1;
     return read_lists(request, &root, err);

@@ -4,6 +4,7 @@
 #include "runtime/base/attributes.h"
 #include "runtime/base/spool.h"
 #include "runtime/policy/destination.h"
+#include "runtime/policy/labels.h"
 #include "runtime/policy/limits.h"
 #include "runtime/wire/layout.h"
 
@@ -45,6 +46,7 @@ struct request {
     struct names args, argv, collect, secrets;
     struct names interpreter_args; /* from a script's #! line */
     struct variables env;
+    struct labels labels;
     struct input_file *files;
     size_t file_count, directory_count; /* directories are among the files */
     struct limits limits;

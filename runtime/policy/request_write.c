@@ -119,6 +119,8 @@ int request_write(struct buffer *out, const struct request *request, struct erro
     write_list(&writer, "network", request->has_network, &network);
     write_list(&writer, "secrets", request->has_secrets, &request->secrets);
     write_maps(&writer, request);
+    if (request->labels.text[0])
+        labels_write(&writer.json, &request->labels);
     int outcome = write_files(&writer, request, err);
     if (outcome == 0)
         json_object_end(&writer.json);

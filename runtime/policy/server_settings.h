@@ -3,6 +3,7 @@
 
 #include "runtime/base/digest.h"
 #include "runtime/base/field.h"
+#include "runtime/policy/audit_settings.h"
 
 /* The caller's name for whoever runs the server. */
 #define OPERATOR_NAME "root"
@@ -29,6 +30,7 @@ struct server_settings {
     size_t caller_count;
     uint64_t concurrency, memory_bytes, queue, queue_timeout_ms, drain_timeout_ms, keep_results_ms;
     uint64_t sessions_per_caller, stored_per_caller, session_idle_ms, session_lifetime_ms;
+    struct retention retention;
     /* Not from the policy: what the server's cgroup leaves for jobs and pools together. */
     uint64_t memory_with_pools_bytes;
 };

@@ -58,22 +58,74 @@ void connection_log_add(struct connection_log *connection_log, const char *host,
     list->count++;
 }
 
+/* A long path is cut at a slash, so that no secret is cut in two, which would hide it from the mask. */
+static void copy_path(char *out, size_t size, const char *path)
+{
+    size_t length = strcspn(path, "?#");
+    bool is_cut = length >= size;
+    if (is_cut) {
+        const char *slash = memrchr(path, '/', size - sizeof("..."));
+        length = slash ? (size_t)(slash + 1 - path) : 0;
+    }
+    snprintf(out, size, "%.*s%s", (int)length, path, is_cut ? "..." : "");
+}
+
+void connection_log_add_request(struct connection_log *connection_log, const struct destination *server,
+                                const char *method, const char *path, enum connection_verdict verdict)
+{
+    struct route_use use = {.server = {.port = server->port, .verdict = verdict}, .count = 1};
+    snprintf(use.server.host, sizeof(use.server.host), "%s", HOST_TEXT(server));
+    snprintf(use.method, sizeof(use.method), "%s", strlen(method) < sizeof(use.method) ? method : "...");
+    copy_path(use.path, sizeof(use.path), path);
+    for (size_t i = 0; i < connection_log->route_count; i++) {
+        struct route_use *other = &connection_log->routes[i];
+        if (other->server.port == use.server.port && other->server.verdict == use.server.verdict &&
+            strcmp(other->server.host, use.server.host) == 0 && strcmp(other->method, use.method) == 0 &&
+            strcmp(other->path, use.path) == 0) {
+            other->count += other->count < UINT32_MAX;
+            return;
+        }
+    }
+    if (connection_log->route_count == CONNECTION_LOG_ENTRIES_MAX) {
+        connection_log->routes_omitted += connection_log->routes_omitted < UINT32_MAX;
+        return;
+    }
+    connection_log->routes[connection_log->route_count] = use;
+    connection_log->route_count++;
+}
+
+static void clean_text(char *text, size_t size, const struct mask *mask)
+{
+    text[size - 1] = '\0';
+    mask_in_place(mask, text, strlen(text));
+}
+
+static void clean_entry(struct connection_log_entry *entry, const struct mask *mask)
+{
+    entry->host[sizeof(entry->host) - 1] = '\0';
+    entry->host[strspn(entry->host, "abcdefghijklmnopqrstuvwxyz0123456789.-_:")] = '\0';
+    entry->verdict = entry->verdict < CONNECTION_END ? entry->verdict : CONNECTION_MALFORMED;
+    mask_in_place(mask, entry->host, strlen(entry->host));
+}
+
 static void clean_list(struct connection_log_list *list, const struct mask *mask)
 {
     list->count = MIN(list->count, CONNECTION_LOG_ENTRIES_MAX);
-    for (size_t i = 0; i < list->count; i++) {
-        struct connection_log_entry *entry = &list->entries[i];
-        entry->host[sizeof(entry->host) - 1] = '\0';
-        entry->host[strspn(entry->host, "abcdefghijklmnopqrstuvwxyz0123456789.-_:")] = '\0';
-        entry->verdict = entry->verdict < CONNECTION_END ? entry->verdict : CONNECTION_MALFORMED;
-        mask_in_place(mask, entry->host, strlen(entry->host));
-    }
+    for (size_t i = 0; i < list->count; i++)
+        clean_entry(&list->entries[i], mask);
 }
 
 void connection_log_clean(struct connection_log *connection_log, const struct mask *mask)
 {
     clean_list(&connection_log->allowed, mask);
     clean_list(&connection_log->denied, mask);
+    connection_log->route_count = MIN(connection_log->route_count, CONNECTION_LOG_ENTRIES_MAX);
+    for (size_t i = 0; i < connection_log->route_count; i++) {
+        struct route_use *use = &connection_log->routes[i];
+        clean_entry(&use->server, mask);
+        clean_text(use->method, sizeof(use->method), mask);
+        clean_text(use->path, sizeof(use->path), mask);
+    }
 }
 
 static void write_list(struct json *json, const char *key, const char *omitted_key,
@@ -106,4 +158,26 @@ void connection_log_write(struct json *json, const struct connection_log *connec
     if (broker_lost)
         json_bool(json, "broker_lost", true);
     json_object_end(json);
+}
+
+void connection_log_write_routes(struct json *json, const struct connection_log *connection_log)
+{
+    if (connection_log->route_count == 0)
+        return;
+    json_list(json, "routes");
+    for (size_t i = 0; i < connection_log->route_count; i++) {
+        const struct route_use *use = &connection_log->routes[i];
+        json_object(json, NULL);
+        json_string(json, "host", use->server.host);
+        json_integer(json, "port", use->server.port);
+        json_string(json, "method", use->method);
+        json_string(json, "path", use->path);
+        json_integer(json, "count", use->count);
+        if (use->server.verdict != CONNECTION_ALLOWED)
+            json_string(json, "reason", connection_verdict_name(use->server.verdict));
+        json_object_end(json);
+    }
+    json_list_end(json);
+    if (connection_log->routes_omitted)
+        json_integer(json, "routes_omitted", connection_log->routes_omitted);
 }

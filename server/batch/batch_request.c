@@ -9,7 +9,7 @@
 #define STDIN_KEYS "stdin", "stdin_base64"
 #define DEFAULT_KEYS CODE_KEYS, STDIN_KEYS, "argv", "cwd", "collect"
 /* A job's own members of these maps replace the batch's one by one. */
-#define MERGED_KEYS "limits", "env"
+#define MERGED_KEYS "limits", "env", "labels"
 
 int batch_request_open(struct batch_request *batch, const struct node *top, const struct job_list *jobs,
                        struct error *err)

@@ -38,6 +38,14 @@ static void forget(pid_t pid)
     free(child);
 }
 
+bool children_include(pid_t pid)
+{
+    const struct child *child = children;
+    while (child && child->pid != pid)
+        child = child->next;
+    return child != NULL;
+}
+
 void children_reap(void)
 {
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)

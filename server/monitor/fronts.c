@@ -63,6 +63,11 @@ static bool check_request(struct queued_request *request)
     message->digest.hex[sizeof(message->digest.hex) - 1] = '\0';
     message->attributes.mode &= PERMISSION_BITS;
     message->interactive = message->interactive && operation_needs(message->operation)->is_job;
+    origin_clean(&message->origin);
+    /* Only the front for TCP has a peer to tell of. */
+    if (request->credentials.uid >= 0)
+        message->origin.peer[0] = '\0';
+    request->command.caller.origin = message->origin;
     if (message->process.signal >= NSIG)
         return false;
     if (request->body >= 0) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "server/monitor/audit_chores.h"
 #include "server/monitor/sessions.h"
 #include "server/protocol/status_label.h"
 
@@ -58,6 +59,8 @@ void log_request(const struct queued_request *request, enum error_code failure, 
     /* A private server's only client has the reply already. */
     if (only_problems)
         return;
+    if (failure == ERROR_UNKNOWN_CALLER && !request->account)
+        audit_chores_note_unknown_caller(request->command.id, &request->command.caller);
     if (request_needs(request)->is_frequent && request->account)
         return;
     AUTO_BUFFER struct buffer line = {0};
@@ -70,6 +73,7 @@ void log_request(const struct queued_request *request, enum error_code failure, 
     json_string(&json, "caller", request->account ? request->account->name : NULL);
     if (request->command.caller.uid >= 0)
         json_integer(&json, "uid", request->command.caller.uid);
+    origin_write(&json, &request->command.caller.origin);
     json_string(&json, "role", request->role[0] ? request->role : NULL);
     json_string(&json, "session", request->entry.session ? session_of(request)->id : NULL);
     json_integer(&json, "http_status", label);

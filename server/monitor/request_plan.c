@@ -107,6 +107,7 @@ void request_plan_opening(struct queued_request *request, struct opening *openin
     entry->result_bytes = needs->is_job && !entry->is_refusal ? largest_result_on_disk(request) : 0;
     request->command.refusal = entry->is_refusal ? err : (struct error){0};
 
+    request->command.caller.labels = entry->session ? session_of(request)->state.labels : head->request.labels;
     const char *role = head->plan.sandbox.role ? head->plan.sandbox.role->name : "";
     snprintf(request->role, sizeof(request->role), "%s", entry->session ? session_of(request)->role : role);
 }

@@ -13,6 +13,7 @@
 #include "backends/table.h"
 #include "runtime/base/process.h"
 #include "runtime/base/version.h"
+#include "server/monitor/audit_chores.h"
 #include "server/monitor/batches.h"
 #include "server/monitor/children.h"
 #include "server/monitor/config.h"
@@ -46,6 +47,7 @@ static void reload(void)
     for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next)
         request_plan(REQUEST_OF(entry));
     sessions_review();
+    audit_chores_restart();
     batches_send_policy();
     log_event("info", "reloaded", KEYS("policy_sha256", policy->digest.hex));
 }
@@ -104,7 +106,7 @@ static void clear_leftovers(struct engine *engine)
     volumes_recover(&engine->state);
     if (backends_sweep(&engine->mounts, &engine->audit, &(size_t){0}, &err) < 0)
         log_event("warning", "leftovers", KEYS("message", err.message));
-    /* From here on only workers write to the audit log, each through a descriptor of its own. */
+    /* From here on only other processes write to the audit log, each through a descriptor of its own. */
     audit_close(&engine->audit);
 }
 
@@ -138,7 +140,7 @@ static int64_t tick(void)
     deadlines[5] = keys_tick();
     deadlines[6] = listeners_tick();
     deadlines[7] = batches_tick();
-    int64_t next = NEVER;
+    int64_t next = audit_chores_tick();
     for (size_t i = 0; i < COUNT_OF(deadlines); i++)
         next = MIN(next, deadlines[i]);
     return next;
@@ -171,6 +173,7 @@ int serve(const struct serve_options *given, struct error *err)
     listeners_close();
     fronts_close();
     spawners_close();
+    audit_chores_close();
     children_close();
     keys_close();
     stored_sessions_close();

@@ -168,19 +168,35 @@ void sessions_get(struct queued_request *request)
         queue_answer_session(request, session, ANSWER_STATE);
 }
 
+static int apply_changes(struct session *session, const struct queued_request *request, struct error *err)
+{
+    const struct request_message *message = &request->command.message;
+    struct labels labels;
+    if (labels_parse(&labels, buffer_text(&request->packed_head), err) < 0 ||
+        ((message->changes & CHANGES_EXPIRY) && session_set_expiry(session, message->expires_in_ms, err) < 0))
+        return -1;
+    if (!(message->changes & CHANGES_LABELS))
+        return 0;
+    if (session->is_on_disk && stored_session_write_labels(session, &labels, err) < 0)
+        return -1;
+    session->state.labels = labels;
+    return 0;
+}
+
 void sessions_change(struct queued_request *request)
 {
     struct error err;
     struct session *session = find_created(request);
     if (!session)
         return;
-    if (session_set_expiry(session, request->command.message.expires_in_ms, &err) < 0) {
+    if (apply_changes(session, request, &err) < 0) {
         queue_refuse(request, &err);
         return;
     }
     /* It needs no slot, so it goes to a worker at once, and no client can withdraw it from the audit log. */
     buffer_truncate(&request->packed_head, 0);
     request_plan(request);
+    request->command.caller.labels = session->state.labels;
     request->command.expires_ms = session_expiry(session);
     session_pack(&request->packed_head, session);
     queue_submit(request);

@@ -166,6 +166,7 @@ void session_describe(struct session *session, const struct request_head *head)
 void session_take_settings(struct session *session, const struct queued_request *request, const struct opening *opening)
 {
     session->limits = request->limits;
+    session->state.labels = opening->head.request.labels;
     session->admission.memory_limit = request->entry.memory;
     session->creation = tree_digest(opening->head.document, NULL);
     session->is_on_disk = !opening->head.plan.sandbox.role->workspace_in_memory;

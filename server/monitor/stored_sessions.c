@@ -55,17 +55,28 @@ int64_t stored_session_read_expiry(const struct session *session)
     return readlinkat(dir, EXPIRY_LINK, digits, sizeof(digits) - 1) > 0 ? strtoll(digits, NULL, 10) : 0;
 }
 
-int stored_session_write_expiry(const struct session *session, int64_t expiry_ms, struct error *err)
+static int replace_link(const struct session *session, const char *name, const char *text, struct error *err)
 {
     char temporary[RANDOM_ID_LENGTH + 1];
-    AUTO_FREE char *digits = xformat("%" PRId64, expiry_ms);
     AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
     random_id(temporary);
-    if (dir >= 0 && symlinkat(digits, dir, temporary) == 0 && renameat(dir, temporary, dir, EXPIRY_LINK) == 0)
+    if (dir >= 0 && symlinkat(text, dir, temporary) == 0 && renameat(dir, temporary, dir, name) == 0)
         return 0;
-    error_set_errno(err, "cannot store the session's expiry");
+    error_set_errno(err, "cannot store the session's %s", name);
     unlinkat(dir, temporary, 0);
     return -1;
+}
+
+int stored_session_write_expiry(const struct session *session, int64_t expiry_ms, struct error *err)
+{
+    AUTO_FREE char *digits = xformat("%" PRId64, expiry_ms);
+    return replace_link(session, EXPIRY_LINK, digits, err);
+}
+
+int stored_session_write_labels(const struct session *session, const struct labels *labels, struct error *err)
+{
+    AUTO_FREE char *text = xformat(LABELS_LINK_VERSION "%s", labels->text);
+    return replace_link(session, LABELS_LINK, text, err);
 }
 
 static int add(const char *id, struct error *err)
@@ -83,7 +94,8 @@ static int add(const char *id, struct error *err)
         .creation = tree_digest(record->request, NULL),
         .state = {.created_ms = record->created_ms,
                   .expires_ms = record->expires_ms,
-                  .disk_bytes = volume_stored_bytes(dir)},
+                  .disk_bytes = volume_stored_bytes(dir),
+                  .labels = opening.head.request.labels},
         .is_on_disk = true,
         .has_own_expiry = strcmp(record->policy_path, policy_path ? policy_path : "") != 0,
     };

@@ -17,6 +17,7 @@ void stored_session_describe(struct session *session);
 /* The expiry that its caller chose, or 0. It is not in the record, which only workers write. */
 int64_t stored_session_read_expiry(const struct session *session);
 int stored_session_write_expiry(const struct session *session, int64_t expiry_ms, struct error *err);
+int stored_session_write_labels(const struct session *session, const struct labels *labels, struct error *err);
 /* Removes its record, after which no server finds it. */
 void stored_session_hide(const struct session *session);
 /* Has a worker delete the rest, and answer `request` unless that is NULL. */

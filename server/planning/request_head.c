@@ -48,10 +48,10 @@ int request_head_of_session(struct request_head *head, const struct node *tree, 
     const struct names own_keys = names_of(KEYS("name", "keep_variables", "snapshot"));
     head->document = tree;
     struct field root = field_root(&document, tree);
-    if (field_map(
-            &root,
-            KEYS("role", "tier", "image", "user", "limits", "network", "secrets", "name", "keep_variables", "snapshot"),
-            err) < 0 ||
+    if (field_map(&root,
+                  KEYS("role", "tier", "image", "user", "limits", "network", "secrets", "name", "keep_variables",
+                       "snapshot", "labels"),
+                  err) < 0 ||
         field_name(MEMBER(&root, "name"), &head->session_name, err) < 0 ||
         field_name(MEMBER(&root, "snapshot"), &head->snapshot, err) < 0 ||
         field_bool(MEMBER(&root, "keep_variables"), &head->keeps_variables, err) < 0)

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "runtime/base/files.h"
+#include "runtime/base/node_edit.h"
+#include "runtime/base/text.h"
 
 enum { RECORD_BYTES_MAX = 4 << 20, LIST_MAX = 100000 };
 
@@ -57,6 +59,16 @@ static int read_members(struct session_record *record, const struct field *root,
     return 0;
 }
 
+static void read_changed_labels(struct session_record *record, int dir)
+{
+    char text[sizeof(LABELS_LINK_VERSION) + LABELS_BYTES_MAX] = "";
+    struct arena *arena = &record->arena;
+    struct labels labels;
+    if (readlinkat(dir, LABELS_LINK, text, sizeof(text) - 1) > 0 && starts_with(text, LABELS_LINK_VERSION) &&
+        labels_parse(&labels, text + strlen(LABELS_LINK_VERSION), &(struct error){0}) == 0)
+        record->request = node_with(arena, record->request, "labels", labels_as_tree(arena, NULL, &labels));
+}
+
 static int fail_as_missing(enum volume_kind kind, const char *id, struct error *err)
 {
     if (kind == VOLUME_OF_SESSION)
@@ -80,6 +92,7 @@ int session_record_read(struct session_record *record, const struct volume_store
         json_parse(&record->arena, &text, &tree, err) < 0 ||
         read_members(record, (const struct field[]){field_root(&document, tree)}, err) < 0)
         return fail_as(err, ERROR_SYSTEM, "cannot read the record of %s", id);
+    read_changed_labels(record, dir);
     return caller && strcmp(caller, record->caller) != 0 ? fail_as_missing(kind, id, err) : 0;
 }
 

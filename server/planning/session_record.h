@@ -9,6 +9,11 @@
 
 enum { SESSION_RECORD_VERSION = 1 };
 
+/* A link beside the record, once the labels of the request have been replaced. Its text is the version and the labels.
+ */
+#define LABELS_LINK "labels"
+#define LABELS_LINK_VERSION "1\n"
+
 /* A zeroed one can be freed. */
 struct session_record {
     struct arena arena;

@@ -64,6 +64,7 @@ void session_state_pack(struct buffer *out, const struct session_state *state)
     record_add_number(out, state->disk_bytes);
     record_add_number(out, state->has_processes);
     record_add_number(out, state->is_paused);
+    record_add_text(out, state->labels.text);
     record_end(out, start);
 }
 
@@ -76,6 +77,8 @@ int session_state_unpack(struct arena *arena, struct bytes *rest, struct session
     state->disk_bytes = record_number_up_to(&reader, INT64_MAX);
     state->has_processes = record_number(&reader);
     state->is_paused = record_number(&reader);
+    if (labels_parse(&state->labels, record_text(&reader), &(struct error){0}) < 0)
+        return -1;
     return record_was_sound(&reader) ? 0 : -1;
 }
 

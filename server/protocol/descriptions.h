@@ -32,6 +32,7 @@ struct session_state {
     int64_t created_ms, expires_ms;
     uint64_t memory_bytes, disk_bytes; /* as its worker last reported them */
     bool has_processes, is_paused;
+    struct labels labels;
 };
 
 void session_state_pack(struct buffer *out, const struct session_state *state);

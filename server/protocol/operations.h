@@ -83,7 +83,7 @@ struct operation_needs {
       .body = BODY_TERMINAL_SIZE) \
     X(API_KILL_PROCESS,   find_process,    kill_process,   .caller = true, .session = SESSION_EXISTING) \
     X(API_GET_SESSION,    sessions_get,    NULL,           .caller = true, .session = SESSION_NAMED) \
-    X(API_CHANGE_SESSION, sessions_change, confirm_expiry, .caller = true, .session = SESSION_NAMED, \
+    X(API_CHANGE_SESSION, sessions_change, confirm_change, .caller = true, .session = SESSION_NAMED, \
       .body = BODY_SESSION_CHANGES) \
     X(API_PAUSE_SESSION,  sessions_pause,  NULL,           .caller = true, .session = SESSION_NAMED) \
     X(API_RESUME_SESSION, submit,          NULL,           .caller = true, .session = SESSION_EXISTING) \

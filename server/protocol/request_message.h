@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "runtime/audit/origin.h"
 #include "runtime/base/attributes.h"
 #include "runtime/base/digest.h"
 #include "runtime/base/field.h"
@@ -29,7 +30,8 @@ enum { PORT_CONNECTIONS_PER_SESSION = 100, PORT_CONNECTIONS_PER_CALLER = 200 };
  * monitor reads. The other members are in the body's file, which only the worker reads. Both are packed as in tree.h.
  */
 #define HEAD_KEYS \
-    KEYS("role", "tier", "image", "user", "language", "limits", "network", "secrets", "key", "name", "keep_variables")
+    KEYS("role", "tier", "image", "user", "language", "limits", "network", "secrets", "key", "labels", "name", \
+         "keep_variables")
 
 /* In place of an operation: the front has had no connection for a while, so the monitor may end it. */
 enum { FRONT_IS_IDLE = API_OPERATION_COUNT };
@@ -52,11 +54,15 @@ struct process_arguments {
     uint8_t closes_stdin;
 };
 
+/* What API_CHANGE_SESSION changes. The new labels are its head, as the text of struct labels. */
+enum { CHANGES_EXPIRY = 1, CHANGES_LABELS = 2 };
+
 struct request_message {
     uint32_t operation;
     uint16_t streaming;   /* the client wants a job's output as it comes */
     uint16_t collects;    /* the request asks for files */
     uint16_t interactive; /* the client sends the job's stdin while it runs */
+    uint16_t changes;
     union {
         uint64_t contents_bytes;    /* BODY_DOCUMENT: how much of the body's file comes before the tree */
         uint64_t declared_bytes;    /* BODY_STREAM: the length that the client announced, or 0 */
@@ -69,6 +75,7 @@ struct request_message {
     struct file_arguments file;
     struct process_arguments process;
     struct job_list jobs; /* API_BATCH */
+    struct request_origin origin;
     char token[TOKEN_BYTES_MAX + 1];
     char target[SESSION_NAME_MAX + 1]; /* the run, session or role that it is about */
     char path[WORKSPACE_PATH_MAX + 1]; /* a file's path, a process's id, or the key of the run to cancel */

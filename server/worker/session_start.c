@@ -125,6 +125,7 @@ static void confirm(const struct start *start)
                            .expires_ms = start->created_ms + (int64_t)worker->policy->server.session_lifetime_ms,
                            .memory_bytes = request->report.memory_held,
                            .disk_bytes = request->report.disk_used,
+                           .labels = worker->opening.head.request.labels,
                        });
     event_send(request->fds[COMMAND_FD_REPLY],
                &(struct outgoing_event){.kind = EVENT_SESSION,

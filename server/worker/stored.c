@@ -111,16 +111,19 @@ static int remove_snapshot(struct active_request *request, struct buffer *unused
     return 0;
 }
 
-static int record_expiry(struct active_request *request, struct buffer *out, struct error *err)
+static int record_changes(struct active_request *request, struct buffer *out, struct error *err)
 {
     struct worker_state *worker = request->worker;
     worker->engine.audit.session = request->command.message.target;
     /* A session in memory has no directory. */
     AUTO_CLOSE int dir = volume_store_find(&worker->store, VOLUME_OF_SESSION, request->command.message.target);
     if (dir < 0 ? errno != ENOENT : fsync(dir) < 0)
-        return fail_errno(err, "cannot store the session's expiry");
+        return fail_errno(err, "cannot store the change");
     /* The change stands even if it cannot be audited, since it may be what saves the files until the disk has room. */
-    audit_session_expiry(active_request_audit(request), request->command.expires_ms, &request->report.note);
+    if (request->command.message.changes & CHANGES_EXPIRY)
+        audit_session_expiry(active_request_audit(request), request->command.expires_ms, &request->report.note);
+    if (request->command.message.changes & CHANGES_LABELS)
+        audit_session_labels(active_request_audit(request), &request->report.note);
     buffer_append(out, request->packed_head.data, request->packed_head.length);
     return 0;
 }
@@ -150,9 +153,9 @@ void delete_snapshot(struct active_request *request)
     answer(request, remove_snapshot, EVENT_DONE);
 }
 
-void confirm_expiry(struct active_request *request)
+void confirm_change(struct active_request *request)
 {
-    answer(request, record_expiry, EVENT_SESSION);
+    answer(request, record_changes, EVENT_SESSION);
 }
 
 void delete_session(struct active_request *request)

@@ -7,6 +7,6 @@ void make_snapshot(struct active_request *request);
 void list_snapshots(struct active_request *request);
 void delete_snapshot(struct active_request *request);
 /* The monitor has changed it already, but cannot wait for the disk. The request's head is the answer. */
-void confirm_expiry(struct active_request *request);
+void confirm_change(struct active_request *request);
 /* The monitor has ended the session already. The request's head says why. */
 void delete_session(struct active_request *request);

@@ -192,6 +192,9 @@ class WithoutServer(Case):
             with source.fork(pids=20) as fork:
                 self.assertEqual((fork.created, fork.run("open('f').read()").text), (True, "'2'"))
                 self.assertEqual((fork.description["role"], fork.description["limits"]["pids"]), ("small", 20))
+            source.set_labels({"a": "1"})
+            with source.fork(labels={"b": "2"}) as fork:
+                self.assertEqual((source.labels, fork.labels), ({"a": "1"}, {"a": "1", "b": "2"}))
             source.expire(0.1 + 0.2)
             wait_until(lambda: not self.client.sessions())
             for call in source.refresh, source.fork, lambda: self.client.get_session("source"):
@@ -219,6 +222,8 @@ class WithoutServer(Case):
                     async with source.fork("fork") as fork, client.session(snapshot=snapshot) as copy:
                         self.assertEqual((await fork.get_file("f"), await copy.get_file("f")), (b"2", b"1"))
                     latest = source.expires_at
+                    await source.set_labels({"a": "1"})
+                    self.assertEqual(source.labels, {"a": "1"})
                     await source.expire("1h")
                     self.assertLess(source.expires_at, latest)
                 with self.assertRaises(runtier.SessionEndedError) as ended:

@@ -33,12 +33,14 @@ Test(oci_policy, the_name_the_namespace_and_the_author_choose_the_kernel)
     expect_kernel(run_container("uname -r", "'annotations': {'io.runtier.tier': 'high'}"), false);
     expect_kernel(
         run_container("uname -r",
-                      "'annotations': {'io.kubernetes.cri.sandbox-namespace': 'agents-1', 'io.runtier.tier': 'low'}"),
+                      "'annotations': {'io.kubernetes.cri.sandbox-namespace': 'agents-1', 'io.runtier.tier': 'low', "
+                      "'io.kubernetes.cri.sandbox-name': 'web-0'}"),
         false);
     struct outcome decision = last_decision();
     expect_text(at(decision, "id"), unique_id("once"));
     expect_text(at(decision, "rule"), "oci[0]");
     expect_text(at(decision, "namespace"), "agents-1");
+    expect_text(at(decision, "pod"), "web-0");
     expect_text(at(decision, "backend"), "runsc");
 
     cr_assert(symlink(oci_path, "runtier-oci-high") == 0 && symlink(oci_path, "runtier-oci-hihg") == 0);
@@ -142,6 +144,9 @@ ON_EACH_ROLE(oci_policy, the_bundle_keeps_its_meaning_in_every_process)
     struct process container = DETACH("run", "-d", "-b", id, id);
     await_output(container, expected);
     expect_contains(OCI("exec", id, "sh", "-c", script).out, "No space left on device");
+    struct outcome allowed = RUNTIER("audit", "list", "--rows", "--last", "1");
+    expect_text(FORMAT("%s %s %s", at(allowed, "0.event"), at(allowed, "0.status"), at(allowed, "0.command")),
+                "exec allowed sh");
     if (strcmp(role, "low") != 0) {
         expect_failure(OCI("exec", "--cap", "CAP_SYS_ADMIN", id, "id"), "privileged capability CAP_SYS_ADMIN");
         expect_text(at(last_decision(), "oci"), "exec");

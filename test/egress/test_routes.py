@@ -1,9 +1,11 @@
 """Secrets that the broker adds, and the job never has."""
 
 import gzip
+import json
+import subprocess
 import zlib
 
-from lab import PRIVATE, PROXY, Case
+from lab import PRIVATE, PROXY, RUNTIER, Case
 
 VALUE = "sk-Route/Secret+1"
 SENT, HIDDEN = [f"Bearer {VALUE}"], f"Bearer {'*' * len(VALUE)}"
@@ -90,6 +92,29 @@ class Rules(RouteCase):
         )
         self.assertEqual([request[2] for request in self.lab.requests], ["api.test"] * 3)
         self.expect_listed(result, "denied", "api.test 443 method", "api.test 443 path")
+
+    def test_the_audit_log_has_each_method_and_path_but_no_query_or_secret(self) -> None:
+        for name in "billing", "other":
+            (self.lab.root / name).write_text(f"{name}-{VALUE}")
+        route = {"url": "https://api.test/base", "env": "URL", "ca_file": "ca.pem", "methods": ["GET"]}
+        secrets = {"billing": {"file": "billing", "route": route}, "other": {"file": "other", "env": "OTHER"}}
+        self.allow(role={"secrets": list(secrets)}, secrets=secrets)
+        script = f"""{STATUS}status "$URL/a?card=1"; status "$URL/a?card=2"; status -X DELETE $URL/a
+            status $URL/$OTHER; status $URL/b/{"x" * 235}$OTHER"""
+        result = self.expect("bash", script, "200", "200", "403", "200", "200")
+        command = [RUNTIER, "audit", "list", "--rows", "--last=1", "--state-dir", str(self.state), "--destination"]
+        (row,) = json.loads(subprocess.check_output([*command, "api.test:443"]))
+        self.assertEqual(row["id"], result["id"])
+        self.assertEqual(
+            [(use["method"], use["path"], use["count"], use.get("reason")) for use in row["routes"]],
+            [
+                ("GET", "/base/a", 2, None),
+                ("DELETE", "/base/a", 1, "method"),
+                ("GET", "/base/" + "*" * len(f"other-{VALUE}"), 1, None),
+                ("GET", "/base/b/...", 1, None),
+            ],
+        )
+        self.assertEqual(json.loads(subprocess.check_output([*command, "api.test:80", "--since", row["time"]])), [])
 
     def test_plain_http_goes_to_an_address_that_the_policy_gives(self) -> None:
         (self.lab.root / "billing").write_text(VALUE)

@@ -51,15 +51,34 @@ def roles(count, exit_code=0):
     return measure("run", "--policy", "policy.yaml", "--role", "r0", "--", "true", exit_code=exit_code)
 
 
-def audit_records(count):
+def write_log(count):
+    """Copies of a real run's two records, with 30 callers and 16 runs open at a time."""
+    if Path(f"log{count}").exists():
+        return f"log{count}"
     Path(f"log{count}").mkdir()
-    previous = "0" * 64
+    decision, result = Path("state/audit.jsonl").read_text().splitlines()[:2]
+    real_id, previous = json.loads(decision)["id"], "0" * 64
+    bodies = [line[line.index('"time"') : line.index(',"prev"')] for line in (decision, result)]
     with open(f"log{count}/audit.jsonl", "w") as log:
-        for sequence in range(1, count + 1):
-            line = f'{{"v":1,"seq":{sequence},"time":"2026-01-01T00:00:00.000Z","pad":"{"x" * 500}","prev":"{previous}"'
+        for index in range(count):
+            run = index // 32 * 16 + index % 16
+            body = bodies[index // 16 % 2].replace(real_id, f"{run:024x}").replace('"root"', f'"team-{run % 30}"')
+            line = f'{{"v":1,"seq":{index + 1},{body},"prev":"{previous}"'
             previous = hashlib.sha256(line.encode()).hexdigest()
             log.write(f'{line},"hash":"{previous}"}}\n')
-    return measure("audit", "verify", "--state-dir", f"log{count}")
+    return f"log{count}"
+
+
+def audit_verify(count):
+    return measure("audit", "verify", "--state-dir", write_log(count))
+
+
+def audit_list(count):
+    return measure("audit", "list", "--state-dir", write_log(count))
+
+
+def audit_search(count):
+    return measure("audit", "list", "--json", "--caller", "team-7", "--state-dir", write_log(count))
 
 
 with tempfile.TemporaryDirectory(prefix="runtier-scale-") as scratch:
@@ -68,7 +87,8 @@ with tempfile.TemporaryDirectory(prefix="runtier-scale-") as scratch:
     os.environ.update(RUNTIER_STATE_DIR="state", RUNTIER_POLICY="built-in.yaml")
     request()
     in_proportion = True
-    for work, size in (files, 1000), (file_bytes, 10 << 20), (output, 6 << 20), (roles, 1000), (audit_records, 20000):
+    sizes = {files: 1000, file_bytes: 10 << 20, output: 6 << 20, roles: 1000}
+    for work, size in (sizes | dict.fromkeys((audit_verify, audit_list, audit_search), 100000)).items():
         (_, small_cpu, small_peak), (_, cpu, peak) = work(size), work(10 * size)
         print(
             f"{work.__name__:14} {size:>9} and ten times that: "

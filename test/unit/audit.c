@@ -4,6 +4,7 @@
 
 #include "runtime/audit/log.h"
 #include "runtime/audit/reader.h"
+#include "runtime/audit/rows.h"
 #include "runtime/base/files.h"
 #include "test/unit/support.h"
 
@@ -101,4 +102,39 @@ Test(audit, the_chain_goes_on_after_a_long_record)
     append(FORMAT("%0200000d", 0));
     append("after");
     cr_assert(!verify(NULL).fault && verify(NULL).records == 2);
+}
+
+Test(audit, members_are_found_in_any_part_of_a_record_without_leaving_it)
+{
+    const char whole[] = "{\"a\":\"\\\\\",\"b\":[{\"c\":\"}\\\",\"},[]], \"c\": -1,\"d\":\"\\u00e9\\\"\"}";
+    const struct span record = {whole, strlen(whole)};
+    expect_text(span_text(&test_arena, members_find(record, "a")), "\\");
+    expect_text(span_text(&test_arena, members_find(record, "c")), "-1");
+    expect_text(span_text(&test_arena, members_find(record, "d")), "\u00e9\"");
+    for (size_t start = 0; start < record.length; start++) {
+        for (size_t length = 1; start + length < record.length; length++) {
+            AUTO_FREE char *part = memcpy(xcalloc(length, 1), whole + start, length);
+            cr_assert_eq(members_find((struct span){part, length}, "d").length, 0);
+        }
+    }
+}
+
+static void count_unfinished(void *count, const struct audit_row *row)
+{
+    *(size_t *)count += span_is_string(row->fields[ROW_STATUS], "unfinished");
+}
+
+Test(audit, runs_that_never_end_are_listed_without_all_being_held)
+{
+    enum { RUNS = 2000 };
+    size_t given = 0;
+    struct row_joiner *joiner = row_joiner_create(count_unfinished, &given, true);
+    for (size_t i = 0; i < RUNS; i++) {
+        AUTO_BUFFER struct buffer line = {0};
+        buffer_format(&line, "{\"event\":\"decision\",\"id\":\"%zu\",\"pad\":\"%020000d\"}", i, 0);
+        cr_assert(row_joiner_add(joiner, &line));
+    }
+    cr_assert_gt(given, RUNS / 2);
+    row_joiner_finish(joiner);
+    cr_assert_eq(given, RUNS);
 }

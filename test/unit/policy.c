@@ -126,6 +126,7 @@ Test(policy, each_mistake_is_named_with_its_line)
         {"secrets:\n  a:\n    env: A\n    file: a,", "line 4: secrets.a.file: the value has a trailing comma"},
         {"x-a: &a [a]\nroles: {a: {tier: vm, images: [<<: *a]}}", "write \"- *ANCHOR\""},
         {"// ours\n{\n\"roles\": {}}\n", "line 1: not valid YAML: a comment cannot begin with //"},
+        {"server: {retention: {audit: 365}}", "server.retention.audit: give it a unit"},
         {"include: more.yaml", "line 1: include"},
         {"secrets: {s: {file: s, env: S}}\nroles: {a: {tier: vm, secrets: [s], env: {S: 1}}}", "both set S"},
         {"callers: [{name: a, uid: 1, roles: [b]}]", "unknown role"},

@@ -142,6 +142,7 @@ Test(policy_files, each_loosening_is_weaker_and_its_reverse_is_not)
         {ROLE("approval: terminal"), ROLE(""), "no longer needs approval"},
         {ROLE("keep: [code]"), ROLE(""), "no longer kept"},
         {ROLE("shared_batches: false"), ROLE(""), "may share a sandbox"},
+        {"server: {retention: {audit: 7d}}", "server: {retention: {audit: 1d}}", "older than 1d gets deleted"},
         {ROLE("workspace: memory"), ROLE(""), "go to disk"},
         {ROLE(""), ROLE("") "default_role: r", "names no role now gets r"},
         {"callers: [{name: c, uid: 1, roles: ['*']}]", ROLE("") "callers: [{name: c, uid: 1, roles: ['*']}]",

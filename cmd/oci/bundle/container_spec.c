@@ -10,12 +10,12 @@
 
 /* The annotations that name a container's pod: first containerd's, then those of CRI-O and Podman. */
 static const struct dialect {
-    const char *type, *sandbox, *namespace, *image;
+    const char *type, *sandbox, *namespace, *image, *pod;
 } dialects[] = {
     {"io.kubernetes.cri.container-type", "io.kubernetes.cri.sandbox-id", "io.kubernetes.cri.sandbox-namespace",
-     "io.kubernetes.cri.image-name"},
+     "io.kubernetes.cri.image-name", "io.kubernetes.cri.sandbox-name"},
     {"io.kubernetes.cri-o.ContainerType", "io.kubernetes.cri-o.SandboxID", "io.kubernetes.pod.namespace",
-     "io.kubernetes.cri-o.ImageName"},
+     "io.kubernetes.cri-o.ImageName", "io.kubernetes.pod.name"},
 };
 
 static int read_pod(const struct node *annotations, const char *id, struct container_spec *spec, struct error *err)
@@ -30,6 +30,7 @@ static int read_pod(const struct node *annotations, const char *id, struct conta
     }
     const char *type = node_text(annotations, dialect->type, NULL);
     const char *sandbox = node_text(annotations, dialect->sandbox, NULL);
+    spec->pod = node_text(annotations, dialect->pod, NULL);
     spec->input = (struct placement_input){.namespace = node_text(annotations, dialect->namespace, NULL),
                                            .image = node_text(annotations, dialect->image, NULL),
                                            .annotations = annotations};

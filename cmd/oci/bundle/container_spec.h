@@ -15,6 +15,7 @@ struct container_spec {
     const struct node *tree;
     enum pod_part part;
     const char *sandbox_id; /* set only for POD_MEMBER */
+    const char *pod;        /* its name, or NULL */
     struct placement_input input;
 };
 

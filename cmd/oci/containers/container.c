@@ -88,6 +88,8 @@ static const struct node *record_of(const struct container *container)
         {"pod_part", 0, node_of_number(arena, container->part)},
         {"sandbox_id", 0, node_of_text(arena, container->sandbox_id)},
         {"created", 0, node_of_text(arena, container->created)},
+        {"namespace", 0, node_of_text(arena, container->namespace)},
+        {"pod", 0, node_of_text(arena, container->pod)},
         {"process", 0, container->process},
         {"hooks", 0, container->hooks},
         {"annotations", 0, container->annotations},
@@ -148,6 +150,8 @@ int container_load(struct container *container, struct error *err)
     container->part = (enum pod_part)node_unsigned(node_get(record, "pod_part"), POD_NONE);
     container->sandbox_id = node_text(record, "sandbox_id", container->id);
     container->created = node_text(record, "created", "");
+    container->namespace = node_text(record, "namespace", NULL);
+    container->pod = node_text(record, "pod", NULL);
     container->process = node_get(record, "process");
     container->hooks = node_get(record, "hooks");
     container->annotations = node_get(record, "annotations");

@@ -22,6 +22,7 @@ struct container {
     enum pod_part part;
     const char *sandbox_id; /* its own id, unless it is a member of a pod */
     const char *created;
+    const char *namespace, *pod; /* for the audit log; NULL if the engine did not say */
     /* These are set only for a container that has a stand-in. */
     const struct node *process, *hooks, *annotations;
     const char *entry; /* the argument of runtier-enter, or NULL */

@@ -402,6 +402,10 @@ class AsyncSession(_Runner, SessionState):
         """Has it deleted so long from now, in seconds or like "2h", or with "max" at the end of its lifetime."""
         self.description = parse(await _send(self._endpoint, _calls.expire(self.id, after)))
 
+    async def set_labels(self, labels: Mapping[str, str]) -> None:
+        """Replaces all of its labels."""
+        self.description = parse(await _send(self._endpoint, _calls.set_labels(self.id, labels)))
+
     async def snapshot(self) -> Snapshot:
         """Stores a copy of its files, which lasts until it is deleted."""
         return Snapshot.from_json(parse(await _send(self._endpoint, _calls.make_snapshot(self.id))))

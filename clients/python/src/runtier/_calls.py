@@ -34,6 +34,7 @@ class Terms(TypedDict, total=False):
     output: int | str | None
     network: Sequence[str] | None
     secrets: Sequence[str] | None
+    labels: Mapping[str, str] | None
 
 
 class JobOptions(Terms, total=False):
@@ -121,8 +122,9 @@ def encode(fields: Mapping[str, Any]) -> bytes:
             body[name] = [os.fspath(item) if isinstance(item, Path) else item for item in body[name]]
     if isinstance(body.get("stdin"), bytes):
         body["stdin_base64"] = base64.b64encode(body.pop("stdin")).decode()
-    if isinstance(body.get("env"), Mapping):
-        body["env"] = dict(body["env"])
+    for name in "env", "labels":
+        if isinstance(body.get(name), Mapping):
+            body[name] = dict(body[name])
     if isinstance(body.get("files"), Mapping):
         body["files"] = [entry for item in body["files"].items() for entry in _file_entries(*item)]
     try:
@@ -193,6 +195,11 @@ def resume(session: str) -> Call:
 
 def expire(session: str, after: float | str) -> Call:
     return Call("PATCH", session_path(session), arguments(expires_in=_in_whole_milliseconds(after)))
+
+
+def set_labels(session: str, labels: Mapping[str, str]) -> Call:
+    given = dict(labels) if isinstance(labels, Mapping) else labels
+    return Call("PATCH", session_path(session), arguments(labels=given))
 
 
 def fork(session: str, name: str | None, keep_variables: bool | None, terms: Terms) -> Call:

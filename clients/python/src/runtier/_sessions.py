@@ -46,6 +46,10 @@ class SessionState:
         return "paused" if self.description["state"] == "paused" else "running"
 
     @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.description["labels"])
+
+    @property
     def expires_at(self) -> datetime:
         """When it is deleted, as of `description`."""
         return datetime.fromisoformat(self.description["expires_at"])
