@@ -1,13 +1,17 @@
 /* The places in a Pod where a job may write. */
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "cmd/pod/pod.h"
 #include "runtime/base/mount_table.h"
 #include "runtime/base/path.h"
+#include "runtime/wire/kernel.h"
 #include "runtime/wire/pod_layout.h"
 
 enum { OWNED_DIRECTORIES = 2 };
@@ -50,9 +54,41 @@ static int check_other_mounts(struct error *err)
     return 0;
 }
 
+/* Sets errno. */
+static int cover_with_tmpfs(const char *path)
+{
+    struct statfs volume;
+    if (statfs(path, &volume) < 0)
+        return -1;
+    AUTO_FREE char *size =
+        xformat("size=%llu", (unsigned long long)volume.f_blocks * (unsigned long long)volume.f_bsize);
+    return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, size);
+}
+
+/*
+ * On a volume that the node serves, gVisor takes two links to one file for two files when they are mapped, so a process
+ * can wait for ever on a named semaphore. Its own tmpfs has no such fault. Older releases let no user namespace mount
+ * one.
+ */
+static int use_gvisors_own_tmpfs(struct error *err)
+{
+    struct kernel_identity kernel;
+    kernel_identify(&kernel);
+    if (!kernel_is_gvisor(&kernel) || unshare(CLONE_NEWNS) < 0)
+        return 0;
+    for (const char *const *path = KEYS(POD_JOB_DIRECTORIES); *path; path++)
+        if (cover_with_tmpfs(*path) < 0)
+            return errno == EPERM ? 0 : fail_errno(err, "cannot mount %s", *path);
+    if (mount("/tmp", POD_SECOND_TMP, NULL, MS_BIND, NULL) < 0)
+        return fail_errno(err, "cannot mount " POD_SECOND_TMP);
+    return 0;
+}
+
 int directories_prepare(struct error *err)
 {
     static const char *const paths[] = {POD_JOB_DIRECTORIES};
+    if (use_gvisors_own_tmpfs(err) < 0)
+        return -1;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         bool is_owned = i < OWNED_DIRECTORIES;
         if (chmod(paths[i], is_owned ? 0755 : 01777) < 0 || (is_owned && chown(paths[i], SANDBOX_UID, SANDBOX_GID) < 0))

@@ -194,12 +194,24 @@ print(attempt(fork), len(children))
             result = run_job(on_first, code, args=[API_ADDRESS, str(port)], limits=limits)
         self.assert_prints(result, "['lo'] -1\nTrue\nEACCES True\nFalse EPERM\nENOSPC ENOSPC ENOSPC ENOSPC\nEAGAIN 5\n")
 
+    def test_processes_share_a_named_semaphore_and_both_names_of_tmp(self):
+        if self.kernel == "gvisor" and "2022" in run("runsc", "--version").stdout:
+            self.skipTest("this runsc lets no user namespace mount a tmpfs; use a later one in RUNTIMES")
+        code = (
+            "import multiprocessing, os\n"
+            "if __name__ == '__main__':\n"
+            "    with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.map(abs, [-4]))\n"
+            "    os.mkdir('/var/tmp/made'); print(os.path.exists('/tmp/made'))\n"
+        )
+        self.assert_prints(run_job(self.policy(), code), "[4]\nTrue\n")
+
     def test_verdicts(self):
         cases = [
             ("out_of_memory", {"code": "x = b'x' * (400 << 20)", "limits": {"memory": "64Mi"}}),
             ("exited", {"code": "x = b'x' * (48 << 20)", "limits": {"memory": "64Mi"}}),
             ("timeout", {"code": "while True: pass", "limits": {"timeout": 1}}),
             ("signaled", {"code": "import os; os.kill(os.getpid(), 9)"}),
+            ("out_of_memory", {"argv": ["sh", "-c", "cat /dev/zero >/tmp/file"], "limits": {"memory": "64Mi"}}),
         ]
         with ThreadPoolExecutor(2) as threads:
             results = list(threads.map(lambda case: run_job(self.policy(), **case[1]), cases))
