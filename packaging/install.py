@@ -32,6 +32,8 @@ def texts(build: Path, prefix: str) -> dict[str, str]:
         files[f"share/man/man{name[-1]}/{name}"] = page
     for unit in (HERE / "systemd").iterdir():
         files[f"lib/systemd/system/{unit.name}"] = fill(unit, PREFIX=prefix)
+    for path in (HERE / "monitoring").iterdir():
+        files[f"share/runtier/monitoring/{path.name}"] = path.read_text()
     for path in [
         DOCS.parent / "README.md",
         DOCS.parent / "CONTRIBUTING.md",

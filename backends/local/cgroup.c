@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -268,12 +269,12 @@ int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct err
     return 0;
 }
 
-void cgroup_set_background(const struct cgroup *cgroup, bool background)
+void cgroup_divide_cpu_weight(const struct cgroup *cgroup, uint32_t divisor)
 {
     if (cgroup->unified)
-        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.weight", background ? 10 : 100);
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.weight", MAX(100 / divisor, 1));
     else
-        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.shares", background ? 102 : 1024);
+        write_number(cgroup->dirs[CONTROLLER_CPU], "cpu.shares", MAX(1024 / divisor, 2));
 }
 
 /* v1 counts a kill only in the victim's own cgroup. */

@@ -49,11 +49,8 @@ int cgroup_limit_memory(const struct cgroup *cgroup, uint64_t bytes, struct erro
 int cgroup_limit_tasks(const struct cgroup *cgroup, uint64_t tasks, struct error *err);
 int cgroup_limit_cpu(const struct cgroup *cgroup, uint64_t millicpus, struct error *err);
 
-/*
- * A background cgroup has a tenth of the CPU weight of other sandboxes, which is still enough to start beside busy
- * ones.
- */
-void cgroup_set_background(const struct cgroup *cgroup, bool background);
+/* Gives it that fraction of the usual CPU weight. */
+void cgroup_divide_cpu_weight(const struct cgroup *cgroup, uint32_t divisor);
 
 uint64_t cgroup_oom_kills(const struct cgroup *cgroup);
 uint64_t cgroup_tasks_now(const struct cgroup *cgroup);

@@ -355,6 +355,7 @@ const struct sandbox_operations local_operations = {
     .destroy = destroy,
     .sweep = leases_sweep,
     .set_mode = local_set_mode,
+    .divide_cpu_weight = local_divide_cpu_weight,
     .show_usage = local_show_usage,
     .renew_mounts = renew_mounts,
     .is_whole = is_whole,

@@ -20,9 +20,11 @@ struct local_sandbox {
     struct host_limits limits; /* in force; 0 where there is none yet */
     struct host_limits usual;  /* without what a mode has added */
     bool is_in_background;
+    uint32_t weight_divisor;
 };
 
 struct sandbox_usage local_usage(struct sandbox *sandbox, unsigned wanted);
 int local_set_limits(struct sandbox *sandbox, const struct limits *limits, struct error *err);
+void local_divide_cpu_weight(struct sandbox *sandbox, uint32_t divisor);
 void local_set_mode(struct sandbox *sandbox, enum sandbox_mode mode);
 void local_show_usage(struct sandbox *sandbox);

@@ -7,6 +7,9 @@
 /* What the init gets beyond the job's limits, to end the job and send its files. */
 enum { CLEANUP_MEMORY_BYTES = 32 << 20, CLEANUP_MILLICPUS = 1000 };
 
+/* A tenth of the CPU weight is still enough to start beside busy sandboxes. */
+enum { BACKGROUND_DIVISOR = 10 };
+
 /* The kernel's cache of a file's name and inode takes about this much. For a few files it is not worth asking. */
 enum { CACHED_INODE_BYTES = 1280, FEW_FILES = 500 };
 
@@ -74,13 +77,28 @@ int local_set_limits(struct sandbox *sandbox, const struct limits *limits, struc
     return limit_files_show(&local->limit_files, limits, err);
 }
 
+static void set_cpu_weight(const struct local_sandbox *local)
+{
+    cgroup_divide_cpu_weight(&local->cgroup,
+                             MAX(local->weight_divisor, local->is_in_background ? BACKGROUND_DIVISOR : 1));
+}
+
+void local_divide_cpu_weight(struct sandbox *sandbox, uint32_t divisor)
+{
+    struct local_sandbox *local = sandbox->state;
+    local->weight_divisor = divisor;
+    set_cpu_weight(local);
+}
+
 void local_set_mode(struct sandbox *sandbox, enum sandbox_mode mode)
 {
     struct local_sandbox *local = sandbox->state;
     struct host_limits raised = {.millicpus = MAX(local->limits.millicpus, CLEANUP_MILLICPUS)};
     struct error ignored;
-    if (local->is_in_background != (mode == MODE_BACKGROUND))
-        cgroup_set_background(&local->cgroup, local->is_in_background = mode == MODE_BACKGROUND);
+    if (local->is_in_background != (mode == MODE_BACKGROUND)) {
+        local->is_in_background = mode == MODE_BACKGROUND;
+        set_cpu_weight(local);
+    }
     if (mode == MODE_NORMAL)
         stubs_restore(&local->stubs, &local->cgroup);
     /* Only in a session can anything run after the job. */

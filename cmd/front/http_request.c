@@ -7,8 +7,8 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 
+#include "cmd/front/arguments.h"
 #include "cmd/front/file_query.h"
-#include "cmd/front/process_arguments.h"
 #include "cmd/front/response.h"
 #include "cmd/front/routes.h"
 #include "cmd/front/submit.h"
@@ -83,20 +83,19 @@ static bool is_for_stdin(const struct http_request *request)
     return operation_needs(request->message.operation)->body == BODY_INPUT && request->fault.code == ERROR_NONE;
 }
 
-static enum MHD_Result take_process_parameter(void *context, enum MHD_ValueKind kind, const char *name,
-                                              const char *value)
+static enum MHD_Result take_query_parameter(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
 {
     (void)kind;
     struct http_request *request = context;
-    return process_parameter_read(&request->message, name, value, &request->fault) < 0 ? MHD_NO : MHD_YES;
+    return query_parameter_read(&request->message, name, value, &request->fault) < 0 ? MHD_NO : MHD_YES;
 }
 
 static int read_url(struct http_request *request, const char *method, const char *url, uint64_t declared_bytes)
 {
     if (route_find(method, url, &request->message, &request->response.allowed_methods, &request->fault) < 0)
         return -1;
-    if (takes_process_parameters(&request->message)) {
-        MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_process_parameter,
+    if (takes_query_parameters(&request->message)) {
+        MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_query_parameter,
                                   request);
         return request->fault.code == ERROR_NONE ? 0 : -1;
     }

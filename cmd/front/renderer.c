@@ -1,6 +1,7 @@
 #include "cmd/front/renderer.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "runtime/base/clock.h"
 #include "runtime/base/text.h"
@@ -128,6 +129,7 @@ static int add_session_state(struct renderer *renderer, struct arena *arena)
         return -1;
     if (renderer->event.header.number != ANSWER_STATE)
         json_bool(json, "created", renderer->event.header.number == ANSWER_CREATED);
+    json_string(json, "caller", state.caller);
     json_string(json, "state", state.is_paused ? "paused" : "running");
     labels_write(json, &state.labels);
     write_time(json, "created_at", state.created_ms);
@@ -200,6 +202,7 @@ static int add_next_snapshot(struct renderer *renderer)
         return -1;
     json_object(json, NULL);
     json_string(json, "id", snapshot.id);
+    json_string(json, "caller", snapshot.caller);
     json_string(json, "session", snapshot.session);
     json_string(json, "role", snapshot.role);
     json_string(json, "image", snapshot.image);
@@ -209,13 +212,39 @@ static int add_next_snapshot(struct renderer *renderer)
     return 0;
 }
 
+static int add_next_run(struct renderer *renderer)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct json *json = &renderer->json;
+    struct run_description run;
+    if (run_description_unpack(&arena, &renderer->rest, &run) < 0)
+        return -1;
+    json_object(json, NULL);
+    json_string(json, "id", run.id);
+    json_string(json, "kind", run.kind);
+    json_string(json, "caller", run.caller);
+    json_string(json, "role", run.role);
+    json_string(json, "session", run.session);
+    json_string(json, "state", run.waits_for ? "queued" : "running");
+    json_string(json, "waits_for", run.waits_for);
+    labels_write(json, &run.labels);
+    write_time(json, "created_at", run.arrived_ms);
+    json_integer(json, "age_ms", MAX(clock_epoch_ms() - run.arrived_ms, 0));
+    json_object_end(json);
+    return 0;
+}
+
 static const struct {
     const char *list_name;
     int (*add_next)(struct renderer *renderer);
 } described[EVENT_KIND_COUNT] = {
-    [EVENT_ROLE] = {.add_next = add_next_description},    [EVENT_SESSION] = {.add_next = add_next_description},
-    [EVENT_SNAPSHOT] = {.add_next = add_next_snapshot},   [EVENT_SESSIONS] = {"sessions", add_next_description},
-    [EVENT_SNAPSHOTS] = {"snapshots", add_next_snapshot}, [EVENT_PROCESSES] = {"processes", add_next_process},
+    [EVENT_ROLE] = {.add_next = add_next_description},
+    [EVENT_SESSION] = {.add_next = add_next_description},
+    [EVENT_SNAPSHOT] = {.add_next = add_next_snapshot},
+    [EVENT_SESSIONS] = {"sessions", add_next_description},
+    [EVENT_SNAPSHOTS] = {"snapshots", add_next_snapshot},
+    [EVENT_PROCESSES] = {"processes", add_next_process},
+    [EVENT_RUNS] = {"runs", add_next_run},
 };
 
 static int take_description(struct renderer *renderer)
@@ -527,6 +556,7 @@ static const struct {
     [EVENT_SNAPSHOTS] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_PROCESS] = {take_process, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_PROCESSES] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
+    [EVENT_RUNS] = {take_list, IN(AWAITING_FIRST), .may_be_in_file = true},
     [EVENT_FOLLOWING] = {take_following, IN(AWAITING_FIRST)},
     [EVENT_DROPPED] = {take_offset, IN(AWAITING_PROCESS_OUTPUT)},
     [EVENT_BATCH] = {take_batch, IN(AWAITING_FIRST)},

@@ -13,6 +13,7 @@ static const struct {
     {"POST", "/v1/batch", API_BATCH},
     {"POST", "/v1/runs/*/stdin", API_RUN_STDIN},
     {"POST", "/v1/runs/*/resize", API_RESIZE_RUN},
+    {"GET", "/v1/runs", API_LIST_RUNS},
     {"DELETE", "/v1/runs/*", API_CANCEL},
     {"DELETE", "/v1/keys/+", API_CANCEL},
     {"POST", "/v1/sessions", API_CREATE_SESSION},

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "cmd/front/process_arguments.h"
+#include "cmd/front/arguments.h"
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "runtime/policy/labels.h"

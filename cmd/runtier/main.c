@@ -65,7 +65,10 @@ static const struct verb {
     {"snapshot", "List or delete your snapshots of sessions on a server",
      "runtier snapshot list [FLAGS]\n       runtier snapshot rm ID [FLAGS]\n\n"
      "`runtier session snapshot` makes one, and `runtier session create --snapshot` starts from one",
-     verb_snapshot, GROUP_SNAPSHOT, true},
+     verb_snapshot, GROUP_CLIENT, true},
+    {"ps", "List what runs or waits on a server", "runtier ps [FLAGS]", verb_ps, GROUP_CLIENT, false},
+    {"kill", "End a job, a batch or a session's background processes on a server", "runtier kill ID [FLAGS]", verb_kill,
+     GROUP_CLIENT, true},
     {"k8s", "Write a RuntimeClass for each role, or turn existing ones into runtime classes",
      "runtier k8s manifests [FLAGS]\n       runtier k8s import FILE|- [FLAGS]", verb_k8s, GROUP_K8S, true},
     {"engine-config", "Print the configuration that registers runtier-oci with an engine",
@@ -124,7 +127,7 @@ static void take_arguments(struct invocation *invocation, const struct verb *ver
     if (invocation->operands.count && !verb->takes_operands && invocation->usage.code == ERROR_NONE)
         error_set(&invocation->usage, ERROR_INVALID_REQUEST, "%s takes no argument such as %.100s", verb->name,
                   invocation->operands.items[0]);
-    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP | GROUP_SNAPSHOT | GROUP_BATCH))
+    if (verb->groups & (GROUP_JOB | GROUP_SESSION | GROUP_MCP | GROUP_CLIENT | GROUP_BATCH))
         option_check_server(invocation);
 }
 

@@ -96,7 +96,7 @@ enum option_group {
     GROUP_TOKEN = 512,
     GROUP_VERIFY = 1024,
     GROUP_BENCH = 2048,
-    GROUP_SNAPSHOT = 4096,
+    GROUP_CLIENT = 4096,
     GROUP_BATCH = 8192,
 };
 

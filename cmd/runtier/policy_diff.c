@@ -141,7 +141,7 @@ static int review_served_sessions(struct review *review, struct invocation *invo
 {
     struct client_request request;
     const struct node *answer;
-    if (command_request(invocation, "GET", "/v1/sessions", &request, err) < 0 ||
+    if (command_request(invocation, "GET", "/v1/sessions?all=true", &request, err) < 0 ||
         command_ask(invocation, &request, &answer, err) < 0)
         return -1;
     const struct node *sessions = node_get(answer, "sessions");

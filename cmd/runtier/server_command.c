@@ -10,7 +10,7 @@ int command_request(const struct invocation *invocation, const char *method, con
         (struct client_request){.server = option_server(invocation), .method = method, .path = path, .cancel = -1};
     if (!request->server)
         return fail(err, ERROR_INVALID_REQUEST,
-                    "sessions live in a server; give its --socket or --url, or set RUNTIER_SOCKET or RUNTIER_URL");
+                    "this needs a server; give its --socket or --url, or set RUNTIER_SOCKET or RUNTIER_URL");
     return 0;
 }
 
@@ -51,4 +51,14 @@ int command_call(struct invocation *invocation, const struct server_command *com
     if (command->print)
         command->print(answer);
     return 0;
+}
+
+const char *text_of_labels(struct arena *arena, const struct node *labels)
+{
+    struct names assignments = {0};
+    for (size_t i = 0; labels && labels->kind == NODE_MAP && i < labels->count; i++) {
+        const char *key = labels->members[i].key;
+        names_add(arena, &assignments, arena_format(arena, "%s=%s", key, node_text(labels, key, "")));
+    }
+    return assignments.count ? names_join(arena, &assignments, ",") : "-";
 }

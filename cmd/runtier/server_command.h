@@ -14,6 +14,8 @@ int command_ask(struct invocation *invocation, const struct client_request *requ
                 struct error *err);
 /* Returns the exit code 0. */
 int command_print_json(const struct node *answer);
+/* For a table's cell. */
+const char *text_of_labels(struct arena *arena, const struct node *labels);
 
 struct server_command {
     const char *method, *path;

@@ -99,37 +99,28 @@ static int session_fork(struct invocation *invocation)
     return create_at(invocation, session_path(invocation, "/fork"));
 }
 
-#define LIST_ROW "%-24s  %-16s  %-12s  %-12s  %-9s  %-7s  %-24s  %s\n"
-
-static const char *text_of_labels(struct arena *arena, const struct node *labels)
-{
-    struct names assignments = {0};
-    for (size_t i = 0; labels && labels->kind == NODE_MAP && i < labels->count; i++) {
-        const char *key = labels->members[i].key;
-        names_add(arena, &assignments, arena_format(arena, "%s=%s", key, node_text(labels, key, "")));
-    }
-    return assignments.count ? names_join(arena, &assignments, ",") : "-";
-}
+#define LIST_ROW "%-24s  %-16s  %-12s  %-12s  %-9s  %-7s  %-24s  %-12s  %s\n"
 
 static void print_list(const struct node *answer)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct node *sessions = node_get(answer, "sessions");
-    printf(LIST_ROW, "ID", "NAME", "ROLE", "TIER", "VARIABLES", "STATE", "EXPIRES", "LABELS");
+    printf(LIST_ROW, "ID", "NAME", "ROLE", "TIER", "VARIABLES", "STATE", "EXPIRES", "CALLER", "LABELS");
     for (size_t i = 0; sessions && i < sessions->count; i++) {
         const struct node *session = sessions->members[i].value;
         printf(LIST_ROW, PRINTABLE(node_text(session, "id", "")), PRINTABLE(node_text(session, "name", "-")),
                PRINTABLE(node_text(session, "role", "")), PRINTABLE(node_text(session, "tier", "")),
                node_is_true(node_get(session, "keep_variables")) ? "kept" : "-",
                PRINTABLE(node_text(session, "state", "")), PRINTABLE(node_text(session, "expires_at", "")),
+               PRINTABLE(node_text(session, "caller", "")),
                PRINTABLE(text_of_labels(&arena, node_get(session, "labels"))));
     }
 }
 
 static int session_list(struct invocation *invocation)
 {
-    return command_call(invocation,
-                        &(struct server_command){.method = "GET", .path = "/v1/sessions", .print = print_list});
+    return command_call(
+        invocation, &(struct server_command){.method = "GET", .path = "/v1/sessions?all=true", .print = print_list});
 }
 
 static int session_remove(struct invocation *invocation)

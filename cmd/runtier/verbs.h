@@ -23,6 +23,8 @@ int verb_audit(struct invocation *invocation);
 int verb_serve(struct invocation *invocation);
 int verb_session(struct invocation *invocation);
 int verb_snapshot(struct invocation *invocation);
+int verb_ps(struct invocation *invocation);
+int verb_kill(struct invocation *invocation);
 int verb_mcp(struct invocation *invocation);
 int verb_gc(struct invocation *invocation);
 

@@ -357,6 +357,16 @@ int audit_batch_end(const struct audit_log *log, uint64_t results, const struct 
     return end_event(log, &json, &body, AUDIT_BUFFERED, err);
 }
 
+int audit_admin(const struct audit_log *log, const char *action, const char *id, const char *owner, struct error *err)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct json json = begin_event(&body, "admin", id);
+    audit_write_caller(&json, log, NULL);
+    json_string(&json, "action", action);
+    json_string(&json, "owner", owner);
+    return end_event(log, &json, &body, AUDIT_ON_DISK, err);
+}
+
 int audit_snapshot(const struct audit_log *log, const char *event, const char *id, const char *role, struct error *err)
 {
     AUTO_BUFFER struct buffer body = {0};

@@ -101,3 +101,5 @@ struct port_use {
 
 int audit_port_open(const struct audit_log *log, unsigned port, struct error *err);
 int audit_port_use(const struct audit_log *log, const struct port_use *uses, size_t count, struct error *err);
+/* The log's caller has done that to a run, session or snapshot of another. */
+int audit_admin(const struct audit_log *log, const char *action, const char *id, const char *owner, struct error *err);

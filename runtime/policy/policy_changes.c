@@ -375,6 +375,8 @@ static void compare_callers(struct comparison *comparison)
         for (size_t j = 0; j < is->roles.count; j++)
             if (!names_contain(&was->roles, is->roles.items[j]))
                 WEAKER(comparison, "gains the role %s", is->roles.items[j]);
+        if (is->is_admin && !was->is_admin)
+            WEAKER(comparison, "becomes an admin, who may end and delete every caller's work");
         if (index < 0)
             CHANGED(comparison, "is new");
         else

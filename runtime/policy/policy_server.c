@@ -136,13 +136,25 @@ static int check_distinct(const struct server_settings *settings, const struct f
     return 0;
 }
 
+static int read_quota(const struct field *field, struct quota *quota, struct error *err)
+{
+    if (field_map(field, KEYS("concurrency", "memory", "sessions", "storage"), err) < 0 ||
+        limit_read(MEMBER(field, "concurrency"), LIMIT_PIDS, &quota->concurrency, err) < 0 ||
+        limit_read(MEMBER(field, "memory"), LIMIT_MEMORY, &quota->memory_bytes, err) < 0 ||
+        limit_read(MEMBER(field, "sessions"), LIMIT_PIDS, &quota->sessions, err) < 0)
+        return -1;
+    return limit_read(MEMBER(field, "storage"), LIMIT_DISK, &quota->storage_bytes, err);
+}
+
 static int read_caller(struct policy *policy, const struct field *entry, struct error *err)
 {
     struct server_settings *settings = &policy->server;
     struct caller *caller = ARENA_PUSH(&policy->arena, settings->callers, settings->caller_count);
     uint64_t uid = UINT64_MAX;
     caller->name = "";
-    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles"), err) < 0 ||
+    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles", "quota", "admin"), err) < 0 ||
+        read_quota(MEMBER(entry, "quota"), &caller->quota, err) < 0 ||
+        field_bool(MEMBER(entry, "admin"), &caller->is_admin, err) < 0 ||
         read_description(MEMBER(entry, "description"), &(const char *){NULL}, err) < 0 ||
         field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &caller->name, err) < 0 ||
         require_one_of(entry, "uid", "token_sha256", err) < 0 ||

@@ -11,11 +11,18 @@
 
 enum { CALLER_NAME_MAX = 127 };
 
+/* 0 where the policy sets none. */
+struct quota {
+    uint64_t concurrency, memory_bytes, sessions, storage_bytes;
+};
+
 struct caller {
     const char *name;
     int64_t uid;         /* -1 if it is known by its token */
     struct names tokens; /* their digests, in lower case; empty if it is known by its uid */
     struct names roles;  /* with patterns expanded */
+    struct quota quota;
+    bool is_admin;
 };
 
 struct pool_settings {

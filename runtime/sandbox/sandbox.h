@@ -120,6 +120,8 @@ struct sandbox_operations {
 
     /* The rest may be NULL. */
     void (*set_mode)(struct sandbox *sandbox, enum sandbox_mode mode);
+    /* Gives it that fraction of a sandbox's usual CPU weight. */
+    void (*divide_cpu_weight)(struct sandbox *sandbox, uint32_t divisor);
     /* Brings up to date what the job reads of its own use of memory and CPU time. */
     void (*show_usage)(struct sandbox *sandbox);
     /* Shows a session the present contents of its role's mounts. After a failure the sandbox is still sound. */

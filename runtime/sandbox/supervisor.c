@@ -197,6 +197,8 @@ static bool exchange(struct supervisor *supervisor, int fd, int64_t deadline)
         watched[FIRST_EVENT_FD + i] = (struct pollfd){sandbox->event_fds[i], POLLIN, 0};
     if (supervisor->is_ready)
         deadline = MIN(deadline, supervisor->gone_at);
+    int64_t share_is_due = cpu_share_update(&supervisor->cpu_share, sandbox, supervisor_has_processes(supervisor));
+    deadline = MIN(deadline, share_is_due);
     loop_wait(&supervisor->loop, watched, COUNT_OF(watched),
               !had_room && link_has_room(&supervisor->link) ? 0 : deadline);
 
@@ -415,6 +417,7 @@ int supervisor_drop_privilege(struct supervisor *supervisor, struct error *err)
 void supervisor_close(struct supervisor *supervisor, enum teardown teardown)
 {
     egress_free(&supervisor->egress);
+    cpu_share_count(&supervisor->cpu_share, &supervisor->sandbox);
     sandbox_destroy(&supervisor->sandbox, teardown);
     loop_free(&supervisor->loop);
     link_free(&supervisor->link);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "runtime/sandbox/cpu_share.h"
 #include "runtime/sandbox/egress.h"
 #include "runtime/sandbox/sandbox.h"
 
@@ -17,6 +18,7 @@ struct supervisor {
     struct link link;
     struct loop loop;
     struct egress egress;
+    struct cpu_share cpu_share;
 
     struct kernel_identity kernel; /* as the init reported it */
     struct buffer runtime_stderr;  /* only its beginning */

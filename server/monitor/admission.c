@@ -40,15 +40,24 @@ static uint64_t added_memory(const struct admission_entry *entry)
 
 static void recount_session(struct admission *admission, struct admission_session *session)
 {
-    admission->added_by_sessions -= session->memory_added;
-    session->memory_added = session->running_with_memory ? room_to_grow(session) : 0;
-    admission->added_by_sessions += session->memory_added;
+    uint64_t added = session->running_with_memory ? room_to_grow(session) : 0;
+    bool is_at_work = session->running_with_memory || (session->memory_held && !room_to_grow(session));
+    admission->added_by_sessions += added - session->memory_added;
+    session->share->memory += added - session->memory_added;
+    session->share->sandboxes += (size_t)is_at_work - session->is_at_work;
+    session->memory_added = added;
+    session->is_at_work = is_at_work;
 }
 
 /* `change` is 1 or -1. */
-static void count_running(struct admission *admission, const struct admission_entry *entry, int change)
+static void count_running(struct admission *admission, struct admission_entry *entry, int change)
 {
     struct admission_session *session = entry->session;
+    if (change > 0)
+        entry->own_memory = session ? 0 : added_memory(entry);
+    entry->share->memory += (uint64_t)change * entry->own_memory;
+    entry->share->sandboxes += (size_t)change * (entry->own_memory > 0);
+    entry->share->slots += (size_t)change * takes_slot(entry);
     if (!entry->is_long_lived)
         entry->share->running += (size_t)change;
     if (entry->batch)
@@ -172,11 +181,31 @@ static bool cannot_fit_beside_sessions(const struct admission *admission, const 
     return more && admission->held_by_sessions + more > admission->settings->memory_bytes;
 }
 
+static bool lacks_own_slot(const struct admission_entry *entry)
+{
+    return takes_slot(entry) && entry->share->slots_max && entry->share->slots >= entry->share->slots_max;
+}
+
+/* By how much it would pass its caller's quota, if the caller had `committed`. Its only sandbox may be larger than
+ * that. */
+static uint64_t memory_over_quota(const struct admission_entry *entry, uint64_t committed)
+{
+    uint64_t more = added_memory(entry), most = entry->share->memory_max;
+    uint64_t others = committed - (entry->session ? entry->session->memory_held : 0);
+    return more && most && committed + more > most ? MIN(committed + more - most, others) : 0;
+}
+
+static bool is_over_quota(const struct admission_entry *entry)
+{
+    return lacks_own_slot(entry) || memory_over_quota(entry, entry->share->memory);
+}
+
 /* Whether it waits for something other than the end of running jobs. Other requests may then pass it. */
 static bool is_passed_over(const struct admission *admission, const struct load *load,
                            const struct admission_entry *entry)
 {
-    return cannot_fit_beside_sessions(admission, entry) || waits_for_other_than_memory(admission, load, entry);
+    return cannot_fit_beside_sessions(admission, entry) || memory_over_quota(entry, entry->share->held_by_sessions) ||
+           waits_for_other_than_memory(admission, load, entry);
 }
 
 static bool fits_without_slot(const struct admission *admission, const struct load *load,
@@ -203,14 +232,24 @@ static bool comes_before(const struct admission_entry *one, const struct admissi
     return one->share->last_turn < other->share->last_turn;
 }
 
-/* A large job whose turn it is holds back smaller ones that would fit, or it might never start. */
+/*
+ * A large job whose turn it is holds back smaller ones that would fit, or it might never start. If it is its caller's
+ * quota that it waits for, it holds back only that caller's.
+ */
 static struct admission_entry *next_to_start(const struct admission *admission)
 {
     struct load load = admission_load(admission);
     struct admission_entry *best = NULL;
+    for (struct admission_entry *entry = admission->waiting; entry; entry = entry->next)
+        entry->share->is_held_back = false;
     for (struct admission_entry *entry = admission->waiting; entry; entry = entry->next) {
-        if (is_passed_over(admission, &load, entry))
+        if (is_passed_over(admission, &load, entry) ||
+            (entry->share->is_held_back && takes_slot(entry) && added_memory(entry)))
             continue;
+        if (is_over_quota(entry)) {
+            entry->share->is_held_back |= !admission_slots_held(entry);
+            continue;
+        }
         if (!takes_slot(entry) && fits_without_slot(admission, &load, entry))
             return entry;
         if (takes_slot(entry) && (!best || comes_before(entry, best)))
@@ -221,15 +260,44 @@ static struct admission_entry *next_to_start(const struct admission *admission)
     return has_memory_room(admission, &load, added_memory(best)) ? best : NULL;
 }
 
-const struct admission_entry *admission_next_in_turn(const struct admission *admission)
+const struct admission_entry *admission_next_in_turn(const struct admission *admission,
+                                                     const struct admission_entry *running)
 {
     struct load load = admission_load(admission);
     const struct admission_entry *best = NULL;
     for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next)
-        if ((takes_slot(entry) || takes_memory(entry)) && !is_passed_over(admission, &load, entry) &&
-            (!best || comes_before(entry, best)))
+        if ((takes_slot(entry) || takes_memory(entry)) && (!best || comes_before(entry, best)) &&
+            (entry->share == running->share || !is_over_quota(entry)) && !is_passed_over(admission, &load, entry))
             best = entry;
     return best;
+}
+
+const char *admission_waits_for(const struct admission *admission, const struct admission_entry *entry)
+{
+    struct load load = admission_load(admission);
+    if (entry->is_blocked)
+        return "key";
+    if (waits_for_session(entry))
+        return "session";
+    if (has_too_much_unread(admission, entry->share))
+        return "unread results";
+    if (lacks_own_slot(entry))
+        return "quota.concurrency";
+    if (is_over_quota(entry) || entry->share->is_held_back)
+        return "quota.memory";
+    if (entry->is_refusal || entry->is_chore)
+        return "a worker";
+    if (!has_disk_room(admission, &load, entry))
+        return "disk space";
+    return takes_slot(entry) && load.running >= admission->settings->concurrency ? "server.concurrency"
+                                                                                 : "server.memory";
+}
+
+static void refuse_as_busy(struct admission *admission, struct admission_entry *entry, const char *what)
+{
+    struct error why;
+    error_set(&why, ERROR_BUSY, "%s, waiting for %s; try again", what, admission_waits_for(admission, entry));
+    refuse(admission, entry, &why);
 }
 
 static void start_what_may(struct admission *admission)
@@ -244,7 +312,6 @@ static void start_what_may(struct admission *admission)
 
 bool admission_submit(struct admission *admission, struct admission_entry *entry)
 {
-    static const struct error full = {ERROR_BUSY, "the server is full, and so is your queue; try again"};
     struct admission_share *share = entry->share;
     struct admission_entry **place = &admission->waiting;
     if (entry->is_long_lived && session_is_full(entry)) {
@@ -271,7 +338,19 @@ bool admission_submit(struct admission *admission, struct admission_entry *entry
         return false;
     if (share->waiting <= admission->settings->queue && share->waiting_bytes <= WAITING_BYTES_PER_CALLER)
         return true;
-    refuse(admission, waiting, &full);
+    refuse_as_busy(admission, waiting, "your queue is full of requests (server.queue)");
+    return false;
+}
+
+/* `needed` must be freed in any case. The rest of `wanted` is memory that running jobs may soon give back. */
+static bool pause_for(struct admission *admission, const struct admission_entry *entry, uint64_t needed,
+                      uint64_t wanted, const struct admission_share *owner, int64_t *wake)
+{
+    if (needed && admission->hooks->make_room(needed, entry->session, owner))
+        return true;
+    if (admission->hooks->now() >= entry->arrived + WAIT_BEFORE_PAUSING)
+        return admission->hooks->make_room(wanted, entry->session, owner);
+    *wake = MIN(*wake, entry->arrived + WAIT_BEFORE_PAUSING);
     return false;
 }
 
@@ -281,16 +360,16 @@ static bool make_room(struct admission *admission, int64_t *wake)
     const struct load load = admission_load(admission);
     const uint64_t most = admission->settings->memory_bytes;
     for (const struct admission_entry *entry = admission->waiting; entry; entry = entry->next) {
-        uint64_t more = added_memory(entry);
-        if (!more || load.memory + more <= most || waits_for_other_than_memory(admission, &load, entry) ||
+        const struct admission_share *share = entry->share;
+        uint64_t more = added_memory(entry), over_quota = memory_over_quota(entry, share->memory);
+        if (!more || (load.memory + more <= most && !over_quota) || lacks_own_slot(entry) ||
+            waits_for_other_than_memory(admission, &load, entry) ||
             (takes_slot(entry) && load.running >= admission->settings->concurrency))
             continue;
-        if (cannot_fit_beside_sessions(admission, entry) &&
-            admission->hooks->make_room(admission->held_by_sessions + more - most, entry->session))
-            return true;
-        if (admission->hooks->now() < entry->arrived + WAIT_BEFORE_PAUSING)
-            *wake = MIN(*wake, entry->arrived + WAIT_BEFORE_PAUSING);
-        else if (admission->hooks->make_room(load.memory + more - most, entry->session))
+        uint64_t needed = cannot_fit_beside_sessions(admission, entry) ? admission->held_by_sessions + more - most : 0;
+        if (over_quota ? pause_for(admission, entry, memory_over_quota(entry, share->held_by_sessions), over_quota,
+                                   share, wake)
+                       : pause_for(admission, entry, needed, load.memory + more - most, NULL, wake))
             return true;
     }
     return false;
@@ -298,10 +377,9 @@ static bool make_room(struct admission *admission, int64_t *wake)
 
 int64_t admission_tick(struct admission *admission)
 {
-    static const struct error waited = {ERROR_BUSY, "the request waited for all of server.queue_timeout; try again"};
     int64_t timeout = (int64_t)admission->settings->queue_timeout_ms * MILLISECOND;
     while (admission->waiting && admission->hooks->now() >= admission->waiting->arrived + timeout)
-        refuse(admission, admission->waiting, &waited);
+        refuse_as_busy(admission, admission->waiting, "the request spent all of server.queue_timeout");
     int64_t wake = NEVER;
     do
         start_what_may(admission);
@@ -312,6 +390,8 @@ int64_t admission_tick(struct admission *admission)
 void admission_set_memory_held(struct admission *admission, struct admission_session *session, uint64_t bytes)
 {
     admission->held_by_sessions += bytes - session->memory_held;
+    session->share->held_by_sessions += bytes - session->memory_held;
+    session->share->memory += bytes - session->memory_held;
     session->memory_held = bytes;
     recount_session(admission, session);
 }

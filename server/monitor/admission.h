@@ -1,7 +1,8 @@
 /*
  * When a request may start. There are caps on how many jobs run, on the sum of their memory limits, and on the disk
- * space that their results may need. Each caller has a bounded share of the queue, and the next turn goes to the caller
- * with the fewest running. It makes no system call: the clock, the disk and the workers are behind its hooks.
+ * space that their results may need. Each caller has quotas of the first two and a bounded share of the queue, and the
+ * next turn goes to the caller with the fewest running. It makes no system call: the clock, the disk and the workers
+ * are behind its hooks.
  */
 #pragma once
 
@@ -21,6 +22,11 @@ struct admission_share {
     /* Results that hold files until their clients have read them. With too many, the caller's next job waits. */
     size_t unread_replies;
     uint64_t unread_bytes;
+
+    uint64_t slots_max, memory_max;    /* its quotas; 0 for none */
+    size_t slots, sandboxes;           /* the second are those in which something runs */
+    uint64_t memory, held_by_sessions; /* the first includes the second */
+    bool is_held_back;                 /* only while the queue is being searched */
 };
 
 /* A session runs so many requests of each class at once, so that a flood of one class holds up no other. */
@@ -32,13 +38,15 @@ enum request_class {
 };
 enum { SESSION_JOBS_MAX = 32, SESSION_BRIEF_MAX = 64, SESSION_LONG_LIVED_MAX = 256 };
 
-/* Set `memory_limit` and `is_open`, and zero the rest. */
+/* Set the first three members, and zero the rest. */
 struct admission_session {
+    struct admission_share *share;
     uint64_t memory_limit; /* what it counts as while a request that needs memory runs in it */
     bool is_open;          /* its sandbox has started */
     uint64_t memory_held;  /* what it counts as otherwise; see admission_set_memory_held */
     uint64_t memory_added; /* the difference while that applies, or 0 */
     size_t running[CLASS_COUNT], running_with_memory;
+    bool is_at_work;
 };
 
 enum entry_state { ENTRY_OUTSIDE, ENTRY_WAITING, ENTRY_RUNNING };
@@ -57,6 +65,7 @@ struct admission_entry {
     bool is_chore;         /* it needs a worker only for a moment; with the refusals, there are few at once */
     bool is_blocked;       /* it keeps its place, but cannot start */
     uint64_t memory;       /* outside a session */
+    uint64_t own_memory;   /* what it has added to its share, apart from its session */
     uint64_t body_bytes;   /* what it holds on the disk while it waits */
     uint64_t result_bytes; /* the most that its result can take on the disk */
 };
@@ -70,8 +79,9 @@ struct admission_hooks {
     void (*start)(struct admission_entry *entry);
     /* The entry has been removed. */
     void (*refuse)(struct admission_entry *entry, const struct error *why);
-    /* Frees that much of what idle sessions other than `spared` hold, or else frees none and returns false. */
-    bool (*make_room)(uint64_t bytes, const struct admission_session *spared);
+    /* Frees that much of what idle sessions other than `spared` hold, or else frees none and returns false. It takes
+     * only those of `owner`, unless that is NULL. */
+    bool (*make_room)(uint64_t bytes, const struct admission_session *spared, const struct admission_share *owner);
 };
 
 /* Set the first two members, and zero the rest. */
@@ -93,8 +103,11 @@ void admission_remove(struct admission *admission, struct admission_entry *entry
  */
 int64_t admission_tick(struct admission *admission);
 
-/* After a tick: the first of those that wait only for a running job to end, or NULL. */
-const struct admission_entry *admission_next_in_turn(const struct admission *admission);
+/* After a tick: the first of those that might start if that running entry ended, or NULL. */
+const struct admission_entry *admission_next_in_turn(const struct admission *admission,
+                                                     const struct admission_entry *running);
+/* What holds up a waiting entry, by its name in the policy where it has one. */
+const char *admission_waits_for(const struct admission *admission, const struct admission_entry *entry);
 /* By the batch for which the entry asks, if any. */
 size_t admission_slots_held(const struct admission_entry *entry);
 

@@ -70,7 +70,7 @@ void batch_take_report(struct queued_request *batch, const struct worker_report 
     if (report->kind == REPORT_WANTS_SLOT)
         queue_slot(batch);
     else if (report->kind == REPORT_BATCH_JOB)
-        metrics_count_run(batch->role, report, report->duration);
+        metrics_count_run(batch, report, report->duration);
     else if (report->kind == REPORT_SLOT_FREE && (slot = find_slot(queue_admission()->running, batch, report->slot)))
         queue_free(slot);
 }
@@ -106,18 +106,16 @@ static int64_t due_back_at(const struct queued_request *slot, const struct queue
 
 int64_t batches_tick(void)
 {
-    struct admission_entry *entry = queue_admission()->running;
-    while (entry && !entry->batch)
-        entry = entry->next;
-    const struct admission_entry *waiting = entry ? admission_next_in_turn(queue_admission()) : NULL;
-    if (!waiting)
+    const struct admission *admission = queue_admission();
+    struct queued_request *chosen = NULL;
+    int64_t earliest = NEVER;
+    if (!admission->waiting)
         return NEVER;
     if (clock_now() < next_recall)
         return next_recall;
-    struct queued_request *chosen = NULL;
-    int64_t earliest = NEVER;
-    for (; entry; entry = entry->next) {
-        int64_t due = entry->batch ? due_back_at(REQUEST_OF(entry), REQUEST_OF(waiting)) : NEVER;
+    for (struct admission_entry *entry = admission->running; entry; entry = entry->next) {
+        const struct admission_entry *waiting = entry->batch ? admission_next_in_turn(admission, entry) : NULL;
+        int64_t due = waiting ? due_back_at(REQUEST_OF(entry), REQUEST_OF(waiting)) : NEVER;
         if (due < earliest) {
             earliest = due;
             chosen = REQUEST_OF(entry);

@@ -2,6 +2,7 @@
 
 #include <nettle/memops.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 static struct account *accounts;
@@ -72,9 +73,61 @@ struct account *account_of(const char *name)
         account = account->next;
     if (!account) {
         account = xcalloc(1, sizeof(*account));
-        account->next = accounts;
+        *account =
+            (struct account){.next = accounts, .number = accounts ? accounts->number + 1 : 1, .is_removed = true};
         snprintf(account->name, sizeof(account->name), "%s", name);
         accounts = account;
     }
     return account;
+}
+
+struct account *accounts_first(void)
+{
+    return accounts;
+}
+
+/* It leaves the other callers a quarter, and at least one slot. */
+static uint64_t default_quota(uint64_t whole)
+{
+    return MAX(whole - MAX(whole / 4, 1), 1);
+}
+
+void accounts_use_settings(const struct server_settings *settings)
+{
+    for (struct account *account = accounts; account; account = account->next)
+        account->is_removed = true;
+    account_of(OPERATOR_NAME)->is_removed = false;
+    for (size_t i = 0; i < settings->caller_count; i++) {
+        struct account *account = account_of(settings->callers[i].name);
+        bool is_one_of_several = account->has_default_quota = settings->caller_count > 1;
+        account->is_removed = false;
+        account->quota = settings->callers[i].quota;
+        account->share.slots_max = account->quota.concurrency
+                                       ?: is_one_of_several ? default_quota(settings->concurrency)
+                                                            : 0;
+        account->share.memory_max = account->quota.memory_bytes
+                                        ?: is_one_of_several ? default_quota(settings->memory_bytes)
+                                                             : 0;
+    }
+}
+
+double account_memory_byte_seconds(const struct account *account)
+{
+    const struct caller_counts *counts = &account->counts;
+    return counts->memory_byte_seconds + (double)counts->memory * (double)(clock_now() - counts->memory_since) / SECOND;
+}
+
+void accounts_update(void)
+{
+    for (struct account *account = accounts; account; account = account->next) {
+        struct caller_counts *counts = &account->counts;
+        struct cpu_account *cpu = cpu_account_at(account->number);
+        if (cpu && cpu->sandboxes != account->share.sandboxes)
+            cpu->sandboxes = (uint32_t)account->share.sandboxes;
+        if (counts->memory == account->share.memory)
+            continue;
+        counts->memory_byte_seconds = account_memory_byte_seconds(account);
+        counts->memory = account->share.memory;
+        counts->memory_since = clock_now();
+    }
 }

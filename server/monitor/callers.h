@@ -2,13 +2,34 @@
 #pragma once
 
 #include "runtime/policy/policy.h"
+#include "runtime/result/result.h"
+#include "runtime/sandbox/cpu_share.h"
 #include "server/monitor/admission.h"
+
+enum { WAIT_BUCKET_COUNT = 5 };
+
+/* For the metrics. */
+struct caller_counts {
+    uint64_t runs[STATUS_EXEC_FAILED + 1], refusals[ERROR_CANCELLED + 1];
+    uint64_t waits, waits_within[WAIT_BUCKET_COUNT];
+    double wait_seconds;
+    /* The first is up to `memory_since`, from when it has had `memory`. */
+    double memory_byte_seconds;
+    uint64_t memory;
+    int64_t memory_since;
+};
 
 /* One for each caller's name. It is never freed, so it outlasts a reload. */
 struct account {
     struct account *next;
     char name[CALLER_NAME_MAX + 1];
+    uint32_t number; /* of its CPU account */
+    struct quota quota;
+    bool has_default_quota; /* where `quota` has none; it is one of several callers */
+    bool is_removed;        /* from the policy */
     struct admission_share share;
+    struct caller_counts counts;
+    uint64_t snapshot_bytes;
     struct account_keys *keys; /* private to keys.c; NULL until it has used a key */
 };
 
@@ -27,3 +48,9 @@ bool uid_is_known(const struct policy *policy, int64_t uid);
 
 /* Makes it if there is none. */
 struct account *account_of(const char *name);
+struct account *accounts_first(void);
+/* Call it at the start and after each reload. */
+void accounts_use_settings(const struct server_settings *settings);
+/* Call it whenever admission may have changed what callers have. */
+void accounts_update(void);
+double account_memory_byte_seconds(const struct account *account);

@@ -15,6 +15,7 @@ static struct engine engine = {.state.fd = -1, .audit.fd = -1};
 static struct policy *in_force;
 static int policy_text = -1;
 static uint64_t reloads;
+static bool last_reload_failed;
 
 void config_free_policy(struct policy *policy)
 {
@@ -89,6 +90,7 @@ const struct policy *config_policy(void)
 struct policy *config_reload(struct error *err)
 {
     struct policy *policy = load_policy(err), *old = in_force;
+    last_reload_failed = true;
     if (!policy)
         return NULL;
     AUTO_CLOSE int file = memfd_create("policy", MFD_CLOEXEC);
@@ -103,7 +105,13 @@ struct policy *config_reload(struct error *err)
     policy_text = take_fd(&file);
     in_force = policy;
     reloads++;
+    last_reload_failed = false;
     return old;
+}
+
+bool config_last_reload_failed(void)
+{
+    return last_reload_failed;
 }
 
 struct shared_policy config_shared_policy(void)

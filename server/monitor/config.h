@@ -15,6 +15,7 @@ const struct policy *config_policy(void);
 /* Puts the file's present policy in force, and returns the old one for config_free_policy; or NULL, changing nothing.
  */
 struct policy *config_reload(struct error *err);
+bool config_last_reload_failed(void);
 void config_free_policy(struct policy *policy);
 
 /* How other processes get the policy after a reload. They are sent the text that was checked here, since the file may

@@ -5,6 +5,7 @@
 #include "runtime/base/files.h"
 #include "runtime/base/sockets.h"
 #include "server/monitor/batches.h"
+#include "server/monitor/caller_metrics.h"
 #include "server/monitor/capacity.h"
 #include "server/monitor/config.h"
 #include "server/monitor/drain.h"
@@ -12,6 +13,7 @@
 #include "server/monitor/metrics.h"
 #include "server/monitor/pools.h"
 #include "server/monitor/request_plan.h"
+#include "server/monitor/runs.h"
 #include "server/monitor/session_requests.h"
 #include "server/monitor/sessions.h"
 #include "server/monitor/workers.h"
@@ -87,25 +89,6 @@ static struct queued_request *find_run(const struct account *account, const char
     }
     error_set(err, ERROR_NOT_FOUND, "you have no such run; it may have ended");
     return NULL;
-}
-
-/* A run can be named by its key as well as its id, since a client does not learn the id while the run still waits. */
-static void cancel_run(struct queued_request *request)
-{
-    static const struct error cancelled = {ERROR_CANCELLED, "its caller cancelled it before its turn"};
-    const struct request_message *message = &request->command.message;
-    struct error err;
-    struct queued_request *run = message->path[0] ? key_find_request(request->account, message->path, &err)
-                                                  : find_run(request->account, message->target, &err);
-    if (!run) {
-        queue_refuse(request, &err);
-        return;
-    }
-    if (run->entry.state == ENTRY_RUNNING)
-        workers_cancel_request(run);
-    else
-        queue_refuse(run, &cancelled);
-    queue_confirm(request);
 }
 
 /* If there is none, this refuses the request. */
@@ -189,6 +172,7 @@ static void send_metrics(struct queued_request *request)
 {
     AUTO_BUFFER struct buffer text = {0};
     metrics_write(&text);
+    caller_metrics_write(&text, request->command.is_admin ? NULL : request->account);
     queue_answer(request, EVENT_METRICS, &text);
 }
 
@@ -213,6 +197,7 @@ static int meet_needs(struct queued_request *request, struct error *err)
     if (caller_identify(config_policy(), &request->credentials, &caller, err) < 0)
         return -1;
     request->account = account_of(caller_name(caller));
+    request->command.is_admin = !caller || caller->is_admin;
     return needs->session == SESSION_EXISTING ? sessions_attach(request, err) : 0;
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/monitor/config.h"
 #include "server/monitor/pools.h"
 #include "server/monitor/sessions.h"
 
@@ -39,9 +40,16 @@ static struct role_metrics *find_or_add_role(const char *name)
     return *link;
 }
 
-void metrics_count_run(const char *role, const struct worker_report *report, int64_t duration)
+void metrics_count_refusal(const struct queued_request *request, enum error_code code)
 {
-    struct role_metrics *metrics = find_or_add_role(role);
+    if (request->account && code != ERROR_NONE)
+        request->account->counts.refusals[code]++;
+}
+
+void metrics_count_run(const struct queued_request *request, const struct worker_report *report, int64_t duration)
+{
+    struct role_metrics *metrics = find_or_add_role(request->role);
+    request->account->counts.runs[report->status]++;
     double seconds = (double)duration / SECOND;
     metrics->runs[report->warm][report->status]++;
     metrics->count[report->warm]++;
@@ -50,14 +58,14 @@ void metrics_count_run(const char *role, const struct worker_report *report, int
         metrics->within[report->warm][i] += seconds <= bucket_seconds[i];
 }
 
-static void declare(struct buffer *out, const char *name, const char *type, const char *help)
+void metrics_declare(struct buffer *out, const char *name, const char *type, const char *help)
 {
     buffer_format(out, "# HELP runtier_%s %s\n# TYPE runtier_%s %s\n", name, help, name, type);
 }
 
 static void write_gauge(struct buffer *out, const char *name, const char *help, uint64_t value)
 {
-    declare(out, name, "gauge", help);
+    metrics_declare(out, name, "gauge", help);
     buffer_format(out, "runtier_%s %" PRIu64 "\n", name, value);
 }
 
@@ -74,18 +82,19 @@ static void write_durations(struct buffer *out, const struct role_metrics *role,
 
 static void write_counters(struct buffer *out)
 {
-    declare(out, "http_responses_total", "counter", "Responses, by status code.");
+    metrics_declare(out, "http_responses_total", "counter", "Responses, by status code.");
     for (int status = 0; status < STATUS_LABEL_END; status++)
         if (replies[status])
             buffer_format(out, "runtier_http_responses_total{code=\"%d\"} %" PRIu64 "\n", status, replies[status]);
-    declare(out, "runs_total", "counter", "Requests to run a job, by their result's status.");
+    metrics_declare(out, "runs_total", "counter", "Requests to run a job, by their result's status.");
     for (const struct role_metrics *role = roles; role; role = role->next)
         for (int warm = 0; warm < 2; warm++)
             for (enum status status = 0; status <= STATUS_EXEC_FAILED; status++)
                 if (role->runs[warm][status])
                     buffer_format(out, "runtier_runs_total{role=\"%s\",status=\"%s\",warm=\"%s\"} %" PRIu64 "\n",
                                   role->role, status_name(status), warm ? "true" : "false", role->runs[warm][status]);
-    declare(out, "run_seconds", "histogram", "From a request's arrival to its result, with the wait in the queue.");
+    metrics_declare(out, "run_seconds", "histogram",
+                    "From a request's arrival to its result, with the wait in the queue.");
     for (const struct role_metrics *role = roles; role; role = role->next)
         for (int warm = 0; warm < 2; warm++)
             if (role->count[warm])
@@ -96,20 +105,29 @@ void metrics_write(struct buffer *out)
 {
     struct load load = admission_load(queue_admission());
     struct pool_level pool;
+    struct statvfs disk;
     write_counters(out);
     write_gauge(out, "running", "Jobs that are running.", load.running);
     write_gauge(out, "queued", "Requests that wait for their turn.", load.waiting);
     write_gauge(out, "memory_committed_bytes", "What counts against server.memory.", load.memory);
+    write_gauge(out, "concurrency_limit", "server.concurrency.", queue_admission()->settings->concurrency);
+    write_gauge(out, "memory_limit_bytes", "server.memory.", queue_admission()->settings->memory_bytes);
+    if (queue_admission()->hooks->measure_disk(&disk)) {
+        write_gauge(out, "disk_size_bytes", "The size of the state directory's disk.", disk.f_blocks * disk.f_frsize);
+        write_gauge(out, "disk_free_bytes", "What is free on it.", disk.f_bavail * disk.f_frsize);
+    }
+    write_gauge(out, "last_reload_failed", "1 if the policy's files were refused at the last reload.",
+                config_last_reload_failed());
     write_gauge(out, "sessions", "Open sessions.", sessions_count(NULL).running);
     write_gauge(out, "sessions_paused", "Sessions that have files and no sandbox.", sessions_count(NULL).paused);
     write_gauge(out, "sandboxes_ending", "Used sandboxes that are being torn down.", workers_count_leaving());
-    declare(out, "pool_size", "gauge", "How many members a role's pool is to have.");
+    metrics_declare(out, "pool_size", "gauge", "How many members a role's pool is to have.");
     for (size_t i = 0; pools_level(i, &pool); i++)
         buffer_format(out, "runtier_pool_size{role=\"%s\"} %zu\n", pool.role, pool.size);
-    declare(out, "pool_ready", "gauge", "Members that wait for a job.");
+    metrics_declare(out, "pool_ready", "gauge", "Members that wait for a job.");
     for (size_t i = 0; pools_level(i, &pool); i++)
         buffer_format(out, "runtier_pool_ready{role=\"%s\"} %zu\n", pool.role, pool.ready);
-    declare(out, "pool_sessions_ready", "gauge", "Members with a volume that wait for a session.");
+    metrics_declare(out, "pool_sessions_ready", "gauge", "Members with a volume that wait for a session.");
     for (size_t i = 0; pools_level(i, &pool); i++)
         buffer_format(out, "runtier_pool_sessions_ready{role=\"%s\"} %zu\n", pool.role, pool.ready_for_sessions);
 }

@@ -1,9 +1,11 @@
 /* The server's metrics, in Prometheus's text format. */
 #pragma once
 
-#include "server/worker/control.h"
+#include "server/monitor/queue.h"
 
 /* By its status_label. */
 void metrics_count_reply(unsigned label);
-void metrics_count_run(const char *role, const struct worker_report *report, int64_t duration);
+void metrics_count_run(const struct queued_request *request, const struct worker_report *report, int64_t duration);
 void metrics_write(struct buffer *out);
+void metrics_count_refusal(const struct queued_request *request, enum error_code code);
+void metrics_declare(struct buffer *out, const char *name, const char *type, const char *help);

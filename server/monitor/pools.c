@@ -13,6 +13,8 @@
 
 #define FIRST_BACK_OFF (250 * MILLISECOND)
 #define LONGEST_BACK_OFF (60 * SECOND)
+/* How long a pool counts as shared after two callers have asked for it in turn. */
+#define SHARING_MEMORY (60 * SECOND)
 #define LOW_POOL_DELAY (50 * MILLISECOND)
 
 struct pool_member {
@@ -32,6 +34,8 @@ struct pool {
     size_t starting, ready;
     unsigned failures; /* in a row */
     int64_t retry_at, last_taken;
+    const struct account *last_caller;
+    int64_t is_shared_until;
     bool has_filled;
     bool is_failing; /* no member has become ready since the last failure */
 };
@@ -109,11 +113,23 @@ static struct pool *find_pool(const char *role, bool has_volumes)
     return NULL;
 }
 
-struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job)
+/* While callers share a pool, one with several jobs running leaves up to half of it, or it would make every job cold.
+ */
+static size_t left_for_others(struct pool *pool, const struct account *account)
+{
+    if (pool->last_caller && pool->last_caller != account)
+        pool->is_shared_until = clock_now() + SHARING_MEMORY;
+    pool->last_caller = account;
+    size_t other_jobs = account->share.slots - MIN(account->share.slots, 1);
+    return clock_now() < pool->is_shared_until ? MIN(other_jobs, pool->size / 2) : 0;
+}
+
+struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job,
+                          const struct account *account)
 {
     struct pool *pool = find_pool(role, needs_volume);
     struct pool_member *oldest = NULL;
-    if (!pool || pool->ready == 0)
+    if (!pool || pool->ready <= left_for_others(pool, account))
         return NULL;
     for (struct pool_member *member = pool->members; member; member = member->next)
         if (member->is_ready && pool_key_serves(&member->key, job))

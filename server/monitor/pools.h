@@ -9,7 +9,8 @@ void pools_open(void);
 void pools_close(void);
 
 /* The worker of a waiting member that suits a job or a session, or NULL. */
-struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job);
+struct worker *pools_take(const char *role, bool needs_volume, const struct pool_key *job,
+                          const struct account *account);
 void pools_take_report(struct pool_member *member, const struct worker_report *report);
 /* Until then, only a pool that is running low starts a member. */
 void pools_put_off_refill(int64_t until);

@@ -4,11 +4,13 @@
 
 #include "runtime/base/files.h"
 #include "server/monitor/batches.h"
+#include "server/monitor/caller_metrics.h"
 #include "server/monitor/config.h"
 #include "server/monitor/keys.h"
 #include "server/monitor/log.h"
 #include "server/monitor/metrics.h"
 #include "server/monitor/sessions.h"
+#include "server/monitor/storage.h"
 #include "server/monitor/workers.h"
 #include "server/protocol/status_label.h"
 
@@ -22,6 +24,8 @@ static void start(struct admission_entry *entry)
     struct queued_request *request = REQUEST_OF(entry);
     struct error err;
     watch_remove(&request->reply);
+    if (entry->needs_slot && !entry->is_refusal && !entry->batch)
+        caller_metrics_count_wait(request->account, clock_now() - entry->arrived);
     /* An earlier request for a session of the same name may have created it meanwhile. */
     if (entry->creates_session && entry->session && entry->session->is_open)
         queue_answer_session(request, session_of(request), ANSWER_JOINED);
@@ -31,7 +35,7 @@ static void start(struct admission_entry *entry)
         queue_refuse(request, &request->command.refusal);
     else if (entry->batch)
         batch_answer_slot(request, NULL);
-    else if (workers_start_request(request, &err) < 0)
+    else if (storage_check_quota(request, &err) < 0 || workers_start_request(request, &err) < 0)
         queue_refuse(request, &err);
 }
 
@@ -134,8 +138,10 @@ void queue_refuse(struct queued_request *request, const struct error *err)
     }
     if (request->entry.batch)
         batch_answer_slot(request, err);
-    if (!request_needs(request)->is_probe)
+    if (!request_needs(request)->is_probe) {
+        metrics_count_refusal(request, err->code);
         log_request(request, err->code, NULL, err);
+    }
     key_settle(request, err);
     queue_free(request);
     if (uncreated)

@@ -28,6 +28,11 @@ static int admit_new_sandbox(struct queued_request *request, const struct reques
     request->entry.memory = MAX(sandbox->limits.value[LIMIT_MEMORY], largest_job);
     if (sandbox->tier->class_count)
         request->entry.memory += sandbox->tier->classes[0]->overhead_memory;
+    uint64_t quota = request->account->quota.memory_bytes;
+    if (quota && request->entry.memory > quota)
+        return fail(err, ERROR_LIMIT_DENIED,
+                    "limits.memory: with its sandbox, the job needs more than your quota.memory of %s; ask for less",
+                    LIMIT_TEXT(LIMIT_MEMORY, quota));
     if (request->entry.memory > policy->server.memory_bytes)
         return fail(err, ERROR_LIMIT_DENIED,
                     "limits.memory: with its sandbox, the job needs more than the %s that the server has for all jobs; "

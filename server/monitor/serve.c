@@ -25,7 +25,9 @@
 #include "server/monitor/pools.h"
 #include "server/monitor/private.h"
 #include "server/monitor/request_plan.h"
+#include "server/monitor/runs.h"
 #include "server/monitor/spawners.h"
+#include "server/monitor/storage.h"
 #include "server/monitor/stored_sessions.h"
 #include "server/monitor/systemd.h"
 
@@ -42,12 +44,14 @@ static void reload(void)
     pools_close();
     config_free_policy(old);
     queue_use_settings(&policy->server);
+    accounts_use_settings(&policy->server);
     if (!drain_has_begun())
         pools_open();
     for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next)
         request_plan(REQUEST_OF(entry));
     sessions_review();
     audit_chores_restart();
+    runs_review();
     batches_send_policy();
     log_event("info", "reloaded", KEYS("policy_sha256", policy->digest.hex));
 }
@@ -116,12 +120,15 @@ static int start(const struct serve_options *options, struct error *err)
     if (watches_open(err) < 0 || watch_signals(err) < 0 || config_open(options, err) < 0)
         return -1;
     queue_use_settings(&config_policy()->server);
+    accounts_use_settings(&config_policy()->server);
     erase_own_token(config_policy());
-    if (spawners_open(err) < 0 || listeners_open(err) < 0 || keys_open(err) < 0 || fronts_open(err) < 0)
+    if (cpu_accounts_open(err) < 0 || spawners_open(err) < 0 || listeners_open(err) < 0 || keys_open(err) < 0 ||
+        fronts_open(err) < 0)
         return -1;
     clear_leftovers(config_engine());
     if (stored_sessions_open(err) < 0)
         return -1;
+    storage_read_snapshots();
     pools_open();
     return options->is_private ? private_begin(err) : 0;
 }
@@ -141,6 +148,7 @@ static int64_t tick(void)
     deadlines[6] = listeners_tick();
     deadlines[7] = batches_tick();
     int64_t next = audit_chores_tick();
+    accounts_update();
     for (size_t i = 0; i < COUNT_OF(deadlines); i++)
         next = MIN(next, deadlines[i]);
     return next;

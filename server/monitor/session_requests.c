@@ -5,6 +5,7 @@
 #include "server/monitor/config.h"
 #include "server/monitor/ended_sessions.h"
 #include "server/monitor/request_plan.h"
+#include "server/monitor/runs.h"
 #include "server/monitor/stored_sessions.h"
 #include "server/planning/describe.h"
 #include "server/protocol/tree.h"
@@ -55,6 +56,11 @@ static int join_or_add(struct queued_request *creation, const struct opening *op
     struct session_counts counts = sessions_count(creation->account);
     if (sessions_check_running_count(creation->account, err) < 0)
         return -1;
+    uint64_t quota = creation->account->quota.sessions;
+    if (quota && counts.running + counts.paused >= quota)
+        return fail(err, ERROR_BUSY,
+                    "you have %zu sessions, running or paused, which is your quota.sessions; delete one",
+                    counts.running + counts.paused);
     if (counts.running + counts.paused >= config_policy()->server.stored_per_caller)
         return fail(err, ERROR_BUSY,
                     "you have the maximum of %zu sessions; end one, or raise server.sessions.stored_per_caller",
@@ -80,7 +86,10 @@ void sessions_create(struct queued_request *request)
 static struct session *find_created(struct queued_request *request)
 {
     struct error err;
-    struct session *session = sessions_find(request->account, request->command.message.target, &err);
+    uint32_t operation = request->command.message.operation;
+    struct session *session = operation == API_GET_SESSION || operation == API_PAUSE_SESSION
+                                  ? sessions_find_as_admin(request, &err)
+                                  : sessions_find(request->account, request->command.message.target, &err);
     if (session && session->phase != PHASE_CREATING) {
         memcpy(request->command.message.target, session->id, sizeof(session->id));
         return session;
@@ -134,6 +143,7 @@ void sessions_pause(struct queued_request *request)
     struct session *session = find_on_disk(request);
     if (!session)
         return;
+    admin_record(request, "pause", session->id, session->account);
     if (session->phase == PHASE_PAUSED) {
         queue_answer_session(request, session, ANSWER_STATE);
         return;
@@ -141,17 +151,19 @@ void sessions_pause(struct queued_request *request)
     request->next_pauser = session->pausers;
     session->pausers = request;
     if (session->phase == PHASE_RUNNING)
-        session_stop(session, PAUSED_BY_CALLER);
+        session_stop(session, session->account == request->account ? PAUSED_BY_CALLER : PAUSED_BY_ADMIN);
 }
 
 void sessions_delete(struct queued_request *request)
 {
     const char *target = request->command.message.target;
     struct error err;
-    struct session *session = sessions_find(request->account, target, &err);
+    struct session *session = sessions_find_as_admin(request, &err);
     const char *why = session ? NULL : ended_sessions_find(request->account->name, target);
     if (session) {
-        session_end(session, ENDED_BY_CALLER, request);
+        admin_record(request, "delete", session->id, session->account);
+        session_end(session, session->account == request->account ? ENDED_BY_CALLER : "an administrator ended it",
+                    request);
     } else if (why && strcmp(why, ENDED_BY_CALLER) != 0) {
         /* A caller that clears up after itself need not know that its session has ended already. */
         ended_sessions_note(request->account->name, target, ENDED_BY_CALLER);
@@ -205,9 +217,11 @@ void sessions_change(struct queued_request *request)
 void sessions_list(struct queued_request *request)
 {
     AUTO_BUFFER struct buffer descriptions = {0};
+    bool lists_all = request->command.is_admin && request->command.message.lists_all;
     stored_sessions_read();
     for (const struct session *session = sessions_first(); session; session = session->next)
-        if (session->account == request->account && session->phase != PHASE_CREATING && session->phase != PHASE_ENDED)
+        if ((lists_all || session->account == request->account) && session->phase != PHASE_CREATING &&
+            session->phase != PHASE_ENDED)
             session_pack(&descriptions, session);
     queue_answer(request, EVENT_SESSIONS, &descriptions);
 }

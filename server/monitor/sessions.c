@@ -29,6 +29,7 @@ struct session *sessions_first(void)
 
 void sessions_insert(struct session *session)
 {
+    session->admission.share = &session->account->share;
     session->next = sessions;
     sessions = session;
     next_check = 0;
@@ -112,6 +113,19 @@ struct session *sessions_find(const struct account *account, const char *id_or_n
     return NULL;
 }
 
+struct session *sessions_find_as_admin(const struct queued_request *request, struct error *err)
+{
+    const char *target = request->command.message.target;
+    struct session *session = sessions_find(request->account, target, err);
+    if (session || !request->command.is_admin)
+        return session;
+    /* Names are each caller's own, so only an id will do. */
+    for (session = sessions; session; session = session->next)
+        if (session->phase != PHASE_ENDED && strcmp(session->id, target) == 0)
+            break;
+    return session;
+}
+
 struct session *session_of(const struct queued_request *request)
 {
     return request->entry.session ? OWNER_OF(request->entry.session, struct session, admission) : NULL;
@@ -178,6 +192,7 @@ void session_take_settings(struct session *session, const struct queued_request 
 void session_pack(struct buffer *out, const struct session *session)
 {
     struct session_state state = session->state;
+    state.caller = session->account->name;
     state.expires_ms = session_expiry(session);
     state.is_paused = session->phase != PHASE_RUNNING;
     buffer_append(out, session->description.data, session->description.length);
@@ -400,6 +415,8 @@ void session_take_report(struct session *session, const struct worker_report *re
     session->last_used = clock_now();
     session->state.memory_bytes = report->memory_held;
     session->state.disk_bytes = report->disk_used;
+    if (!session->state.has_processes)
+        session->has_processes_since_ms = clock_epoch_ms();
     session->state.has_processes = report->has_processes;
     session->spec.runtime = report->runtime;
     admission_set_memory_held(queue_admission(), &session->admission,
@@ -410,25 +427,28 @@ void session_take_report(struct session *session, const struct worker_report *re
     apply_new_policy(session);
 }
 
-static bool can_make_room(const struct session *session, const struct admission_session *spared)
+static bool can_make_room(const struct session *session, const struct admission_session *spared,
+                          const struct admission_share *owner)
 {
-    return is_idle(session) && session->is_on_disk && &session->admission != spared;
+    return is_idle(session) && session->is_on_disk && &session->admission != spared &&
+           (!owner || session->admission.share == owner);
 }
 
-bool sessions_make_room(uint64_t bytes, const struct admission_session *spared)
+bool sessions_make_room(uint64_t bytes, const struct admission_session *spared, const struct admission_share *owner)
 {
     uint64_t held = 0;
     for (const struct session *session = sessions; session; session = session->next)
-        held += can_make_room(session, spared) ? session->admission.memory_held : 0;
+        held += can_make_room(session, spared, owner) ? session->admission.memory_held : 0;
     for (uint64_t freed = 0; held >= bytes && freed < bytes;) {
         struct session *oldest = NULL;
         for (struct session *session = sessions; session; session = session->next)
-            if (can_make_room(session, spared) && (!oldest || session->last_used < oldest->last_used))
+            if (can_make_room(session, spared, owner) && (!oldest || session->last_used < oldest->last_used))
                 oldest = session;
         if (!oldest)
             break;
         freed += oldest->admission.memory_held;
-        session_stop(oldest, "it was idle, and the server needed its memory");
+        session_stop(oldest, owner ? "it was idle, and its caller had reached quota.memory"
+                                   : "it was idle, and the server needed its memory");
     }
     return held >= bytes;
 }

@@ -31,7 +31,7 @@ struct session {
     struct session_spec spec;
     struct limits limits;
     struct session_state state;
-    int64_t last_used;
+    int64_t last_used, has_processes_since_ms;
     int64_t chosen_expiry_ms;       /* when its caller wants it deleted, since the epoch; 0 if it has not said */
     char *paused_because;           /* NULL if that was before this server started */
     struct queued_request *pausers; /* that are answered once it is paused */
@@ -40,6 +40,7 @@ struct session {
 };
 
 #define PAUSED_BY_CALLER "its caller paused it"
+#define PAUSED_BY_ADMIN "an administrator paused it"
 
 /* Newest first. It includes those that have just ended. */
 struct session *sessions_first(void);
@@ -47,6 +48,8 @@ struct session *sessions_first(void);
 void sessions_insert(struct session *session);
 /* The caller's session of that id or name. If there is none, the error says why. */
 struct session *sessions_find(const struct account *account, const char *id_or_name, struct error *err);
+/* The same for the request's target, which for an administrator may be anyone's. It is not for reaching files. */
+struct session *sessions_find_as_admin(const struct queued_request *request, struct error *err);
 /* NULL for a request outside a session, or whose session ended while it ran. */
 struct session *session_of(const struct queued_request *request);
 /* Gives the request the session that it names, which is resumed if the request has to wait for that. */
@@ -85,7 +88,7 @@ void session_take_refusal(struct session *session, const struct error *why);
 /* The worker that session_stop dismissed has gone. */
 void sessions_take_exit(const char *id);
 /* Pauses idle sessions but `spared` until they have freed so much memory, if they can. */
-bool sessions_make_room(uint64_t bytes, const struct admission_session *spared);
+bool sessions_make_room(uint64_t bytes, const struct admission_session *spared, const struct admission_share *owner);
 /* After a reload, once the queue has been planned again: stops those that have something that is no longer allowed. */
 void sessions_review(void);
 /* A session is busy while it has a request that is not long-lived. */

@@ -18,6 +18,7 @@
 #include "server/monitor/metrics.h"
 #include "server/monitor/pools.h"
 #include "server/monitor/spawners.h"
+#include "server/monitor/storage.h"
 #include "server/monitor/stored_sessions.h"
 #include "server/monitor/unread.h"
 #include "server/protocol/status_label.h"
@@ -159,6 +160,7 @@ static void give(struct worker *worker, struct queued_request *request)
     if (request->reply.fd < 0)
         fd_count = 0;
     memcpy(request->command.store_owner, stored_sessions_store()->owner, sizeof(request->command.store_owner));
+    request->command.cpu_account = request->account->number;
     if (request->command.message.interactive && request->body >= 0) {
         if (open_input(request, &input, &resizes) < 0)
             error_set_errno(&request->command.refusal, "cannot make the job's stdin");
@@ -202,7 +204,7 @@ static struct worker *take_from_pool(const struct queued_request *request)
     if (request->entry.is_refusal || (operation != API_RUN && operation != API_CREATE_SESSION) ||
         (session && (session->spec.mounts.count || session->origin[0])))
         return NULL;
-    return pools_take(request->role, session && session->is_on_disk, &request->pool_key);
+    return pools_take(request->role, session && session->is_on_disk, &request->pool_key, request->account);
 }
 
 int workers_start_request(struct queued_request *request, struct error *err)
@@ -230,12 +232,17 @@ static struct queued_request *find_request(const struct worker *worker, const ch
 
 static void finish_request(struct queued_request *request, const struct worker_report *report)
 {
+    uint32_t operation = request->command.message.operation;
     request->worker->requests--;
     key_settle(request, &report->note);
     if (request->reply.fd >= 0)
         metrics_count_reply(status_label(report->failure));
     if (request_needs(request)->is_job)
-        metrics_count_run(request->role, report, clock_now() - request->entry.arrived);
+        metrics_count_run(request, report, clock_now() - request->entry.arrived);
+    if (!report->ran)
+        metrics_count_refusal(request, report->failure);
+    if (operation == API_MAKE_SNAPSHOT || operation == API_DELETE_SNAPSHOT)
+        storage_read_snapshots();
     if (request_needs(request)->log_event || report->failure != ERROR_NONE)
         log_request(request, report->failure, report, &report->note);
     queue_free(request);

@@ -65,6 +65,7 @@ void session_state_pack(struct buffer *out, const struct session_state *state)
     record_add_number(out, state->has_processes);
     record_add_number(out, state->is_paused);
     record_add_text(out, state->labels.text);
+    record_add_text(out, state->caller);
     record_end(out, start);
 }
 
@@ -79,6 +80,7 @@ int session_state_unpack(struct arena *arena, struct bytes *rest, struct session
     state->is_paused = record_number(&reader);
     if (labels_parse(&state->labels, record_text(&reader), &(struct error){0}) < 0)
         return -1;
+    state->caller = record_text(&reader);
     return record_was_sound(&reader) ? 0 : -1;
 }
 
@@ -91,6 +93,7 @@ void snapshot_description_pack(struct buffer *out, const struct snapshot_descrip
     record_add_text(out, snapshot->image);
     record_add_number(out, (uint64_t)snapshot->created_ms);
     record_add_number(out, snapshot->bytes);
+    record_add_text(out, snapshot->caller);
     record_end(out, start);
 }
 
@@ -103,6 +106,7 @@ int snapshot_description_unpack(struct arena *arena, struct bytes *rest, struct 
     snapshot->image = record_text(&reader);
     snapshot->created_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
     snapshot->bytes = record_number_up_to(&reader, INT64_MAX);
+    snapshot->caller = record_text(&reader);
     return record_was_sound(&reader) ? 0 : -1;
 }
 
@@ -133,5 +137,34 @@ int process_description_unpack(struct arena *arena, struct bytes *rest, struct p
     process->status = (enum status)record_number_up_to(&reader, STATUS_EXEC_FAILED);
     process->exit_code = (int)record_number(&reader);
     process->signal = (int)record_number_up_to(&reader, INT32_MAX);
+    return record_was_sound(&reader) ? 0 : -1;
+}
+
+void run_description_pack(struct buffer *out, const struct run_description *run)
+{
+    size_t start = record_begin(out);
+    record_add_text(out, run->id);
+    record_add_text(out, run->kind);
+    record_add_text(out, run->caller);
+    record_add_text(out, run->role);
+    record_add_text(out, run->session);
+    record_add_text(out, run->waits_for);
+    record_add_number(out, (uint64_t)run->arrived_ms);
+    record_add_text(out, run->labels.text);
+    record_end(out, start);
+}
+
+int run_description_unpack(struct arena *arena, struct bytes *rest, struct run_description *run)
+{
+    struct record_reader reader = record_open(arena, rest);
+    run->id = record_text(&reader);
+    run->kind = record_text(&reader);
+    run->caller = record_text(&reader);
+    run->role = record_text(&reader);
+    run->session = record_optional_text(&reader);
+    run->waits_for = record_optional_text(&reader);
+    run->arrived_ms = (int64_t)record_number_up_to(&reader, INT64_MAX);
+    if (labels_parse(&run->labels, record_text(&reader), &(struct error){0}) < 0)
+        return -1;
     return record_was_sound(&reader) ? 0 : -1;
 }

@@ -29,6 +29,7 @@ int description_unpack(struct arena *arena, struct bytes *rest, struct descripti
 
 /* Times are in milliseconds since the epoch. The functions are as the two above. */
 struct session_state {
+    const char *caller;
     int64_t created_ms, expires_ms;
     uint64_t memory_bytes, disk_bytes; /* as its worker last reported them */
     bool has_processes, is_paused;
@@ -39,7 +40,7 @@ void session_state_pack(struct buffer *out, const struct session_state *state);
 int session_state_unpack(struct arena *arena, struct bytes *rest, struct session_state *state);
 
 struct snapshot_description {
-    const char *id, *session, *role, *image;
+    const char *id, *caller, *session, *role, *image;
     int64_t created_ms;
     uint64_t bytes;
 };
@@ -60,3 +61,14 @@ struct process_description {
 
 void process_description_pack(struct buffer *out, const struct process_description *process);
 int process_description_unpack(struct arena *arena, struct bytes *rest, struct process_description *process);
+
+struct run_description {
+    const char *id, *kind, *caller, *role;
+    const char *session;   /* may be NULL */
+    const char *waits_for; /* NULL once it runs */
+    int64_t arrived_ms;
+    struct labels labels;
+};
+
+void run_description_pack(struct buffer *out, const struct run_description *run);
+int run_description_unpack(struct arena *arena, struct bytes *rest, struct run_description *run);

@@ -49,6 +49,8 @@ enum event_kind {
     /* A batch: the first, then one for each line, and then EVENT_END. */
     EVENT_BATCH,
     EVENT_BATCH_RESULT, /* `number` is the job's index, or -1; see packed_result.h */
+
+    EVENT_RUNS, /* the last event of a reply; see descriptions.h */
     EVENT_KIND_COUNT,
 };
 

@@ -100,7 +100,10 @@ struct operation_needs {
     X(API_RUN_STDIN,      send_run_stdin,  NULL,           .caller = true, .body = BODY_INPUT, .during_drain = true) \
     X(API_RESIZE_RUN,     resize_run,      NULL,           .caller = true, .body = BODY_TERMINAL_SIZE, \
       .during_drain = true) \
-    X(API_CANCEL,         cancel_run,      NULL,           .caller = true, .during_drain = true) \
+    X(API_CANCEL,         runs_cancel,     NULL,           .caller = true, .during_drain = true) \
+    X(API_LIST_RUNS,      runs_list,       NULL,           .caller = true, .during_drain = true) \
+    /* Audits what an administrator has done to another caller's work. */ \
+    X(API_RECORD_ADMIN,   NULL,            record_admin,   .is_internal = true) \
     X(API_LIST_SESSIONS,  sessions_list,   NULL,           .caller = true) \
     X(API_END_SESSION,    sessions_delete, delete_session, .caller = true) \
     X(API_DESCRIBE_ROLE,  send_role,       NULL,           .caller = true) \

@@ -63,6 +63,7 @@ struct request_message {
     uint16_t collects;    /* the request asks for files */
     uint16_t interactive; /* the client sends the job's stdin while it runs */
     uint16_t changes;
+    uint8_t lists_all; /* every caller's, if the caller may see those */
     union {
         uint64_t contents_bytes;    /* BODY_DOCUMENT: how much of the body's file comes before the tree */
         uint64_t declared_bytes;    /* BODY_STREAM: the length that the client announced, or 0 */

@@ -24,6 +24,8 @@ struct worker_command {
     char id[RANDOM_ID_LENGTH + 1]; /* of the request, and so of its run or of the session that it creates */
     struct request_message message;
     struct remote_caller caller;
+    uint32_t cpu_account;
+    bool is_admin;
     char store_owner[RANDOM_ID_LENGTH + 1]; /* see struct volume_store */
     int64_t expires_ms;                     /* for API_CHANGE_SESSION: the new expiry, since the epoch */
     struct error refusal;                   /* if set, the worker only audits it and replies with it */

@@ -121,6 +121,7 @@ static void confirm(const struct start *start)
     describe_session(&payload, start->id, &worker->opening.head);
     session_state_pack(&payload,
                        &(struct session_state){
+                           .caller = request->command.caller.name,
                            .created_ms = start->created_ms,
                            .expires_ms = start->created_ms + (int64_t)worker->policy->server.session_lifetime_ms,
                            .memory_bytes = request->report.memory_held,

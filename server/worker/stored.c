@@ -26,6 +26,7 @@ static void answer(struct active_request *request,
 static void describe(struct buffer *out, const struct session_record *snapshot, int dir)
 {
     snapshot_description_pack(out, &(struct snapshot_description){.id = snapshot->id,
+                                                                  .caller = snapshot->caller,
                                                                   .session = snapshot->origin ? snapshot->origin : "",
                                                                   .role = snapshot->role,
                                                                   .image = snapshot->image,
@@ -34,7 +35,7 @@ static void describe(struct buffer *out, const struct session_record *snapshot, 
 }
 
 /* Returns how many the caller has. One whose record cannot be read has no known owner, and is left out. */
-static int describe_all(struct active_request *request, struct buffer *out, struct error *err)
+static int describe_those_of(const char *caller, struct active_request *request, struct buffer *out, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct volume_store *store = &request->worker->store;
@@ -47,8 +48,7 @@ static int describe_all(struct active_request *request, struct buffer *out, stru
         return fail_errno(err, "cannot list the snapshots");
     for (size_t i = 0; i < ids.count; i++) {
         CLEANUP(session_record_free) struct session_record snapshot;
-        if (session_record_read(&snapshot, store, VOLUME_OF_SNAPSHOT, ids.items[i], request->command.caller.name, err) <
-            0)
+        if (session_record_read(&snapshot, store, VOLUME_OF_SNAPSHOT, ids.items[i], caller, err) < 0)
             continue;
         AUTO_CLOSE int dir = volume_store_find(store, VOLUME_OF_SNAPSHOT, snapshot.id);
         describe(out, &snapshot, dir);
@@ -57,10 +57,17 @@ static int describe_all(struct active_request *request, struct buffer *out, stru
     return count;
 }
 
+static int describe_all(struct active_request *request, struct buffer *out, struct error *err)
+{
+    const struct worker_command *command = &request->command;
+    return describe_those_of(command->is_admin && command->message.lists_all ? NULL : command->caller.name, request,
+                             out, err);
+}
+
 static int check_count(struct active_request *request, struct error *err)
 {
     AUTO_BUFFER struct buffer unused = {0};
-    int count = describe_all(request, &unused, err);
+    int count = describe_those_of(request->command.caller.name, request, &unused, err);
     if (count >= 0 && (uint64_t)count >= request->worker->policy->server.stored_per_caller)
         return fail(err, ERROR_BUSY,
                     "you have the maximum of %d snapshots; delete one, or raise server.sessions.stored_per_caller",
@@ -103,11 +110,13 @@ static int remove_snapshot(struct active_request *request, struct buffer *unused
     const struct volume_store *store = &request->worker->store;
     const struct worker_command *command = &request->command;
     (void)unused;
-    if (session_record_read(&record, store, VOLUME_OF_SNAPSHOT, command->message.target, command->caller.name, err) <
-            0 ||
+    if (session_record_read(&record, store, VOLUME_OF_SNAPSHOT, command->message.target,
+                            command->is_admin ? NULL : command->caller.name, err) < 0 ||
         volume_store_delete(store, VOLUME_OF_SNAPSHOT, record.id, err) < 0)
         return -1;
     audit_snapshot(active_request_audit(request), "snapshot_delete", record.id, record.role, &request->report.note);
+    if (strcmp(record.caller, command->caller.name) != 0)
+        audit_admin(active_request_audit(request), "delete", record.id, record.caller, &request->report.note);
     return 0;
 }
 
@@ -136,6 +145,19 @@ static int remove_session(struct active_request *request, struct buffer *unused,
     int outcome = volume_store_delete(&worker->store, VOLUME_OF_SESSION, request->command.message.target, err);
     audit_session_stop(&worker->engine.audit, "session_end", buffer_text(&request->packed_head), &request->report.note);
     return outcome;
+}
+
+static int audit_action(struct active_request *request, struct buffer *unused, struct error *err)
+{
+    const struct request_message *message = &request->command.message;
+    (void)unused;
+    return audit_admin(active_request_audit(request), message->path, message->target,
+                       buffer_text(&request->packed_head), err);
+}
+
+void record_admin(struct active_request *request)
+{
+    answer(request, audit_action, EVENT_DONE);
 }
 
 void make_snapshot(struct active_request *request)

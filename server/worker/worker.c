@@ -75,6 +75,7 @@ void worker_main(const struct policy *policy, const char *state_path, int contro
     struct active_request *first = active_request_receive(&worker);
     if (first) {
         memcpy(worker.store.owner, first->command.store_owner, sizeof(worker.store.owner));
+        cpu_account_join(first->command.cpu_account);
         active_request_open_cancel_fd(first);
         active_request_start(first);
     }

@@ -1,8 +1,23 @@
-.PHONY: test-server speed-server speed-batch
+.PHONY: test-server test-monitoring speed-server speed-batch speed-callers
 
 # These tests mostly wait, so more of them run at once than there may be CPUs.
 test-server: all
 	$(WITH_RUNTIER) $(call unittest,test/server --jobs 4)
+
+# The package is unpacked rather than installed, which would start Prometheus. Debian 13 has promtool in one of its own.
+PROMTOOL ?= $(abspath $(BUILD))/.promtool/usr/bin/promtool
+$(abspath $(BUILD))/.promtool/usr/bin/promtool:
+	mkdir -p $(BUILD)/.promtool
+	cd $(BUILD)/.promtool && { apt-get -qq -o APT::Sandbox::User=root download promtool 2>/dev/null || \
+		apt-get -qq -o APT::Sandbox::User=root download prometheus; } && dpkg-deb -x ./*.deb . && rm ./*.deb
+
+test-monitoring:
+	$(call prepare,demo test,all $(PROMTOOL))
+	$(WITH_RUNTIER) PROMTOOL=$(PROMTOOL) $(call unittest,test/server -p monitoring.py)
+
+speed-callers:
+	$(call prepare,demo test,all)
+	@$(AS_ROOT) test/speed/callers.py $(BUILD)/bin/runtier
 
 speed-server:
 	$(call prepare,demo test,all)

@@ -72,7 +72,6 @@ class Rules(SnapshotTest):
         for method, path, body in (
             ("POST", "/v1/sessions", {"snapshot": snapshot}),
             ("POST", "/v1/sessions", {"snapshot": f"../sessions/{session.split('/')[-1]}"}),
-            ("DELETE", f"/v1/snapshots/{snapshot}", None),
             ("POST", session + "/fork", {}),
             ("POST", session + "/snapshots", None),
         ):

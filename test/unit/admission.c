@@ -57,9 +57,10 @@ static void fake_refuse(struct admission_entry *entry, const struct error *why)
 /* The one session that may be paused, or NULL. */
 static struct admission_session *idle_session;
 
-static bool fake_make_room(uint64_t bytes, const struct admission_session *spared)
+static bool fake_make_room(uint64_t bytes, const struct admission_session *spared, const struct admission_share *owner)
 {
-    if (!idle_session || idle_session == spared || idle_session->memory_held < bytes)
+    if (!idle_session || idle_session == spared || (owner && idle_session->share != owner) ||
+        idle_session->memory_held < bytes)
         return false;
     admission_set_memory_held(&admission, idle_session, 0);
     return true;
@@ -111,7 +112,8 @@ static void expect_nothing_held(void)
     for (const struct admission_share *const *share =
              (const struct admission_share *const[]){&alice, &bob, &carol, NULL};
          *share; share++)
-        cr_assert(!(*share)->running && !(*share)->waiting && !(*share)->waiting_bytes);
+        cr_assert(!(*share)->running && !(*share)->waiting && !(*share)->waiting_bytes && !(*share)->slots &&
+                  !(*share)->memory && !(*share)->sandboxes);
 }
 
 Test(admission, callers_take_turns_and_each_keeps_its_own_order)
@@ -207,7 +209,7 @@ Test(admission, a_large_job_whose_turn_it_is_holds_back_small_ones)
 
 static void open_session(struct admission_session *session, uint64_t limit_mib, uint64_t held_mib)
 {
-    *session = (struct admission_session){.memory_limit = limit_mib * MIB, .is_open = true};
+    *session = (struct admission_session){.share = &alice, .memory_limit = limit_mib * MIB, .is_open = true};
     admission_set_memory_held(&admission, session, held_mib * MIB);
 }
 
@@ -250,7 +252,7 @@ Test(admission, pools_count_against_a_cgroups_limit_but_never_hold_up_the_only_j
 
 Test(admission, a_session_takes_its_creation_first)
 {
-    struct admission_session session = {.memory_limit = MIB};
+    struct admission_session session = {.share = &alice, .memory_limit = MIB};
     settings.concurrency = 10;
     cr_assert(JOB('a', alice, .session = &session));
     JOB('c', alice, .session = &session, .creates_session = true);
@@ -409,7 +411,7 @@ Test(admission, no_sequence_of_arrivals_and_ends_passes_a_limit_or_strands_a_job
 
 Test(admission, an_idle_session_is_paused_at_once_only_for_a_job_that_can_never_fit_beside_it)
 {
-    struct admission_session session = {.memory_limit = 500 * MIB, .is_open = true};
+    struct admission_session session = {.share = &alice, .memory_limit = 500 * MIB, .is_open = true};
     settings.concurrency = 4;
     settings.queue_timeout_ms = 60000;
     idle_session = &session;
@@ -434,7 +436,7 @@ Test(admission, an_idle_session_is_paused_at_once_only_for_a_job_that_can_never_
 
 Test(admission, no_session_is_paused_for_a_job_that_would_still_have_to_wait)
 {
-    struct admission_session session = {.memory_limit = 500 * MIB, .is_open = true};
+    struct admission_session session = {.share = &alice, .memory_limit = 500 * MIB, .is_open = true};
     settings.queue_timeout_ms = 60000;
     idle_session = &session;
     admission_set_memory_held(&admission, &session, 100 * MIB);
@@ -449,4 +451,43 @@ Test(admission, no_session_is_paused_for_a_job_that_would_still_have_to_wait)
     admission_tick(&admission);
     cr_assert(session.memory_held == 100 * MIB);
     expect_text(started, "a");
+}
+
+Test(admission, a_large_job_at_its_quota_holds_back_only_its_own_caller)
+{
+    settings.concurrency = 10;
+    alice.memory_max = 500 * MIB;
+    JOB('a', alice, .memory = 300 * MIB);
+    cr_assert(JOB('b', alice, .memory = 400 * MIB) && JOB('c', alice, .memory = 50 * MIB));
+    cr_assert(!JOB('m', bob, .memory = 400 * MIB));
+    now += 2 * SECOND;
+    JOB('d', alice, .memory = 400 * MIB);
+    JOB('e', alice, .memory = 900 * MIB);
+    admission_tick(&admission);
+    expect_refusal('b', ERROR_BUSY, "quota.memory");
+    run_all_in_turn();
+    expect_text(started, "amde");
+    expect_nothing_held();
+}
+
+Test(admission, no_sequence_of_arrivals_and_ends_passes_a_quota_or_strands_a_job)
+{
+    struct admission_session session;
+    settings.concurrency = 4;
+    alice = (struct admission_share){.slots_max = 2, .memory_max = 500 * MIB};
+    open_session(&session, 300, 50);
+    for (int step = 0; step < 20000; step++) {
+        char name = (char)('A' + random_below(12));
+        memset(started, 0, sizeof(started));
+        if (named(name)->entry.state != ENTRY_OUTSIDE)
+            end(name);
+        else if (random_below(3))
+            JOB(name, alice, .memory = (1 + random_below(450)) * MIB, .session = random_below(3) ? NULL : &session);
+        else
+            JOB(name, bob, .memory = (1 + random_below(300)) * MIB);
+        struct load load = admission_load(&admission);
+        cr_assert(alice.slots <= 2 && alice.memory <= 500 * MIB && alice.sandboxes <= alice.slots);
+        cr_assert(alice.memory + bob.memory == load.memory && alice.slots + bob.slots == load.running);
+        cr_assert(load.running || !load.waiting);
+    }
 }

@@ -1,13 +1,19 @@
-#include "cmd/front/process_arguments.h"
+#include "cmd/front/arguments.h"
 
 #include <signal.h>
 #include <string.h>
 
 #include "runtime/result/result.h"
 
-bool takes_process_parameters(const struct request_message *message)
+static bool is_list(const struct request_message *message)
 {
-    return message->operation == API_PROCESS_OUTPUT || operation_needs(message->operation)->body == BODY_INPUT;
+    return message->operation == API_LIST_SESSIONS || message->operation == API_LIST_SNAPSHOTS;
+}
+
+bool takes_query_parameters(const struct request_message *message)
+{
+    return is_list(message) || message->operation == API_PROCESS_OUTPUT ||
+           operation_needs(message->operation)->body == BODY_INPUT;
 }
 
 static int read_flag(const char *name, const char *value, const char *meaning_set, uint8_t *flag, struct error *err)
@@ -18,7 +24,7 @@ static int read_flag(const char *name, const char *value, const char *meaning_se
     return 0;
 }
 
-int process_parameter_read(struct request_message *message, const char *name, const char *value, struct error *err)
+int query_parameter_read(struct request_message *message, const char *name, const char *value, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     const struct document query = {.code = ERROR_INVALID_REQUEST, .arena = &arena};
@@ -26,6 +32,8 @@ int process_parameter_read(struct request_message *message, const char *name, co
     bool is_output = message->operation == API_PROCESS_OUTPUT;
     value = value ? value : "";
     struct field field = field_of_text(&query, name, value);
+    if (is_list(message))
+        return strcmp(name, "all") == 0 ? read_flag(name, value, "true", &message->lists_all, err) : 0;
     if (is_output && strcmp(name, "offset") == 0)
         return field_unsigned(&field, INT64_MAX, &arguments->offset, err);
     if (is_output && strcmp(name, "follow") == 0)

@@ -1,0 +1,31 @@
+/*
+ * Sharing the CPU between a server's callers, and counting what each has used. All of a caller's sandboxes together
+ * have the weight of one. The monitor and the supervisors meet in shared memory, so this costs a job no message.
+ */
+#pragma once
+
+#include "runtime/sandbox/sandbox.h"
+
+struct cpu_account {
+    _Atomic uint32_t sandboxes; /* that are at work; the monitor writes this */
+    _Atomic uint64_t used_ns;   /* the supervisors add to this */
+};
+
+/* Before any supervisor is forked. */
+int cpu_accounts_open(struct error *err);
+/* The first has the number 1. NULL if there is no such account. */
+struct cpu_account *cpu_account_at(uint32_t number);
+/* This process's sandbox, and those of its children, belong to that account from now on. */
+void cpu_account_join(uint32_t number);
+
+/* One sandbox's part. A zeroed one is new. */
+struct cpu_share {
+    uint32_t divisor;
+    uint64_t counted_ns;
+    int64_t next_count; /* 0 while there is nothing to count */
+};
+
+/* Returns when it is to be called again at the latest. */
+int64_t cpu_share_update(struct cpu_share *share, struct sandbox *sandbox, bool is_at_work);
+/* Before the sandbox is destroyed. */
+void cpu_share_count(struct cpu_share *share, struct sandbox *sandbox);
