@@ -96,12 +96,15 @@ bool freeze_is_recent(int dir)
            (fstat(dir, &status) == 0 && labs(time(NULL) - status.st_mtime) <= RECENT_SECONDS);
 }
 
-void freeze_recover(int dir, int image)
+bool freeze_recover(int dir, int image)
 {
     struct freeze left = FREEZE_NONE;
-    if (faccessat(dir, MARK, F_OK, 0) < 0 || (left.dir = lock_directory(dir)) < 0)
-        return;
+    if (faccessat(dir, MARK, F_OK, 0) < 0)
+        return true;
+    if ((left.dir = lock_directory(dir)) < 0)
+        return false;
     left.root = open_root(image);
     thaw(&left);
     freeze_end(&left);
+    return true;
 }

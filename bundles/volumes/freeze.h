@@ -24,5 +24,5 @@ int freeze_begin(struct freeze *freeze, int dir, int image, struct error *err);
 void freeze_end(struct freeze *freeze);
 /* Whether the volume in that directory is frozen, or may have been within the last few seconds. */
 bool freeze_is_recent(int dir);
-/* Thaws the image's file system if whoever froze it has gone. */
-void freeze_recover(int dir, int image);
+/* Thaws the image's file system if whoever froze it has gone. Returns false if it is still frozen. */
+bool freeze_recover(int dir, int image);

@@ -317,6 +317,12 @@ uint64_t volume_stored_bytes(int dir)
     return allocated_bytes(image);
 }
 
+bool volume_thaw(int dir)
+{
+    AUTO_CLOSE int image = openat(dir, VOLUME_FILE, O_RDWR | O_CLOEXEC);
+    return image < 0 || freeze_recover(dir, image);
+}
+
 void volume_recover(int dir)
 {
     AUTO_CLOSE int image = openat(dir, VOLUME_FILE, O_RDWR | O_CLOEXEC);

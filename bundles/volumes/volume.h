@@ -54,5 +54,7 @@ void volume_close(struct volume *volume, bool is_kept);
 uint64_t volume_stored_bytes(int dir);
 /* Undoes what a killed process left: a file system that is still frozen for a copy, or space that is still reserved. */
 void volume_recover(int dir);
+/* Only the first of those. Returns false if a process that lives still keeps it frozen. */
+bool volume_thaw(int dir);
 /* Deletes the image, and waits a few seconds for its last user to go, which is when the host gets the space back. */
 void volume_delete(int dir);

@@ -14,6 +14,7 @@
 #include "server/protocol/tree.h"
 
 #define LONGEST_WAIT (3600 * SECOND)
+#define THAW_INTERVAL (50 * MILLISECOND)
 #define EXPIRY_INTERVAL (100 * MILLISECOND)
 
 /* Each deletion takes a worker. */
@@ -284,6 +285,15 @@ void sessions_take_exit(const char *id)
     answer_pausers(session, NULL);
 }
 
+/* Its dying processes may hold the volume's lock a little longer, so the thaw is tried until it works. */
+void sessions_take_killed_copy(const char *id)
+{
+    struct session *session = look_up(NULL, id);
+    if (session)
+        session->may_be_frozen = true;
+    next_check = 0;
+}
+
 static struct queued_request *find_waiting(const struct session *session, bool to_open_it)
 {
     for (struct admission_entry *entry = queue_admission()->waiting; entry; entry = entry->next)
@@ -505,7 +515,8 @@ int64_t sessions_tick(void)
             session_end(session, why_expired(session), NULL);
         else if (now >= idle_deadline(session))
             session_stop(session, "it was idle for server.sessions.idle_timeout");
-        next = MIN(next, next_deadline(session));
+        session->may_be_frozen = session->may_be_frozen && !stored_session_thaw(session);
+        next = MIN(next, session->may_be_frozen ? now + THAW_INTERVAL : next_deadline(session));
     }
     resume_awaited();
     free_ended();

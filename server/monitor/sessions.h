@@ -35,6 +35,7 @@ struct session {
     int64_t chosen_expiry_ms;       /* when its caller wants it deleted, since the epoch; 0 if it has not said */
     char *paused_because;           /* NULL if that was before this server started */
     struct queued_request *pausers; /* that are answered once it is paused */
+    bool may_be_frozen;
     bool is_on_disk, worker_has_old_policy;
     bool has_own_expiry; /* it last ran under another policy file, whose lifetime still holds */
 };
@@ -87,6 +88,8 @@ void session_take_report(struct session *session, const struct worker_report *re
 void session_take_refusal(struct session *session, const struct error *why);
 /* The worker that session_stop dismissed has gone. */
 void sessions_take_exit(const char *id);
+/* The worker that copied that session's files has been killed. */
+void sessions_take_killed_copy(const char *id);
 /* Pauses idle sessions but `spared` until they have freed so much memory, if they can. */
 bool sessions_make_room(uint64_t bytes, const struct admission_session *spared, const struct admission_share *owner);
 /* After a reload, once the queue has been planned again: stops those that have something that is no longer allowed. */

@@ -167,6 +167,12 @@ void stored_sessions_close(void)
     temporary_store_end(&store);
 }
 
+bool stored_session_thaw(const struct session *session)
+{
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
+    return volume_thaw(dir);
+}
+
 void stored_session_hide(const struct session *session)
 {
     AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);

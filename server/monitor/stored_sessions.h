@@ -20,5 +20,7 @@ int stored_session_write_expiry(const struct session *session, int64_t expiry_ms
 int stored_session_write_labels(const struct session *session, const struct labels *labels, struct error *err);
 /* Removes its record, after which no server finds it. */
 void stored_session_hide(const struct session *session);
+/* Returns false if its volume is still frozen for a copy. */
+bool stored_session_thaw(const struct session *session);
 /* Has a worker delete the rest, and answer `request` unless that is NULL. */
 void stored_session_delete(const struct session *session, const char *reason, struct queued_request *request);

@@ -321,7 +321,7 @@ static void take_end(struct worker *worker)
         uint32_t operation = request->command.message.operation;
         /* The process that would have thawed the volume may have been killed too. */
         if (operation == API_MAKE_SNAPSHOT || operation == API_FORK_SESSION)
-            volumes_recover(&config_engine()->state);
+            sessions_take_killed_copy(request->command.message.target);
         if (!give_to_new_worker(request))
             finish_request(request, &killed);
     }
