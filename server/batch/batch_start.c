@@ -110,7 +110,9 @@ void batch_audit_refusal(const struct batch *batch, const struct error *err)
     CLEANUP(result_free) struct result result = {.role = role ? role->name : batch->base.request.role};
     memcpy(result.id, batch->config.id, sizeof(result.id));
     result_fail(&result, err);
-    audit_refusal(&batch->config.engine->audit, batch->config.policy, NULL, &result, &(struct error){0});
+    /* The base's program is only a placeholder, whose hash must not be recorded. */
+    const struct request labelled = {.labels = batch->base.request.labels};
+    audit_refusal(&batch->config.engine->audit, batch->config.policy, &labelled, &result, &(struct error){0});
 }
 
 void batch_free(struct batch *batch)

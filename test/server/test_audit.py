@@ -5,10 +5,11 @@ import http.client
 import json
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
-from serving import shell, until
+from serving import RUNTIER, shell, until
 from test_sessions import SessionTest
 
 CALLERS = [
@@ -98,6 +99,14 @@ class Labels(AuditTest):
             [row["event"] for row in self.rows("--label", "team=y")],
             ["session_labels", "session_pause", "session_resume", "run", "session_start"],
         )
+
+    def test_a_batch_that_is_refused_without_a_server_keeps_its_labels(self):
+        self.write_policy()
+        batch = json.dumps({"role": "absent", "labels": {"a": "b"}, "jobs": [TRUE]})
+        command = [RUNTIER, "batch", "--policy", self.dir / "policy.json", "--state-dir", self.state, "-"]
+        self.assertEqual(subprocess.run(command, input=batch, text=True, capture_output=True).returncode, 125)
+        (row,) = self.rows("--label", "a=b")
+        self.assertEqual((row["status"], row.get("code_sha256")), ("denied", None))
 
     def test_bad_labels_are_refused_and_change_nothing(self):
         self.start()
