@@ -23,6 +23,7 @@ SMALL = {"language": "python", "code": "print(sum(range(1000)))"}
 SLEEP, SPIN = {"argv": ["sleep", "600"]}, {"argv": ["sh", "-c", "while :; do :; done"]}
 # Slow enough for a pool to refill on a quiet server.
 PAUSE = {"container": 0.08, "hardened": 0.3}
+LIMITS = {"timeout": "10m", "memory": "256Mi", "disk": "64Mi"}
 POOL = {"size": 4, "sessions": 0, "language": "python"}
 # The default for storage is half of the disk, which this must not fill.
 QUOTA = {"sessions": 20, "storage": "1Gi"}
@@ -32,7 +33,7 @@ class Server:
     def __init__(self, directory, tier):
         self.path, self.pause = str(directory / "socket"), PAUSE[tier]
         policy = {
-            "roles": {"job": {"tier": tier, "limits": {"timeout": "10m", "disk": "64Mi"}, "pool": POOL}},
+            "roles": {"job": {"tier": tier, "limits": LIMITS, "pool": POOL}},
             "default_role": "job",
             "server": {"memory": "8Gi"},
             "callers": [
