@@ -31,9 +31,10 @@ CLASSES = {name: {"backend": name} for name in ("runc", "crun", "runsc")}
 CLASSES["shim"] = {"backend": "shim", "path": "containerd-shim-runc-v2"}
 # By a pattern for the process's name and command line.
 VICTIMS = {
-    "runtier": r"runtier\n\S+ run ",
+    "runtier": r"runtier\n\S+ (run|batch) ",
+    "runner": r"runtier-runner\n",
     "keeper": r"runtier-keeper\n",
-    "runtier and keeper": r"runtier(-keeper)?\n\S+ run ",
+    "runtier and keeper": r"runtier(-keeper)?\n\S+ (run|batch) ",
     "runtime": r"(runc|crun|runsc|exe|containerd-shim|3)\b",
     "init": r"init\n",
     "broker": r"runtier-egress\n",
@@ -48,9 +49,10 @@ listener = socket.create_server(("127.0.0.1", 9000))
 if not os.fork():
     peer = listener.accept()[0]
     while True: peer.sendall(bytes(65536))"""
-SERVED = list(VICTIMS)[6:]
+SERVED = list(VICTIMS)[7:]
 JOB = ["--timeout", "150ms", "--collect", "*", "--json", "--lang", "sh", "-c", "echo a >a; sleep 500 & sleep 500"]
 NOTEBOOK_JOB = [*JOB[:5], "--lang", "python", "-c", "display('x' * 500000)\n!sleep 500 & sleep 500"]
+BATCH = {"argv": ["sh", "-c", "sleep 500 & sleep 500"], "limits": {"timeout": "80ms"}, "jobs": [{}] * 4}
 
 
 def start(*arguments):
@@ -188,8 +190,9 @@ class Soak:
             process = runtier("run", *where, "--session", session, "--detach", *ticks).decode().strip()
             follower = start("session", "logs", *where, session, process, "--follow")
             where += ["--session", session]
-        run = start("run", "--role", role, *where, "--request", "-", *job)
-        run.stdin.write(b"{}")
+        is_batch = not follower and (victim == "runner" or self.random.random() < 0.15)
+        run = start("batch", "-", *where) if is_batch else start("run", "--role", role, *where, "--request", "-", *job)
+        run.stdin.write(json.dumps(BATCH | {"role": role} if is_batch else {}).encode())
         run.stdin.close()
         run.stdin = None
         self.kill_during_run(victim, run, delay)
@@ -200,8 +203,7 @@ class Soak:
             assert file.read_bytes() == FILE, "a copy left a file half written"
         # A result may be larger than the pipe.
         printed = run.communicate(timeout=PATIENCE)[0]
-        if run.returncode >= 0:
-            result = json.loads(printed)
+        for result in map(json.loads, [] if run.returncode < 0 else printed.splitlines() if is_batch else [printed]):
             assert result["status"] in ("timeout", "error", "cancelled"), (victim, role, result)
         if server:
             server.terminate()
