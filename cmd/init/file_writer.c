@@ -10,6 +10,7 @@
 #include "cmd/init/paths.h"
 #include "runtime/base/files.h"
 #include "runtime/base/path.h"
+#include "runtime/base/text.h"
 #include "runtime/base/tree_walk.h"
 
 enum { TEMPORARY_NAMES_TRIED = 10000 };
@@ -88,6 +89,26 @@ static int make_directory(struct file_writer *writer)
     return writer->fd < 0 ? -1 : attributes_apply(&writer->file.attributes, writer->fd);
 }
 
+/*
+ * Python trusts its cached bytecode if the source has the same size and was changed in the same second. So it would run
+ * the old code of a module that is replaced that soon.
+ */
+static void remove_stale_bytecode(struct file_writer *writer)
+{
+    struct stat old, new;
+    struct names cached;
+    if (!ends_with(writer->name, ".py") || fstatat(writer->parent, writer->name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+        fstat(writer->fd, &new) < 0 || old.st_mtime != new.st_mtime)
+        return;
+    AUTO_CLOSE int cache = open_directory_nofollow(writer->parent, "__pycache__");
+    if (cache < 0 || list_directory(&writer->arena, cache, ".", &cached) < 0)
+        return;
+    for (size_t i = 0; i < cached.count; i++)
+        if (strncmp(cached.items[i], writer->name, strlen(writer->name) - strlen("py")) == 0 &&
+            ends_with(cached.items[i], ".pyc"))
+            unlinkat(cache, cached.items[i], 0);
+}
+
 static int finish_entry(struct file_writer *writer)
 {
     const struct attributes *attributes = &writer->file.attributes;
@@ -99,7 +120,10 @@ static int finish_entry(struct file_writer *writer)
     } else if (attributes_apply(attributes, writer->fd) < 0) {
         return -1;
     }
-    return writer->made == writer->name ? 0 : renameat(writer->parent, writer->made, writer->parent, writer->name);
+    if (writer->made == writer->name)
+        return 0;
+    remove_stale_bytecode(writer);
+    return renameat(writer->parent, writer->made, writer->parent, writer->name);
 }
 
 /* The code's directory belongs to the init. */
