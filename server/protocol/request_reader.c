@@ -1,6 +1,7 @@
 #include "server/protocol/request_reader.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/encoding.h"
@@ -171,16 +172,42 @@ static int fail_in_job(const struct request_reader *reader, struct error *err)
     return fail_within(err, "jobs[%" PRIu64 "]", reader->jobs.count);
 }
 
+/* The parser has counted only the lines that it was given. This adds `missing` to its count if that is above `after`.
+ */
+static void correct_line(struct error *err, unsigned after, unsigned missing)
+{
+    struct error parsers = *err;
+    char *rest;
+    if (!starts_with(parsers.message, "line "))
+        return;
+    unsigned long line = strtoul(parsers.message + strlen("line "), &rest, 10);
+    if (line > after)
+        error_set(err, parsers.code, "line %lu%s", line + missing, rest);
+}
+
+static void cut_lines(struct request_reader *reader, unsigned count)
+{
+    if (count && !reader->last_uncut_line) {
+        reader->last_uncut_line = text_line_at(reader->rest.data, reader->rest.length);
+        buffer_add(&reader->rest, "\n");
+        count--;
+    }
+    reader->lines_cut += count;
+}
+
 static int end_job(struct request_reader *reader, struct error *err)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     AUTO_BUFFER struct buffer text = {0};
     const struct node *job;
     buffer_append(&text, reader->rest.data + reader->job_start, reader->rest.length - reader->job_start);
-    if (json_parse(&arena, &text, &job, err) < 0)
+    if (json_parse(&arena, &text, &job, err) < 0) {
+        correct_line(err, 0, text_line_at(reader->rest.data, reader->job_start) - 1 + reader->lines_cut);
         return fail_in_job(reader, err);
+    }
     job_list_add(&reader->jobs, &reader->contents, job);
     buffer_truncate(&reader->rest, reader->job_start);
+    cut_lines(reader, text_line_at(text.data, text.length) - 1);
     reader->string_start = reader->string_end = 0;
     reader->values = reader->values_before_job;
     reader->place = AFTER_JOB;
@@ -191,6 +218,7 @@ static int end_job(struct request_reader *reader, struct error *err)
 static int take_between_jobs(struct request_reader *reader, char byte, struct error *err)
 {
     bool is_after_job = reader->place == AFTER_JOB;
+    cut_lines(reader, byte == '\n');
     if (byte && strchr(" \t\r\n", byte))
         return 0;
     if (byte == ',' && is_after_job) {
@@ -220,7 +248,11 @@ static int take_outside_strings(struct request_reader *reader, char byte, struct
 {
     if (reader->place != OUTSIDE_JOBS && reader->place != IN_JOB)
         return take_between_jobs(reader, byte, err);
+    if (reader->has_closed && byte == '{')
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "a batch is one JSON object, not JSON Lines; make a list of its jobs, as jq -s '{jobs: .}' does");
     take_between_strings(reader, byte);
+    reader->has_closed |= reader->is_batch && byte == '}' && reader->depth == 0;
     if (reader->member != MEMBER_JOBS || reader->depth != 2)
         return 0;
     if (reader->place == IN_JOB)
@@ -296,6 +328,11 @@ int request_reader_finish(struct request_reader *reader, struct arena *arena, co
         buffer_append(&reader->rest, reader->piece.data, reader->piece.length);
     int parsed = json_parse(arena, &reader->rest, tree, err);
     buffer_free(&reader->rest);
+    if (parsed < 0)
+        correct_line(err, reader->last_uncut_line, reader->lines_cut);
+    if (parsed == 0 && reader->is_batch && (*tree)->kind != NODE_MAP)
+        return fail(err, ERROR_INVALID_REQUEST,
+                    "a batch is a JSON object, such as {\"jobs\": [{\"argv\": [\"true\"]}]}");
     if (parsed == 0 && reader->is_batch)
         job_list_note_memory(&reader->jobs, node_get(*tree, "setup"));
     if (parsed < 0 && reader->place == IN_JOB)

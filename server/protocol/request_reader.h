@@ -35,6 +35,9 @@ struct request_reader {
     enum { OUTSIDE_JOBS, BEFORE_FIRST_JOB, BEFORE_JOB, IN_JOB, AFTER_JOB } place;
     size_t job_start, values_before_job;
     struct job_list jobs;
+    bool has_closed; /* its outermost object has ended */
+    /* Of the line breaks among the jobs, `rest` keeps the first, which ends its line `last_uncut_line`. */
+    unsigned last_uncut_line, lines_cut;
 };
 
 int request_reader_add(struct request_reader *reader, const char *bytes, size_t length, struct error *err);
