@@ -26,6 +26,7 @@ struct command {
     uint64_t input_bytes;
     struct request_reader reader;
     struct batch_lines lines;
+    bool has_lost_stdout;
     struct batch *batch; /* NULL with a server */
 };
 
@@ -70,12 +71,19 @@ static int read_batch(struct command *command, const struct node **top, struct e
     }
     if (request_reader_finish(reader, &batch->arena, top, err) < 0)
         return -1;
-    if ((*top)->kind != NODE_MAP)
-        return fail(err, ERROR_INVALID_REQUEST,
-                    "a batch is a JSON object, such as {\"jobs\": [{\"argv\": [\"true\"]}]}");
     batch->request.contents = reader->contents;
     reader->contents = (struct spool){0};
     return 0;
+}
+
+static bool finish_line(struct command *command, bool is_written)
+{
+    command->has_lost_stdout = !is_written || fflush(stdout) != 0;
+    if (command->has_lost_stdout)
+        batch_lines_lose_stdout(&command->lines, errno);
+    else
+        batch_lines_show_progress(&command->lines);
+    return !command->has_lost_stdout;
 }
 
 static enum delivery print_line(void *context, struct event *event)
@@ -93,10 +101,7 @@ static enum delivery print_line(void *context, struct event *event)
     while (result_writer_step(&writer))
         continue;
     json_finish(&json);
-    if (putchar('\n') < 0 || fflush(stdout) != 0)
-        return CALLER_GONE;
-    batch_lines_show_progress(&command->lines);
-    return DELIVERED;
+    return finish_line(command, putchar('\n') >= 0) ? DELIVERED : CALLER_GONE;
 }
 
 static void take_cancel(void *context)
@@ -116,6 +121,7 @@ static int open_and_run(struct command *command, struct error *err)
         return -1;
     }
     command->lines.job_count = batch->request.job_count;
+    batch_lines_begin(&command->lines);
     cancel_let_writes_finish();
     batch_run(batch);
     command->lines.has_failed |= batch->caller_is_gone;
@@ -170,9 +176,8 @@ static int pass_line_on(struct command *command, const char *text, size_t length
     batch_lines_add(&command->lines, &place, status_named(node_text(line, "status", "")),
                     (int)node_unsigned(node_get(line, "exit_code"), 0),
                     node_text(node_get(line, "error"), "message", ""));
-    if (fwrite(text, 1, length, stdout) != length || fflush(stdout) != 0)
-        return fail_errno(err, "cannot write to stdout");
-    batch_lines_show_progress(&command->lines);
+    if (!finish_line(command, fwrite(text, 1, length, stdout) == length))
+        return fail(err, ERROR_CANCELLED, "stdout takes no more");
     return 0;
 }
 
@@ -193,6 +198,7 @@ static int run_on_server(struct command *command, struct error *err)
         return -1;
     if (reply.status != 200)
         return http_read_refusal(&reply, command->cancel, err);
+    batch_lines_begin(&command->lines);
     cancel_let_writes_finish();
     for (size_t searched = 0; !reply.ended; searched = reply.body.length) {
         size_t taken = 0;
@@ -218,16 +224,13 @@ static void print_failure(struct command *command, const char *id, const struct 
 {
     CLEANUP(event_free) struct event event;
     batch_make_failure_line(&event, id, err);
-    print_line(command, &event);
+    if (!command->has_lost_stdout)
+        print_line(command, &event);
 }
 
 int verb_batch(struct invocation *invocation)
 {
-    struct command command = {.invocation = invocation,
-                              .input = -1,
-                              .cancel = cancel_watch(),
-                              .reader.is_batch = true,
-                              .lines.began = clock_now()};
+    struct command command = {.invocation = invocation, .input = -1, .cancel = cancel_watch(), .reader.is_batch = true};
     char id[RANDOM_ID_LENGTH + 1];
     struct error err;
     random_id(id);

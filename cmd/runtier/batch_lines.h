@@ -9,13 +9,18 @@ struct batch_lines {
     uint64_t job_count, results, succeeded;
     bool has_failed; /* some job did not get a verdict of its own */
     int64_t began, shown_at;
+    enum { PROGRESS_NONE, PROGRESS_IN_PLACE, PROGRESS_IN_LINES } progress;
     bool is_showing_progress, has_warned;
 };
 
+/* Call it once the batch has been accepted. */
+void batch_lines_begin(struct batch_lines *lines);
 /* Call it before the line is printed. `message` is its error's, or "". */
 void batch_lines_add(struct batch_lines *lines, const struct batch_place *place, enum status status, int exit_code,
                      const char *message);
 /* Call it once the line has been printed. */
 void batch_lines_show_progress(struct batch_lines *lines);
+/* Call it if the line could not be printed. */
+void batch_lines_lose_stdout(struct batch_lines *lines, int cause);
 /* Returns the exit code. */
 int batch_lines_end(struct batch_lines *lines);

@@ -98,6 +98,21 @@ class OnRunc(ServingCase):
         self.reload()
         self.assertEqual(run(GET), "403\n")
 
+    def test_each_job_of_a_batch_has_its_secrets_and_lists_only_its_own_connections(self) -> None:
+        (self.lab.root / "key").write_text("first-value")
+        route = {"url": "https://api.test/", "env": "URL", "ca_file": "ca.pem"}
+        secrets = {"route": {"file": "key", "route": route}, "plain": {"file": "key", "env": "KEY"}}
+        self.allow(f"api.test:{ECHO}", role={"secrets": list(secrets)}, secrets=secrets)
+        quiet = "import os; print(os.environ['KEY'], len(os.environ['KEY']))"
+        connect = f"import socket; socket.create_connection(('api.test', {ECHO})).close()"
+        jobs = [{"code": code} for code in (quiet, connect, quiet, CLIENT + GET, quiet)]
+        batch = json.dumps({"language": "python", "concurrency": 1, "jobs": jobs})
+        done = subprocess.run(self.command("batch", "-"), input=batch.encode(), capture_output=True, check=True)
+        results = [json.loads(line) for line in done.stdout.splitlines()]
+        masked = "*********** 11\n"
+        self.assertEqual([result["stdout"] for result in results], [masked, "", masked, "200\n", masked])
+        self.assertEqual([len(result["network"]["allowed"]) for result in results], [0, 1, 0, 1, 0])
+
     def test_a_background_process_keeps_its_network_and_is_audited(self) -> None:
         self.allow(f"api.test:{ECHO}")
         self.serve()

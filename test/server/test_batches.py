@@ -1,9 +1,11 @@
 """Batches: their results, and that nothing of one job reaches another."""
 
 import json
+import shlex
 import subprocess
 
-from serving import PATIENCE, RUNTIER, ServerTest, python, shell
+from serving import PATIENCE, RUNTIER, SLEEP, ServerTest, python, shell
+from terminals import User
 
 C_SOURCE = '#include <stdio.h>\nint main() { int a, b; scanf("%d %d", &a, &b); printf("%d\\n", a + b); }'
 # All that a job can see of its surroundings, apart from pids, inode numbers and times.
@@ -205,6 +207,53 @@ class Requests(ServerTest):
             self.assert_refused(self.call("POST", "/v1/batch", body), 400, "invalid_request", part)
         self.assertEqual({record["decision"] for record in self.audit("decision")}, {"refused"})
         self.assertEqual(self.batch([]), [])
+
+    def test_a_malformed_file_is_explained_with_its_own_lines(self):
+        self.start()
+        job = '{\r\n"argv": ["true"]\r\n}'
+        for text, part in [
+            ('{"argv": ["a"]}\n{"argv": ["b"]}\n', "not JSON Lines"),
+            (f"[{job}]", "a batch is a JSON object"),
+            (f'{{\n"jobs": [\n{job},\n{job},\n{{\n"argv" 1}}]}}', "jobs[2]: line 10:"),
+            (f'{{\n"jobs": [{job},\n{job}],\n"role" 1}}', "request: line 8:"),
+            (f'{{"jobs": [{job}], "role" 1}}', "request: line 3:"),
+            (f'{{"role" 1, "jobs": [{job}]}}', "request: line 1:"),
+            (f'{{"jobs": [{job},\n{{\n"code": "', "jobs[1]: line 5:"),
+        ]:
+            self.assert_refused(self.call("POST", "/v1/batch", text), 400, "invalid_request", part)
+
+    def test_a_jobs_own_module_runs_in_place_of_one_that_setup_has_compiled(self):
+        self.start()
+
+        def files(number):
+            return [{"path": "answer.py", "text": f"n = {number}", "mtime": 1700000000}]
+
+        show = "import answer; print(answer.n)"
+        jobs = [python(show, files=files(1)), python(show), python(show, files=files(2))]
+        results = self.batch(jobs, files=files(0), setup=python(show), concurrency=1)
+        self.assertEqual([result["stdout"] for result in results], ["1\n", "0\n", "2\n"])
+
+    def test_the_command_leaves_a_terminal_tidy(self):
+        self.start()
+        for name, jobs in ("few", [shell("")] * 2), ("slow", [SLEEP]), ("many", [shell("")] * 5000), ("bad", [{}]):
+            (self.dir / name).write_text(json.dumps({"jobs": jobs}))
+        local = ["--policy", self.dir / "policy.json", "--state-dir", self.dir / "own-state"]
+        summary = r"\d+ of \d+ jobs, \d+ exited 0, [\d.]+ a second\r\n"
+        for flags in local, ["--socket", self.socket]:
+
+            def begin(rest, flags=flags):
+                command = shlex.join(map(str, [RUNTIER, "batch", *flags]))
+                script = f"trap : INT; cd {self.dir}; {command} {rest}; echo =${{PIPESTATUS[0]}}"
+                return User(self, ["bash", "-c", script])
+
+            begin("few >out").type("", rf"^0 of 2 jobs.*\[K{summary}=0")
+            begin("few | cat >out").type("", rf"^({summary})+=0")
+            begin("many | head -n 1 >out").type("", rf"^({summary})+=125")
+            begin("few >/dev/full").type("", rf"^0 of.*\[Kruntier: cannot write to stdout: No space.*\n{summary}=125")
+            begin("bad >out").type("", r"^runtier: jobs\[0\].*\r\n=125")
+            user = begin("slow >out")
+            user.type("", "0 of 1 jobs")
+            user.type("\x03", r"(?s)runtier: cancelled.*(\n|\[K)=125")
 
     def test_a_failed_setup_is_the_only_line(self):
         self.start()
