@@ -156,6 +156,24 @@ class Batches(ServerTest):
                 self.assertEqual((next_job["stdout"], next_job["stderr"]), (first["stdout"], ""))
                 self.assertIn(is_reusable, (None, leaver["sandbox"] == next_job["sandbox"]))
 
+    def test_a_preload_whose_state_a_fork_would_not_copy_is_not_used(self):
+        self.start()
+        pool = "import concurrent.futures as f; pool = f.ThreadPoolExecutor(1); pool.submit(int).result()"
+        for module, expression, part in [
+            ("data = open('/tmp/early.py', 'rb', 0)", "data.tell() + len(data.read(1))", "keeps /tmp/early.py open"),
+            ("import mmap; data = mmap.mmap(-1, 1)", "data.__setitem__(0, data[0] + 1) or data[0]", "shared memory"),
+            (pool, "pool.submit(int, 1).result()", "a thread"),
+        ]:
+            results = self.batch(
+                [python(f"from early import *; print({expression})")] * 2,
+                setup=shell("cat >/tmp/early.py", stdin=module),
+                env={"PYTHONPATH": "/tmp"},
+                preload=["early"],
+                concurrency=1,
+            )
+            self.assertEqual([result["stdout"] for result in results], ["1\n"] * 2, results)
+            self.assertIn(part, results[0]["warning"])
+
     def test_forks_share_no_random_state_and_cannot_reach_their_template(self):
         self.start()
         draw = python("import random, numpy.random; print(random.random(), numpy.random.random())")

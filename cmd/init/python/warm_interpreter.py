@@ -11,6 +11,7 @@ import os
 import sys
 
 CONTROL = 3
+STATELESS_DEVICES = "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -53,7 +54,7 @@ def remove_traces() -> None:
     sys.path_importer_cache.pop(here, None)
     del sys.modules["sitecustomize"]
     if any(f"{entry}/".startswith("/workspace/") for entry in sys.path):
-        sys.exit("its search path leads into the workspace, which is still empty")
+        sys.exit("its search path leads into the workspace, whose files come only with the job")
 
 
 def libraries() -> "set[str]":
@@ -202,6 +203,20 @@ def check_unshadowed(facts: "set[str]") -> None:
             sys.exit(f"a job would import {name} from the workspace in place of a preloaded module")
 
 
+def check_nothing_is_shared() -> None:
+    """Forks share open files and shared memory, through which one job would reach the next, and have no threads."""
+    for name in os.listdir("/proc/self/fd"):
+        path = "/proc/self/fd/" + name
+        # That of the listing itself is gone by now.
+        if int(name) > CONTROL and os.path.lexists(path) and os.readlink(path) not in STATELESS_DEVICES:
+            sys.exit(f"a preload keeps {os.readlink(path)} open, which the jobs would share")
+    with open("/proc/self/maps", "rb") as maps:
+        if any(line.split()[1][1::2] == b"ws" for line in maps):
+            sys.exit("a preload has shared memory, which the jobs would share too")
+    if borrow("_thread")._count():
+        sys.exit("a preload has started a thread, which the jobs would lack")
+
+
 def take_job(message: "list[str]") -> None:
     process_limit, count, *rest = message
     os.close(CONTROL)
@@ -234,6 +249,7 @@ def hold() -> "ImportError | None":
     facts = preload(modules.split(), secrets.split())
     if is_template:
         check_unshadowed(facts)
+        check_nothing_is_shared()
     template = Template() if is_template else None
     # The first use of the compiler touches many pages, and each is a slow fault under gVisor.
     compile("import a\ndef f(x, *y):\n    return [print(f'{z}', x.y + 1) for z in y if z]", "", "exec")
@@ -247,7 +263,7 @@ try:
     absence = hold()
 except BaseException as failure:
     # `site` would carry on, and run the job without what it was to be given.
-    os.write(2, f"{failure!r}\n".encode())
+    os.write(2, os.fsencode(str(failure) if isinstance(failure, SystemExit) else repr(failure)))
     os._exit(125)
 if absence:
     raise absence
