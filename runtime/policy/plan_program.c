@@ -8,7 +8,8 @@
 #include "runtime/wire/layout.h"
 
 /* This is half of what Linux allows a new program with the job's stack size. gVisor allows no less. */
-enum { COMMAND_BYTES_MAX = 1 << 20, PAGE_BYTES = 4096 };
+/* Linux and gVisor take 2 MiB. The rest is room for the variables of the image, of secrets and of proxies. */
+enum { COMMAND_BYTES_MAX = 3 << 19, PAGE_BYTES = 4096 };
 
 static struct variable base_variables[] = {
     {"PATH", SANDBOX_HOME "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
@@ -203,7 +204,7 @@ int plan_environment(struct plan *plan, struct error *err)
     add_environment(plan);
     if (bytes_on_stack(&plan->process.argv) + bytes_on_stack(&plan->process.env) > COMMAND_BYTES_MAX)
         return fail(err, ERROR_TOO_LARGE,
-                    "args, argv and env are more than the maximum of 1 MiB together; pass a file");
+                    "args, argv and env are more than the maximum of 1.5 MiB together; pass a file");
     return 0;
 }
 
