@@ -186,15 +186,23 @@ void bench_close(struct bench *bench)
     arena_free(&bench->arena);
 }
 
+static size_t count_sandboxes(const struct bench *bench)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct names leases = {0};
+    list_directory(&arena, AT_FDCWD, arena_format(&arena, "%s/runs", bench->state_path), &leases);
+    return leases.count;
+}
+
+static void await_at_most(const struct bench *bench, size_t sandboxes)
+{
+    for (int64_t deadline = clock_now() + 30 * SECOND; clock_now() < deadline && count_sandboxes(bench) > sandboxes;)
+        clock_sleep(2 * MILLISECOND);
+}
+
 void bench_await_teardown(const struct bench *bench)
 {
-    for (int64_t deadline = clock_now() + 30 * SECOND; clock_now() < deadline; clock_sleep(2 * MILLISECOND)) {
-        CLEANUP(arena_free) struct arena arena = {0};
-        struct names leases = {0};
-        if (list_directory(&arena, AT_FDCWD, arena_format(&arena, "%s/runs", bench->state_path), &leases) < 0 ||
-            !leases.count)
-            return;
-    }
+    await_at_most(bench, 0);
 }
 
 int bench_run_cli(struct bench *bench, const struct runner *runner, const char *const *arguments, struct timing *timing,
@@ -208,8 +216,10 @@ int bench_run_cli(struct bench *bench, const struct runner *runner, const char *
         names_add(&arena, &command.argv, *word);
     for (; *arguments; arguments++)
         names_add(&arena, &command.argv, *arguments);
+    /* A server's pools may be waiting in the same state directory. */
+    size_t others = count_sandboxes(bench);
     int outcome = command_run(&command, bench->cancel, timing, err);
-    bench_await_teardown(bench);
+    await_at_most(bench, others);
     return outcome;
 }
 
