@@ -47,6 +47,7 @@ void connection_notify(void *unused, struct MHD_Connection *http, void **context
     *connection->previous = connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
+    share_leave(&connection->share);
     buffer_free(&connection->target);
     free(connection);
     count--;
@@ -65,6 +66,12 @@ void *connection_request_begins(void *unused, const char *url, struct MHD_Connec
     buffer_truncate(&connection->target, 0);
     buffer_add(&connection->target, url ? url : "");
     return NULL;
+}
+
+void connection_take_token(struct connection *connection)
+{
+    share_join(&connection->share, MHD_lookup_connection_value(connection->http, MHD_HEADER_KIND, "Authorization"));
+    connection->is_surplus = connection->share->token.hex[0] && connection->share->connections > CONNECTIONS_PER_TOKEN;
 }
 
 void connection_wait(struct connection *connection, int fd, uint32_t events)

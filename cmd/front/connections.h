@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "cmd/front/shares.h"
 #include "runtime/base/buffer.h"
 #include "runtime/base/clock.h"
 
@@ -18,6 +19,8 @@ struct connection {
     struct buffer target; /* of its latest request, as the client sent it */
     int64_t deadline;     /* for the client; 0 for none, as while it waits for the server */
     int awaited;          /* the descriptor that it is suspended on, or -1 */
+    struct share *share;  /* NULL before its first request */
+    bool is_surplus;      /* its token has too many others, so it is closed after this request */
     bool client_left;
     bool lingers; /* it was answered before its body was read; see lingering.h */
 };
@@ -29,6 +32,8 @@ void connection_notify(void *unused, struct MHD_Connection *http, void **context
                        enum MHD_ConnectionNotificationCode code);
 void *connection_request_begins(void *unused, const char *url, struct MHD_Connection *http);
 struct connection *connection_of(struct MHD_Connection *http);
+/* For each request, once its headers have arrived. */
+void connection_take_token(struct connection *connection);
 
 /* Suspends the connection until `fd` has one of the epoll `events`, or its client leaves. */
 void connection_wait(struct connection *connection, int fd, uint32_t events);

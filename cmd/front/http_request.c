@@ -23,6 +23,8 @@ enum {
     /* What all the bodies that are still arriving may take together, in files and in memory. */
     ARRIVING_BYTES_MAX = 3 * REQUEST_BYTES_MAX,
     ARRIVING_MEMORY_MAX = 64 << 20,
+    /* Each token may have a sixteenth of those, however much the others have. */
+    ARRIVING_SHARES = 16,
     SLOWEST_BYTES_PER_SECOND = 64 * 1024,
     /* A job's stdin may be silent for as long as somebody leaves a terminal open. */
     INPUT_SILENCE_SECONDS = 24 * 3600,
@@ -67,6 +69,9 @@ static int too_large(const struct http_request *request, struct error *err)
 
 static void drop_body(struct http_request *request)
 {
+    struct share *share = request->response.connection->share;
+    share->arriving_bytes -= request->body_bytes;
+    share->arriving_memory -= request->body_memory;
     arriving_bytes -= request->body_bytes;
     arriving_memory -= request->body_memory;
     request->body_bytes = request->body_memory = 0;
@@ -94,6 +99,9 @@ static int read_url(struct http_request *request, const char *method, const char
 {
     if (route_find(method, url, &request->message, &request->response.allowed_methods, &request->fault) < 0)
         return -1;
+    if (request->response.connection->is_surplus)
+        return fail(&request->fault, ERROR_BUSY, "your token has the maximum of %d connections; close some",
+                    CONNECTIONS_PER_TOKEN);
     if (takes_query_parameters(&request->message)) {
         MHD_get_connection_values(request->response.connection->http, MHD_GET_ARGUMENT_KIND, take_query_parameter,
                                   request);
@@ -158,14 +166,21 @@ static size_t stream_body(struct http_request *request, enum event_kind kind, co
     return length;
 }
 
+static bool too_much_is_arriving(const struct share *share)
+{
+    return (arriving_bytes > ARRIVING_BYTES_MAX && share->arriving_bytes > ARRIVING_BYTES_MAX / ARRIVING_SHARES) ||
+           (arriving_memory > ARRIVING_MEMORY_MAX && share->arriving_memory > ARRIVING_MEMORY_MAX / ARRIVING_SHARES);
+}
+
 static int add_to_body(struct http_request *request, const char *data, size_t length, struct error *err)
 {
     struct request_reader *body = &request->body;
+    struct share *share = request->response.connection->share;
     arriving_bytes += length;
+    share->arriving_bytes += length;
     if ((request->body_bytes += length) > REQUEST_BYTES_MAX)
         return too_large(request, err);
-    if ((arriving_bytes > ARRIVING_BYTES_MAX || arriving_memory > ARRIVING_MEMORY_MAX) &&
-        request->body_bytes > UNCHECKED_BODY_MAX)
+    if (too_much_is_arriving(share) && request->body_bytes > UNCHECKED_BODY_MAX)
         return fail(err, ERROR_BUSY, "too many large requests are arriving at once; try again");
     if (request_reader_add(body, data, length, err) < 0)
         return -1;
@@ -174,6 +189,7 @@ static int add_to_body(struct http_request *request, const char *data, size_t le
         spool_flush(&body->contents, err) < 0)
         return fail_as(err, ERROR_BUSY, "the request is large");
     arriving_memory += body->rest.length - request->body_memory;
+    share->arriving_memory += body->rest.length - request->body_memory;
     request->body_memory = body->rest.length;
     return 0;
 }

@@ -31,7 +31,14 @@
 #define IDLE_NOTICE_AFTER (10 * SECOND)
 #define LAST_RESPONSES_TIMEOUT (10 * SECOND)
 
-enum { CONNECTIONS_MAX = 1024, CONNECTIONS_PER_ADDRESS = 256, CONNECTION_MEMORY = 128 * 1024, PEM_BYTES_MAX = 1 << 20 };
+enum {
+    CONNECTIONS_PER_USER = 1024,
+    TCP_CONNECTIONS_MAX = 4096,
+    /* A caller that has all of its own leaves some for others behind the same proxy. */
+    CONNECTIONS_PER_ADDRESS = CONNECTIONS_PER_TOKEN + 256,
+    CONNECTION_MEMORY = 128 * 1024,
+    PEM_BYTES_MAX = 1 << 20,
+};
 
 struct front {
     struct MHD_Daemon *daemon;
@@ -48,6 +55,8 @@ static bool is_for_port(struct MHD_Connection *http)
 static enum MHD_Result advance_request(void *unused, struct MHD_Connection *http, const char *url, const char *method,
                                        const char *version, const char *data, size_t *length, void **context)
 {
+    if (!*context)
+        connection_take_token(connection_of(http));
     if (is_for_port(http))
         return port_proxy_advance(http, method, data, length, context);
     return http_request_advance(unused, http, url, method, version, data, length, context);
@@ -59,6 +68,9 @@ static void end_request(void *unused, struct MHD_Connection *http, void **contex
         port_proxy_end(context);
     else
         http_request_end(unused, http, context, code);
+    struct connection *connection = connection_of(http);
+    if (connection->is_surplus && !connection->lingers)
+        connection->deadline = clock_now();
 }
 
 /* GnuTLS checks that a key belongs to its certificate for every algorithm but EdDSA. */
@@ -94,7 +106,7 @@ static int start_daemon(struct front *front, const char *transport, struct error
     close(FRONT_CERTIFICATE_FD);
     close(FRONT_KEY_FD);
     const struct MHD_OptionItem options[] = {
-        {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, local ? CONNECTIONS_PER_USER : TCP_CONNECTIONS_MAX, NULL},
         {MHD_OPTION_PER_IP_CONNECTION_LIMIT, local ? 0 : CONNECTIONS_PER_ADDRESS, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT / SECOND, NULL},

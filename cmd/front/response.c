@@ -97,6 +97,8 @@ enum MHD_Result response_send(struct response *response)
     MHD_add_response_header(http, "X-Content-Type-Options", "nosniff");
     if (renderer->status == HTTP_TOO_MANY_REQUESTS)
         MHD_add_response_header(http, "Retry-After", "1");
+    if (response->connection->is_surplus)
+        MHD_add_response_header(http, "Connection", "close");
     if (renderer->status == HTTP_UNAUTHORIZED)
         MHD_add_response_header(http, "WWW-Authenticate", "Bearer");
     if (renderer->status == HTTP_METHOD_NOT_ALLOWED)

@@ -127,12 +127,17 @@ int submit_json(struct request_message *message, struct request_reader *reader)
     return submit(message, head.data, head.length, body->file);
 }
 
+const char *bearer_token(const char *authorization)
+{
+    if (!authorization || !*authorization)
+        return "";
+    /* Any other scheme counts as a wrong token, rather than as none. */
+    return strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n";
+}
+
 void submit_set_token(struct request_message *message, const char *authorization)
 {
-    /* Any other scheme counts as a wrong token, rather than as none. */
-    if (*authorization)
-        snprintf(message->token, sizeof(message->token), "%s",
-                 strncasecmp(authorization, BEARER, strlen(BEARER)) == 0 ? authorization + strlen(BEARER) : "\n");
+    snprintf(message->token, sizeof(message->token), "%s", bearer_token(authorization));
 }
 
 static void format_peer(char *out, size_t size, const struct sockaddr *address)

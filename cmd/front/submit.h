@@ -16,3 +16,5 @@ int submit_refusal(struct request_message *message, const struct error *fault);
 /* `authorization` is the value of that header, or "". */
 void submit_set_token(struct request_message *message, const char *authorization);
 void submit_set_origin(struct request_message *message, struct MHD_Connection *http);
+/* Empty if there is no such header. */
+const char *bearer_token(const char *authorization);

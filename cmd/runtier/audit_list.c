@@ -71,7 +71,7 @@ static void describe(struct buffer *out, struct arena *arena, const struct span 
         {"session=", ROW_SESSION}, {"batch=", ROW_BATCH},         {"jobs=", ROW_JOB_COUNT},
         {"approval=", ROW_ANSWER}, {"namespace=", ROW_NAMESPACE}, {"pod=", ROW_POD},
         {"port=", ROW_PORT},       {"peer=", ROW_PEER},           {"uid=", ROW_UID},
-        {"count=", ROW_COUNT},
+        {"count=", ROW_COUNT},     {"action=", ROW_ACTION},
     };
     for (size_t i = 0; i < COUNT_OF(details); i++)
         if (details[i].field != ROW_SESSION || !span_is_string(fields[ROW_ID], span_text(arena, fields[ROW_SESSION])))
@@ -80,7 +80,7 @@ static void describe(struct buffer *out, struct arena *arena, const struct span 
     add_detail(out, arena, "error=", members_find(fields[ROW_ERROR], "code"));
     add_destinations(out, arena, "reached=", members_find(fields[ROW_NETWORK], "allowed"));
     add_destinations(out, arena, "denied=", members_find(fields[ROW_NETWORK], "denied"));
-    static const enum row_field quoted[] = {ROW_COMMAND, ROW_PATH, ROW_REASON, ROW_LABELS};
+    static const enum row_field quoted[] = {ROW_OWNER, ROW_COMMAND, ROW_PATH, ROW_REASON, ROW_LABELS};
     for (size_t i = 0; i < COUNT_OF(quoted); i++) {
         struct span value = fields[quoted[i]];
         if (value.length)

@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. Scrape /metrics with an admin's token, under the job name runtier.
+# Alert rules for Prometheus. Scrape /metrics as a caller with `metrics: true`, under the job name runtier.
 groups:
   - name: runtier
     rules:

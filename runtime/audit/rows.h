@@ -17,7 +17,7 @@
     X(POD, "pod") X(COMMAND, "command") X(CODE_SHA256, "code_sha256") X(ANSWER, "answer") \
     X(DECISION, "decision") X(STATUS, "status") X(EXIT_CODE, "exit_code") X(SIGNAL, "signal") \
     X(ERROR, "error") X(NETWORK, "network") X(ROUTES, "routes") X(JOB_COUNT, "job_count") \
-    X(COUNT, "count") X(PATH, "path") X(PORT, "port") X(REASON, "reason")
+    X(COUNT, "count") X(PATH, "path") X(PORT, "port") X(REASON, "reason") X(ACTION, "action") X(OWNER, "owner")
 /* clang-format on */
 
 #define ROW_FIELD_ENUM(name, key) ROW_##name,

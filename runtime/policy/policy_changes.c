@@ -364,6 +364,27 @@ static const struct node *caller_tree(const struct policy *policy, size_t index)
     return node_get(policy->tree, "callers")->members[index].value;
 }
 
+/* `whole` is what the server has of it, or 0 if the policy does not say, and so the default is not known. */
+static void compare_quota(struct comparison *comparison, const char *name, enum limit_key unit, uint64_t was,
+                          uint64_t is, uint64_t whole)
+{
+    if (was && !is)
+        WEAKER(comparison, "loses its quota.%s of %s", name, LIMIT_TEXT(unit, was));
+    else if (was && is > was)
+        WEAKER(comparison, "quota.%s goes from %s to %s", name, LIMIT_TEXT(unit, was), LIMIT_TEXT(unit, is));
+    else if (!was && whole && server_is_shared(&comparison->before->server) && is > default_quota(whole))
+        WEAKER(comparison, "quota.%s of %s is above the default", name, LIMIT_TEXT(unit, is));
+}
+
+static void compare_quotas(struct comparison *comparison, const struct quota *was, const struct quota *is)
+{
+    const struct server_settings *server = &comparison->before->server;
+    compare_quota(comparison, "concurrency", LIMIT_PIDS, was->concurrency, is->concurrency, server->concurrency);
+    compare_quota(comparison, "memory", LIMIT_MEMORY, was->memory_bytes, is->memory_bytes, server->memory_bytes);
+    compare_quota(comparison, "sessions", LIMIT_PIDS, was->sessions, is->sessions, 0);
+    compare_quota(comparison, "storage", LIMIT_DISK, was->storage_bytes, is->storage_bytes, 0);
+}
+
 static void compare_callers(struct comparison *comparison)
 {
     const struct policy *before = comparison->before, *after = comparison->after;
@@ -377,6 +398,9 @@ static void compare_callers(struct comparison *comparison)
                 WEAKER(comparison, "gains the role %s", is->roles.items[j]);
         if (is->is_admin && !was->is_admin)
             WEAKER(comparison, "becomes an admin, who may end and delete every caller's work");
+        else if (is->sees_all_metrics && !was->sees_all_metrics)
+            WEAKER(comparison, "may read every caller's metrics");
+        compare_quotas(comparison, &was->quota, &is->quota);
         if (index < 0)
             CHANGED(comparison, "is new");
         else

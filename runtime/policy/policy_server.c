@@ -152,9 +152,11 @@ static int read_caller(struct policy *policy, const struct field *entry, struct 
     struct caller *caller = ARENA_PUSH(&policy->arena, settings->callers, settings->caller_count);
     uint64_t uid = UINT64_MAX;
     caller->name = "";
-    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles", "quota", "admin"), err) < 0 ||
+    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles", "quota", "admin", "metrics"),
+                  err) < 0 ||
         read_quota(MEMBER(entry, "quota"), &caller->quota, err) < 0 ||
         field_bool(MEMBER(entry, "admin"), &caller->is_admin, err) < 0 ||
+        field_bool(MEMBER(entry, "metrics"), &caller->sees_all_metrics, err) < 0 ||
         read_description(MEMBER(entry, "description"), &(const char *){NULL}, err) < 0 ||
         field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &caller->name, err) < 0 ||
         require_one_of(entry, "uid", "token_sha256", err) < 0 ||
@@ -163,6 +165,7 @@ static int read_caller(struct policy *policy, const struct field *entry, struct 
         read_caller_roles(policy, MEMBER(entry, "roles"), &caller->roles, err) < 0)
         return -1;
     caller->uid = (int64_t)uid;
+    caller->sees_all_metrics |= caller->is_admin;
     return check_distinct(settings, entry, caller, err);
 }
 
@@ -236,4 +239,17 @@ void server_settings_fit_host(struct server_settings *settings)
         settings->concurrency = (uint64_t)MAX(4 * cpus, 16);
     if (!settings->memory_bytes)
         settings->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) / 4 * 3 * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+bool server_is_shared(const struct server_settings *settings)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < settings->caller_count; i++)
+        count += settings->callers[i].roles.count > 0;
+    return count > 1;
+}
+
+uint64_t default_quota(uint64_t whole)
+{
+    return MAX(whole - MAX(whole / 4, 1), 1);
 }

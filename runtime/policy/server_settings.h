@@ -22,7 +22,7 @@ struct caller {
     struct names tokens; /* their digests, in lower case; empty if it is known by its uid */
     struct names roles;  /* with patterns expanded */
     struct quota quota;
-    bool is_admin;
+    bool is_admin, sees_all_metrics;
 };
 
 struct pool_settings {
@@ -46,3 +46,7 @@ struct server_settings {
 int preloads_read(const struct field *field, struct names *modules, struct error *err);
 /* Gives `concurrency` and `memory_bytes` their defaults, which depend on the host, where the policy left them at 0. */
 void server_settings_fit_host(struct server_settings *settings);
+/* Whether several callers have roles. Each then has default quotas. */
+bool server_is_shared(const struct server_settings *settings);
+/* Of the server's slots or memory. It leaves the other callers a quarter, and at least one slot. */
+uint64_t default_quota(uint64_t whole);

@@ -57,6 +57,7 @@ static void count_running(struct admission *admission, struct admission_entry *e
         entry->own_memory = session ? 0 : added_memory(entry);
     entry->share->memory += (uint64_t)change * entry->own_memory;
     entry->share->sandboxes += (size_t)change * (entry->own_memory > 0);
+    entry->share->result_bytes += (uint64_t)change * entry->result_bytes;
     entry->share->slots += (size_t)change * takes_slot(entry);
     if (!entry->is_long_lived)
         entry->share->running += (size_t)change;
@@ -145,7 +146,9 @@ static bool has_too_much_unread(const struct admission *admission, const struct 
     return share->unread_replies && admission->hooks->measure_disk(&disk) && share->unread_bytes > free_bytes(&disk);
 }
 
-/* The running jobs' largest possible results must fit together. Few results are that large, so one job may always try.
+/*
+ * The running jobs' largest possible results must fit together. Few results are that large, so one job may always try.
+ * A caller with a quota leaves half of the room for the others'.
  */
 static bool has_disk_room(const struct admission *admission, const struct load *load,
                           const struct admission_entry *entry)
@@ -153,6 +156,9 @@ static bool has_disk_room(const struct admission *admission, const struct load *
     struct statvfs disk;
     if (!entry->result_bytes || !load->result_bytes || !admission->hooks->measure_disk(&disk))
         return true;
+    uint64_t own = entry->share->slots_max ? entry->share->result_bytes : 0;
+    if (own && 2 * (own + entry->result_bytes) + disk_reserve(&disk) > free_bytes(&disk))
+        return false;
     return load->result_bytes + entry->result_bytes + disk_reserve(&disk) <= free_bytes(&disk);
 }
 
@@ -186,8 +192,8 @@ static bool lacks_own_slot(const struct admission_entry *entry)
     return takes_slot(entry) && entry->share->slots_max && entry->share->slots >= entry->share->slots_max;
 }
 
-/* By how much it would pass its caller's quota, if the caller had `committed`. Its only sandbox may be larger than
- * that. */
+/* By how much it would pass its caller's quota, if the caller had `committed`. A session from before the quota may be
+ * larger than that, and then runs alone. */
 static uint64_t memory_over_quota(const struct admission_entry *entry, uint64_t committed)
 {
     uint64_t more = added_memory(entry), most = entry->share->memory_max;

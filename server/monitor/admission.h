@@ -26,6 +26,7 @@ struct admission_share {
     uint64_t slots_max, memory_max;    /* its quotas; 0 for none */
     size_t slots, sandboxes;           /* the second are those in which something runs */
     uint64_t memory, held_by_sessions; /* the first includes the second */
+    uint64_t result_bytes;             /* of its running entries */
     bool is_held_back;                 /* only while the queue is being searched */
 };
 

@@ -86,28 +86,20 @@ struct account *accounts_first(void)
     return accounts;
 }
 
-/* It leaves the other callers a quarter, and at least one slot. */
-static uint64_t default_quota(uint64_t whole)
-{
-    return MAX(whole - MAX(whole / 4, 1), 1);
-}
-
 void accounts_use_settings(const struct server_settings *settings)
 {
+    bool is_shared = server_is_shared(settings);
     for (struct account *account = accounts; account; account = account->next)
         account->is_removed = true;
     account_of(OPERATOR_NAME)->is_removed = false;
     for (size_t i = 0; i < settings->caller_count; i++) {
         struct account *account = account_of(settings->callers[i].name);
-        bool is_one_of_several = account->has_default_quota = settings->caller_count > 1;
+        account->has_default_quota = is_shared;
         account->is_removed = false;
         account->quota = settings->callers[i].quota;
-        account->share.slots_max = account->quota.concurrency
-                                       ?: is_one_of_several ? default_quota(settings->concurrency)
-                                                            : 0;
-        account->share.memory_max = account->quota.memory_bytes
-                                        ?: is_one_of_several ? default_quota(settings->memory_bytes)
-                                                             : 0;
+        account->share.slots_max = account->quota.concurrency ?: (is_shared ? default_quota(settings->concurrency) : 0);
+        account->share.memory_max =
+            account->quota.memory_bytes ?: (is_shared ? default_quota(settings->memory_bytes) : 0);
     }
 }
 

@@ -171,8 +171,15 @@ static void send_body_file(struct queued_request *request)
 static void send_metrics(struct queued_request *request)
 {
     AUTO_BUFFER struct buffer text = {0};
-    metrics_write(&text);
-    caller_metrics_write(&text, request->command.is_admin ? NULL : request->account);
+    const struct caller *caller;
+    struct error err;
+    if (caller_identify(config_policy(), &request->credentials, &caller, &err) < 0) {
+        queue_refuse(request, &err);
+        return;
+    }
+    bool sees_all = !caller || caller->sees_all_metrics;
+    metrics_write(&text, sees_all ? NULL : &caller->roles);
+    caller_metrics_write(&text, sees_all ? NULL : request->account);
     queue_answer(request, EVENT_METRICS, &text);
 }
 

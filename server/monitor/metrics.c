@@ -80,7 +80,12 @@ static void write_durations(struct buffer *out, const struct role_metrics *role,
     buffer_format(out, "runtier_run_seconds_count{%s} %" PRIu64 "\n", labels, role->count[warm]);
 }
 
-static void write_counters(struct buffer *out)
+static bool is_shown(const struct names *only, const char *role)
+{
+    return !only || names_contain(only, role);
+}
+
+static void write_counters(struct buffer *out, const struct names *only)
 {
     metrics_declare(out, "http_responses_total", "counter", "Responses, by status code.");
     for (int status = 0; status < STATUS_LABEL_END; status++)
@@ -90,23 +95,23 @@ static void write_counters(struct buffer *out)
     for (const struct role_metrics *role = roles; role; role = role->next)
         for (int warm = 0; warm < 2; warm++)
             for (enum status status = 0; status <= STATUS_EXEC_FAILED; status++)
-                if (role->runs[warm][status])
+                if (role->runs[warm][status] && is_shown(only, role->role))
                     buffer_format(out, "runtier_runs_total{role=\"%s\",status=\"%s\",warm=\"%s\"} %" PRIu64 "\n",
                                   role->role, status_name(status), warm ? "true" : "false", role->runs[warm][status]);
     metrics_declare(out, "run_seconds", "histogram",
                     "From a request's arrival to its result, with the wait in the queue.");
     for (const struct role_metrics *role = roles; role; role = role->next)
         for (int warm = 0; warm < 2; warm++)
-            if (role->count[warm])
+            if (role->count[warm] && is_shown(only, role->role))
                 write_durations(out, role, warm);
 }
 
-void metrics_write(struct buffer *out)
+void metrics_write(struct buffer *out, const struct names *only)
 {
     struct load load = admission_load(queue_admission());
     struct pool_level pool;
     struct statvfs disk;
-    write_counters(out);
+    write_counters(out, only);
     write_gauge(out, "running", "Jobs that are running.", load.running);
     write_gauge(out, "queued", "Requests that wait for their turn.", load.waiting);
     write_gauge(out, "memory_committed_bytes", "What counts against server.memory.", load.memory);
@@ -123,11 +128,14 @@ void metrics_write(struct buffer *out)
     write_gauge(out, "sandboxes_ending", "Used sandboxes that are being torn down.", workers_count_leaving());
     metrics_declare(out, "pool_size", "gauge", "How many members a role's pool is to have.");
     for (size_t i = 0; pools_level(i, &pool); i++)
-        buffer_format(out, "runtier_pool_size{role=\"%s\"} %zu\n", pool.role, pool.size);
+        if (is_shown(only, pool.role))
+            buffer_format(out, "runtier_pool_size{role=\"%s\"} %zu\n", pool.role, pool.size);
     metrics_declare(out, "pool_ready", "gauge", "Members that wait for a job.");
     for (size_t i = 0; pools_level(i, &pool); i++)
-        buffer_format(out, "runtier_pool_ready{role=\"%s\"} %zu\n", pool.role, pool.ready);
+        if (is_shown(only, pool.role))
+            buffer_format(out, "runtier_pool_ready{role=\"%s\"} %zu\n", pool.role, pool.ready);
     metrics_declare(out, "pool_sessions_ready", "gauge", "Members with a volume that wait for a session.");
     for (size_t i = 0; pools_level(i, &pool); i++)
-        buffer_format(out, "runtier_pool_sessions_ready{role=\"%s\"} %zu\n", pool.role, pool.ready_for_sessions);
+        if (is_shown(only, pool.role))
+            buffer_format(out, "runtier_pool_sessions_ready{role=\"%s\"} %zu\n", pool.role, pool.ready_for_sessions);
 }

@@ -14,6 +14,27 @@ static int check_role(const struct caller *caller, const struct request_head *he
     return caller_check_role(caller, head->request.role || !by_default ? head->request.role : by_default->name, err);
 }
 
+/* Refuses what could never start. A paused session is held only to a stated quota of memory, so that its files stay in
+ * reach. */
+static int check_quotas(const struct queued_request *request, const struct role *role, struct error *err)
+{
+    const struct account *account = request->account;
+    bool resumes = request->command.message.operation == API_REOPEN_SESSION;
+    uint64_t memory = resumes ? account->quota.memory_bytes : account->share.memory_max;
+    uint64_t storage = account->quota.storage_bytes, disk = request->limits.value[LIMIT_DISK];
+    if (memory && request->entry.memory > memory)
+        return fail(
+            err, ERROR_LIMIT_DENIED,
+            "limits.memory: with its sandbox, the job needs more than your quota.memory of %s; ask for less, or "
+            "for a larger quota",
+            LIMIT_TEXT(LIMIT_MEMORY, account->quota.memory_bytes ?: memory >> 20 << 20));
+    if (request->entry.creates_session && !resumes && !role->workspace_in_memory && storage && disk > storage)
+        return fail(err, ERROR_LIMIT_DENIED,
+                    "limits.disk: %s is more than your quota.storage of %s; ask for less, or for a larger quota",
+                    LIMIT_TEXT(LIMIT_DISK, disk), LIMIT_TEXT(LIMIT_DISK, storage));
+    return 0;
+}
+
 static int admit_new_sandbox(struct queued_request *request, const struct request_head *head, struct error *err)
 {
     const struct policy *policy = config_policy();
@@ -28,17 +49,12 @@ static int admit_new_sandbox(struct queued_request *request, const struct reques
     request->entry.memory = MAX(sandbox->limits.value[LIMIT_MEMORY], largest_job);
     if (sandbox->tier->class_count)
         request->entry.memory += sandbox->tier->classes[0]->overhead_memory;
-    uint64_t quota = request->account->quota.memory_bytes;
-    if (quota && request->entry.memory > quota)
-        return fail(err, ERROR_LIMIT_DENIED,
-                    "limits.memory: with its sandbox, the job needs more than your quota.memory of %s; ask for less",
-                    LIMIT_TEXT(LIMIT_MEMORY, quota));
     if (request->entry.memory > policy->server.memory_bytes)
         return fail(err, ERROR_LIMIT_DENIED,
                     "limits.memory: with its sandbox, the job needs more than the %s that the server has for all jobs; "
                     "ask for less, or raise server.memory and any limit on the server's cgroup",
                     LIMIT_TEXT(LIMIT_MEMORY, policy->server.memory_bytes));
-    return 0;
+    return check_quotas(request, sandbox->role, err);
 }
 
 static int plan_opening(struct queued_request *request, struct opening *opening, const struct caller *caller,

@@ -18,22 +18,33 @@ static bool is_run(const struct queued_request *request)
     return request_needs(request)->is_job || request->command.message.operation == API_BATCH;
 }
 
+/* NULL if it runs. A batch waits while it has none of the slots that it has asked for. */
+static const char *waits_for(const struct admission_entry *run)
+{
+    const struct admission *admission = queue_admission();
+    if (run->state == ENTRY_WAITING)
+        return admission_waits_for(admission, run);
+    for (const struct admission_entry *entry = admission->waiting; entry && !run->slots; entry = entry->next)
+        if (entry->batch == run)
+            return admission_waits_for(admission, entry);
+    return NULL;
+}
+
 static void pack_runs(struct buffer *out, const struct queued_request *request, struct admission_entry *entries)
 {
     for (struct admission_entry *entry = entries; entry; entry = entry->next) {
         const struct queued_request *run = REQUEST_OF(entry);
         if (!is_run(run) || entry->is_refusal || !may_see(request, run->account))
             continue;
-        run_description_pack(
-            out, &(struct run_description){
-                     .id = run->command.id,
-                     .kind = request_needs(run)->is_job ? "job" : "batch",
-                     .caller = run->account->name,
-                     .role = run->role,
-                     .labels = run->command.caller.labels,
-                     .session = entry->session ? session_of(run)->id : NULL,
-                     .waits_for = entry->state == ENTRY_WAITING ? admission_waits_for(queue_admission(), entry) : NULL,
-                     .arrived_ms = clock_epoch_ms() - (clock_now() - entry->arrived) / MILLISECOND});
+        run_description_pack(out, &(struct run_description){
+                                      .id = run->command.id,
+                                      .kind = request_needs(run)->is_job ? "job" : "batch",
+                                      .caller = run->account->name,
+                                      .role = run->role,
+                                      .labels = run->command.caller.labels,
+                                      .session = entry->session ? session_of(run)->id : NULL,
+                                      .waits_for = waits_for(entry),
+                                      .arrived_ms = clock_epoch_ms() - (clock_now() - entry->arrived) / MILLISECOND});
     }
 }
 

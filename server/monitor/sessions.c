@@ -281,6 +281,8 @@ void sessions_take_exit(const char *id)
     if (!session || session->phase != PHASE_PAUSING)
         return;
     session->phase = PHASE_PAUSED;
+    /* No report tells of what was written by the jobs and processes that the pause ended. */
+    session->state.disk_bytes = stored_session_bytes(session);
     next_check = 0;
     answer_pausers(session, NULL);
 }

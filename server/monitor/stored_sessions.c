@@ -167,6 +167,12 @@ void stored_sessions_close(void)
     temporary_store_end(&store);
 }
 
+uint64_t stored_session_bytes(const struct session *session)
+{
+    AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);
+    return volume_stored_bytes(dir);
+}
+
 bool stored_session_thaw(const struct session *session)
 {
     AUTO_CLOSE int dir = volume_store_find(&store.store, VOLUME_OF_SESSION, session->id);

@@ -14,6 +14,8 @@ const struct volume_store *stored_sessions_store(void);
 void stored_sessions_read(void);
 /* Describes a paused session as the policy in force would resume it. */
 void stored_session_describe(struct session *session);
+/* What its files take on the host. */
+uint64_t stored_session_bytes(const struct session *session);
 /* The expiry that its caller chose, or 0. It is not in the record, which only workers write. */
 int64_t stored_session_read_expiry(const struct session *session);
 int stored_session_write_expiry(const struct session *session, int64_t expiry_ms, struct error *err);

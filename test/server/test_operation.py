@@ -51,7 +51,7 @@ class Admission(ServerTest):
         )
         self.call("POST", "/v1/sessions", {"name": "s"})
         self.output(shell("head -c 60M /dev/zero >big; echo a >small"), "/v1/sessions/s/run")
-        large = self.enqueue(shell("", limits={"memory": "160Mi"}), 1001)
+        large = self.enqueue(shell("", limits={"memory": "145Mi"}), 1001)
         running = self.sleeper(uid=1002)
         self.assertEqual(self.call("GET", "/v1/sessions/s/files/small"), (200, b"a\n"))
         running.close()

@@ -1,10 +1,12 @@
 """Several callers on one server: quotas, their shares of the CPU, their metrics, and what an administrator may do."""
 
 import hashlib
+import http.client
 import json
+import resource
 from pathlib import Path
 
-from serving import SLEEP, ServerTest, python, shell, until
+from serving import PATIENCE, SLEEP, ServerTest, python, shell, until
 
 A, B, OPS = 1000, 1001, 1002
 BACKGROUND = shell("sleep 500 >/dev/null 2>&1 &")
@@ -58,11 +60,39 @@ class Quotas(TeamTest):
                 connection.close()
             until(lambda: not self.runs(), "the end of the greedy jobs")
 
+    def test_no_job_is_larger_than_a_quota_but_a_paused_session_resumes(self):
+        large = {"limits": {"memory": "900Mi"}}
+        self.start(callers=callers()[::2], server={"memory": "1Gi"})
+        session = self.create(**large)
+        self.call("POST", session + "/pause", uid=A)
+        self.reload(callers=callers(storage="100Mi"), server={"memory": "1Gi"})
+        refusal = self.call("POST", "/v1/run", shell("", **large), uid=A)
+        self.assert_refused(refusal, 403, "limit_denied", "quota.memory of 768Mi")
+        self.assert_refused(self.call("POST", "/v1/sessions", {}, uid=A), 403, "limit_denied", "quota.storage")
+        self.assertEqual(self.call("POST", session + "/resume", uid=A)[1]["state"], "running")
+
+    def test_what_was_written_before_a_pause_counts_as_storage(self):
+        self.start({"limits": {"disk": "32Mi"}}, callers=callers(storage="48Mi"))
+        session = self.create()
+        job = self.stream(shell("head -c 24M /dev/urandom >f; echo written; sleep 50"), session + "/run", uid=A)
+        self.assertEqual(job.next()["text"], "written\n")
+        self.call("POST", session + "/pause", uid=A)
+        self.assertAlmostEqual(self.metric("caller_usage", caller="a", resource="storage"), 26 << 20, delta=2 << 20)
+        self.assert_refused(self.call("POST", "/v1/sessions", {}, uid=A), 429, "busy", "quota.storage")
+
     def test_a_batch_stays_within_the_quota_and_lets_its_callers_job_in(self):
         self.start(callers=callers(concurrency=2))
         self.enqueue({"jobs": [{"argv": ["sleep", "0.05"]}] * 5000, "concurrency": 8}, "/v1/batch", uid=A)
         until(lambda: self.metric("queued") == 1 and self.metric("running") == 2, "the wait of a third slot")
         self.assertEqual(self.output(shell("echo own"), uid=A), "own\n")
+
+    def test_a_batch_without_a_slot_is_listed_as_waiting(self):
+        self.start(callers=callers(concurrency=1))
+        self.sleeper(uid=A)
+        self.enqueue({"jobs": [SLEEP]}, "/v1/batch", uid=A)
+        self.assertEqual(
+            [(run["kind"], run["waits_for"]) for run in self.await_waiting()], [("batch", "quota.concurrency")]
+        )
 
     def test_a_callers_memory_is_made_from_its_own_idle_sessions(self):
         self.start({"limits": {"memory": "100Mi"}}, callers=callers(memory="150Mi"))
@@ -138,6 +168,56 @@ class Quotas(TeamTest):
         self.assertNotIn(b'caller="b"', self.call("GET", "/metrics", uid=A)[1])
         self.assertIn(b'caller="b"', self.call("GET", "/metrics", uid=OPS)[1])
 
+    def test_only_a_scraper_sees_the_series_of_roles_that_are_not_its_own(self):
+        scraper = {"name": "scraper", "uid": 1003, "metrics": True}
+        self.start(roles={"other": {"pool": {"size": 1, "sessions": 0}}}, callers=[*callers(), scraper])
+        self.output(shell("", role="other"))
+        job = self.sleeper(uid=B)
+        self.output(shell(""), uid=A)
+        own, everything = (self.call("GET", "/metrics", uid=uid)[1] for uid in (A, scraper["uid"]))
+        self.assertIn(b'role="job"', own)
+        for label in b'role="other"', b'caller="b"':
+            self.assertNotIn(label, own)
+            self.assertIn(label, everything)
+        self.assert_refused(self.call("DELETE", "/v1/runs/" + job.id, uid=scraper["uid"]), 404, "not_found")
+
+
+class OneAddress(TeamTest):
+    """As behind a proxy."""
+
+    def setUp(self):
+        super().setUp()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        teams = [{"name": t, "token_sha256": hashlib.sha256(t.encode()).hexdigest(), "roles": ["job"]} for t in "ab"]
+        self.start(callers=teams, flags=["--listen", "127.0.0.1:0"])
+        self.port = int(self.events("tcp")[0]["port"])
+
+    def over_tcp(self, token, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        self.addCleanup(connection.close)
+        return {"connection": connection, "headers": {"Authorization": f"Bearer {token}", **headers}}
+
+    def test_a_caller_cannot_take_every_connection(self):
+        held = [self.send("GET", "/healthz", **self.over_tcp("a")) for _ in range(1024)]
+        for connection in held:
+            self.assertEqual(json.load(connection.getresponse()).get("error"), None)
+        for _ in range(300):
+            self.assertEqual(self.send("GET", "/v1/runs", **self.over_tcp("a")).getresponse().status, 429)
+        self.assert_refused(self.call("POST", "/v1/run", shell(""), **self.over_tcp("a")), 429, "busy", "connections")
+        self.assertEqual(self.output(shell("echo in"), **self.over_tcp("b")), "in\n")
+        held[0].close()
+        until(lambda: self.call("POST", "/v1/run", shell(""), **self.over_tcp("a"))[0] == 200, "room again")
+
+    def test_a_callers_unfinished_requests_leave_room_for_those_of_others(self):
+        # Together they pass the 64 MiB that a front holds in memory. The small ones are never refused.
+        for size in [3 << 20] * 20 + [60_000] * 200:
+            body = b'{"argv": [' + (b'"' + b"x" * 997 + b'",') * (size // 1000)
+            self.send("POST", "/v1/run", body, **self.over_tcp("a", **{"Content-Length": str(len(body) + 1)}))
+        large = shell("wc -c", stdin="x" * 200_000, args=["x" * 100_000] * 8)
+        self.assertEqual(self.output(large, **self.over_tcp("b")), "200000\n")
+        refusal = self.call("POST", "/v1/run", large, **self.over_tcp("a"))
+        self.assert_refused(refusal, 429, "busy", "too many large requests")
+
 
 class Incidents(TeamTest):
     def test_an_administrator_lists_and_ends_everything(self):
@@ -173,6 +253,8 @@ class Incidents(TeamTest):
             [(record["id"], record["owner"], record["caller"]["name"]) for record in self.audit("admin")],
             [(run["id"], run["caller"], "ops") for run in runs],
         )
+        listed = self.cli("audit", "list", "--state-dir", self.state, "--caller", "ops").stdout
+        self.assertIn(b'action=pause owner="a"', listed)
         self.assertEqual(self.output(shell("cat f"), session + "/run", uid=A), "kept\n")
         self.assertEqual(self.cli("kill", self.sleeper(uid=A).id).returncode, 0)
 

@@ -365,6 +365,17 @@ Test(admission, results_that_may_not_fit_on_the_disk_together_take_turns)
     expect_text(started, "ambd");
 }
 
+Test(admission, a_caller_with_a_quota_leaves_disk_for_the_results_of_others)
+{
+    settings.concurrency = alice.slots_max = 10;
+    disk_free_mib = 1064;
+    cr_assert(!JOB('a', alice, .result_bytes = 250 * MIB) && !JOB('b', alice, .result_bytes = 250 * MIB));
+    cr_assert(JOB('c', alice, .result_bytes = 250 * MIB) && !JOB('m', bob, .result_bytes = 500 * MIB));
+    run_all_in_turn();
+    expect_text(started, "abmc");
+    cr_assert(alice.result_bytes == 0);
+}
+
 Test(admission, unread_results_hold_up_only_their_own_caller)
 {
     const struct admission_share too_much[] = {

@@ -110,6 +110,11 @@ static const char *weaker_changes(const char *old_text, const char *new_text)
 
 #define ROLE(keys) "roles: {r: {tier: hardened, " keys "}}\n"
 #define WITH_SECRET(keys) ROLE("secrets: [s]") "secrets: {s: {file: s, " keys "}}\n"
+#define CALLER(keys) "callers: [{name: c, uid: 1, " keys "}]"
+#define SHARED(quota) \
+    ROLE("") \
+    "server: {concurrency: 8}\ncallers: [{name: b, uid: 2, roles: [r]}, {name: c, uid: 1, roles: [r], quota: {" quota \
+    "}}]"
 #define WITH_ROUTE(keys) WITH_SECRET("route: {env: S, url: 'https://a.test', " keys "}")
 #define NETWORKED ROLE("network: ['*.a.test:1']")
 
@@ -147,9 +152,17 @@ Test(policy_files, each_loosening_is_weaker_and_its_reverse_is_not)
         {ROLE(""), ROLE("") "default_role: r", "names no role now gets r"},
         {"callers: [{name: c, uid: 1, roles: ['*']}]", ROLE("") "callers: [{name: c, uid: 1, roles: ['*']}]",
          "callers.c: gains the role r"},
+        {CALLER("quota: {memory: 1Gi}"), CALLER("quota: {memory: 2Gi}"), "quota.memory goes from 1Gi to 2Gi"},
+        {CALLER("quota: {concurrency: 2}"), CALLER("quota: {concurrency: 3}"), "quota.concurrency goes from 2 to 3"},
+        {CALLER("quota: {sessions: 2}"), CALLER(""), "loses its quota.sessions of 2"},
+        {CALLER("quota: {storage: 1Gi}"), CALLER("quota: {}"), "loses its quota.storage of 1Gi"},
+        {CALLER(""), CALLER("metrics: true"), "every caller's metrics"},
     };
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         expect_contains(weaker_changes(changes[i][0], changes[i][1]), changes[i][2]);
         expect_text(weaker_changes(changes[i][1], changes[i][0]), "");
     }
+    expect_contains(weaker_changes(SHARED(""), SHARED("concurrency: 7")),
+                    "quota.concurrency of 7 is above the default");
+    expect_text(weaker_changes(SHARED(""), SHARED("concurrency: 6")), "");
 }
