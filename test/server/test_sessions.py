@@ -141,7 +141,8 @@ class Rules(SessionTest):
         self.assertEqual(self.output(shell("echo on"), run), "on\n")
 
     def test_sessions_are_the_callers_own_and_capped(self):
-        self.start(callers=[{"name": "a", "uid": 1001, "roles": ["job"]}], server={"sessions": {"per_caller": 1}})
+        callers = [{"name": "a", "uid": 1001, "roles": ["job"]}, {"name": "b", "uid": 1002, "roles": ["job"]}]
+        self.start(callers=callers, server={"sessions": {"per_caller": 1}})
         mine = self.create(uid=1001, name="work")
         self.assertEqual(self.create(uid=1001, name="work"), mine)
         self.assert_refused(
@@ -150,7 +151,7 @@ class Rules(SessionTest):
         self.assert_refused(self.call("POST", "/v1/sessions", {}, uid=1001), 429, "busy", "per_caller")
         self.assertEqual(self.call("GET", "/v1/sessions")[1], {"sessions": []})
         for method, path, body in ("POST", "/run", shell("")), ("GET", "/files/a", None), ("DELETE", "", None):
-            self.assert_refused(self.call(method, mine + path, body), 404, "not_found")
+            self.assert_refused(self.call(method, mine + path, body, uid=1002), 404, "not_found")
         self.assertEqual(len(set(self.threads.map(lambda _: self.create(name="work"), range(4))) - {mine}), 1)
 
         running = self.sleeper("/v1/sessions/work/run", uid=1001)
