@@ -1,7 +1,7 @@
 # docs/install.md describes these.
 PREFIX ?= /usr/local
 
-.PHONY: install uninstall deb image arm64
+.PHONY: install uninstall deb image node-image arm64
 
 # With DESTDIR, whoever is making a package has seen to the dependencies.
 install:
@@ -19,6 +19,10 @@ deb:
 image:
 	$(call prepare,,all)
 	packaging/make-image "$(BUILD)" "$(BUILD)/runtier-image.tar"
+
+node-image:
+	$(call prepare,demo test,all)
+	packaging/make-image "$(BUILD)" "$(BUILD)/runtier-node-image.tar" --node
 
 # Hidden, or the Makefile would take the cross build's dependency files for its own.
 ARM64 := $(abspath $(BUILD))/.arm64

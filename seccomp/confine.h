@@ -16,6 +16,8 @@ int allow_only(const char *const *calls, const char *const *more_calls);
  * allows memory, clocks, waiting, and reading and writing open descriptors. `more_calls` is NULL-terminated.
  */
 int confine_self(uint32_t id, const char *const *more_calls, struct error *err);
+/* The same filter, for a process that can have no other user and no namespace. It can then signal no process either. */
+int confine_without_root(const char *const *more_calls, struct error *err);
 /*
  * Loads the same filter, for a helper that any user may start, even in a container. It makes no namespaces. If the
  * caller is root, it becomes the user nobody.

@@ -4,6 +4,8 @@
  * Its stdin and stdout are the init's. Its order is JSON in a memory file, with the members `pod`, `kubeconfig`,
  * `namespace`, `start_timeout_ms` and `reads_node`. It sends reports on a socket, and deletes the Pod and exits once
  * the supervisor's end of that is shut, even by the supervisor's death.
+ *
+ * With an order of `kubeconfig`, `token` and `audience`, it instead has that token reviewed, and sends one report.
  */
 #pragma once
 
@@ -21,6 +23,7 @@ struct helper_report {
         HELPER_START_FAILED,  /* `text` says why */
         HELPER_OUT_OF_MEMORY, /* the node killed the container for that */
         HELPER_ENDED,         /* `text` says why; its stdout ends next */
+        HELPER_REVIEWED,      /* `text` is the token's user, or empty if it was rejected */
     } kind;
     struct digest image_digest;
     char node_boot_id[sizeof(((struct kernel_identity *)0)->boot_id)]; /* only if the order asks for it */

@@ -6,12 +6,11 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/kubernetes/helper_protocol.h"
+#include "backends/kubernetes/helper.h"
 #include "backends/kubernetes/pod_spec.h"
 #include "bundles/host_ids.h"
 #include "runtime/audit/open_runs.h"
@@ -23,7 +22,7 @@
 /* After this the helper goes on trying to delete the Pod by itself. */
 #define HELPER_PATIENCE (5 * SECOND)
 
-enum { REPORTS_FD, HELPER_FD_COUNT = HELPER_ORDER_FD + 1 };
+enum { REPORTS_FD };
 
 struct pod_sandbox {
     struct open_runs runs;
@@ -48,34 +47,7 @@ static int write_order(const char *sandbox_id, const struct sandbox_request *req
     pod_spec_write(&json, "pod", sandbox_id, request);
     json_object_end(&json);
     json_finish(&json);
-    AUTO_CLOSE int file = memfd_create("pod-order", MFD_CLOEXEC);
-    if (file < 0 || write_all(file, text.data, text.length) < 0 || lseek(file, 0, SEEK_SET) < 0)
-        return -1;
-    return take_fd(&file);
-}
-
-/* It keeps the caller's variables, which credential plugins read, but for those that hold runtier's secrets. */
-static _Noreturn void become_helper(const struct sandbox_request *request, int given[HELPER_FD_COUNT])
-{
-    const struct policy *policy = request->plan->policy;
-    for (size_t i = 0; i < policy->secret_names.count; i++)
-        if (policy->secrets[i].source.variable)
-            unsetenv(policy->secrets[i].source.variable);
-    if (policy->egress.proxy_credentials.variable)
-        unsetenv(policy->egress.proxy_credentials.variable);
-    unsetenv("RUNTIER_TOKEN");
-    /* They are first moved out of the way of the numbers that they are to have. */
-    for (int fd = 0; fd < HELPER_FD_COUNT; fd++)
-        given[fd] = fcntl(given[fd], F_DUPFD, HELPER_FD_COUNT);
-    for (int fd = 0; fd < HELPER_FD_COUNT; fd++)
-        if (dup2(given[fd], fd) < 0)
-            _exit(EXIT_CANNOT_RUN);
-    close_all_except((const int[]){0, 1, 2, HELPER_REPORTS_FD, HELPER_ORDER_FD}, HELPER_FD_COUNT);
-    /* A signal to the caller's process group must not keep it from deleting the Pod. */
-    setsid();
-    reset_signals();
-    execv(request->program, (char *const[]){HELPER_NAME, NULL});
-    _exit(EXIT_CANNOT_RUN);
+    return helper_store_order(&text);
 }
 
 /* Sets errno. */
@@ -104,7 +76,7 @@ static int start_helper(struct sandbox *sandbox, const struct sandbox_request *r
     struct pod_sandbox *pod = sandbox->state;
     int given[HELPER_FD_COUNT] = {-1, -1, -1, -1, -1};
     if (make_helper_fds(sandbox, request, given) >= 0 && (pod->helper = fork()) == 0)
-        become_helper(request, given);
+        helper_execute(request->program, request->plan->policy, given);
     for (int fd = 0; fd < HELPER_FD_COUNT; fd++)
         close_fd(&given[fd]);
     return pod->helper > 0 ? 0 : fail_errno(err, "cannot start " HELPER_NAME);

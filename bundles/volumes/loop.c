@@ -6,10 +6,12 @@
 #include <linux/mount.h>
 #include <stdalign.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "bundles/volumes/blank.h"
@@ -44,6 +46,18 @@ static bool has_direct_io(int file)
     return direct >= 0 && pread(direct, block, sizeof(block), 0) >= 0;
 }
 
+/* A container's /dev has only the devices that there were when it started. */
+static void make_missing_node(const char *path)
+{
+    char numbers[32], *rest;
+    AUTO_FREE char *attribute = xformat("/sys/block/%s/dev", basename(path));
+    if (access(path, F_OK) == 0 || read_line_file(AT_FDCWD, attribute, numbers, sizeof(numbers)) < 0)
+        return;
+    unsigned long major_number = strtoul(numbers, &rest, 10);
+    if (*rest == ':')
+        mknod(path, S_IFBLK | 0600, makedev(major_number, strtoul(rest + 1, NULL, 10)));
+}
+
 int loop_attach(struct loop_device *loop, int file, struct error *err)
 {
     /* Without direct I/O, every page of a session's files would be cached twice. */
@@ -58,6 +72,7 @@ int loop_attach(struct loop_device *loop, int file, struct error *err)
         if (number < 0)
             return fail_on_host(LOOP_CONTROL, err);
         snprintf(loop->path, sizeof(loop->path), "/dev/loop%d", number);
+        make_missing_node(loop->path);
         loop->fd = open(loop->path, O_RDWR | O_CLOEXEC);
         if (loop->fd >= 0 && ioctl(loop->fd, LOOP_CONFIGURE, &config) == 0)
             return 0;

@@ -45,7 +45,7 @@ static int give_up_root(uid_t user, struct error *err)
          (setgroups(0, NULL) < 0 || setresgid(user, user, user) < 0 || setresuid(user, user, user) < 0)) ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(err, "cannot become the user %u", user);
-    return confine_networked(err);
+    return !changes_user && confine_from_own_user(err) < 0 ? -1 : confine_networked(err);
 }
 
 int broker_read_config(struct broker_config *config, int fd, struct error *err)

@@ -214,7 +214,8 @@ int main(int argc, char **argv)
     const rlim_t file_max = REQUEST_BYTES_MAX + REQUEST_TREE_MAX;
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_max, file_max});
     bool ready = start_daemon(&front, argv[1], &err) == 0 &&
-                 confine_self((uint32_t)strtoul(argv[2], NULL, 10), calls, &err) == 0;
+                 (geteuid() == 0 ? confine_self((uint32_t)strtoul(argv[2], NULL, 10), calls, &err)
+                                 : confine_without_root(calls, &err)) == 0;
     /* The first message tells the monitor whether the front has started. */
     if (write(FRONT_CHANNEL_FD, ready ? &(struct error){0} : &err, sizeof(err)) < 0 || !ready)
         return EXIT_CANNOT_RUN;

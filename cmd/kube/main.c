@@ -1,9 +1,11 @@
-/* runtier-kube: makes one Pod, carries the stream to its init, and deletes it. See helper_protocol.h. */
+/* runtier-kube: makes one Pod, carries the stream to its init, and deletes it; or has a token reviewed. See
+ * helper_protocol.h. */
 #include <errno.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -13,6 +15,7 @@
 
 #include "backends/kubernetes/helper_protocol.h"
 #include "cmd/kube/stream.h"
+#include "cmd/kube/token_review.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/json.h"
@@ -49,21 +52,30 @@ static int give_up_privilege(struct error *err)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[2] = {0};
-    if (geteuid() == 0 &&
+    uid_t first_user = geteuid();
+    if (first_user == 0 &&
         (setresgid(NOBODY, NOBODY, NOBODY) < 0 || setgroups(0, NULL) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0) &&
         errno != EINVAL)
         return fail_errno(err, HELPER_NAME " cannot give up root");
     if (syscall(SYS_capset, &header, none) < 0 || chdir("/") < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno(err, HELPER_NAME " cannot give up its privilege");
-    return confine_networked(err);
+    return geteuid() == first_user && confine_from_own_user(err) < 0 ? -1 : confine_networked(err);
+}
+
+static int check_reviewer(struct error *err)
+{
+    if (node_get(helper.order, "token") && !node_text(helper.order, "kubeconfig", NULL) &&
+        !getenv("KUBERNETES_SERVICE_HOST"))
+        return fail(err, ERROR_SYSTEM, "runtier is not in a Pod; set server.token_review.kubeconfig");
+    return 0;
 }
 
 static int prepare(struct error *err)
 {
     AUTO_BUFFER struct buffer text = {0};
     if (read_fd(HELPER_ORDER_FD, "the order", ORDER_BYTES_MAX, &text, err) < 0 ||
-        json_parse(&helper.arena, &text, &helper.order, err) < 0 ||
+        json_parse(&helper.arena, &text, &helper.order, err) < 0 || check_reviewer(err) < 0 ||
         cluster_load(&helper.cluster, node_text(helper.order, "kubeconfig", NULL),
                      node_text(helper.order, "namespace", NULL), err) < 0)
         return -1;
@@ -71,7 +83,6 @@ static int prepare(struct error *err)
     if (credentials < 0 || give_up_privilege(err) < 0 ||
         api_open(&helper.api, &helper.cluster, credentials, HELPER_REPORTS_FD, err) < 0)
         return -1;
-    pod_prepare(&helper.pod, &helper.api, node_get(helper.order, "pod"));
     return 0;
 }
 
@@ -80,6 +91,12 @@ static int start(struct helper_report *report, struct error *err)
     int64_t began = clock_now();
     if (prepare(err) < 0)
         return -1;
+    if (node_get(helper.order, "token")) {
+        report->kind = HELPER_REVIEWED;
+        return token_review(&helper.api, node_text(helper.order, "token", ""), node_text(helper.order, "audience", ""),
+                            report->text, sizeof(report->text), err);
+    }
+    pod_prepare(&helper.pod, &helper.api, node_get(helper.order, "pod"));
     int64_t timeout = (int64_t)node_unsigned(node_get(helper.order, "start_timeout_ms"), 0) * MILLISECOND;
     int64_t deadline = began + timeout - MIN(REPORTING_TIME, timeout / 2);
     if (pod_start(&helper.pod, deadline, err) < 0 ||

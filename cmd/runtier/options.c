@@ -61,6 +61,7 @@ static const struct {
     [OPTION_TLS_CERT] = {"--tls-cert", "FILE", "a PEM certificate chain for --listen, needed off loopback",
                          GROUP_SERVE},
     [OPTION_TLS_KEY] = {"--tls-key", "FILE", "its private key", GROUP_SERVE},
+    [OPTION_WATCH] = {"--watch", NULL, "reload when the policy or the certificate changes, as on SIGHUP", GROUP_SERVE},
     [OPTION_PRIVATE] = {"--private", NULL, "for a client library: print a socket of its own, and stop when stdin ends",
                         GROUP_SERVE},
     [OPTION_TO] = {"--to", "DIR", "where to write the bundle; it must be new or empty", GROUP_BUNDLE},

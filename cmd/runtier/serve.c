@@ -12,6 +12,7 @@ int verb_serve(struct invocation *invocation)
         .listen = option_value(invocation, OPTION_LISTEN),
         .tls_certificate = option_value(invocation, OPTION_TLS_CERT),
         .tls_key = option_value(invocation, OPTION_TLS_KEY),
+        .watches_files = option_value(invocation, OPTION_WATCH) != NULL,
         .is_private = option_value(invocation, OPTION_PRIVATE) != NULL,
     };
     struct error err;

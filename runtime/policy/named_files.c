@@ -25,6 +25,7 @@ struct named_files policy_named_files(struct arena *arena, const struct policy *
         add(arena, &files, policy->classes[i].cluster.kubeconfig, "runtime_classes.", policy->classes[i].name,
             ".kubeconfig");
     }
+    add(arena, &files, policy->server.token_review.kubeconfig, "server.", "token_review", ".kubeconfig");
     for (size_t i = 0; i < policy->tier_names.count; i++)
         add_profile(arena, &files, &policy->tiers[i].settings);
     for (size_t i = 0; i < policy->role_names.count; i++) {

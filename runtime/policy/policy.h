@@ -149,8 +149,9 @@ struct policy {
     const char *path;          /* NULL for the built-in policy */
     struct policy_file *files; /* the main one, and then those that it includes */
     size_t file_count;
-    struct digest digest;    /* of all those files */
-    const struct node *tree; /* with the included and the built-in parts filled in */
+    struct names include_patterns; /* absolute, for glob; empty unless it was read from disk */
+    struct digest digest;          /* of all those files */
+    const struct node *tree;       /* with the included and the built-in parts filled in */
 
     /* Each list of names runs parallel to its array. */
     struct names class_names, tier_names, role_names, secret_names;

@@ -141,6 +141,7 @@ static int include_entry(struct inclusion *inclusion, const char *entry, struct 
     struct arena *arena = &policy->arena;
     int length = entry[0] == '/' ? 0 : directory_length(policy->path);
     char *fixed = arena_format(arena, "%.*s%.*s", length, policy->path, (int)strcspn(entry, WILDCARDS), entry);
+    names_add(arena, &policy->include_patterns, absolute_pattern(policy, entry));
     if (!strpbrk(entry, WILDCARDS))
         return include_file(inclusion, path_clean(arena, fixed), err);
 

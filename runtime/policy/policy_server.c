@@ -72,8 +72,32 @@ static int read_tokens(const struct field *field, struct names *tokens, struct e
     return 0;
 }
 
+static int read_service_account(const struct field *field, const char **account, struct error *err)
+{
+    if (field_name(field, account, err) < 0)
+        return -1;
+    if (!*account)
+        return 0;
+    char *name = arena_string(field->document->arena, *account);
+    const char *namespace = strsep(&name, "/");
+    if (!name || strlen(*account) > SERVICE_ACCOUNT_MAX || !is_kubernetes_name(namespace, false) ||
+        !is_kubernetes_name(name, true))
+        return field_fail(field, err, "write it as NAMESPACE/NAME, such as agents/coder");
+    return 0;
+}
+
+static int require_one_identity(const struct field *entry, struct error *err)
+{
+    int count = 0;
+    for (const char *const *key = KEYS("uid", "token_sha256", "service_account"); *key; key++)
+        count += field_present(MEMBER(entry, *key));
+    return count == 1 ? 0 : field_fail(entry, err, "give exactly one of uid and token_sha256, or else service_account");
+}
+
 static bool share_a_token(const struct caller *left, const struct caller *right)
 {
+    if (left->service_account && right->service_account)
+        return strcmp(left->service_account, right->service_account) == 0;
     for (size_t i = 0; i < left->tokens.count; i++)
         if (names_contain(&right->tokens, left->tokens.items[i]))
             return true;
@@ -152,14 +176,17 @@ static int read_caller(struct policy *policy, const struct field *entry, struct 
     struct caller *caller = ARENA_PUSH(&policy->arena, settings->callers, settings->caller_count);
     uint64_t uid = UINT64_MAX;
     caller->name = "";
-    if (field_map(entry, KEYS("name", "description", "uid", "token_sha256", "roles", "quota", "admin", "metrics"),
-                  err) < 0 ||
+    if (field_map(
+            entry,
+            KEYS("name", "description", "uid", "token_sha256", "service_account", "roles", "quota", "admin", "metrics"),
+            err) < 0 ||
         read_quota(MEMBER(entry, "quota"), &caller->quota, err) < 0 ||
         field_bool(MEMBER(entry, "admin"), &caller->is_admin, err) < 0 ||
         field_bool(MEMBER(entry, "metrics"), &caller->sees_all_metrics, err) < 0 ||
         read_description(MEMBER(entry, "description"), &(const char *){NULL}, err) < 0 ||
         field_require(MEMBER(entry, "name"), err) < 0 || field_name(MEMBER(entry, "name"), &caller->name, err) < 0 ||
-        require_one_of(entry, "uid", "token_sha256", err) < 0 ||
+        require_one_identity(entry, err) < 0 ||
+        read_service_account(MEMBER(entry, "service_account"), &caller->service_account, err) < 0 ||
         field_unsigned(MEMBER(entry, "uid"), UINT32_MAX - 1, &uid, err) < 0 ||
         read_tokens(MEMBER(entry, "token_sha256"), &caller->tokens, err) < 0 ||
         read_caller_roles(policy, MEMBER(entry, "roles"), &caller->roles, err) < 0)
@@ -191,7 +218,7 @@ static int read_limits(struct server_settings *settings, const struct field *ser
     struct field sessions = field_get(server, "sessions");
     if (field_map(server,
                   KEYS("concurrency", "memory", "queue", "queue_timeout", "drain_timeout", "keep_results", "sessions",
-                       "retention"),
+                       "retention", "token_review"),
                   err) < 0 ||
         limit_read(MEMBER(server, "concurrency"), LIMIT_PIDS, &settings->concurrency, err) < 0 ||
         limit_read(MEMBER(server, "memory"), LIMIT_MEMORY, &settings->memory_bytes, err) < 0 ||
@@ -208,10 +235,19 @@ static int read_limits(struct server_settings *settings, const struct field *ser
     return limit_read(MEMBER(&sessions, "lifetime"), LIMIT_TIMEOUT, &settings->session_lifetime_ms, err);
 }
 
+static int read_token_review(struct policy *policy, const struct field *map, struct error *err)
+{
+    if (field_map(map, KEYS("audience", "kubeconfig"), err) < 0 ||
+        field_name(MEMBER(map, "audience"), &policy->server.token_review.audience, err) < 0)
+        return -1;
+    return read_host_path(policy, MEMBER(map, "kubeconfig"), &policy->server.token_review.kubeconfig, err);
+}
+
 int read_server(struct policy *policy, const struct field *root, struct error *err)
 {
-    struct field callers = field_get(root, "callers");
+    struct field callers = field_get(root, "callers"), server = field_get(root, "server");
     policy->server = (struct server_settings){
+        .token_review.audience = "runtier",
         .queue = 256,
         .queue_timeout_ms = 5 * (uint64_t)MINUTE_MS,
         .drain_timeout_ms = MINUTE_MS,
@@ -221,7 +257,8 @@ int read_server(struct policy *policy, const struct field *root, struct error *e
         .session_idle_ms = 30 * (uint64_t)MINUTE_MS,
         .session_lifetime_ms = (uint64_t)HOUR_MS * 24 * 7,
     };
-    if (read_limits(&policy->server, MEMBER(root, "server"), err) < 0 ||
+    if (read_limits(&policy->server, &server, err) < 0 ||
+        read_token_review(policy, MEMBER(&server, "token_review"), err) < 0 ||
         field_list(&callers, SECTION_ENTRIES_MAX, err) < 0)
         return -1;
     for (size_t i = 0; i < field_count(&callers); i++) {

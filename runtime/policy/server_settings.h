@@ -9,7 +9,7 @@
 #define OPERATOR_NAME "root"
 #define PYTHON_LANGUAGE "python"
 
-enum { CALLER_NAME_MAX = 127 };
+enum { CALLER_NAME_MAX = 127, SERVICE_ACCOUNT_MAX = 63 + 1 + 253 };
 
 /* 0 where the policy sets none. */
 struct quota {
@@ -18,9 +18,10 @@ struct quota {
 
 struct caller {
     const char *name;
-    int64_t uid;         /* -1 if it is known by its token */
-    struct names tokens; /* their digests, in lower case; empty if it is known by its uid */
-    struct names roles;  /* with patterns expanded */
+    int64_t uid;                 /* -1 unless it is known by that */
+    struct names tokens;         /* their digests, in lower case; may be empty */
+    const char *service_account; /* NAMESPACE/NAME, or NULL */
+    struct names roles;          /* with patterns expanded */
     struct quota quota;
     bool is_admin, sees_all_metrics;
 };
@@ -38,6 +39,10 @@ struct server_settings {
     uint64_t concurrency, memory_bytes, queue, queue_timeout_ms, drain_timeout_ms, keep_results_ms;
     uint64_t sessions_per_caller, stored_per_caller, session_idle_ms, session_lifetime_ms;
     struct retention retention;
+    struct {
+        const char *audience;
+        const char *kubeconfig; /* NULL for the server's own service account */
+    } token_review;
     /* Not from the policy: what the server's cgroup leaves for jobs and pools together. */
     uint64_t memory_with_pools_bytes;
 };

@@ -26,6 +26,24 @@ static const struct caller *find_by_token(const struct policy *policy, const str
     return NULL;
 }
 
+static const struct caller *find_by_service_account(const struct policy *policy, const char *account)
+{
+    for (size_t i = 0; account[0] && i < policy->server.caller_count; i++) {
+        const struct caller *caller = &policy->server.callers[i];
+        if (caller->service_account && strcmp(caller->service_account, account) == 0)
+            return caller;
+    }
+    return NULL;
+}
+
+bool token_needs_review(const struct policy *policy, const struct digest *token)
+{
+    for (size_t i = 0; i < policy->server.caller_count; i++)
+        if (policy->server.callers[i].service_account)
+            return !find_by_token(policy, token);
+    return false;
+}
+
 static bool is_operator(int64_t uid)
 {
     return uid == 0 || uid == geteuid();
@@ -42,6 +60,16 @@ int caller_identify(const struct policy *policy, const struct credentials *crede
     bool has_token = credentials->token.hex[0];
     int64_t uid = credentials->uid;
     *caller = has_token ? find_by_token(policy, &credentials->token) : find_by_uid(policy, uid);
+    if (!*caller)
+        *caller = find_by_service_account(policy, credentials->service_account);
+    if (!*caller && credentials->service_account[0])
+        return fail(err, ERROR_UNKNOWN_CALLER, "the policy's callers do not name the service account %s",
+                    credentials->service_account);
+    if (!*caller && has_token && token_needs_review(policy, &credentials->token))
+        return fail(err, ERROR_UNKNOWN_CALLER,
+                    "the token is not that of any of the policy's callers; a service account's must be current, and "
+                    "for the audience %.200s",
+                    policy->server.token_review.audience);
     if (!*caller && has_token)
         return fail(err, ERROR_UNKNOWN_CALLER, "the token is not that of any of the policy's callers");
     if (!*caller && uid < 0)

@@ -34,8 +34,9 @@ struct account {
 };
 
 struct credentials {
-    int64_t uid;         /* of the connection's peer; -1 over TCP */
-    struct digest token; /* empty if it sent none */
+    int64_t uid;                                   /* of the connection's peer; -1 over TCP */
+    struct digest token;                           /* empty if it sent none */
+    char service_account[SERVICE_ACCOUNT_MAX + 1]; /* whose token that is, if the cluster has said so */
 };
 
 /* `*caller` belongs to the policy. It is NULL for whoever runs the server, who may use every role. */
@@ -44,6 +45,8 @@ int caller_identify(const struct policy *policy, const struct credentials *crede
 const char *caller_name(const struct caller *caller);
 /* `role` is NULL if the request names none and the policy has no default. */
 int caller_check_role(const struct caller *caller, const char *role, struct error *err);
+/* Whether it is not in the policy, and could be that of a service account which is. */
+bool token_needs_review(const struct policy *policy, const struct digest *token);
 bool uid_is_known(const struct policy *policy, int64_t uid);
 
 /* Makes it if there is none. */

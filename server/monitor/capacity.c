@@ -10,8 +10,11 @@
 #include "server/monitor/log.h"
 
 #define SERVER_BYTES_MIN (UINT64_C(64) << 20)
+/* More than any cluster has, since it is the scheduler that knows what fits. */
+#define CLUSTER_BYTES (UINT64_C(1) << 50)
 
-enum { PROBE_BYTES = 16 * 1024 };
+/* A Pod costs the server a worker, runtier-kube and perhaps a broker. */
+enum { PROBE_BYTES = 16 * 1024, BYTES_PER_POD = 8 << 20, CLUSTER_CONCURRENCY = 256 };
 
 /* The server's own processes keep an eighth of a cgroup's limit, and at least 64 MiB unless that is over half. */
 static uint64_t share_for_jobs(uint64_t ceiling)
@@ -33,6 +36,18 @@ void capacity_fit(const struct mount_table *mounts, struct server_settings *sett
     AUTO_FREE char *message = xformat("server.memory is %s, which is what the limit of the server's cgroup leaves",
                                       LIMIT_TEXT(LIMIT_MEMORY, most));
     log_event(is_chosen ? "warning" : "info", "memory", KEYS("message", message));
+}
+
+void capacity_fit_cluster(const struct mount_table *mounts, struct server_settings *settings)
+{
+    struct server_settings host = {0};
+    server_settings_fit_host(&host);
+    uint64_t own = MIN(share_for_jobs(cgroup_memory_ceilings(mounts).own), host.memory_bytes);
+    if (!settings->concurrency)
+        settings->concurrency = MAX(MIN(own / BYTES_PER_POD, CLUSTER_CONCURRENCY), 1);
+    if (!settings->memory_bytes)
+        settings->memory_bytes = CLUSTER_BYTES;
+    settings->memory_with_pools_bytes = MAX(settings->memory_bytes, CLUSTER_BYTES);
 }
 
 /* It tries a write, since the free space that a file system reports leaves out quotas and its own reserves. */

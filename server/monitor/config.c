@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "backends/table.h"
 #include "bundles/volumes/volume.h"
@@ -48,8 +50,17 @@ static struct policy *load_policy(struct error *err)
         config_free_policy(policy);
         return NULL;
     }
+    if (in_force && geteuid() != 0 && !policy_is_remote(policy)) {
+        error_set(err, ERROR_INVALID_POLICY,
+                  "the server was started without root for Pods alone, so a class on this host needs a restart");
+        config_free_policy(policy);
+        return NULL;
+    }
     keep_private_files_in_memory(policy);
-    capacity_fit(&engine.mounts, &policy->server);
+    if (policy_is_remote(policy))
+        capacity_fit_cluster(&engine.mounts, &policy->server);
+    else
+        capacity_fit(&engine.mounts, &policy->server);
     for (size_t i = 0; i < policy->warnings.count; i++)
         log_event("warning", "policy", KEYS("message", policy->warnings.items[i]));
     return policy;
@@ -61,7 +72,13 @@ int config_open(const struct serve_options *given, struct error *err)
     if (engine_survey(&engine, options->state_path, err) < 0)
         return -1;
     in_force = load_policy(err);
-    return in_force ? engine_open(&engine, in_force, err) : -1;
+    if (!in_force)
+        return -1;
+    engine.is_remote = policy_is_remote(in_force);
+    /* Without root, all of the server's processes have one user. This keeps them out of each other's memory. */
+    if (engine.is_remote && geteuid() != 0 && prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+        return fail_errno(err, "cannot protect the server's memory");
+    return engine_open(&engine, in_force, err);
 }
 
 void config_close(void)

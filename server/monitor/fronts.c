@@ -19,9 +19,9 @@
 #include "runtime/wire/layout.h"
 #include "server/monitor/children.h"
 #include "server/monitor/config.h"
-#include "server/monitor/handlers.h"
 #include "server/monitor/list.h"
 #include "server/monitor/log.h"
+#include "server/monitor/token_reviews.h"
 
 enum { STRANGERS_MAX = 32, START_SECONDS = 60, PEM_BYTES_MAX = 1 << 20, CHANNEL_BYTES = 4 << 20 };
 
@@ -80,14 +80,19 @@ static bool check_request(struct queued_request *request)
            type == SOCK_SEQPACKET;
 }
 
+struct token_text {
+    char text[TOKEN_BYTES_MAX + 1];
+};
+
 /*
- * Returns the token's digest, which is empty if there is no token, and erases the token, since the message goes on to a
- * worker. If the front did the hashing, whoever took a front over could log in with the digests in the policy.
+ * Returns the token's digest, which is empty if there is no token, and moves the token out, since the message goes on
+ * to a worker. If the front did the hashing, whoever took a front over could log in with the digests in the policy.
  */
-static struct digest take_token(char token[TOKEN_BYTES_MAX + 1])
+static struct digest take_token(char token[TOKEN_BYTES_MAX + 1], struct token_text *copy)
 {
     size_t length = strnlen(token, TOKEN_BYTES_MAX);
     struct digest digest = length ? digest_of(token, length) : (struct digest){0};
+    memcpy(copy->text, token, length);
     explicit_bzero(token, TOKEN_BYTES_MAX + 1);
     return digest;
 }
@@ -100,13 +105,19 @@ static void take_idle_notice(struct front *front, uint64_t connections_taken)
         drop_front(front);
 }
 
+static void erase_token(struct token_text *token)
+{
+    explicit_bzero(token, sizeof(*token));
+}
+
 static void receive_request(struct watch *channel)
 {
     static char packet[sizeof(struct request_message) + REQUEST_HEAD_MAX];
     struct front *front = OWNER_OF(channel, struct front, channel);
     int fds[REQUEST_FD_COUNT];
     ssize_t got = receive_with_fds(channel->fd, packet, sizeof(packet), fds, REQUEST_FD_COUNT);
-    struct digest token = take_token(packet + offsetof(struct request_message, token));
+    CLEANUP(erase_token) struct token_text token_text = {0};
+    struct digest token = take_token(packet + offsetof(struct request_message, token), &token_text);
     /* If the monitor has no room for the descriptors they are closed, and the front answers with an error. */
     if (got < 0 && (errno == EAGAIN || errno == EMSGSIZE))
         return;
@@ -127,7 +138,7 @@ static void receive_request(struct watch *channel)
         buffer_append(&request->packed_head, packet + sizeof(*message), (size_t)got - sizeof(*message));
     }
     if (is_whole && check_request(request)) {
-        request_dispatch(request);
+        token_reviews_dispatch(request, token_text.text);
         return;
     }
     if (is_whole && message->operation == FRONT_IS_IDLE) {
@@ -183,7 +194,8 @@ static int start_front(struct front *front, struct error *err)
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return fail_errno(err, "cannot make a socket");
     AUTO_CLOSE int ours = ends[0];
-    setsockopt(ours, SOL_SOCKET, SO_SNDBUFFORCE, &(int){CHANNEL_BYTES}, sizeof(int));
+    if (setsockopt(ours, SOL_SOCKET, SO_SNDBUFFORCE, &(int){CHANNEL_BYTES}, sizeof(int)) < 0)
+        setsockopt(ours, SOL_SOCKET, SO_SNDBUF, &(int){CHANNEL_BYTES}, sizeof(int));
     pid_t child = children_fork();
     if (child == 0)
         become_front(front, ends[1]);

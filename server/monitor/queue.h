@@ -29,6 +29,8 @@ struct queued_request {
 
     struct queued_request *next_pauser; /* private to the sessions */
 
+    struct queued_request *next_reviewed; /* private to token_reviews.c */
+
     /* Private to batches.c, for a slot. */
     int64_t granted_at;
     bool is_recalled;

@@ -18,6 +18,7 @@
 #include "server/monitor/children.h"
 #include "server/monitor/config.h"
 #include "server/monitor/drain.h"
+#include "server/monitor/file_changes.h"
 #include "server/monitor/fronts.h"
 #include "server/monitor/keys.h"
 #include "server/monitor/listeners.h"
@@ -136,17 +137,18 @@ static int start(const struct serve_options *options, struct error *err)
 /* Lets each module do what is due, in an order that matters, and returns the earliest of their next deadlines. */
 static int64_t tick(void)
 {
-    int64_t deadlines[8];
+    int64_t deadlines[9];
     if (spawners_are_lost() && !drain_has_begun())
         drain_begin();
-    deadlines[0] = spawners_tick();
-    deadlines[1] = drain_tick();
-    deadlines[2] = sessions_tick();
-    deadlines[3] = admission_tick(queue_admission());
-    deadlines[4] = pools_tick();
-    deadlines[5] = keys_tick();
-    deadlines[6] = listeners_tick();
-    deadlines[7] = batches_tick();
+    deadlines[0] = file_changes_tick(reload);
+    deadlines[1] = spawners_tick();
+    deadlines[2] = drain_tick();
+    deadlines[3] = sessions_tick();
+    deadlines[4] = admission_tick(queue_admission());
+    deadlines[5] = pools_tick();
+    deadlines[6] = keys_tick();
+    deadlines[7] = listeners_tick();
+    deadlines[8] = batches_tick();
     int64_t next = audit_chores_tick();
     accounts_update();
     for (size_t i = 0; i < COUNT_OF(deadlines); i++)

@@ -1,5 +1,5 @@
 /*
- * `runtier serve`. The monitor is one root process with one event loop. It accepts connections and hands them to
+ * `runtier serve`. The monitor is one process with one event loop. It accepts connections and hands them to
  * fronts, decides who a caller is, admits each request, and keeps the pools. It never waits for a sandbox or a client:
  * each sandbox has a worker process, which runs the same engine as `runtier run`.
  *
@@ -15,7 +15,8 @@
 struct serve_options {
     const char *policy_path, *state_path;
     const char *socket_path, *listen, *tls_certificate, *tls_key;
-    bool is_private; /* see private.h */
+    bool watches_files; /* see file_changes.h */
+    bool is_private;    /* see private.h */
 };
 
 /* Returns once it has drained. It fails if it cannot start, or can no longer start workers. */

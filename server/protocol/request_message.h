@@ -18,7 +18,7 @@
 #include "server/protocol/operations.h"
 
 enum { FRONT_CHANNEL_FD = 3, FRONT_CERTIFICATE_FD, FRONT_KEY_FD };
-enum { TOKEN_BYTES_MAX = 512, SESSION_NAME_MAX = 63, REQUEST_HEAD_MAX = 96 * 1024, REQUEST_TREE_MAX = 12 << 20 };
+enum { TOKEN_BYTES_MAX = 4096, SESSION_NAME_MAX = 63, REQUEST_HEAD_MAX = 96 * 1024, REQUEST_TREE_MAX = 12 << 20 };
 
 /* How many may be open at once. The second is below what the TCP front takes from one address. */
 enum { PORT_CONNECTIONS_PER_SESSION = 100, PORT_CONNECTIONS_PER_CALLER = 200 };

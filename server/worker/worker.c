@@ -64,7 +64,9 @@ void worker_main(const struct policy *policy, const char *state_path, int contro
     worker.files = SESSION_FILES_CLOSED;
     worker.store.state = &worker.engine.state;
     set_up_process(control);
-    if (engine_survey(&worker.engine, state_path, &err) < 0 || engine_open(&worker.engine, policy, &err) < 0)
+    int surveyed = engine_survey(&worker.engine, state_path, &err);
+    worker.engine.is_remote = policy_is_remote(policy);
+    if (surveyed < 0 || engine_open(&worker.engine, policy, &err) < 0)
         worker.engine_failure = err;
     worker.engine.gives_up_privilege = true;
     if (pool_role)

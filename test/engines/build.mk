@@ -1,5 +1,5 @@
 # make test-engines runs runtier-oci under containerd, Podman and dockerd. make test-k8s runs it under a kubelet.
-# make test-pods runs the backend kubernetes on a cluster of two nodes.
+# make test-pods runs the backend kubernetes on a cluster of two nodes, and make test-chart installs the chart there.
 PRIVATE_HOST := /usr/bin/python3 test/engines/private_host.py $(BUILD) /usr/bin/python3 -W ignore
 # Hidden, or the Makefile would take their etc/*.d for its dependency files.
 DOCKER := $(abspath $(BUILD))/.docker
@@ -16,7 +16,10 @@ $(KUBERNETES)/bin/kubelet:
 		{ echo "install micromamba, or set KUBERNETES to a directory with etcd and the programs of Kubernetes in bin/"; exit 1; }
 	micromamba create -q -y -p $(KUBERNETES) -c conda-forge etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 
-.PHONY: test-newest test-engines test-k8s test-k8s-vm test-pods
+$(KUBERNETES)/bin/helm: | $(KUBERNETES)/bin/kubelet
+	micromamba install -q -y -p $(KUBERNETES) -c conda-forge kubernetes-helm
+
+.PHONY: test-newest test-engines test-k8s test-k8s-vm test-pods test-chart speed-pods
 test-engines:
 	$(call prepare,demo test engines,all $(DOCKER)/usr/sbin/dockerd)
 	$(AS_ROOT) env PATH="$(DOCKER)/usr/sbin:$(DOCKER)/usr/bin:$$PATH" $(PRIVATE_HOST) \
@@ -29,6 +32,14 @@ test-k8s:
 test-pods:
 	$(call prepare,demo test engines,all $(KUBERNETES)/bin/kubelet)
 	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) $(call unittest,test/engines -v -p test_pods.py)
+
+test-chart:
+	$(call prepare,demo test engines,all $(KUBERNETES)/bin/helm)
+	$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) $(call unittest,test/engines -v -p test_chart.py)
+
+speed-pods:
+	$(call prepare,demo test engines,all $(KUBERNETES)/bin/kubelet)
+	@$(AS_ROOT) env PATH="$(KUBERNETES)/bin:$$PATH" $(PRIVATE_HOST) test/engines/speed_pods.py
 
 # Debian's runsc takes a pod's veth only on an older kernel, such as the emulated machine's.
 test-k8s-vm:

@@ -11,6 +11,14 @@ API_URL = f"https://{API_ADDRESS}:6443"
 AUTHORITY = WORK / "certificates/apiserver.crt"
 CLIENT_AUTHORITY = WORK / "clients.crt"
 KUBECONFIG = WORK / "kubeconfig"
+# Each request of a service account is a line there.
+API_REQUESTS = WORK / "api-requests.log"
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
 # Gives a pod an address on paper only.
 NO_NETWORK_PLUGIN = """#!/bin/sh
 [ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.4.0", "interfaces": [{"name": "eth0"}],
@@ -52,6 +60,9 @@ def start_api_server(has_controllers: bool) -> None:
         f"--service-account-signing-key-file={WORK}/accounts.key",
         "--service-cluster-ip-range=10.96.0.0/24",
         "--kubelet-preferred-address-types=InternalIP",
+        "--allow-privileged",
+        f"--audit-policy-file={put(WORK / 'audit-policy.json', json.dumps(AUDIT_POLICY))}",
+        f"--audit-log-path={API_REQUESTS}",
         *([] if has_controllers else ["--disable-admission-plugins=ServiceAccount"]),
         ready=succeeds("kubectl", f"--kubeconfig={KUBECONFIG}", "get", "--raw", "/readyz"),
     )
@@ -88,6 +99,21 @@ def start_control_plane(has_controllers: bool = False) -> None:
     )
 
 
+def start_proxy(node: str) -> None:
+    """The nodes share one network namespace, so one kube-proxy serves them all. It leaves conntrack alone."""
+    run("ip", "route", "add", "10.96.0.0/24", "dev", "node0")
+    start_daemon(
+        "kube-proxy",
+        f"--kubeconfig={KUBECONFIG}",
+        f"--hostname-override={node}",
+        "--conntrack-max-per-core=0",
+        "--conntrack-tcp-timeout-established=0",
+        "--conntrack-tcp-timeout-close-wait=0",
+        "--oom-score-adj=0",
+        ready=lambda: "10.96.0.1" in run("iptables-save").stdout,
+    )
+
+
 def containerd_socket(name: str) -> str:
     return f"/run/containerd-{name}/containerd.sock"
 
@@ -112,15 +138,16 @@ def start_containerd(name: str, number: int) -> None:
     with_veth = write_network(WORK / f"{name}-veth", {"type": "ptp", "ipam": addresses})
     usual = with_veth if runsc_takes_a_veth() else write_network(WORK / f"{name}-none", {"type": "no-network"})
     cri = 'plugins."io.containerd.grpc.v1.cri"'
-    default = f"[{cri}.containerd.runtimes.runc]\n"
-    handlers = engine_config("containerd").replace(default, f'{default}cni_conf_dir = "{with_veth}"\n')
+    handlers = re.sub(
+        r"\.runtimes\.runtier[^.\n]*\]\n", rf'\g<0>cni_conf_dir = "{usual}"\n', engine_config("containerd")
+    )
     config = put(
         WORK / f"containerd-{name}.toml",
         f'root = "/var/lib/containerd-{name}"\nstate = "/run/containerd-{name}"\n'
         + handlers
         + f'\n[grpc]\naddress = "{containerd_socket(name)}"\n'
         + f'[{cri}]\nsandbox_image = "{IMAGE}"\nrestrict_oom_score_adj = true\ndisable_apparmor = true\n'
-        + f'[{cri}.cni]\nbin_dir = "{WORK}/cni"\nconf_dir = "{usual}"\n',
+        + f'[{cri}.cni]\nbin_dir = "{WORK}/cni"\nconf_dir = "{with_veth}"\n',
     )
     ready = succeeds("ctr", "--address", containerd_socket(name), "--connect-timeout", "1s", "version")
     start_daemon("containerd", "--config", config, name=f"containerd-{name}", ready=ready)

@@ -2,7 +2,10 @@
 #include "seccomp/networked.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/landlock.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -51,4 +54,18 @@ Test(networked, it_keeps_sockets_and_loses_programs_mounts_and_namespaces)
     };
     for (size_t i = 0; i < COUNT_OF(attempts); i++)
         cr_expect_eq(errno_under_filter(&attempts[i]), attempts[i].wanted, "%s", attempts[i].name);
+}
+
+Test(networked, without_a_user_of_its_own_it_loses_that_users_sockets_and_files)
+{
+    int status = -1;
+    bool has_landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
+    pid_t child = fork();
+    if (child == 0 && (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || confine_from_own_user(&err) < 0))
+        _exit(255);
+    if (child == 0)
+        _exit((socket(AF_UNIX, SOCK_STREAM, 0) >= 0) | (open("/etc/passwd", O_RDONLY) < 0) << 1 |
+              (has_landlock && open("/tmp", O_RDONLY) >= 0) << 2);
+    cr_assert(child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child);
+    cr_expect_eq(status, 0, "%#x", status);
 }

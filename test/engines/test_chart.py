@@ -1,0 +1,303 @@
+"""The Helm chart, installed with Helm on the cluster of test_pods.py."""
+
+import hashlib
+import http.client
+import json
+import os
+import socket
+import ssl
+import sys
+import threading
+import unittest
+from pathlib import Path
+
+from cluster import API_REQUESTS, KUBECONFIG, containerd_socket, import_image, kubectl, start_proxy
+from pod_support import JOB_IMAGE, NODES, PROJECT, SECRET, start_cluster
+from support import GVISOR_KERNEL_TEST, IMAGE, WORK, daemons, decisions, put, run, start_daemon, succeeds, wait_for
+
+CHART = PROJECT / "packaging/helm/runtier"
+IMAGES = {"image": "localhost/runtier:latest", "nodeImage": "localhost/runtier-node:latest"}
+TOKEN = "a-token"
+CALLER = {"name": "ci", "token_sha256": hashlib.sha256(TOKEN.encode()).hexdigest(), "roles": ["*"]}
+SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}
+POD_POLICY = {
+    "include": "team-*.yaml",
+    "runtime_classes": {"pod": {"backend": "kubernetes", "kernel": "host"}},
+    "tiers": [{"name": "cluster", "runtime_classes": ["pod"]}],
+    "limits": {"cpus": 0.5, "memory": 134217728},
+    "roles": {"coder": {"tier": "cluster", "image": JOB_IMAGE, "secrets": ["key"], "workspace": "memory"}},
+    "default_role": "coder",
+    "secrets": {"key": {"file": "/secrets/api/key", "env": "KEY"}},
+    "callers": [CALLER, {"name": "agent", "service_account": "default/agent", "roles": ["coder"]}],
+}
+PODS = {"enabled": True, "tlsSecret": "tls", "secrets": ["api"], "policy": POD_POLICY, "resources": SMALL}
+
+
+def helm(*arguments, values=None, check=True):
+    given = ["--values", put(WORK / "values.json", json.dumps(IMAGES | values))] if values else []
+    return run("helm", f"--kubeconfig={KUBECONFIG}", *arguments, *given, check=check)
+
+
+def apply(kind, name, namespace="default", version="v1", **members):
+    metadata = {"name": name, "namespace": namespace}
+    kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": version, "kind": kind, "metadata": metadata} | members))
+
+
+def set_certificate(namespace):
+    """Returns its file."""
+    key, certificate = WORK / "tls.key", WORK / f"{os.urandom(6).hex()}.crt"
+    curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    run("openssl", "req", "-x509", *curve, "-keyout", key, "-out", certificate, "-subj", "/CN=runtier")
+    apply("Secret", "tls", namespace, stringData={"tls.crt": certificate.read_text(), "tls.key": key.read_text()})
+    return certificate
+
+
+def needs_node_image():
+    archive = WORK / "node-image.tar"
+    if not archive.exists():
+        run(PROJECT / "packaging/make-image", WORK, archive, "--node")
+        import_image(NODES[1], archive)
+
+
+class Release:
+    def __init__(self, namespace, part, level):
+        self.namespace, self.part, self.scope = namespace, part, f"--namespace={namespace}"
+        self.selector = f"--selector=app.kubernetes.io/component={part}"
+        kubectl("create", "namespace", namespace)
+        kubectl("label", "namespace", namespace, f"pod-security.kubernetes.io/enforce={level}")
+        self.certificate = set_certificate(namespace)
+
+    def install(self, values):
+        flags = ["--install", "--wait", "--timeout=120s", self.scope]
+        done = helm("upgrade", "test", CHART, *flags, values={self.part: values}, check=False)
+        assert done.returncode == 0, done.stderr + kubectl("describe", "pods", self.scope)[-5000:]
+
+    def uninstall(self):
+        helm("uninstall", "test", self.scope)
+
+    def refresh_volumes(self):
+        """The kubelet would otherwise take up to a minute and a half."""
+        kubectl("annotate", "pods", self.scope, self.selector, "--overwrite", f"touched={os.urandom(6).hex()}")
+
+    def inside(self, *arguments):
+        return kubectl("exec", self.scope, f"deployment/test-{self.part}", "--", "runtier", *arguments)
+
+    def log(self):
+        return kubectl("logs", self.scope, f"deployment/test-{self.part}")
+
+    def call(self, method, path, body=None, token=TOKEN):
+        """Through the Service's address. The status is None if it cannot be reached with the release's certificate."""
+        address = kubectl("get", "service", f"test-{self.part}", self.scope, "-o", "jsonpath={.spec.clusterIP}")
+        trust = ssl.create_default_context(cafile=self.certificate)
+        trust.check_hostname = False
+        connection = http.client.HTTPSConnection(address, context=trust, timeout=5)
+        try:
+            connection.connect()
+        except OSError:
+            return None, None
+        connection.sock.settimeout(120)
+        connection.request(method, path, body and json.dumps(body), {"Authorization": f"Bearer {token}"})
+        reply = connection.getresponse()
+        text = reply.read()
+        connection.close()
+        return reply.status, json.loads(text) if text.startswith(b"{") else text.decode()
+
+    def await_service(self):
+        wait_for("the Service", lambda: self.call("GET", "/readyz")[0] == 200)
+
+    def output(self, script, path="/v1/run", token=TOKEN, **request):
+        status, result = self.call("POST", path, {"argv": ["sh", "-c", script]} | request, token)
+        assert status == 200 and result["exit_code"] == 0, result
+        return result["stdout"]
+
+
+def setUpModule():
+    start_cluster()
+    start_proxy(NODES[0])
+
+
+class Values(unittest.TestCase):
+    def test_what_cannot_work_is_refused(self):
+        on_host = POD_POLICY | {"runtime_classes": {"runc": {"backend": "runc"}}}
+        for values, words in [
+            ({"pods": PODS | {"enabled": False}}, "set pods.enabled"),
+            ({"pods": PODS | {"replicas": 2}}, "replicas must be 0 or 1"),
+            ({"pods": PODS | {"tlsSecret": ""}}, "set pods.tlsSecret"),
+            ({"pods": PODS, "image": ""}, "make image"),
+            ({"pods": PODS | {"tlsSecrets": "tls"}}, "tlsSecrets"),
+            ({"pods": PODS | {"policy": on_host}}, "backend: kubernetes"),
+            ({"pods": PODS | {"jobs": {"namespace": "default"}}}, "must not be the release's"),
+            ({"nodes": {"enabled": True}}, "nodes.policy needs roles"),
+        ]:
+            self.assertIn(words, helm("template", CHART, values=values, check=False).stderr)
+
+    def test_rights_to_the_cluster_follow_the_policy(self):
+        def rendered(**change):
+            return helm("template", CHART, values={"pods": PODS | {"policy": POD_POLICY | change}}).stdout
+
+        self.assertNotIn("ClusterRole", rendered(callers=[CALLER]))
+        self.assertNotIn('["nodes"]', rendered())
+        self.assertIn('["nodes"]', rendered(runtime_classes={"pod": {"backend": "kubernetes", "kernel": "vm"}}))
+
+
+class PodServer(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.release = Release("server", "pods", "restricted")
+        apply("Secret", "api", "server", stringData={"key": SECRET})
+        (WORK / "volume").mkdir()
+        place = {"key": "place", "operator": "In", "values": [NODES[0]]}
+        volume = {
+            "capacity": {"storage": "10Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": str(WORK / "volume")},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [place]}]}},
+        }
+        apply("PersistentVolume", "state", spec=volume)
+        cls.release.install(PODS)
+        cls.addClassCleanup(cls.release.uninstall)
+        cls.release.await_service()
+
+    def test_a_key_and_the_audit_log_outlast_the_pod(self):
+        request = {"argv": ["sh", "-c", "echo ${#KEY}"], "key": "once"}
+        first = self.release.call("POST", "/v1/run", request)[1]
+        self.assertEqual((first["stdout"], first["backend"]), (f"{len(SECRET)}\n", "kubernetes"), first)
+        kubectl("delete", "pods", self.release.scope, self.release.selector)
+        self.release.await_service()
+        self.assertEqual(self.release.call("POST", "/v1/run", request)[1]["id"], first["id"])
+        self.assertIn(first["id"], self.release.inside("audit", "list"))
+        self.assertNotIn('"level":"error"', self.release.log())
+
+    def test_its_limits_suit_a_cluster(self):
+        metrics = self.release.call("GET", "/metrics")[1]
+        self.assertIn("runtier_concurrency_limit 256\n", metrics)
+        self.assertGreater(float(metrics.split("\nruntier_memory_limit_bytes ")[1].split()[0]), 2**40)
+
+    def test_the_policy_a_secret_and_the_certificate_change_under_a_session(self):
+        release = self.release
+        session = f"/v1/sessions/{release.call('POST', '/v1/sessions', {'name': 'kept'})[1]['id']}"
+        self.assertEqual(release.output("echo kept >file; echo ${#KEY}", f"{session}/run"), f"{len(SECRET)}\n")
+        self.addCleanup(apply, "Secret", "api", "server", stringData={"key": SECRET})
+        apply("Secret", "api", "server", stringData={"key": "short-key"})
+        release.certificate = set_certificate("server")
+        release.install(PODS | {"files": {"team-a.yaml": {"roles": {"added": POD_POLICY["roles"]["coder"]}}}})
+        release.refresh_volumes()
+        wait_for("the new role", lambda: release.call("GET", "/v1/roles/added")[0] == 200)
+        wait_for("the new secret", lambda: release.output("cat file; echo ${#KEY}", f"{session}/run") == "kept\n9\n")
+        self.assertEqual(release.log().count('"reloaded"'), 1)
+
+        release.install(PODS | {"files": {"team-a.yaml": "rules: {}"}})
+        release.refresh_volumes()
+        wait_for("the refusal", lambda: "reload_failed" in release.log())
+        self.assertEqual(release.call("GET", "/v1/roles/added")[0], 200)
+        release.install(PODS)
+        release.refresh_volumes()
+        wait_for("the role's end", lambda: release.call("GET", "/v1/roles/added")[0] == 403)
+        release.call("DELETE", session)
+
+    def test_a_service_account_is_a_caller(self):
+        def token(name, *flags):
+            return kubectl("create", "token", name, *flags).strip()
+
+        def refusal(token):
+            status, result = self.release.call("GET", "/v1/roles/coder", token=token)
+            self.assertEqual(status, 401)
+            return result["error"]["message"]
+
+        apply("ServiceAccount", "agent")
+        good = token("agent", "--audience=runtier")
+        self.assertEqual(self.release.output("echo ran", token=good), "ran\n")
+        self.assertEqual(self.release.call("GET", "/v1/roles/coder", token=good)[0], 200)
+        self.assertEqual(API_REQUESTS.read_text().count('"resource":"tokenreviews"'), 1)
+        self.assertIn(" agent ", self.release.inside("audit", "list", "--caller", "agent"))
+        self.assertIn("for the audience runtier", refusal(token("agent")))
+        self.assertIn("for the audience runtier", refusal(good[:-8] + "A" * 8))
+        self.assertIn("service account default/default", refusal(token("default", "--audience=runtier")))
+
+
+class LocalServer(unittest.TestCase):
+    def test_jobs_on_both_kernels_and_a_session_with_its_state_in_an_empty_dir(self):
+        needs_node_image()
+        roles = {name: {"tier": name, "image": "small"} for name in ("container", "hardened")}
+        release = Release("privileged", "local", "privileged")
+        release.install(
+            {
+                "enabled": True,
+                "tlsSecret": "tls",
+                "policy": {"roles": roles, "callers": [CALLER]},
+                "state": {"persistent": False},
+                "resources": SMALL,
+                "nodeSelector": {"place": NODES[1]},
+                "extraVolumes": [{"name": "image", "hostPath": {"path": str(WORK / "image.tar")}}],
+                "extraVolumeMounts": [{"name": "image", "mountPath": "/image.tar"}],
+            }
+        )
+        self.addCleanup(release.uninstall)
+        release.inside("image", "import", "small", "docker-archive:/image.tar")
+        release.await_service()
+        self.assertEqual([release.output(GVISOR_KERNEL_TEST, role=role) for role in roles], ["linux\n", "gvisor\n"])
+        status, created = release.call("POST", "/v1/sessions", {"role": "container", "limits": {"disk": "16Mi"}})
+        self.assertLess(status, 300, created)
+        session = f"/v1/sessions/{created['id']}"
+        release.output("echo kept >file", f"{session}/run")
+        self.assertEqual(release.call("POST", f"{session}/pause")[0], 200)
+        self.assertEqual(release.output("cat file", f"{session}/run"), "kept\n")
+        release.call("DELETE", session)
+
+
+class Nodes(unittest.TestCase):
+    def serve_restarts(self, node):
+        """Returns a command that has the node's containerd restarted, as systemctl would."""
+        listener, address = socket.socket(socket.AF_UNIX), str(WORK / "restart.socket")
+        listener.bind(address)
+        listener.listen()
+
+        def serve():
+            while True:
+                with listener.accept()[0]:
+                    old = daemons[WORK / f"containerd-{node}.log"]
+                    old.terminate()
+                    old.wait()
+                    ready = succeeds("ctr", "--address", containerd_socket(node), "--connect-timeout", "1s", "version")
+                    start_daemon(*old.args, name=f"containerd-{node}", ready=ready)
+
+        threading.Thread(target=serve, daemon=True).start()
+        ask = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); s.recv(1)"
+        return [sys.executable, "-c", ask, address]
+
+    def test_runtier_oci_is_installed_and_removed(self):
+        needs_node_image()
+        node, policy = NODES[1], Path("/etc/runtier/policy.yaml")
+        config = WORK / f"containerd-{node}.toml"
+        tables = config.read_text().replace("\n[", "\n\0[").split("\0")
+        before = "".join(table for table in tables if "runtimes.runtier" not in table)
+        config.write_text(before)
+        own_policy = policy.read_text()
+        self.addCleanup(policy.write_text, own_policy)
+        values = {
+            "enabled": True,
+            "policy": {"roles": {"planner": {"tier": "container"}, "coder": {"tier": "hardened"}}},
+            "containerd": {"config": str(config), "restart": self.serve_restarts(node)},
+            "nodeSelector": {"place": node},
+        }
+        release = Release("installer", "nodes", "privileged")
+        helm("install", "test", CHART, release.scope, values={"nodes": values})
+        wait_for("the refusal", lambda: "policy.yaml of its own" in kubectl("describe", "pods", release.scope))
+        self.assertEqual((config.read_text(), policy.read_text()), (before, own_policy))
+
+        policy.unlink()
+        kubectl("delete", "pods", release.scope, release.selector)
+        wait_for("the handlers", lambda: "1/1" in kubectl("get", "pods", release.scope))
+        container = {"name": "main", "image": IMAGE, "command": ["echo", "ran"]}
+        spec = {"runtimeClassName": "runtier-planner", "restartPolicy": "Never", "containers": [container]}
+        apply("Pod", "sandboxed", spec=spec)
+        wait_for("the Pod", lambda: "Completed" in kubectl("get", "pod", "sandboxed"))
+        self.assertEqual(kubectl("logs", "sandboxed"), "ran\n")
+        self.assertIn("planner", [record.get("role") for record in decisions()])
+        kubectl("delete", "pod", "sandboxed")
+
+        release.install(values | {"state": "absent"})
+        wait_for("the removal", lambda: not policy.exists())
+        release.uninstall()
+        self.assertEqual((config.read_text(), os.listdir("/opt").count("runtier")), (before, 0))
+        self.assertNotIn("runtier-coder", kubectl("get", "runtimeclasses"))
