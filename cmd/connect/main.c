@@ -129,5 +129,6 @@ int main(int argc, char **argv)
     if (write_all(CALLER, &err, sizeof(err)) == 0 && connected)
         relay(curl, server);
     curl_easy_cleanup(curl);
-    return connected ? 0 : EXIT_CANNOT_RUN;
+    /* Its parent may kill it at any moment now, which would garble a sanitizer's check at exit. */
+    _exit(connected ? 0 : EXIT_CANNOT_RUN);
 }
